@@ -1,0 +1,37 @@
+"""Statistical shape and motion models from very few cases. Lengths are millimetres, in LPS."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Each public name and its module, which is imported on first use.
+_HOMES = {
+    "Cancelled": "errors",
+    "Cohort": "models.cohort",
+    "InputError": "errors",
+    "Mesh": "geometry.mesh",
+    "Model": "models.model",
+    "learn": "models.learn",
+    "load": "io.model_file",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from shapemc.errors import Cancelled as Cancelled
+    from shapemc.errors import InputError as InputError
+    from shapemc.geometry.mesh import Mesh as Mesh
+    from shapemc.io.model_file import load as load
+    from shapemc.models.cohort import Cohort as Cohort
+    from shapemc.models.learn import learn as learn
+    from shapemc.models.model import Model as Model
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shapemc' has no attribute {name!r}")
+    return getattr(import_module(f"shapemc.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

@@ -1,0 +1,1 @@
+"""Meshes, deformations, alignment, the sphere map and partitions."""

@@ -1,0 +1,110 @@
+"""A triangle mesh and its measures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from shapemc.arrays import Bools, Floats, Ints, dots, lengths, unit
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """`points` (n, 3) in LPS mm, and `faces` (t, 3) that run anticlockwise seen from outside."""
+
+    points: Floats
+    faces: Ints
+
+    def at(self, points: Floats) -> "Mesh":
+        """The same triangles on other points."""
+        return Mesh(points, self.faces)
+
+    def only(self, kept: Bools) -> "Mesh":
+        """The faces marked in `kept` (t,), with just their points, in the same order."""
+        used, faces = np.unique(self.faces[kept], return_inverse=True)
+        return Mesh(self.points[used], faces.reshape(-1, 3))
+
+    @cached_property
+    def corners(self) -> Floats:
+        """(t, 3 corners, 3) positions."""
+        return self.points.take(self.faces, axis=0)
+
+    @cached_property
+    def face_vectors(self) -> Floats:
+        """(t, 3) outward normals, each as long as its face's area."""
+        a, b, c = self.corners.transpose(1, 0, 2)
+        return np.cross(b - a, c - a) / 2
+
+    @cached_property
+    def face_areas(self) -> Floats:
+        return lengths(self.face_vectors)
+
+    @cached_property
+    def point_areas(self) -> Floats:
+        """(n,) a third of the faces around each point."""
+        return self._sum_at_points(self.face_areas) / 3
+
+    @cached_property
+    def point_normals(self) -> Floats:
+        """(n, 3) outward unit normals."""
+        return unit(np.stack([self._sum_at_points(axis) for axis in self.face_vectors.T], axis=1))
+
+    @property
+    def area(self) -> float:
+        return float(self.face_areas.sum())
+
+    @property
+    def volume(self) -> float:
+        """Enclosed mm³; negative if the faces point inward."""
+        return float(dots(self.corners[:, 0] - self.points.mean(axis=0), self.face_vectors).sum() / 3)
+
+    @cached_property
+    def half_edges(self) -> Ints:
+        """(3t, 2) directed edges; row 3f + i runs from corner i of face f to the next corner."""
+        return self.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
+
+    @cached_property
+    def adjacency(self) -> sparse.csr_array:
+        """Symmetric (n, n): how many faces share each edge."""
+        start, end = self.half_edges.T
+        directed = sparse.csr_array((np.ones(len(start)), (start, end)), shape=(len(self.points),) * 2)
+        return directed + directed.T
+
+    @cached_property
+    def edges(self) -> Ints:
+        """(e, 2) each edge once, lower index first."""
+        return np.stack(sparse.triu(self.adjacency).nonzero(), axis=1).astype(np.intp)
+
+    @cached_property
+    def pieces(self) -> Ints:
+        """(n,) the connected piece of each point, numbered from 0."""
+        return connected_components(self.adjacency, directed=False)[1]
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether every edge has exactly two faces."""
+        return len(self.faces) > 0 and bool((self.adjacency.data == 2).all())
+
+    @property
+    def handles(self) -> int:
+        """The genus of a closed mesh, summed over its pieces."""
+        euler = len(self.points) - len(self.edges) + len(self.faces)
+        return int(self.pieces.max()) + 1 - euler // 2
+
+    @property
+    def is_sphere(self) -> bool:
+        """Whether this is one closed piece of genus 0."""
+        return self.is_closed and self.pieces.max() == 0 and len(self.faces) == 2 * len(self.points) - 4
+
+    def _sum_at_points(self, face_values: Floats) -> Floats:
+        return np.bincount(self.faces.ravel(), np.repeat(face_values, 3), len(self.points))
+
+
+def joined(meshes: Sequence[Mesh]) -> Mesh:
+    """One mesh that holds the given ones in order."""
+    starts = np.cumsum([0, *(len(mesh.points) for mesh in meshes[:-1])])
+    faces = [mesh.faces + start for mesh, start in zip(meshes, starts, strict=True)]
+    return Mesh(np.concatenate([mesh.points for mesh in meshes]), np.concatenate(faces))

@@ -1,0 +1,1 @@
+"""From images to surfaces in correspondence: segmentation, registration and the atlas."""

@@ -1,0 +1,1 @@
+"""The one Model, and the ways to learn it."""

@@ -1,0 +1,33 @@
+"""Cases in correspondence."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapemc.arrays import Bools, Floats
+from shapemc.models.domain import Domain
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Point i of every shape marks the same anatomy.
+
+    Attributes:
+        names: one for each of the N cases.
+        shapes: (N, points, dims), each in its case's own LPS mm.
+        observed: (N, points), false where a point lies beyond the scan, so that its position is a guess.
+        domain: the faces, structures and atlas that the shapes share.
+    """
+
+    names: tuple[str, ...]
+    shapes: Floats
+    observed: Bools
+    domain: Domain
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def samples(self) -> Floats:
+        """The shapes, with NaN for every point that was not observed."""
+        return np.where(self.observed[..., None], self.shapes, np.nan)

@@ -1,0 +1,53 @@
+"""Where a model's values sit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapemc.arrays import Floats, Ints
+from shapemc.geometry.mesh import Mesh
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A named run of points, and the label values that it was taken from, if any."""
+
+    name: str
+    start: int
+    stop: int
+    labels: tuple[int, ...] = ()
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.start, self.stop)
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """What the samples share. Every field may be absent, which leaves a bare point set.
+
+    Attributes:
+        faces: (t, 3) triangles.
+        parts: (points,) a given part number for each point.
+        positions: (points, d) where the values sit, when they are not coordinates themselves.
+        atlas: (points, 3) the template surface that was deformed onto each case, in LPS mm.
+        structures: the anatomy that each run of points belongs to.
+    """
+
+    faces: Ints | None = None
+    parts: Ints | None = None
+    positions: Floats | None = None
+    atlas: Floats | None = None
+    structures: tuple[Structure, ...] = ()
+
+    def meshes(self, shape: Floats) -> list[Mesh]:
+        """A (points, 3) shape as one mesh for each structure; none without faces."""
+        if self.faces is None:
+            return []
+        first = self.faces[:, 0]
+        runs = [(s.start, s.stop) for s in self.structures] or [(0, len(shape))]
+        return [Mesh(shape[a:b], self.faces[(first >= a) & (first < b)] - a) for a, b in runs]
+
+    def litres(self, shape: Floats) -> float:
+        """The volume inside a (points, 3) shape; NaN without faces."""
+        return np.nan if self.faces is None else abs(Mesh(shape, self.faces).volume) / 1e6
