@@ -40,6 +40,16 @@ class Domain:
     atlas: Floats | None = None
     structures: tuple[Structure, ...] = ()
 
+    def holds_coordinates(self, dims: int) -> bool:
+        """Whether samples with `dims` values at each point are shapes, rather than displacements or intensities."""
+        return self.positions is None and dims > 1
+
+    def sites(self, mean: Floats) -> Floats:
+        """(points, d) where the values sit: at the positions, on the mean shape, or else evenly along a line."""
+        if self.positions is not None:
+            return self.positions
+        return mean if self.holds_coordinates(mean.shape[1]) else np.arange(len(mean), dtype=float)[:, None]
+
     def meshes(self, shape: Floats) -> list[Mesh]:
         """A (points, 3) shape as one mesh for each structure; none without faces."""
         if self.faces is None:
