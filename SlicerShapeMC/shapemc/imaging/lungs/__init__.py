@@ -1,0 +1,1 @@
+"""Lung segmentation from CT, by anatomy alone."""

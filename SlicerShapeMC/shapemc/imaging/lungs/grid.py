@@ -1,0 +1,82 @@
+"""The coarse grid that the segmentation works on, and the way back to the scan's own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+from scipy.optimize import linear_sum_assignment
+
+from shapemc.arrays import Bools, Floats, Ints
+
+Box = tuple[slice, ...]
+
+VOXEL = 2.0  # mm; finer scans are averaged to about this
+
+
+@dataclass(frozen=True, eq=False)
+class WorkingGrid:
+    """A scan's voxels in blocks, with array axes as near as can be to (superior, posterior, left)."""
+
+    order: Ints  # the scan's array axis behind each working axis
+    flips: Box
+    factors: Ints  # voxels to a block
+    spacing: Floats  # of the blocks, mm
+
+    @classmethod
+    def of(cls, scan: sitk.Image) -> "WorkingGrid":
+        cosines = np.reshape(scan.GetDirection(), (3, 3))[::-1, ::-1]
+        axes, order = linear_sum_assignment(np.abs(cosines), maximize=True)
+        flips = tuple(slice(None, None, 1 if cosine > 0 else -1) for cosine in cosines[axes, order])
+        spacing, size = np.array(scan.GetSpacing())[::-1][order], np.array(scan.GetSize())[::-1][order]
+        factors = np.clip(np.round(VOXEL / spacing), 1, size).astype(int)
+        return cls(order, flips, factors, spacing * factors)
+
+    def upright(self, voxels: np.ndarray) -> np.ndarray:
+        """A view of an array on the scan's grid, with the working axes."""
+        return voxels.transpose(self.order)[self.flips]
+
+    def averaged(self, voxels: np.ndarray) -> Floats:
+        """The mean of each whole block, taken a slab at a time so that the scan is never copied."""
+        (depth, height, width), view = self.factors, self.upright(voxels)
+        slabs, rows, columns = view.shape // self.factors
+        means = np.empty((slabs, rows, columns), np.float32)
+        for index, mean in enumerate(means):
+            slab = view[index * depth : (index + 1) * depth, : rows * height, : columns * width]
+            lines = slab.reshape(depth, rows, height, -1).sum(axis=(0, 2), dtype=np.float32)
+            mean[:] = sum(lines[:, start::width] for start in range(width))
+        means /= self.factors.prod()
+        return means
+
+    def paint(self, labels: Ints, label: int, share: Floats, corner: Ints) -> None:
+        """Write `label` on the scan's grid where `share`, given on blocks from `corner` on, exceeds a half."""
+        view = self.upright(labels)
+        starts, ends = corner * self.factors, (corner + share.shape) * self.factors
+        ends = np.where(ends + self.factors > view.shape, view.shape, ends)  # voxels beyond the last whole block
+        view = view[tuple(map(slice, starts, ends))]
+        (below, above, weights), rows, columns = map(_neighbours, view.shape, self.factors, share.shape)
+        for plane, low, high, weight in zip(view, below, above, weights, strict=True):
+            values = share[low] + weight * (share[high] - share[low])
+            plane[_stretched(_stretched(values.T, *columns).T, *rows) > 0.5] = label
+
+
+def bounds(mask: Bools, margin: Ints | int = 0) -> Box:
+    """The box around a mask that is not empty, `margin` voxels wider where there is room."""
+    plane = mask.any(axis=0)
+    used = map(np.flatnonzero, (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)))
+    margins = np.broadcast_to(margin, 3)
+    return tuple(slice(max(at[0] - extra, 0), at[-1] + 1 + extra) for at, extra in zip(used, margins, strict=True))
+
+
+def corner(box: Box) -> Ints:
+    return np.array([side.start for side in box])
+
+
+def _neighbours(voxels: int, factor: int, blocks: int) -> tuple[Ints, Ints, Floats]:
+    """For each voxel along an axis, the block centres on either side and the weight of the second."""
+    at = np.clip((np.arange(voxels) + 0.5) / factor - 0.5, 0, blocks - 1)
+    low = at.astype(int)
+    return low, np.minimum(low + 1, blocks - 1), (at - low).astype(np.float32)
+
+
+def _stretched(rows: Floats, low: Ints, high: Ints, weights: Floats) -> Floats:
+    return rows[low] + weights[:, None] * (rows[high] - rows[low])
