@@ -29,12 +29,16 @@ def anatomy() -> tuple[Floats, Floats]:
     heart = _heart()
     domes = np.where(_X < 0, -50, -64).astype(np.float32) - (abs(_X) - 55) ** 2 / 125 - (_Y + 25) ** 2 / 160
     abdomen = 0.7 * (_Z - domes)
-    mediastinum = (np.hypot((_X - 3) / 23, (_Y - 5) / (58 - np.maximum(_Z - 60, 0) / 5)) - 1) * 23
+    widening = np.maximum(_Z - 70, 0) ** 2 / 260  # toward the neck
+    mediastinum = (np.hypot((_X - 3) / (23 + widening), (_Y - 5) / 58) - 1) * 23
+    fat_pad = np.sqrt((_X - 32) ** 2 + (_Y + 70) ** 2 + (_Z + 88) ** 2) - 42  # between the heart and the diaphragm
     # The aorta is a bent tube: up from the heart, over the left bronchus, and down beside the spine.
     aorta = np.hypot(np.hypot(_Y - 2, np.maximum(_Z - 40, 0)) - 37, _X - 13 - np.minimum(_Y, 30) / 3) - 12
     aorta = np.maximum(aorta, np.minimum(-_Y, -20 - _Z))
     hila = np.sqrt((abs(_X) - 22) ** 2 + (_Y - 10) ** 2 + (0.7 * (_Z - 12)) ** 2) - 19
-    centre = _blend(_blend(mediastinum, spine, 10), np.minimum(np.minimum(heart, aorta) - 2, hila), 14)
+    centre = _blend(
+        _blend(mediastinum, spine, 10), np.minimum(np.minimum(heart, aorta) - 2, np.minimum(hila, fat_pad)), 14
+    )
     lungs = -_blend(_blend(-cage, abdomen, 7), np.minimum(centre, abs(_X) - 1.2), 9)
 
     skin = _skin()

@@ -1,48 +1,43 @@
-"""The air inside the patient, as against the room's and the couch's."""
+"""Where the patient is: the body's hollows, its midline, and the edge of the field of view."""
 
 import numpy as np
+from scipy import ndimage
 
 from shapemc.arrays import Bools, Floats
-from shapemc.imaging.lungs.morphology import largest, opened
+from shapemc.imaging.lungs.morphology import dilated, eroded
+
+_IN_PLANE = np.array([np.inf, 1, 1])  # as a spacing: measure in voxels, and keep within a slice
 
 
-def body_of(tissue: Bools, spacing: Floats) -> Bools:
-    """The patient's tissue, without the thin shells of the couch, blankets and tubes."""
-    return largest(opened(tissue, max(4.0, spacing[1:].max()), spacing))
+def padding(hu: Floats) -> Bools:
+    """What lies outside the field of view, and its rim: air without any noise, which no lung is.
 
-
-def axial_hull(mask: Bools) -> Bools:
-    """Each axial slice's convex hull, as a polygon of 32 sides.
-
-    Unlike filled holes, it still holds a lung that the field of view has cut open.
+    Resampling tools pad with 0 unless told otherwise, which shows in the corners.
     """
-    _, height, width = mask.shape
-    used = mask.any(axis=2)
-    slopes = np.tan(np.linspace(-np.pi / 2, np.pi / 2, 17)[1:-1])
-    shear = np.arange(height)[:, None] * slopes
-
-    def first_column(rows: Bools) -> Floats:
-        starts = np.where(used, rows.argmax(axis=2), np.inf)
-        supports = (starts[..., None] + shear).min(axis=1, keepdims=True)
-        return (supports - shear).max(axis=2, keepdims=True) - 0.01
-
-    columns = np.arange(width)
-    return (
-        _between(used[..., None], 1)
-        & (columns >= first_column(mask))
-        & (columns[::-1] >= first_column(mask[..., ::-1]))
-    )
+    flat = hu < -990
+    if (hu[np.ix_([0, -1], [0, -1], [0, -1])] == 0).any():
+        flat |= hu == 0
+    flat[:, 1:] &= hu[:, 1:] == hu[:, :-1]
+    flat[..., 1:] &= hu[..., 1:] == hu[..., :-1]
+    return dilated(eroded(flat, 1, _IN_PLANE), 3.2, _IN_PLANE)
 
 
-def enclosed(body: Bools) -> Bools:
-    """Where the body lies ahead, behind, to the left and to the right."""
-    return _between(body, 1) & _between(body, 2)
+def walled_in(body: Bools) -> Bools:
+    """Where the body lies on at least three of the four axial sides; the field of view may have cut one off."""
+    sides = np.zeros(body.shape, np.uint8)
+    for axis in (1, 2):
+        at = np.indices(body.shape, np.int16, sparse=True)[axis]
+        lines = np.ascontiguousarray(np.moveaxis(body, axis, 0))
+        order = np.arange(len(lines), 0, -1, dtype=np.int16)[:, None, None]
+        sides += at >= np.expand_dims(len(lines) - (lines * order).max(axis=0), axis)
+        sides += at < np.expand_dims((lines * order[::-1]).max(axis=0), axis)
+    return sides >= 3
 
 
-def _between(mask: Bools, axis: int) -> Bools:
-    """From the first to the last of the mask's voxels along an axis."""
-    size = mask.shape[axis]
-    first = np.where(mask.any(axis, keepdims=True), mask.argmax(axis, keepdims=True), size).astype(np.int16)
-    last = (size - 1 - np.flip(mask, axis).argmax(axis, keepdims=True)).astype(np.int16)
-    at = np.indices(mask.shape, np.int16, sparse=True)[axis]
-    return (first <= at) & (at <= last)
+def spine_column(hu: Floats, spacing: Floats) -> int:
+    """The column of the midline: where thick bone runs through all the slices, or failing that the body's middle."""
+    bone = np.clip(hu - 100, 0, 200).mean(axis=0) / 200
+    bone = ndimage.gaussian_filter(bone, 15 / spacing[1:], mode="constant").max(axis=0)
+    columns = np.arange(len(bone))
+    middle = np.average(columns, weights=(hu > -200).sum(axis=(0, 1)) + 1e-9)
+    return int(np.argmax(bone - 0.05 * ((columns - middle) * spacing[2] / 100) ** 2))

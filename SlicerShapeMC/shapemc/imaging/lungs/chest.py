@@ -1,17 +1,16 @@
-"""The air inside the patient, with the walls that divide it."""
+"""The air in and around the chest, with the walls that divide it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from shapemc.arrays import Bools, Floats, Ints
 from shapemc.errors import InputError
-from shapemc.imaging.lungs.body import axial_hull, body_of, enclosed
-from shapemc.imaging.lungs.grid import Box, bounds, corner
+from shapemc.imaging.lungs.body import padding, spine_column, walled_in
+from shapemc.imaging.lungs.grid import bounds, corner
 from shapemc.imaging.lungs.hounsfield import AERATED
-from shapemc.imaging.lungs.morphology import blurred, eroded
+from shapemc.imaging.lungs.morphology import blurred, eroded, local_mean
 
 WALL = 100.0  # HU above the surrounding air at which a voxel counts as a wall or a vessel
 
@@ -22,52 +21,44 @@ def no_lungs(cause: str) -> InputError:
 
 @dataclass(frozen=True, eq=False)
 class Chest:
-    """A box of the working grid. Arrays run (superior, posterior, left)."""
+    """The box of the working grid that holds the body's hollows. Arrays run (superior, posterior, left)."""
 
     hu: Floats
-    air: Bools  # aerated, and within the body's outline
-    inside: Bools  # with the body on all four sides
-    relief: Floats  # HU above the mean of the air nearby
+    air: Bools  # aerated, and in the field of view
+    inside: Bools  # walled in by the body
     spacing: Floats
     corner: Ints  # of the box on the working grid
-    midline: float  # mm from the working grid's first column
 
     @classmethod
     def of(cls, hu: Floats, spacing: Floats) -> "Chest":
-        aerated = hu < AERATED
-        body = body_of(~aerated, spacing)
-        inside = enclosed(body)
-        hollows = eroded(aerated & inside, 6.0, spacing)
+        aerated, in_view = hu < AERATED, ~padding(hu)
+        # Erosion takes away the thin shells of the couch, blankets and tubes.
+        inside = walled_in(eroded(~aerated & in_view, max(3.0, spacing[1:].max()), spacing))
+        air = aerated & in_view
+        hollows = eroded(air & inside, 6.0, spacing)
         if not hollows.any():
             raise no_lungs("the scan shows no body with air inside it")
-        box = bounds(hollows, np.ceil(45 / spacing).astype(int))
-        levels = box[0]
-        widths = body[hollows.any(axis=(1, 2))].sum(axis=(0, 1))
-        midline = np.average(np.arange(len(widths)), weights=widths + 1e-9) * spacing[2]
-        air = aerated[box] & axial_hull(body[levels])[:, *box[1:]]
-        hu = hu[box].copy()
-        return cls(hu, air, inside[box], _relief(hu, air, spacing), spacing, corner(box), midline)
+        box = bounds(hollows, np.ceil((60, 30, 30) / spacing).astype(int))  # thin recesses reach that much farther
+        return cls(hu[box].copy(), air[box].copy(), inside[box].copy(), spacing, corner(box))
 
-    def within(self, box: Box) -> "Chest":
-        arrays = {name: getattr(self, name)[box].copy() for name in ("hu", "air", "inside", "relief")}
-        return replace(self, corner=self.corner + corner(box), **arrays)
+    @cached_property
+    def relief(self) -> Floats:
+        """HU above the mean of the air nearby.
+
+        A wall thinner than a voxel shows only as a faint ridge, fainter than lungs differ in density.
+        """
+        means = local_mean(self.hu * self.air, 20, self.spacing)
+        means /= np.maximum(local_mean(self.air, 20, self.spacing), 1e-3)
+        return blurred(self.hu, 0.8, self.spacing) - means
 
     @cached_property
     def clear(self) -> Bools:
         """Air without walls and vessels."""
         return self.air & (self.relief < WALL)
 
-    @cached_property
-    def positions(self) -> tuple[Floats, Floats, Floats]:
-        """Broadcastable mm toward the head, toward the back, and to the left of the midline."""
-        up, back, left = (
-            at * step for at, step in zip(np.indices(self.hu.shape, sparse=True), self.spacing, strict=True)
-        )
-        return up, back, left + self.corner[2] * self.spacing[2] - self.midline
-
-
-def _relief(hu: Floats, air: Bools, spacing: Floats) -> Floats:
-    """A wall thinner than a voxel shows only as a faint ridge, and lung density varies by more than that."""
-    window = (20 / spacing).astype(int) | 1
-    weights = ndimage.uniform_filter(air.astype(np.float32), window)
-    return blurred(hu, 0.8, spacing) - ndimage.uniform_filter(hu * air, window) / np.maximum(weights, 1e-3)
+    def positions(self, lungs: Bools) -> tuple[Floats, Floats, Floats]:
+        """Broadcastable mm toward the head, toward the back, and to the left of the spine beside `lungs`."""
+        levels, _, columns = bounds(lungs, np.ceil((0, 0, 50) / self.spacing).astype(int))
+        midline = columns.start + spine_column(self.hu[levels, :, columns], self.spacing)
+        up, back, left = np.indices(self.hu.shape, sparse=True)
+        return up * self.spacing[0], back * self.spacing[1], (left - midline) * self.spacing[2]

@@ -10,7 +10,6 @@ from shapemc.imaging.lungs.grid import WorkingGrid
 AIR = -1024.0
 AERATED = -400.0  # halfway from lung to chest wall, so a voxel below it is mostly lung or air
 
-_OFFSET = 1012.0  # scanners that store no negative values add 1000 or 1024
 _REMEDY = "Give a chest CT in Hounsfield units, or a segmentation of the lungs."
 
 
@@ -36,8 +35,11 @@ def _offset(values: Floats) -> float:
     """What was added to the HU. In any CT of a body, most matter is within 200 HU of water."""
     if len(values) == 0 or values.min() == values.max():
         raise InputError(f"the image is empty: all its voxels are alike. {_REMEDY}")
+    offset = 0.0
     # Only dense bone reaches 1000 HU, and there is far less of it than of soft tissue.
-    offset = _OFFSET if np.mean(abs(values - _OFFSET) < 200) > 0.08 * np.mean(abs(values) < 200) else 0.0
+    if np.mean(abs(values - 1000) < 200) > 0.08 * np.mean(abs(values) < 200):
+        air = values[(values > 0) & (values < 60)]
+        offset = 1024.0 if np.sum(air > 15) > len(air) / 2 else 1000.0
     hu = values - offset
     if hu.min() > AERATED or not np.sum(abs(hu) < 250) > 0.6 * np.sum(hu > AERATED):
         kind = "a label map" if len(np.unique(values)) < 128 else "an MR or a rescaled image"

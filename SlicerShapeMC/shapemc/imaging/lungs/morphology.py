@@ -29,8 +29,9 @@ def eroded(mask: Bools, radius: float, spacing: Floats) -> Bools:
     return ~dilated(~mask, radius, spacing)
 
 
-def opened(mask: Bools, radius: float, spacing: Floats) -> Bools:
-    return dilated(eroded(mask, radius, spacing), radius, spacing)
+def grown(mask: Bools) -> Bools:
+    """The mask and the voxels that share a face with it."""
+    return dilated(mask, 1.0, np.ones(3))
 
 
 def closed(mask: Bools, radius: float, spacing: Floats) -> Bools:
@@ -56,6 +57,11 @@ def blurred(values: Floats, sigma: float, spacing: Floats) -> Floats:
         values.swapaxes(0, axis)[:-1] += flow
         values.swapaxes(0, axis)[1:] -= flow
     return values
+
+
+def local_mean(values: Floats | Bools, width: float, spacing: Floats) -> Floats:
+    """The mean over a cube of about `width` mm around each voxel."""
+    return ndimage.uniform_filter(values, (width / spacing).astype(int) | 1, output=np.float32)
 
 
 class Pieces:

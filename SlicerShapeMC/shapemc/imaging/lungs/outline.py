@@ -3,27 +3,38 @@
 import numpy as np
 from scipy import ndimage
 
-from shapemc.arrays import Bools, Floats, Ints
+from shapemc.arrays import Bools, Floats
 from shapemc.imaging.lungs.hounsfield import AERATED
-from shapemc.imaging.lungs.morphology import blurred, closed, dilated, largest, opened
+from shapemc.imaging.lungs.morphology import blurred, closed, grown, largest, local_mean
 
-CLOSING = 8.0  # mm; bridges the vessels at the hilum and small nodules on the pleura
+_CLOSING = 8.0  # mm; bridges the vessels, and small nodules on the pleura
 _CONTRAST = 900.0  # HU from lung to chest wall
 
 
-def lung_share(hu: Floats, regions: Ints, side: int, spacing: Floats) -> Floats:
-    """How much of each voxel is the lung that `regions` labels `side`; its surface is at a half."""
-    air = regions == side
-    solid = closed(air, CLOSING, spacing) & (air | (regions > 2) | (regions == 0))
-    solid = _filled(largest(solid))
+def lung_share(hu: Floats, air: Bools, barred: Bools, spacing: Floats) -> Floats:
+    """How much of each voxel belongs to the lung whose aerated part is `air`; its surface is at a half.
+
+    The lung is one piece without cavities, and keeps out of `barred`.
+    """
+    solid = closed(air, _CLOSING, spacing)
+    # Pits and tunnels too wide for the ball (large vessels, tumours) have lung on most sides.
+    # The hollows of the heart and the diaphragm have it on one, so they stay.
+    solid = closed(solid | (local_mean(solid, 36, spacing) > 0.7), _CLOSING, spacing)
+
+    # At the pleura, a voxel's HU say how much of it is lung, which places the surface within the voxel.
     partial = np.clip(0.5 + (AERATED - hu) / _CONTRAST, 0, 1)
-    rim = dilated(solid, 1.0, np.ones(3)) & (regions == 0)
-    share = np.where(solid, np.where(air, partial, np.float32(1)), partial * rim)
-    share[~dilated(~solid, 1.0, np.ones(3))] = 1
-    return blurred(share, 1.2, spacing)
+    rim = grown(solid) & (hu >= AERATED)
+    share = partial * (solid | rim)
+    share[solid & ~(air & grown(~solid))] = 1
+    share = blurred(share * ~barred, 1.3, spacing)
+
+    share[barred] = 0
+    lung = share > 0.5
+    whole = _without_cavities(largest(lung))
+    np.copyto(share, whole, where=whole != lung)
+    return share
 
 
-def _filled(mask: Bools) -> Bools:
-    """The mask without cavities."""
+def _without_cavities(mask: Bools) -> Bools:
     outside = ndimage.label(np.pad(~mask, 1, constant_values=True))[0]
     return outside[1:-1, 1:-1, 1:-1] != outside[0, 0, 0]

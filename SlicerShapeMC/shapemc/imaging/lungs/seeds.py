@@ -10,8 +10,8 @@ from shapemc.imaging.lungs.morphology import Pieces, dilated, eroded
 RIGHT, LEFT, AIRWAY, GAS = 1, 2, 3, 4
 
 _PURE_AIR = -955.0  # HU; tissue and blood keep the mean of a lung above this, short of severe emphysema
-_LARGEST_GAS = 800.0  # mL; a lung that dark is overinflated, and larger than any pocket of bowel gas
-_SMALLEST_LUNGS = 100.0  # mL of core, which is about half of a lung
+_LARGEST_GAS = 800.0  # mL; a lung that dark is overinflated, and larger than a pocket of bowel gas
+_SMALLEST_LUNG = 100.0  # mL of core, which is about half of a lung
 
 
 def seeds_of(chest: Chest) -> Ints:
@@ -23,31 +23,35 @@ def seeds_of(chest: Chest) -> Ints:
     lungs = cores.mask(is_lung)
     lung_density = np.average(densities[is_lung], weights=cores.sizes[is_lung])
 
-    airways = _airways(chest, lungs, lung_density)
+    positions = chest.positions(lungs)
+    airways = _airways(chest, positions, lungs, lung_density)
     # A bulla is as dark as gas, but has lung beneath it.
     rests_on_lung = cores.means(np.logical_or.accumulate(lungs, axis=0)) > 0.5
-    gas = cores.mask(~is_lung & ~rests_on_lung & (densities < min(lung_density - 25, -900)))
+    gas = cores.mask(~is_lung & ~rests_on_lung & (densities < np.clip(lung_density - 25, _PURE_AIR, -900)))
 
-    seeds = _sides(chest, lungs & ~dilated(airways, 10.0, chest.spacing))
+    seeds = _sides(chest, positions[2], lungs & ~dilated(airways, 10.0, chest.spacing))
     seeds[gas] = GAS
     seeds[airways] = AIRWAY
     return seeds
 
 
 def _lung_cores(chest: Chest, cores: Pieces, densities: Floats) -> Bools:
-    """Which cores are lung: large, walled in by the body, not pure air, and level with the largest."""
-    volumes = cores.millilitres * (cores.means(chest.inside) > 0.2)
-    volumes *= (densities > _PURE_AIR) | (volumes > _LARGEST_GAS)
-    if volumes.max(initial=0) < _SMALLEST_LUNGS:
+    """Which cores are lung: large, walled in by the body, not pure air, level with the largest and like it."""
+    inside = cores.means(chest.inside)
+    overinflated = (cores.millilitres > _LARGEST_GAS) & (inside > 0.6)
+    volumes = cores.millilitres * (overinflated | ((inside > 0.15) & (densities > _PURE_AIR)))
+    if volumes.max(initial=0) < _SMALLEST_LUNG:
         raise no_lungs("the air inside the body is too little, or is gas without lung tissue")
-    heights = chest.positions[0]
-    lower_part = cores.means(heights)[volumes.argmax()] - 30
-    return (volumes > 0.05 * volumes.max()) & (cores.means(heights > lower_part) > 0.1)
+    heights = np.arange(len(chest.hu))[:, None, None] * chest.spacing[0]
+    main = volumes.argmax()
+    level = cores.means(heights > cores.means(heights)[main] - 30) > 0.1
+    alike = overinflated | (densities > min(densities[main] - 80, -930))
+    return (volumes > 0.05 * volumes[main]) & level & alike
 
 
-def _airways(chest: Chest, lungs: Bools, lung_density: float) -> Bools:
+def _airways(chest: Chest, positions: tuple[Floats, ...], lungs: Bools, lung_density: float) -> Bools:
     """The trachea and main bronchi: dark, central stacks of small axial cross-sections."""
-    up, back, left = chest.positions
+    up, back, left = positions
     depths = back[:, bounds(lungs)[1]]
     sections = Pieces(chest.clear, chest.spacing, axial=True)
     areas = sections.sizes * chest.spacing[1:].prod()
@@ -59,9 +63,8 @@ def _airways(chest: Chest, lungs: Bools, lung_density: float) -> Bools:
     return stacks.mask(lengths > 20)
 
 
-def _sides(chest: Chest, lungs: Bools) -> Ints:
+def _sides(chest: Chest, left: Floats, lungs: Bools) -> Ints:
     """RIGHT or LEFT for each piece of lung core. A piece that spans both sides is worn down until it parts."""
-    left = chest.positions[2]
     seeds = np.zeros(lungs.shape, np.uint8)
     for _ in range(4):
         pieces = Pieces(lungs, chest.spacing)

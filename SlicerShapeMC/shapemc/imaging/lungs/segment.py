@@ -3,10 +3,12 @@
 import numpy as np
 import SimpleITK as sitk
 
-from shapemc.imaging.lungs.chest import Chest
+from shapemc.arrays import Bools, Ints
+from shapemc.imaging.lungs.chest import WALL, Chest
 from shapemc.imaging.lungs.flood import flooded
 from shapemc.imaging.lungs.grid import WorkingGrid, bounds, corner
 from shapemc.imaging.lungs.hounsfield import check_volume, hounsfield
+from shapemc.imaging.lungs.morphology import grown
 from shapemc.imaging.lungs.outline import lung_share
 from shapemc.imaging.lungs.seeds import LEFT, RIGHT, seeds_of
 
@@ -30,11 +32,22 @@ def segment(ct: sitk.Image) -> sitk.Image:
     regions = flooded(seeds_of(chest), chest.air, delays)
 
     labels = np.zeros(ct.GetSize()[::-1], np.uint8)
-    for side in (RIGHT, LEFT):
-        if (lung := regions == side).any():
-            box = bounds(lung, 2)
-            share = lung_share(chest.hu[box], regions[box], side, grid.spacing)
-            grid.paint(labels, side, share, chest.corner + corner(box))
+    # The lungs never touch: the right stops short of the wall between them, and the left of the right.
+    left = regions == LEFT
+    barred = left | (grown(left) & (chest.relief > WALL))
+    right = _paint_lung(labels, RIGHT, regions == RIGHT, barred, chest, grid)
+    _paint_lung(labels, LEFT, left, grown(right), chest, grid)
     image = sitk.GetImageFromArray(labels)
     image.CopyInformation(ct)
     return image
+
+
+def _paint_lung(labels: Ints, side: int, air: Bools, barred: Bools, chest: Chest, grid: WorkingGrid) -> Bools:
+    """Write one lung, if there is any, into the scan's `labels`, and return its mask in the chest's box."""
+    lung = np.zeros_like(air)
+    if air.any():
+        box = bounds(air, 2)
+        share = lung_share(chest.hu[box], air[box], barred[box], chest.spacing)
+        grid.paint(labels, side, share, chest.corner + corner(box))
+        lung[box] = share > 0.5
+    return lung
