@@ -1,16 +1,18 @@
 """From a factor of a covariance to a model, without forming the covariance."""
 
 import numpy as np
+from numpy.typing import DTypeLike
+from scipy.linalg import eigh
 
 from shapemc.arrays import Floats
 from shapemc.models.domain import Domain
 from shapemc.models.model import Model
 
 
-def principal_axes(gram: Floats, rank: int | None = None) -> tuple[Floats, Floats]:
+def principal_axes(gram: Floats, rank: int | None = None, precision: DTypeLike | None = None) -> tuple[Floats, Floats]:
     """The eigenvalues (k,) of a Gram matrix that stand clear of rounding, largest first, and their vectors (r, k)."""
-    values, vectors = np.linalg.eigh(gram)
-    count = int((values > 1e-10 * values[-1]).sum())
+    values, vectors = eigh(gram, driver="evd")  # unlike NumPy's, it keeps to single precision, at twice the speed
+    count = int((values > (1e-6 if np.float32 in (gram.dtype, precision) else 1e-10) * values[-1]).sum())
     return values[::-1][:count][:rank], np.ascontiguousarray(vectors[:, ::-1][:, :count][:, :rank])
 
 
@@ -19,7 +21,9 @@ def model_from_factor(mean: Floats, factor: Floats, domain: Domain, rank: int | 
 
     The variance of the modes beyond `rank` is added to `noise`.
     """
-    gram = factor.T @ factor
-    variances, axes = principal_axes(gram, rank)
+    blocks = np.array_split(factor, len(factor) // 65_536 + 1)  # short sums keep a single-precision factor accurate
+    gram = np.sum([block.T @ block for block in blocks], axis=0, dtype=float)
+    variances, axes = principal_axes(gram, rank, factor.dtype)
     dropped = max(float(np.trace(gram) - variances.sum()), 0.0)
-    return Model(mean, factor @ (axes / np.sqrt(variances)), variances, noise + dropped / mean.size, domain)
+    basis = factor @ (axes / np.sqrt(variances)).astype(factor.dtype)
+    return Model(mean, basis, variances, noise + dropped / mean.size, domain)

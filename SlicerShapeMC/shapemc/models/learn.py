@@ -11,6 +11,8 @@ from shapemc.errors import InputError
 from shapemc.geometry.alignment import Align, procrustes
 from shapemc.models.cohort import Cohort
 from shapemc.models.domain import Domain
+from shapemc.models.fem import learn_fem
+from shapemc.models.local.learner import learn_local
 from shapemc.models.model import Model
 from shapemc.models.pca import learn_pca
 from shapemc.models.training import canonical_order, training_set
@@ -70,8 +72,8 @@ def learn(
     _check_variation(samples)
 
     progress("Learning the model", 0, 1)
-    model = _run(samples, domain, settings, progress)
-    scores = np.stack([model.coefficients(sample) for sample in samples])
+    model = _run(samples, domain, align, settings, progress)
+    scores = np.stack([model.coefficients(sample) for sample in samples]) if model.scores is None else model.scores
     # Each mode points towards the larger cases, whatever sign the eigensolver gave it.
     signs = np.where(np.sqrt(np.arange(len(scores))) @ scores < 0, -1.0, 1.0)
     np.multiply(model.basis, signs.astype(model.basis.dtype), out=model.basis)
@@ -80,15 +82,18 @@ def learn(
     return replace(model, domain=domain, align=align, scores=scores, settings={**settings, **model.settings})
 
 
-def _run(samples: Floats, domain: Domain, settings: dict[str, Any], progress: Progress) -> Model:
-    match settings["method"]:
-        case "pimc":
-            from shapemc.models.pimc import learn_pimc
+def _run(samples: Floats, domain: Domain, align: Align, settings: dict[str, Any], progress: Progress) -> Model:
+    method, rank, seed = settings["method"], settings["rank"], settings["seed"]
+    if method == "pca":
+        return learn_pca(samples, domain, rank)
+    if method == "fem":
+        return learn_fem(samples, domain, rank)
+    if method == "pimc":
+        from shapemc.models.pimc import learn_pimc
 
-            options = {name: settings[name] for name in ("seed", "part_count", "sparsity")}
-            return learn_pimc(samples, domain, settings["rank"], progress=progress, **options)
-        case _:
-            return learn_pca(samples, domain, settings["rank"])
+        patches = {name: settings[name] for name in ("part_count", "sparsity")}
+        return learn_pimc(samples, domain, rank, seed=seed, progress=progress, **patches)
+    return learn_local(samples, domain, rank, align=align, seed=seed, learned=method == "local", progress=progress)
 
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

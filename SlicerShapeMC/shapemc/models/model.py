@@ -69,9 +69,13 @@ class Model:
         values = np.asarray(shape, dtype=float)
         if values.shape[-2:] != self.mean.shape:
             raise InputError(f"Got an array of shape {values.shape}, but the model's shapes are {self.mean.shape}.")
-        offsets = (values - self.mean).reshape(-1, self.mean.size)
-        result = offsets.astype(self.basis.dtype, copy=False) @ self.basis / self.deviations
-        for row in np.flatnonzero(np.isnan(offsets).any(axis=1)):
+        if np.isinf(values).any():
+            raise InputError("The shape holds infinite values. Mark points that were not seen with NaN.")
+        offsets = np.subtract(values, self.mean, out=np.empty(values.shape, self.basis.dtype)).reshape(
+            -1, self.mean.size
+        )
+        result = offsets @ self.basis / self.deviations
+        for row in np.flatnonzero(np.isnan(result[:, 0])):
             seen = np.flatnonzero(~np.isnan(offsets[row]))
             result[row] = self._condition(seen, offsets[row, seen], self.noise)[0]
         return result.reshape(*values.shape[:-2], self.rank)

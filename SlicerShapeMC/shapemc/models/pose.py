@@ -1,0 +1,41 @@
+"""The directions in which aligned shapes cannot vary."""
+
+from itertools import combinations
+
+import numpy as np
+from scipy.linalg import orth
+from scipy.special import chdtri
+
+from shapemc.arrays import Floats
+from shapemc.geometry.alignment import observed_mean
+from shapemc.models.domain import Domain
+
+
+def removed_poses(samples: Floats, domain: Domain) -> Floats:
+    """(points, dims, p) orthonormal fields of shifting, turning and scaling, as far as the samples show none of each.
+
+    It is read from the (N, points, dims) samples, since users often align them beforehand.
+    """
+    count, points, dims = samples.shape
+    removed = np.zeros((points * dims, 0))
+    if domain.holds_coordinates(dims) and dims <= 3 and points > dims:
+        mean, axes = observed_mean(samples), np.eye(dims)
+        centred = mean - mean.mean(axis=0)
+        turns = [centred @ (np.outer(a, b) - np.outer(b, a)) for a, b in combinations(axes, 2)]
+        offsets = np.nan_to_num(samples - mean).reshape(count, -1)
+        for fields in ([np.tile(axis, points) for axis in axes], turns, [centred]):
+            directions = orth(np.reshape(fields, (len(fields), -1)).T, rcond=1e-6)
+            # A pose that varied would hold about a tenth of the variance, but with few cases chance can hide much.
+            freedom = (count - 1) * len(fields)
+            least = min(0.1 * chdtri(freedom, 0.99) / freedom, 0.005)
+            if np.sum((offsets @ directions) ** 2) > least * np.sum(offsets**2):
+                break
+            removed = np.hstack([removed, directions])
+    return removed.reshape(points, dims, removed.shape[1])
+
+
+def remove(poses: Floats, factor: Floats) -> None:
+    """Take the (points, dims, p) poses out of the columns of a (points * dims, r) factor, in place."""
+    if poses.size:
+        directions = poses.reshape(len(factor), -1).astype(factor.dtype)
+        factor -= directions @ (directions.T @ factor)
