@@ -115,5 +115,6 @@ def _image(voxels: np.ndarray, spacing: float, seed: int) -> sitk.Image:
     image = sitk.GetImageFromArray(voxels)
     image.SetSpacing((float(spacing),) * 3)
     image.SetOrigin(-_FIELD_OF_VIEW / 2)
-    image.SetMetaData("ShapeMC_synthetic", f"chest phantom, seed {seed}; not a patient")
+    for key in ("ShapeMC_synthetic", "ITK_FileNotes"):  # NIfTI keeps only the second
+        image.SetMetaData(key, f"synthetic chest phantom, seed {seed}; not a patient")
     return image

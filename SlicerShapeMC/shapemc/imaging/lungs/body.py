@@ -4,29 +4,33 @@ import numpy as np
 from scipy import ndimage
 
 from shapemc.arrays import Bools, Floats
+from shapemc.imaging.lungs.hounsfield import AERATED
 from shapemc.imaging.lungs.morphology import dilated, eroded
 
 _IN_PLANE = np.array([np.inf, 1, 1])  # as a spacing: measure in voxels, and keep within a slice
 
 
 def padding(hu: Floats) -> Bools:
-    """What lies outside the field of view, and its rim: air without any noise, which no lung is.
+    """What lies outside the field of view: air without any noise, which no lung is.
 
     Resampling tools pad with 0 unless told otherwise, which shows in the corners.
     """
-    flat = hu < -990
+    blank = hu < -990
     if (hu[np.ix_([0, -1], [0, -1], [0, -1])] == 0).any():
-        flat |= hu == 0
+        blank |= hu == 0
+    flat = blank.copy()
     flat[:, 1:] &= hu[:, 1:] == hu[:, :-1]
     flat[..., 1:] &= hu[..., 1:] == hu[..., :-1]
-    return dilated(eroded(flat, 1, _IN_PLANE), 3.2, _IN_PLANE)
+    outside = blank & dilated(eroded(flat, 1, _IN_PLANE), 2.3, _IN_PLANE)
+    # A voxel that is part padding and part chest wall would pass for lung.
+    return outside | (dilated(outside, 1, _IN_PLANE) & dilated(hu > AERATED, 1.5, _IN_PLANE))
 
 
 def walled_in(body: Bools) -> Bools:
     """Where the body lies on at least three of the four axial sides; the field of view may have cut one off."""
     sides = np.zeros(body.shape, np.uint8)
     for axis in (1, 2):
-        at = np.indices(body.shape, np.int16, sparse=True)[axis]
+        at = np.expand_dims(np.arange(body.shape[axis], dtype=np.int16), (0, 3 - axis))
         lines = np.ascontiguousarray(np.moveaxis(body, axis, 0))
         order = np.arange(len(lines), 0, -1, dtype=np.int16)[:, None, None]
         sides += at >= np.expand_dims(len(lines) - (lines * order).max(axis=0), axis)

@@ -60,5 +60,5 @@ class Chest:
         """Broadcastable mm toward the head, toward the back, and to the left of the spine beside `lungs`."""
         levels, _, columns = bounds(lungs, np.ceil((0, 0, 50) / self.spacing).astype(int))
         midline = columns.start + spine_column(self.hu[levels, :, columns], self.spacing)
-        up, back, left = np.indices(self.hu.shape, sparse=True)
+        up, back, left = np.ix_(*map(np.arange, self.hu.shape))
         return up * self.spacing[0], back * self.spacing[1], (left - midline) * self.spacing[2]

@@ -28,6 +28,6 @@ def flooded(seeds: Ints, free: Bools, delays: Ints) -> Ints:
             reached.append(voxels)
         voxels = np.concatenate(reached)
         waits = delays.take(voxels)
-        for wait in np.flatnonzero(np.bincount(waits)):
+        for wait in np.flatnonzero(np.bincount(waits)).tolist():
             buckets[now + wait].append(voxels[waits == wait])
     return labels[1:-1, 1:-1, 1:-1]

@@ -27,8 +27,8 @@ class WorkingGrid:
         cosines = np.reshape(scan.GetDirection(), (3, 3))[::-1, ::-1]
         axes, order = linear_sum_assignment(np.abs(cosines), maximize=True)
         flips = tuple(slice(None, None, 1 if cosine > 0 else -1) for cosine in cosines[axes, order])
-        spacing, size = np.array(scan.GetSpacing())[::-1][order], np.array(scan.GetSize())[::-1][order]
-        factors = np.clip(np.round(VOXEL / spacing), 1, size).astype(int)
+        spacing = np.array(scan.GetSpacing())[::-1][order]
+        factors = np.maximum(np.round(VOXEL / spacing), 1).astype(int)
         return cls(order, flips, factors, spacing * factors)
 
     def upright(self, voxels: np.ndarray) -> np.ndarray:
@@ -53,15 +53,16 @@ class WorkingGrid:
         starts, ends = corner * self.factors, (corner + share.shape) * self.factors
         ends = np.where(ends + self.factors > view.shape, view.shape, ends)  # voxels beyond the last whole block
         view = view[tuple(map(slice, starts, ends))]
-        (below, above, weights), rows, columns = map(_neighbours, view.shape, self.factors, share.shape)
-        for plane, low, high, weight in zip(view, below, above, weights, strict=True):
-            values = share[low] + weight * (share[high] - share[low])
-            plane[_stretched(_stretched(values.T, *columns).T, *rows) > 0.5] = label
+        levels, rows, columns = map(_neighbours, view.shape, self.factors, share.shape)
+        for plane, low, weight in zip(view, *levels, strict=True):
+            values = (1 - weight) * share[low] + weight * share[min(low + 1, len(share) - 1)]
+            inside = _stretched(_stretched(values.T, *columns).T.copy(), *rows) > 0.5
+            np.copyto(plane, np.uint8(label), where=inside)
 
 
 def bounds(mask: Bools, margin: Ints | int = 0) -> Box:
     """The box around a mask that is not empty, `margin` voxels wider where there is room."""
-    plane = mask.any(axis=0)
+    plane = np.asarray(mask.any(axis=0))
     used = map(np.flatnonzero, (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)))
     margins = np.broadcast_to(margin, 3)
     return tuple(slice(max(at[0] - extra, 0), at[-1] + 1 + extra) for at, extra in zip(used, margins, strict=True))
@@ -71,12 +72,14 @@ def corner(box: Box) -> Ints:
     return np.array([side.start for side in box])
 
 
-def _neighbours(voxels: int, factor: int, blocks: int) -> tuple[Ints, Ints, Floats]:
-    """For each voxel along an axis, the block centres on either side and the weight of the second."""
+def _neighbours(voxels: int, factor: int, blocks: int) -> tuple[Ints, Floats]:
+    """For each voxel along an axis, the last block centre before it, and how far it is toward the next."""
     at = np.clip((np.arange(voxels) + 0.5) / factor - 0.5, 0, blocks - 1)
     low = at.astype(int)
-    return low, np.minimum(low + 1, blocks - 1), (at - low).astype(np.float32)
+    return low, (at - low).astype(np.float32)
 
 
-def _stretched(rows: Floats, low: Ints, high: Ints, weights: Floats) -> Floats:
-    return rows[low] + weights[:, None] * (rows[high] - rows[low])
+def _stretched(rows: Floats, low: Ints, weights: Floats) -> Floats:
+    """Linear interpolation between rows."""
+    slopes = np.diff(rows, axis=0, append=rows[-1:])
+    return rows[low] + weights[:, None] * slopes[low]

@@ -18,6 +18,10 @@ def check_volume(ct: sitk.Image) -> None:
     if ct.GetDimension() != 3 or min(ct.GetSize()) < 4:
         size = " × ".join(map(str, ct.GetSize()))
         raise InputError(f"the image has {size} voxels, which is not one 3D volume. Give a whole chest CT.")
+    extent = np.multiply(ct.GetSize(), ct.GetSpacing())
+    if extent.min() < 10 or extent.max() > 2500:
+        size = " × ".join(f"{side:.3g}" for side in extent)
+        raise InputError(f"the image measures {size} mm, which is no chest. Check that its spacing is in millimetres.")
     if ct.GetNumberOfComponentsPerPixel() != 1:
         raise InputError(f"the image holds colours or vectors, so it is not a CT. {_REMEDY}")
 
@@ -25,9 +29,10 @@ def check_volume(ct: sitk.Image) -> None:
 def hounsfield(ct: sitk.Image, grid: WorkingGrid) -> Floats:
     """The scan on the working grid in HU, with padding outside the field of view turned to air."""
     voxels = sitk.GetArrayViewFromImage(ct)
-    sample = grid.upright(voxels)[tuple(slice(None, None, size // 40 + 1) for size in grid.upright(voxels).shape)]
-    hu = grid.averaged(voxels)
-    hu -= _offset(sample[np.isfinite(sample)].astype(float))
+    upright = grid.upright(voxels)
+    sample = upright[tuple(slice(None, None, size // 40 + 1) for size in upright.shape)]
+    offset = _offset(sample[np.isfinite(sample)].astype(float))
+    hu = grid.averaged(voxels) - offset
     return np.fmin(np.fmax(hu, AIR, out=hu), 3000, out=hu)  # fmax also replaces NaN
 
 
@@ -41,7 +46,8 @@ def _offset(values: Floats) -> float:
         air = values[(values > 0) & (values < 60)]
         offset = 1024.0 if np.sum(air > 15) > len(air) / 2 else 1000.0
     hu = values - offset
-    if hu.min() > AERATED or not np.sum(abs(hu) < 250) > 0.6 * np.sum(hu > AERATED):
+    matter = hu > (-750 if offset else AERATED)  # without negative values it may be an MR, whose tissues fill the range
+    if hu.min() > AERATED or np.sum(abs(hu) < 250) <= 0.55 * matter.sum():
         kind = "a label map" if len(np.unique(values)) < 128 else "an MR or a rescaled image"
         raise InputError(
             f"its values ({values.min():g} to {values.max():g}) do not show air and soft tissue 1000 units apart, "

@@ -1,4 +1,4 @@
-"""Morphology with balls measured in millimetres. Beyond the array's border, a mask goes on as it was."""
+"""Morphology with balls measured in millimetres. The array's border neither erodes nor dilates."""
 
 import numpy as np
 from scipy import ndimage
@@ -12,7 +12,7 @@ def dilated(mask: Bools, radius: float, spacing: Floats) -> Bools:
     """Everything within `radius` of the mask.
 
     Squared distance is a sum over the axes, so it is minimized one axis at a time, and only out
-    to the radius: some twenty times faster than a distance transform.
+    to the radius, which is far less work than a distance transform.
     """
     squares = (~mask).view(np.uint8) * np.uint8(_RIM + 1)
     for axis, step in enumerate(spacing):
@@ -60,8 +60,8 @@ def blurred(values: Floats, sigma: float, spacing: Floats) -> Floats:
 
 
 def local_mean(values: Floats | Bools, width: float, spacing: Floats) -> Floats:
-    """The mean over a cube of about `width` mm around each voxel."""
-    return ndimage.uniform_filter(values, (width / spacing).astype(int) | 1, output=np.float32)
+    """The mean over a cube of about `width` mm around each voxel, with zeros beyond the border."""
+    return ndimage.uniform_filter(values, (width / spacing).astype(int) | 1, output=np.float32, mode="constant")
 
 
 class Pieces:

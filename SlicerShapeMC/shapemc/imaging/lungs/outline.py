@@ -24,7 +24,7 @@ def lung_share(hu: Floats, air: Bools, barred: Bools, spacing: Floats) -> Floats
     # At the pleura, a voxel's HU say how much of it is lung, which places the surface within the voxel.
     partial = np.clip(0.5 + (AERATED - hu) / _CONTRAST, 0, 1)
     rim = grown(solid) & (hu >= AERATED)
-    share = partial * (solid | rim)
+    share: Floats = partial * (solid | rim)
     share[solid & ~(air & grown(~solid))] = 1
     share = blurred(share * ~barred, 1.3, spacing)
 

@@ -21,7 +21,7 @@ def seeds_of(chest: Chest) -> Ints:
     densities = cores.means(chest.hu)
     is_lung = _lung_cores(chest, cores, densities)
     lungs = cores.mask(is_lung)
-    lung_density = np.average(densities[is_lung], weights=cores.sizes[is_lung])
+    lung_density = float(np.average(densities[is_lung], weights=cores.sizes[is_lung]))
 
     positions = chest.positions(lungs)
     airways = _airways(chest, positions, lungs, lung_density)
@@ -44,9 +44,12 @@ def _lung_cores(chest: Chest, cores: Pieces, densities: Floats) -> Bools:
         raise no_lungs("the air inside the body is too little, or is gas without lung tissue")
     heights = np.arange(len(chest.hu))[:, None, None] * chest.spacing[0]
     main = volumes.argmax()
-    level = cores.means(heights > cores.means(heights)[main] - 30) > 0.1
+    centres = cores.means(heights)
+    level = cores.means(heights > centres[main] - 30) > 0.1
     alike = overinflated | (densities > min(densities[main] - 80, -930))
-    return (volumes > 0.05 * volumes[main]) & level & alike
+    # However dark, a large hollow right beside a lung is the other lung.
+    beside = (cores.millilitres > 0.25 * volumes[main]) & (inside > 0.6) & (abs(centres - centres[main]) < 40)
+    return beside | ((volumes > 0.05 * volumes[main]) & level & alike)
 
 
 def _airways(chest: Chest, positions: tuple[Floats, ...], lungs: Bools, lung_density: float) -> Bools:
