@@ -211,3 +211,9 @@ def test_each_lung_of_a_full_resolution_ct_matches_its_lobes(data):
     organs = voxels(sitk.ReadImage(data / "chest_ct_fullres" / "lidc_0001_totalseg.nii.gz"))
     assert dice(found == RIGHT, (organs >= 12) & (organs <= 14)) >= 0.98
     assert dice(found == LEFT, (organs == 10) | (organs == 11)) >= 0.98
+
+
+def test_a_stomach_level_with_the_other_lung_stays_out(data):
+    ct = sitk.ReadImage(data / "chest_ct" / "uiip_002.nrrd")[:, :, :31]  # a raised left diaphragm, and no upper chest
+    reference = voxels(sitk.ReadImage(data / "chest_ct" / "masks" / "uiip_002_lungs.nrrd"))[:31]
+    assert dice(voxels(segment(ct)) > 0, reference > 0) > 0.95

@@ -47,8 +47,8 @@ def _lung_cores(chest: Chest, cores: Pieces, densities: Floats) -> Bools:
     centres = cores.means(heights)
     level = cores.means(heights > centres[main] - 30) > 0.1
     alike = overinflated | (densities > min(densities[main] - 80, -930))
-    # However dark, a large hollow right beside a lung is the other lung.
-    beside = (cores.millilitres > 0.25 * volumes[main]) & (inside > 0.6) & (abs(centres - centres[main]) < 40)
+    # However dark, a hollow of like size right beside a lung is the other lung.
+    beside = (cores.millilitres > 0.5 * volumes[main]) & (inside > 0.6) & (abs(centres - centres[main]) < 40)
     return beside | ((volumes > 0.05 * volumes[main]) & level & alike)
 
 
