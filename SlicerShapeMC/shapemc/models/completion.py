@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from shapemc.arrays import Floats, Ints, Seed
-from shapemc.models.factor import principal_axes
 
 CHUNK = 2048  # rows of the basis that are turned at once, so that it is never copied whole
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Sparse columns that share their rows: `values` (b, r) at the sorted `rows` (r,). NaN is not observed."""
+    """Sparse columns that share their rows: `values` (b, r) at the sorted `rows` (r,)."""
 
     rows: Ints
     values: Floats
@@ -32,24 +31,21 @@ class Completion:
     """
 
     def __init__(self, start: Floats, rank: int, noise: float = 0.0) -> None:
-        """Begin with the leading modes of the covariance start @ start.T, for an (m, any) factor."""
+        """Begin with the leading modes of the covariance start @ start.T, for an (m, any) factor, in its precision."""
         variances, axes = _leading(start.T @ start, rank)
-        self.basis, self.variances, self.noise = start @ axes, variances, noise
+        self.basis, self.variances, self.noise = start @ axes.astype(start.dtype), variances, noise
 
     def weights(self, batch: Batch) -> Floats:
         """(k, b) the weights w that fit each column (Eq. 5); `basis @ weights` completes them."""
-        seen = self.basis.take(batch.rows, axis=0)
-        return self._fit(seen, seen.T @ seen, batch.values)[0]
+        return self._fit(self.basis.take(batch.rows, axis=0), batch.values)[0]
 
     def update(self, batch: Batch, memory: float) -> None:
         """Eq. 9 for all columns of the batch, with γ such that the past weighs as much as `memory` columns."""
         rank, count = len(self.variances), len(batch.values)
         seen = self.basis.take(batch.rows, axis=0)
-        gram = seen.T @ seen
-        weights, freedom = self._fit(seen, gram, batch.values)
+        weights, freedom = self._fit(seen, batch.values)
         residuals = weights.T @ seen.T
         np.subtract(batch.values, residuals, out=residuals)
-        residuals[np.isnan(residuals)] = 0
         # The columns [γ U S̃, x̃] are U @ inside + [0, r]. Their Gram matrix gives the SVD without normalizing r.
         inside = np.hstack([np.diag(np.sqrt(memory * self.variances)), weights])
         products = inside.T @ inside
@@ -60,28 +56,23 @@ class Completion:
         products[rank:, rank:] += squares
         strengths, axes = _leading(products, rank)
 
-        turn = inside @ axes
+        turn, shares = (inside @ axes).astype(seen.dtype), axes[rank:].astype(seen.dtype)
         for first in range(0, len(self.basis), CHUNK):
             block = self.basis[first : first + CHUNK]
             block[:] = block @ turn
             within = slice(*np.searchsorted(batch.rows, [first, first + CHUNK]))
-            self.basis[batch.rows[within]] += residuals[:, within].T @ axes[rank:]
+            self.basis[batch.rows[within]] += residuals[:, within].T @ shares
         self.variances = strengths / (memory + count)
         if self.noise:
             self.noise += (float(np.trace(squares)) / max(freedom, 1) - self.noise) * count / (memory + count)
 
-    def _fit(self, seen: Floats, gram: Floats, values: Floats) -> tuple[Floats, float]:
+    def _fit(self, seen: Floats, values: Floats) -> tuple[Floats, float]:
         """The most probable (k, b) weights, and the degrees of freedom that they leave to the residuals."""
-        ridge = self.noise / np.maximum(self.variances, 1e-12 * self.variances[0] + 1e-300) + 1e-12
-        gaps = np.isnan(values)
-        system = gram + np.diag(ridge)
-        if gaps.any():
-            system = np.stack([system - (lost := seen[gap]).T @ lost for gap in gaps])
-            values = np.where(gaps, 0, values)
-        inverse = np.linalg.inv(system)
-        weights = (inverse @ (values @ seen)[..., None])[..., 0].T
-        fitted = (1 - ridge * np.diagonal(inverse, axis1=-2, axis2=-1)).sum(axis=-1).mean()
-        return weights, float(values.size - np.count_nonzero(gaps) - len(values) * fitted)
+        gram = seen.T @ seen
+        ridge = 1e-12 + np.divide(self.noise, self.variances, out=np.zeros(len(gram)), where=self.variances > 0)
+        inverse = np.linalg.inv(gram + np.diag(ridge))
+        weights = (inverse @ (values @ seen).T).astype(seen.dtype)
+        return weights, values.size - len(values) * float(np.vdot(inverse, gram))
 
 
 def complete(matrix: Floats, rank: int, *, passes: int = 10, seed: Seed = 0) -> Floats:
@@ -91,17 +82,21 @@ def complete(matrix: Floats, rank: int, *, passes: int = 10, seed: Seed = 0) -> 
         >>> whole = complete(np.where(seen, low_rank, np.nan), rank=20)
     """
     rng = np.random.default_rng(seed)
-    columns = [Batch(rows := np.flatnonzero(~np.isnan(column)), column[None, rows]) for column in matrix.T]
-    solver = Completion(np.zeros((len(matrix), 1)), rank)
+    columns = [
+        Batch(rows := np.flatnonzero(~np.isnan(column)), column[None, rows]) for column in matrix.T.astype(float)
+    ]
+    # Until the noise has fallen it damps the weights; undamped, weak modes get stuck as spikes on single rows.
+    solver = Completion(np.zeros((len(matrix), 1)), rank, noise=float(np.nanmean(matrix**2)))
     for _ in range(passes):
         for index in rng.permutation(len(columns)):
-            solver.update(columns[index], memory=1.5 * rank)  # short, as exact data leave no noise to average out
+            solver.update(columns[index], memory=rank / 2)  # short, as exact data leave no noise to average out
     return solver.basis @ np.hstack([solver.weights(column) for column in columns])
 
 
 def _leading(gram: Floats, rank: int) -> tuple[Floats, Floats]:
     """For the Gram matrix of A: A's (rank,) squared singular values, and the matrix that takes A to their vectors."""
-    values, vectors = principal_axes(gram, rank)
+    values, vectors = np.linalg.eigh(gram.astype(float))  # SciPy's would set its BLAS threads against NumPy's
+    kept = np.flatnonzero(values > 1e-10 * values[-1])[::-1][:rank]
     strengths, axes = np.zeros(rank), np.zeros((len(gram), rank))
-    strengths[: len(values)], axes[:, : len(values)] = values, vectors / np.sqrt(values)
+    strengths[: len(kept)], axes[:, : len(kept)] = values[kept], vectors[:, kept] / np.sqrt(values[kept])
     return strengths, axes

@@ -7,14 +7,17 @@ import numpy as np
 
 from shapemc.arrays import Floats
 from shapemc.models.completion import Batch, Completion
+from shapemc.models.continuation import continued
 from shapemc.models.domain import Domain
 from shapemc.models.factor import model_from_factor, principal_axes
 from shapemc.models.model import Model
 from shapemc.models.pca import sample_factor
+from shapemc.models.pose import remove, removed_poses
 from shapemc.models.virtual_samples import BATCH_SIZE, partitions, virtual_samples
 from shapemc.progress import Progress, silent
 
 EXTRA_MODES = 30  # δ
+SINGLE_PRECISION = 1_000_000  # values in a sample from which halving time and memory is worth the rounding
 MEMORY = 0.2  # the past weighs as this share of its virtual samples, so those completed by a poor basis fade
 
 
@@ -41,7 +44,11 @@ def learn_pimc(
         >>> model = learn_pimc(lungs, Domain(faces=faces), rank=41)
     """
     rng = np.random.default_rng(seed)
-    mean, factor = sample_factor(samples)
+    mean, offsets = _centred(samples, domain)
+    factor = offsets.reshape(len(samples), -1).T / (len(samples) - 1) ** 0.5
+    # A new case lies further from the samples' mean than they do: its variance is (1 + 1/N) times theirs.
+    # Continued parts vary less than real ones, so the variance is that of what was seen, unless too little was.
+    total = max(_squares(factor), _squares(sample_factor(samples)[1])) * (1 + 1 / len(samples))
     if rank is None:
         rank = _default_rank(factor, sparsity)
     if domain.parts is not None or part_count == 1:  # fixed parts can only be recombined in so many ways
@@ -49,25 +56,37 @@ def learn_pimc(
     rank = min(rank, mean.size)
     if sample_count is None:
         sample_count = round(max(2000, 10 * rank) / max(sparsity, 0.02))
-    batches = virtual_samples(samples - mean, partitions(domain, mean, part_count, rng), sparsity, rng)
-    solver = stream(batches, factor, rank, sample_count, progress)
+    batches = virtual_samples(offsets, partitions(domain, mean, part_count, rng), sparsity, rng)
+    poses = removed_poses(samples, domain)  # fused parts shift and turn the whole, which aligned cases never do
+    solver = stream(batches, factor, rank + poses.shape[2], sample_count, progress)
 
-    # A new case lies further from the samples' mean than they do: its variance is (1 + 1/N) times theirs.
-    total = float(np.vdot(factor, factor)) * (1 + 1 / len(samples))
-    scale = total / (solver.variances.sum() + solver.noise * mean.size)
-    solver.basis *= np.sqrt(scale * solver.variances)
-    model = model_from_factor(mean, solver.basis, domain, rank, scale * solver.noise)
+    solver.basis *= np.sqrt(solver.variances)
+    remove(poses, solver.basis)
+    scale = total / (_squares(solver.basis) + solver.noise * mean.size)
+    solver.basis *= scale**0.5
+    model = model_from_factor(mean, solver.basis, domain, rank, float(scale * solver.noise))
     return replace(model, settings={"sample_count": sample_count})
 
 
 def stream(batches: Iterator[Batch], factor: Floats, rank: int, sample_count: int, progress: Progress) -> Completion:
     """Complete `sample_count` virtual samples from any source, starting from the (m, N) sample covariance factor."""
-    solver = Completion(factor, rank, noise=0.1 * float(np.vdot(factor, factor)) / len(factor))
+    solver = Completion(factor, rank, noise=0.1 * _squares(factor) / len(factor))
     for done in range(0, sample_count, BATCH_SIZE):
         progress("Completing virtual samples", done, sample_count)
         solver.update(next(batches), memory=BATCH_SIZE / 2 + MEMORY * done)
     progress("Completing virtual samples", sample_count, sample_count)
     return solver
+
+
+def _centred(samples: Floats, domain: Domain) -> tuple[Floats, Floats]:
+    """The (points, dims) mean, and the (N, points, dims) offsets from it, without gaps."""
+    whole = continued(samples, domain)
+    mean = whole.mean(axis=0)
+    return mean, (whole - mean).astype(np.float32 if mean.size >= SINGLE_PRECISION else float, order="C", copy=False)
+
+
+def _squares(factor: Floats) -> float:
+    return float(np.einsum("ij,ij->", factor, factor, dtype=float))
 
 
 def _default_rank(factor: Floats, sparsity: float) -> int:

@@ -1,7 +1,7 @@
 """Virtual samples: sparse patches of several training samples, fused part by part (Algorithm 1)."""
 
 from collections.abc import Iterator
-from itertools import count, cycle, islice, repeat
+from itertools import count, cycle, repeat
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -28,8 +28,8 @@ def partitions(domain: Domain, mean: Floats, part_count: int, rng: np.random.Gen
     sites = domain.sites(mean)
     if domain.faces is not None and len(domain.structures) <= 1:
         surface = Partitioner(sites, domain.faces)
-        draws = (surface.draw(part_count, rng) for _ in count())
-        return draws if surface.sphere is not None else cycle(islice(draws, REGION_DRAWS))
+        if surface.sphere is not None:
+            return (surface.draw(part_count, rng) for _ in count())
     few = sites[rng.permutation(len(sites))[:REGION_POINTS]]
     cloud, nearest = Partitioner(few), KDTree(few).query(sites)[1]
     return (parts[nearest] for parts in cycle(cloud.draw(part_count, rng) for _ in range(REGION_DRAWS)))
@@ -38,7 +38,7 @@ def partitions(domain: Domain, mean: Floats, part_count: int, rng: np.random.Gen
 def virtual_samples(
     offsets: Floats, partitions: Iterator[Ints], sparsity: float, rng: np.random.Generator
 ) -> Iterator[Batch]:
-    """A batch for each partition, from centred (N, points, dims) samples. What a donor did not see stays NaN.
+    """A batch for each partition, from centred (N, points, dims) samples.
 
     Each virtual sample draws its donors and gives each part to one of them. The batch shows a share `sparsity`
     of the points.
@@ -49,5 +49,7 @@ def virtual_samples(
         chosen = np.sort(rng.permutation(points)[:shown])
         donors = rng.integers(cases, size=(BATCH_SIZE, DONORS))
         owners = np.take_along_axis(donors, rng.integers(DONORS, size=(BATCH_SIZE, parts.max() + 1)), axis=1)
-        values = offsets.reshape(-1, dims).take((owners * points)[:, parts[chosen]] + chosen, axis=0)
+        sources = (owners * points).take(parts[chosen], axis=1)
+        sources += chosen
+        values = offsets.reshape(-1, dims).take(sources, axis=0)
         yield Batch((chosen[:, None] * dims + np.arange(dims)).ravel(), values.reshape(BATCH_SIZE, -1))
