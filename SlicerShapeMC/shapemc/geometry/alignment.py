@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from shapemc.arrays import Floats
+from shapemc.errors import InputError
 
 Align = Literal["none", "rigid", "similarity"]
 
@@ -38,6 +39,8 @@ def fit_pose(source: Floats, target: Floats, align: Align = "rigid", weights: Fl
     if align == "none":
         return Affine.identity(source.shape[1])
     seen = ~np.isnan(source + target).any(axis=1)
+    if not seen.any():
+        raise InputError("Two shapes have no observed point in common, so they cannot be aligned.")
     source, target = source[seen], target[seen]
     weights = np.ones(len(source)) if weights is None else weights[seen]
     source_centre, target_centre = weights @ source / weights.sum(), weights @ target / weights.sum()
@@ -46,7 +49,10 @@ def fit_pose(source: Floats, target: Floats, align: Align = "rigid", weights: Fl
     left[:, -1] *= np.sign(np.linalg.det(left @ right))
     matrix = left @ right
     if align == "similarity":  # the ratio of sizes, so that fitting the other way gives the inverse
-        matrix *= np.sqrt((weights @ target**2).sum() / (weights @ source**2).sum())
+        source_size, target_size = (weights @ source**2).sum(), (weights @ target**2).sum()
+        if not (source_size and target_size):
+            raise InputError("A shape has all its points in one place, so it has no size to match. Leave it out.")
+        matrix *= np.sqrt(target_size / source_size)
     return Affine(matrix, target_centre - matrix @ source_centre)
 
 
@@ -60,7 +66,7 @@ def procrustes(shapes: Floats, align: Align = "rigid") -> Floats:
     """(N, n, d) shapes with their poses removed, placed at the inputs' average pose and size."""
     if align == "none":
         return shapes
-    mean = shapes[np.isnan(shapes).sum(axis=(1, 2)).argmin()]
+    mean = _first_guess(shapes, align)
     for _ in range(100):
         poses = [fit_pose(shape, mean, align) for shape in shapes]
         aligned = np.stack([pose(shape) for pose, shape in zip(poses, shapes, strict=True)])
@@ -72,3 +78,13 @@ def procrustes(shapes: Floats, align: Align = "rigid") -> Floats:
     average = np.mean([pose.inverse()(mean) for pose in poses], axis=0)
     scale = np.mean([np.linalg.det(pose.matrix) ** (-1 / shapes.shape[2]) for pose in poses])
     return fit_pose(scale * mean, average)(scale * aligned)
+
+
+def _first_guess(shapes: Floats, align: Align) -> Floats:
+    """The most complete shape, with its gaps filled from the shapes that overlap it most."""
+    seen = ~np.isnan(shapes).any(axis=2)
+    mean = shapes[seen.sum(axis=1).argmax()].copy()
+    while (gaps := np.isnan(mean).any(axis=1) & seen.any(axis=0)).any():
+        best = np.where(seen[:, gaps].any(axis=1), seen[:, ~gaps].sum(axis=1), -1).argmax()
+        mean[gaps] = fit_pose(shapes[best], mean, align)(shapes[best, gaps])
+    return mean

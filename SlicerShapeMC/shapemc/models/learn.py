@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapemc.arrays import Floats
+from shapemc.blas import one_blas_thread
 from shapemc.errors import InputError
 from shapemc.geometry.alignment import Align, procrustes
 from shapemc.models.cohort import Cohort
@@ -15,12 +16,14 @@ from shapemc.models.fem import learn_fem
 from shapemc.models.local.learner import learn_local
 from shapemc.models.model import Model
 from shapemc.models.pca import learn_pca
+from shapemc.models.pimc import learn_pimc
 from shapemc.models.training import canonical_order, training_set
 from shapemc.progress import Progress, silent
 
 METHODS = ("local", "pimc", "pca", "fem", "prior")
 
 
+@one_blas_thread()
 def learn(
     data: Cohort | ArrayLike,
     *,
@@ -89,8 +92,6 @@ def _run(samples: Floats, domain: Domain, align: Align, settings: dict[str, Any]
     if method == "fem":
         return learn_fem(samples, domain, rank)
     if method == "pimc":
-        from shapemc.models.pimc import learn_pimc
-
         patches = {name: settings[name] for name in ("part_count", "sparsity")}
         return learn_pimc(samples, domain, rank, seed=seed, progress=progress, **patches)
     return learn_local(samples, domain, rank, align=align, seed=seed, learned=method == "local", progress=progress)

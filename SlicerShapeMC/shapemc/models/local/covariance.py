@@ -14,7 +14,7 @@ from shapemc.arrays import Floats, Ints, dots
 from shapemc.models.local.layout import Layout, normalized
 
 SCALES = np.array([np.inf, 1.2, 0.6, 0.3, 0.15], dtype=np.float32)  # in root mean square radii
-CHUNK = 128
+CHUNK = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +36,9 @@ class Features:
     mirrored: Floats
 
     @classmethod
-    def of(cls, samples: Floats, layout: Layout, learned: bool = True) -> "Features":
-        """From (N, n, dims) whole samples. Unless `learned`, only their mean is used."""
-        mean, sites, normal = samples.mean(axis=0), layout.sites, layout.mirror
+    def of(cls, samples: Floats, mean: Floats, layout: Layout, learned: bool) -> "Features":
+        """From (N, n, dims) whole samples. Unless `learned`, only their (n, dims) mean is used."""
+        sites, normal = layout.sites, layout.mirror
         points, dims = mean.shape
         offsets = _tempered(samples, mean) if learned else np.zeros((points, dims, 1), np.float32)
         moves = offsets.reshape(points, -1)
@@ -67,14 +67,14 @@ def terms(a: Features, b: Features) -> list[Term]:
     """The terms between n points and m points. Each has a variance of about 1 at a point."""
     dims = a.trend.shape[1]
     identity = np.eye(dims, dtype=np.float32)[:, None, :, None] / dims
-    near = _gaussians(a.place, b.place)
+    near = gaussians(a.place, b.place)
     # Scalar fields, each along every axis: 1 for a shift, the trend for an affine map, and the offsets' components.
     affine, alike = _products(a.trend, b.trend), _products(a.offsets, b.offsets)
     return [
         Term(identity, np.concatenate([near, near * affine, near * alike])),
         Term(_pattern(a.offsets, b.offsets), near),
         Term(_pattern(a.trend, b.trend), near),
-        Term(_pattern(a.mirrored, b.mirrored / dims), _gaussians(a.folded, b.folded)),
+        Term(_pattern(a.mirrored, b.mirrored / dims), gaussians(a.folded, b.folded)),
     ]
 
 
@@ -108,6 +108,13 @@ def mixed(parts: list[Term], weights: list[Floats]) -> Floats:
     return total.reshape(*batch, -1, total.shape[-2] * m)
 
 
+def gaussians(a: Floats, b: Floats) -> Floats:
+    """(scales, n, m) correlations between (n, d) and (m, d) places."""
+    squares = dots(a, a)[:, None] + dots(b, b) - 2 * (a @ b.T)
+    exponents = squares * (-0.5 / SCALES**2)[:, None, None]
+    return np.exp(np.maximum(exponents, -20, out=exponents), out=exponents)  # the floor avoids slow subnormal numbers
+
+
 def _tempered(samples: Floats, mean: Floats) -> Floats:
     """(n, dims, N) offsets, with far cases drawn in as under Student's t so that one of them cannot rule the rest."""
     offsets = np.stack([(sample - mean).astype(np.float32) for sample in samples])
@@ -115,12 +122,6 @@ def _tempered(samples: Floats, mean: Floats) -> Floats:
     if squares.any():
         offsets /= np.sqrt(squares + squares.mean()).astype(np.float32)[:, None, None]
     return normalized(np.ascontiguousarray(offsets.transpose(1, 2, 0)))
-
-
-def _gaussians(a: Floats, b: Floats) -> Floats:
-    squares = dots(a, a)[:, None] + dots(b, b) - 2 * (a @ b.T)
-    exponents = squares * (-0.5 / SCALES**2)[:, None, None]
-    return np.exp(np.maximum(exponents, -20, out=exponents), out=exponents)  # the floor avoids slow subnormal numbers
 
 
 def _products(a: Floats, b: Floats) -> Floats:

@@ -35,7 +35,7 @@ class Layout:
         points, dims = mean.shape
         sites = domain.sites(mean)
         sites = normalized(sites - sites.mean(axis=0))
-        count = max(ANCHOR_VALUES, 2 * rank) // dims + 1
+        count = max(ANCHOR_VALUES // max(dims, 2), 2 * rank // dims + 1)
         probes = np.sort(rng.choice(points, min(points, max(PROBES, count)), replace=False))
         anchors = probes[spread_out(sites[probes], count)]
         mirror = _mirror(sites[probes], normalized(mean[probes]), domain.holds_coordinates(dims))

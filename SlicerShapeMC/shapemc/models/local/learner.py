@@ -1,5 +1,7 @@
 """From training samples to the modes of their tuned covariance, in time and memory linear in the points."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +10,9 @@ from shapemc.arrays import Bools, Floats
 from shapemc.geometry.alignment import Align, procrustes
 from shapemc.models.domain import Domain
 from shapemc.models.factor import model_from_factor, principal_axes
-from shapemc.models.local.covariance import CHUNK, Features, Kernel
+from shapemc.models.local.covariance import Features, Kernel
 from shapemc.models.local.layout import Layout
+from shapemc.models.local.mean import smoothed_mean
 from shapemc.models.local.tuning import tune
 from shapemc.models.local.unseen import filled
 from shapemc.models.model import Model
@@ -19,7 +22,8 @@ from shapemc.progress import Progress, silent
 MOST_MODES = 200  # unless more are asked for
 SPARE_MODES = 30
 SINGLE_PRECISION_VALUES = 100_000
-STRIDE = 64 * CHUNK
+STRIDE = 1024
+MOST_THREADS = 4
 
 
 def learn_local(
@@ -43,12 +47,16 @@ def learn_local(
     mean, most = samples.mean(axis=0), rank or MOST_MODES
     layout, poses = Layout.of(mean, domain, rng, most), removed_poses(samples, domain)
     kernel = tune(samples, observed, layout, poses, rng, learned)
-    factor, rest = _factor(kernel, Features.of(samples, layout, learned), layout, most + poses.shape[2], progress)
+    variance = _new_case_variance(samples, observed, mean)
+    if learned and not layout.is_shape:  # a shape's fine detail comes from its anatomy, not from chance
+        mean, saved = smoothed_mean(samples, layout)
+        variance *= 1 - saved
+    factor, rest = _factor(kernel, Features.of(samples, mean, layout, learned), layout, most + poses.shape[2], progress)
     remove(poses, factor)
     model = model_from_factor(mean, factor, domain, most, rest)
     if rank is None:
         model = model.truncate(max(int((model.variances > kernel.nugget).sum()), 1))
-    scale = _new_case_variance(samples, observed, mean) / (model.variances.sum() + model.noise * mean.size)
+    scale = variance / (model.variances.sum() + model.noise * mean.size)
     model = replace(model, variances=scale * model.variances, noise=float(scale * model.noise))
     return replace(model, scores=model.coefficients(samples))
 
@@ -65,11 +73,15 @@ def _factor(kernel: Kernel, features: Features, layout: Layout, rank: int, progr
     factor = np.empty(
         (points, dims, columns.shape[1]), np.float32 if points * dims > SINGLE_PRECISION_VALUES else float
     )
-    for start in range(0, points, STRIDE):
-        progress("Computing the modes", start, points)
+
+    def fill(start: int) -> int:
         factor[start : start + STRIDE] = kernel.apply(features[start : start + STRIDE], anchors, columns)
-    progress("Computing the modes", points, points)
-    few = layout.probes[:: len(layout.probes) // CHUNK + 1]
+        return min(start + STRIDE, points)
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as threads:
+        for done in threads.map(fill, range(0, points, STRIDE)):
+            progress("Computing the modes", done, points)
+    few = layout.probes[:: len(layout.probes) // 128 + 1]
     missed = (np.trace(kernel(features[few], features[few])) - np.sum(factor[few] ** 2)) / (len(few) * dims)
     return factor.reshape(points * dims, -1), kernel.nugget + max(float(missed), 0.0)
 

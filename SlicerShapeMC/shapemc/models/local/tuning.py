@@ -70,9 +70,10 @@ def _trials(
     for case in np.resize(cases, TRIALS if len(cases) > TRIALS else len(cases) * round(TRIALS / len(cases))):
         points = rng.choice(np.flatnonzero(observed[case]), size, replace=False)
         others = np.delete(samples[:, points], case, axis=0)
-        features = Features.of(others, replace(layout, sites=layout.sites[points]), learned)
+        mean = others.mean(axis=0)
+        features = Features.of(others, mean, replace(layout, sites=layout.sites[points]), learned)
         parts.append(terms(features, features))
-        residuals.append((samples[case, points] - others.mean(axis=0)).T.ravel())
+        residuals.append((samples[case, points] - mean).T.ravel())
         free.append(np.concatenate(poses[points].swapaxes(0, 1)) * np.sqrt(len(poses)))
     return Trials(
         [Term(*map(np.stack, zip(*same, strict=True))) for same in zip(*parts, strict=True)],

@@ -24,16 +24,18 @@ def filled(samples: Floats, domain: Domain, rng: np.random.Generator, learned: b
     cut = np.flatnonzero(counts < len(mean))
     # The mean has a step wherever a scan ends, so the first guess deforms the most complete cases instead.
     fullest = whole[counts == counts.max()]
-    reference, features = fullest.mean(axis=0), Features.of(fullest, layout, learned=False)
+    mean = fullest.mean(axis=0)
+    features = Features.of(fullest, mean, layout, learned=False)
     for case in cut:
-        _predict(whole[case], observed[case], reference, features, kernel, rng)
+        _predict(whole[case], observed[case], mean, features, kernel, rng)
     groups = np.array_split(cut, min(GROUPS, len(cut))) * ROUNDS
     for done, group in enumerate(groups):
         progress("Completing cut-off cases", done, len(groups))
         others = np.delete(whole, group, axis=0)  # a case's own guess would only confirm itself
-        reference, features = others.mean(axis=0), Features.of(others, layout, learned)
+        mean = others.mean(axis=0)
+        features = Features.of(others, mean, layout, learned)
         for case in group:
-            _predict(whole[case], observed[case], reference, features, kernel, rng)
+            _predict(whole[case], observed[case], mean, features, kernel, rng)
     progress("Completing cut-off cases", len(groups), len(groups))
     return whole
 

@@ -1,0 +1,103 @@
+"""Accuracy and speed of models from few cases.
+
+python benchmarks/few_samples.py tables [METHOD...]   the four sets, beside the recorded peers
+python benchmarks/few_samples.py motion [METHOD...]   expert landmarks from one and from 20 known points
+python benchmarks/few_samples.py cropped              lungs whose scans miss the lowest quarter
+python benchmarks/few_samples.py crossings [FILE]     random lungs that cut themselves; FILE holds shapes and faces
+python benchmarks/few_samples.py scaling              time and memory against points and cases
+"""
+
+import json
+import sys
+import tracemalloc
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import shapemc
+from common import DATA, SHARED, scorer, seconds
+from shapemc.arrays import Floats
+from shapemc.geometry.intersections import crossing_faces
+
+SETS = DATA / "benchmarks"
+
+
+def few_samples_scorer() -> Any:
+    """The scorer shares this file's name, so its folder has to come first."""
+    sys.path.insert(0, str(SHARED / "checks"))
+    return scorer("few_samples")
+
+
+def tables(*methods: str) -> None:
+    check = few_samples_scorer()
+    print("| set | N | method | generalization | completion | realism | spread |")
+    for name in ("lungs", "faces", "tidal_motion", "deep_motion"):
+        data = np.load(SETS / f"{name}.npz")
+        for size, rows in json.loads((SETS / f"{name}.json").read_text()).items():
+            for method in methods or ["local"]:
+                learner, samples = check.project_learner(data, method), data["samples"].astype(float)
+                rows[f"**{method}**"] = check.score(learner, samples, int(data["rank"]), int(size))
+            for method, scores in rows.items():
+                print("", name, size, method, *(f"{score:.2f}" for score in scores.values()), "", sep=" | ")
+
+
+def motion(*methods: str) -> None:
+    check, fields = few_samples_scorer(), np.load(SETS / "tidal_motion.npz")
+    for method in methods or ["local"]:
+        one, twenty = scorer("motion").leave_one_out(check.project_learner(fields, method), fields)
+        print(f"{method}: {one:.2f} mm from one point, {twenty:.2f} mm from 20")
+
+
+def cropped() -> None:
+    check, lungs = few_samples_scorer(), np.load(SETS / "lungs.npz")
+    errors = []
+    for train, test in check.draws(lungs["samples"].astype(float), 10):
+        cut = train.copy()
+        for lung in cut[:5]:
+            lung[lung[:, 2] < lung[:, 2].min() + np.ptp(lung[:, 2]) / 4] = np.nan
+        models = (shapemc.learn(cases, rank=int(lungs["rank"]), align="none") for cases in (train, cut, train[5:]))
+        errors.append([check.generalization(model, test) for model in models])
+    print(
+        "generalization: ten whole {:.2f} mm, five of them cut {:.2f}, five dropped {:.2f}".format(*np.mean(errors, 0))
+    )
+
+
+def crossings(path: str = str(SETS / "lungs.npz")) -> None:
+    data = np.load(Path(path))
+    shapes, faces = data["shapes" if "shapes" in data else "samples"].astype(float), data["faces"]
+    for size in (5, 10, len(shapes)):
+        draws = (np.random.default_rng(seed).permutation(shapes)[:size] for seed in range(4))
+        instances = [x for seed, cases in enumerate(draws) for x in shapemc.learn(cases).sample(50, seed=seed)]
+        shares = np.array([crossing_faces(shapemc.Mesh(points, faces)).mean() for points in instances])
+        print(f"N = {size}: {np.mean(shares > 0):.1%} cut themselves, {np.mean(shares > 0.01):.1%} in over 1% of faces")
+
+
+def scaling() -> None:
+    lungs = np.load(SETS / "lungs.npz")["samples"][:10].astype(float)
+    print(f"ten lungs of 2,000 points: {seconds(lambda: shapemc.learn(lungs), 7):.3f} s")
+    print("| points | cases | rank | s | peak MB, without the input |")
+    sizes = [(2_000, 10, None), (20_000, 10, None), (200_000, 10, None), (2_000, 500, None), (1_000_000, 10, 40)]
+    for points, cases, rank in sizes:
+        sites, fields = _fields(points, cases)
+        work = partial(shapemc.learn, fields, positions=sites, rank=rank)
+        time = seconds(work, 3 if points < 100_000 else 1)
+        tracemalloc.start()
+        modes, peak = work().rank, tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(f"| {points:,} | {cases} | {modes} | {time:.2f} | {peak / 1e6:.0f} |")
+
+
+def _fields(points: int, cases: int) -> tuple[Floats, Floats]:
+    """Sites in a cube, and synthetic (cases, points, 3) waves on them."""
+    rng = np.random.default_rng(0)
+    sites = rng.uniform(-1, 1, (points, 3))
+    return sites, np.sin(sites @ rng.normal(0, 2, (cases, 3, 3)) + rng.normal(size=(cases, 1, 3)))
+
+
+if __name__ == "__main__":
+    commands: dict[str, Any] = {job.__name__: job for job in (tables, motion, cropped, crossings, scaling)}
+    if len(sys.argv) < 2 or sys.argv[1] not in commands:
+        sys.exit(__doc__)
+    commands[sys.argv[1]](*sys.argv[2:])
