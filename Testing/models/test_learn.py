@@ -42,6 +42,12 @@ def test_scores_are_the_cases_coefficients(method):
     assert np.allclose(model.scores, model.coefficients(SHAPES))
 
 
+def test_sizes_do_not_matter_under_similarity_alignment():
+    resized = SHAPES * np.array([0.5, 2, 1, 0.7, 3, 1.2])[:, None, None]
+    model, other = (learn(data, align="similarity", rank=8) for data in (SHAPES, resized))
+    assert np.allclose(model.scores, other.scores, atol=0.01)
+
+
 def test_pca_has_the_sample_covariance():
     model = learn(SHAPES, method="pca", align="none")
     assert model.rank == 5

@@ -135,6 +135,11 @@ def test_the_mean_has_no_step_where_the_scans_end(shapes):
     assert distance(learn(cut, align="none").mean[rim], truth) < 0.3 * distance(shapes[0, rim], truth)
 
 
+def test_repeated_cases_do_not_pass_for_evidence(shapes):
+    once, twice = (learn(data, align="none") for data in (shapes[:5], np.tile(shapes[:5], (2, 1, 1))))
+    assert completion(twice, shapes[10:], range(20)) < 1.03 * completion(once, shapes[10:], range(20))
+
+
 def test_units_do_not_matter(shapes):
     millimetres, metres = learn(shapes[:5], rank=10), learn(shapes[:5] / 1000, rank=10)
     assert np.allclose(millimetres.instance([1, 1]), 1000 * metres.instance([1, 1]), atol=0.01)

@@ -57,20 +57,11 @@ def learn(
     Example:
         >>> model = shapemc.learn(shapes, faces=faces)
     """
-    _check_choice("method", method, METHODS)
-    rank = None if rank is None else _count("rank", rank, 1)
-    settings: dict[str, Any] = {"method": method, "rank": rank, "seed": _count("seed", seed, 0)}
-    if not (isinstance(sparsity, float | int | np.floating) and 0 < sparsity <= 1):
-        raise InputError(f"sparsity is a share above 0 and at most 1, not {sparsity!r}.")
-    patches = {"part_count": _count("part_count", part_count, 1), "sparsity": float(sparsity)}
-    if method == "pimc":
-        settings |= patches
-
+    settings = checked_settings(method, rank, align, seed, part_count, sparsity)
     samples, domain = training_set(data, faces, parts, positions)
     if align is None:
         align = "rigid" if domain.holds_coordinates(samples.shape[2]) else "none"
-    _check_choice("align", align, get_args(Align))
-    order = canonical_order(samples)
+    order = canonical_order(samples, scale_free=align == "similarity")
     samples = procrustes(samples[order], align)
     _check_variation(samples)
 
@@ -83,6 +74,23 @@ def learn(
     progress("Learning the model", 1, 1)
     scores = (scores * signs)[np.argsort(order)]
     return replace(model, domain=domain, align=align, scores=scores, settings={**settings, **model.settings})
+
+
+def checked_settings(
+    method: str, rank: int | None, align: Align | None, seed: int, part_count: int, sparsity: float
+) -> dict[str, Any]:
+    """The options as the model will record them. A build calls this first, to refuse bad ones before its long work."""
+    if align is not None:
+        _check_choice("align", align, get_args(Align))
+    _check_choice("method", method, METHODS)
+    rank = None if rank is None else _count("rank", rank, 1)
+    settings: dict[str, Any] = {"method": method, "rank": rank, "seed": _count("seed", seed, 0)}
+    if not (isinstance(sparsity, float | int | np.floating) and 0 < sparsity <= 1):
+        raise InputError(f"sparsity is a share above 0 and at most 1, not {sparsity!r}.")
+    patches = {"part_count": _count("part_count", part_count, 1), "sparsity": float(sparsity)}
+    if method == "pimc":
+        settings |= patches
+    return settings
 
 
 def _run(samples: Floats, domain: Domain, align: Align, settings: dict[str, Any], progress: Progress) -> Model:

@@ -30,11 +30,15 @@ def training_set(
     return samples, domain
 
 
-def canonical_order(samples: Floats) -> Ints:
-    """The cases from smallest to largest, which neither their given order nor their poses can change."""
+def canonical_order(samples: Floats, scale_free: bool) -> Ints:
+    """The cases from smallest to largest, which neither their given order nor their poses can change.
+
+    Where size is part of the pose, `scale_free` orders them by their proportions instead.
+    """
     # Uneven weights tell apart shapes of one size, such as mirror images.
     weights = 1 + 0.1 * np.sin(np.arange(samples.shape[1]))
-    sizes = [np.nanmean(weights * lengths(sample - np.nanmean(sample, axis=0))) for sample in samples]
+    radii = (lengths(sample - np.nanmean(sample, axis=0)) for sample in samples)
+    sizes = [np.nanmean(weights * r) / ((np.nanmax(r) or 1) if scale_free else 1) for r in radii]
     ties = [np.nanmean(weights @ np.nan_to_num(sample)) for sample in samples]
     return np.lexsort((ties, sizes))
 

@@ -14,6 +14,9 @@ from shapemc.arrays import Floats, Ints, dots
 from shapemc.models.local.layout import Layout, normalized
 
 SCALES = np.array([np.inf, 1.2, 0.6, 0.3, 0.15], dtype=np.float32)  # in root mean square radii
+COMOTION = 0.3  # how much moving differently parts two points, beside lying apart
+FOLD_WIDTH = 0.1  # rounds the crease at the plane of symmetry
+REVERSAL_WIDTH = 0.6  # a sudden reversal would tear a surface that crosses the plane
 CHUNK = 64
 
 
@@ -42,12 +45,12 @@ class Features:
         points, dims = mean.shape
         offsets = _tempered(samples, mean) if learned else np.zeros((points, dims, 1), np.float32)
         moves = offsets.reshape(points, -1)
-        place = np.hstack([sites, 0.3 * normalized(moves - moves.mean(axis=0))], dtype=np.float32)
+        place = np.hstack([sites, COMOTION * normalized(moves - moves.mean(axis=0))], dtype=np.float32)
         across = sites @ normal
-        folded = sites + np.outer(np.hypot(across, 0.1) - across, normal)
+        folded = sites + np.outer(np.hypot(across, FOLD_WIDTH) - across, normal)
         mirrored = np.broadcast_to(np.eye(dims, dtype=np.float32), (points, dims, dims))
-        if dims == len(normal) > 1:  # the reversal is gradual, or it would tear a surface that crosses the plane
-            reversal = np.tanh(across / 0.6) - 1
+        if dims == len(normal) > 1:
+            reversal = np.tanh(across / REVERSAL_WIDTH) - 1
             mirrored = mirrored + np.multiply.outer(reversal, np.outer(normal, normal), dtype=np.float32)
         trend = (sites if layout.is_shape else normalized(mean))[..., None]
         return cls(place, folded.astype(np.float32), offsets, trend.astype(np.float32), mirrored)

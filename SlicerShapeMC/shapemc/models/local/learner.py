@@ -70,9 +70,8 @@ def _factor(kernel: Kernel, features: Features, layout: Layout, rank: int, progr
     if points > 2 * len(layout.probes):  # find the leading modes first, and spare the memory of the others
         probed = np.concatenate(kernel.apply(features[layout.probes], anchors, columns), dtype=float)
         columns = columns @ principal_axes(probed.T @ probed, rank)[1]
-    factor = np.empty(
-        (points, dims, columns.shape[1]), np.float32 if points * dims > SINGLE_PRECISION_VALUES else float
-    )
+    precision = np.float32 if points * dims > SINGLE_PRECISION_VALUES else float
+    factor: Floats = np.empty((points, dims, columns.shape[1]), precision)
 
     def fill(start: int) -> int:
         factor[start : start + STRIDE] = kernel.apply(features[start : start + STRIDE], anchors, columns)

@@ -69,11 +69,13 @@ def _trials(
     parts, residuals, free = [], [], []
     for case in np.resize(cases, TRIALS if len(cases) > TRIALS else len(cases) * round(TRIALS / len(cases))):
         points = rng.choice(np.flatnonzero(observed[case]), size, replace=False)
-        others = np.delete(samples[:, points], case, axis=0)
+        values = samples[:, points]
+        gaps = np.abs(values - values[case]).max(axis=(1, 2))
+        others = values[gaps >= 1e-3 * gaps.mean()] if gaps.any() else values  # a copy of the case would give it away
         mean = others.mean(axis=0)
         features = Features.of(others, mean, replace(layout, sites=layout.sites[points]), learned)
         parts.append(terms(features, features))
-        residuals.append((samples[case, points] - mean).T.ravel())
+        residuals.append((values[case] - mean).T.ravel())
         free.append(np.concatenate(poses[points].swapaxes(0, 1)) * np.sqrt(len(poses)))
     return Trials(
         [Term(*map(np.stack, zip(*same, strict=True))) for same in zip(*parts, strict=True)],
