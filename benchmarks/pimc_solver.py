@@ -14,7 +14,7 @@ ROWS, COLUMNS, RANK = 6000, 1000, 20
 
 def grouse(matrix: Floats, rank: int, *, passes: int) -> Floats:
     """GROUSE (Balzano, Nowak and Recht, 2010) with the greedy step, which fits each new column exactly."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1000)  # no trial's seed, or the start would be the answer
     basis = np.linalg.qr(rng.standard_normal((len(matrix), rank)))[0]
     columns = [(rows := np.flatnonzero(~np.isnan(column)), column[rows]) for column in matrix.T]
 

@@ -58,8 +58,13 @@ def worst_cell(mesh, points):
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: ellipsoid(1, 1, 20), lambda: ellipsoid(1, 1, 0.02), lambda: mesh_of(pv.Sphere(theta_resolution=120))]
-    + [lump, with_slivers],
+    [
+        lambda: ellipsoid(1, 1, 20),
+        lambda: ellipsoid(1, 1, 0.02),
+        lambda: mesh_of(pv.Sphere(theta_resolution=120)),
+        lump,
+        with_slivers,
+    ],
     ids=["needle", "disc", "uneven", "lump", "slivers"],
 )
 def test_equal_cells_on_the_sphere_are_equal_on_the_surface(make):
@@ -71,8 +76,14 @@ def test_equal_cells_on_the_sphere_are_equal_on_the_surface(make):
 
 @pytest.mark.parametrize(
     "make",
-    [star, lambda: staircase(np.ones((1, 1, 200))), lambda: mesh_of(pv.Cone(resolution=100))]
-    + [lambda: mesh_of(pv.Tetrahedron()), lambda: mesh_of(pv.Octahedron()), lambda: mesh_of(pv.Cube())],
+    [
+        star,
+        lambda: staircase(np.ones((1, 1, 200))),
+        lambda: mesh_of(pv.Cone(resolution=100)),
+        lambda: mesh_of(pv.Tetrahedron()),
+        lambda: mesh_of(pv.Octahedron()),
+        lambda: mesh_of(pv.Cube()),
+    ],
     ids=["star", "thread", "cone", "tetrahedron", "octahedron", "cube"],
 )
 def test_no_face_flips_even_where_area_cannot_be_kept(make):

@@ -46,7 +46,7 @@ def test_modes_are_orthonormal_and_sorted(model):
 
 def test_its_variance_is_that_of_new_shapes(model, shapes):
     actual = ((shapes[20:] - model.mean) ** 2).sum(axis=(1, 2)).mean()
-    assert model.variances.sum() + model.noise * model.mean.size == pytest.approx(actual, rel=0.25)
+    assert model.variances.sum() == pytest.approx(actual, rel=0.25)
 
 
 def test_it_finds_the_covariance_of_endless_virtual_samples():

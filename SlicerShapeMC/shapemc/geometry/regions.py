@@ -20,7 +20,7 @@ class Partitioner:
 
     def __init__(self, points: Floats, faces: Ints | None = None) -> None:
         self.points = points
-        self.sizes = np.ones(len(points))
+        self.sizes: Floats = np.ones(len(points))
         self.sphere: Floats | None = None
         if faces is not None and points.shape[1] == 3:
             mesh = Mesh(points, faces)

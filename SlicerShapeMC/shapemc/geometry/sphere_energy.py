@@ -100,7 +100,7 @@ class SphereEnergy:
         return points
 
     def _sum_at_points(self, corner_values: Floats) -> Floats:
-        return np.bincount(self.corners.ravel(), corner_values.ravel())
+        return np.bincount(self.corners.ravel(), corner_values.ravel()).astype(float, copy=False)
 
 
 def volumes(points: Floats, corners: Ints) -> Floats:

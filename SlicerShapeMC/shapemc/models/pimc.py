@@ -62,10 +62,11 @@ def learn_pimc(
 
     solver.basis *= np.sqrt(solver.variances)
     remove(poses, solver.basis)
-    scale = total / (_squares(solver.basis) + solver.noise * mean.size)
-    solver.basis *= scale**0.5
-    model = model_from_factor(mean, solver.basis, domain, rank, float(scale * solver.noise))
-    return replace(model, settings={"sample_count": sample_count})
+    model = model_from_factor(mean, solver.basis, domain, rank, solver.noise)
+    # Seams take a part of the virtual samples' variance. The modes get the share that they hold of the real ones'.
+    held = _squares(model.basis.T @ factor) / _squares(factor)
+    variances = model.variances * (held * total / model.variances.sum())
+    return replace(model, variances=variances, settings={"sample_count": sample_count})
 
 
 def stream(batches: Iterator[Batch], factor: Floats, rank: int, sample_count: int, progress: Progress) -> Completion:
