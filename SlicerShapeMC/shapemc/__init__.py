@@ -12,8 +12,14 @@ _HOMES = {
     "InputError": "errors",
     "Mesh": "geometry.mesh",
     "Model": "models.model",
+    "build": "workflows.build",
+    "correspond": "workflows.build",
     "learn": "models.learn",
     "load": "io.model_file",
+    "parameterize": "workflows.steps",
+    "partition": "workflows.steps",
+    "propagate": "workflows.steps",
+    "segment_lungs": "workflows.steps",
 }
 __all__ = list(_HOMES)
 
@@ -25,6 +31,12 @@ if TYPE_CHECKING:
     from shapemc.models.cohort import Cohort as Cohort
     from shapemc.models.learn import learn as learn
     from shapemc.models.model import Model as Model
+    from shapemc.workflows.build import build as build
+    from shapemc.workflows.build import correspond as correspond
+    from shapemc.workflows.steps import parameterize as parameterize
+    from shapemc.workflows.steps import partition as partition
+    from shapemc.workflows.steps import propagate as propagate
+    from shapemc.workflows.steps import segment_lungs as segment_lungs
 
 
 def __getattr__(name: str) -> Any:

@@ -22,15 +22,24 @@ class Mesh:
         """The same triangles on other points."""
         return Mesh(points, self.faces)
 
+    def reversed(self) -> "Mesh":
+        """The mesh facing the other way."""
+        return Mesh(self.points, self.faces[:, ::-1])
+
     def only(self, kept: Bools) -> "Mesh":
         """The faces marked in `kept` (t,), with just their points, in the same order."""
-        used, faces = np.unique(self.faces[kept], return_inverse=True)
-        return Mesh(self.points[used], faces.reshape(-1, 3))
+        used = np.zeros(len(self.points), bool)
+        used[self.faces[kept]] = True
+        return Mesh(self.points[used], (np.cumsum(used) - 1)[self.faces[kept]])
 
     @cached_property
     def corners(self) -> Floats:
         """(t, 3 corners, 3) positions."""
         return self.points.take(self.faces, axis=0)
+
+    @cached_property
+    def face_centres(self) -> Floats:
+        return np.einsum("tcd->td", self.corners) / 3
 
     @cached_property
     def face_vectors(self) -> Floats:
@@ -45,21 +54,26 @@ class Mesh:
     @cached_property
     def point_areas(self) -> Floats:
         """(n,) a third of the faces around each point."""
-        return self._sum_at_points(self.face_areas) / 3
+        return self.sum_at_points(self.face_areas) / 3
 
     @cached_property
     def point_normals(self) -> Floats:
         """(n, 3) outward unit normals."""
-        return unit(np.stack([self._sum_at_points(axis) for axis in self.face_vectors.T], axis=1))
+        return unit(self.sum_at_points(self.face_vectors))
 
     @property
     def area(self) -> float:
         return float(self.face_areas.sum())
 
     @property
+    def spacing(self) -> float:
+        """The usual distance between neighbouring points."""
+        return float(np.sqrt(self.area / len(self.points)))
+
+    @property
     def volume(self) -> float:
         """Enclosed mm³; negative if the faces point inward."""
-        return float(dots(self.corners[:, 0] - self.points.mean(axis=0), self.face_vectors).sum() / 3)
+        return float(dots(self.corners[:, 0] - self.corners[:1, 0], self.face_vectors).sum() / 3)
 
     @cached_property
     def half_edges(self) -> Ints:
@@ -99,8 +113,15 @@ class Mesh:
         """Whether this is one closed piece of genus 0."""
         return self.is_closed and self.pieces.max() == 0 and len(self.faces) == 2 * len(self.points) - 4
 
-    def _sum_at_points(self, face_values: Floats) -> Floats:
-        return np.bincount(self.faces.ravel(), np.repeat(face_values, 3), len(self.points))
+    def edge_keys(self, ends: Ints) -> Ints:
+        """One number for each (n, 2) edge, the same in both directions."""
+        return np.minimum(*ends.T).astype(np.int64) * len(self.points) + np.maximum(*ends.T)
+
+    def sum_at_points(self, face_values: Floats) -> Floats:
+        """For each point, the sum of (t, ...) values over the faces around it."""
+        size = self.faces.size
+        entries = np.ones(size, face_values.dtype), self.faces.ravel(), np.arange(0, size + 1, 3)
+        return sparse.csc_array(entries, shape=(len(self.points), len(self.faces))) @ face_values
 
 
 def joined(meshes: Sequence[Mesh]) -> Mesh:

@@ -1,10 +1,12 @@
 """Cases in correspondence."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from shapemc.arrays import Bools, Floats
+from shapemc.geometry.deformation import PointMap
 from shapemc.models.domain import Domain
 
 
@@ -17,12 +19,14 @@ class Cohort:
         shapes: (N, points, dims), each in its case's own LPS mm.
         observed: (N, points), false where a point lies beyond the scan, so that its position is a guess.
         domain: the faces, structures and atlas that the shapes share.
+        deformations: for each case, what moves points from the atlas to it; none for given correspondences.
     """
 
     names: tuple[str, ...]
     shapes: Floats
     observed: Bools
     domain: Domain
+    deformations: Sequence[PointMap] = ()
 
     def __len__(self) -> int:
         return len(self.names)

@@ -1,0 +1,95 @@
+"""Even meshes with an exact number of points. No step changes the topology."""
+
+import numpy as np
+
+from shapemc.arrays import Bools, Floats, Ints, dots, lengths, unit
+from shapemc.errors import InputError
+from shapemc.geometry.closest import blend, closest_in_triangles, tree_of
+from shapemc.geometry.mesh import Mesh
+
+
+def remesh(surface: Mesh, count: int) -> Mesh:
+    """A closed surface meshed again with `count` evenly spaced points."""
+    while len(surface.points) < 3 * count:
+        surface = _subdivided(surface)
+    # Normals take part in the search, so that a point never jumps to the other side of a thin sheet.
+    reach = 0.5 * np.sqrt(surface.area / count)
+    tree = tree_of(np.c_[surface.face_centres, reach * unit(surface.face_vectors)])
+
+    def relaxed(mesh: Mesh) -> Mesh:
+        points = _centred(mesh)
+        corners = surface.corners[tree.query(np.c_[points, reach * mesh.point_normals], eps=0.5)[1]]
+        return mesh.at(blend(closest_in_triangles(points, corners), corners))
+
+    mesh = surface
+    for stage in (2 * count, int(1.2 * count), count):
+        while len(mesh.points) > stage:
+            mesh = _collapsed(mesh, len(mesh.points) - stage)
+        for _ in range(10 if stage == count else 2):
+            mesh = relaxed(_flipped(mesh))
+    return mesh
+
+
+def _subdivided(mesh: Mesh) -> Mesh:
+    """Each face split in four."""
+    ends, middle = np.unique(mesh.edge_keys(mesh.half_edges), return_inverse=True)
+    (a, b, c), (ab, bc, ca) = mesh.faces.T, middle.reshape(-1, 3).T + len(mesh.points)
+    faces = np.array([[a, ab, ca], [b, bc, ab], [c, ca, bc], [ab, bc, ca]]).transpose(2, 0, 1).reshape(-1, 3)
+    return Mesh(np.r_[mesh.points, mesh.points[np.stack(np.divmod(ends, len(mesh.points)))].mean(axis=0)], faces)
+
+
+def _collapsed(mesh: Mesh, most: int) -> Mesh:
+    """Up to `most` short edges, no two of them neighbours, shrunk to their middles."""
+    edges, adjacency = mesh.edges, mesh.adjacency
+    order = np.argsort(lengths(mesh.points[edges[:, 0]] - mesh.points[edges[:, 1]]))
+    for short in (edges[order[: len(order) // 4]], edges[order]):
+        # The link condition: the ends may share only the two points opposite the edge.
+        short = short[np.diff(adjacency[short[:, 0]].multiply(adjacency[short[:, 1]]).indptr) == 2]
+        if len(short):
+            break
+    else:
+        raise InputError(f"A surface with {mesh.handles} handles needs more than {len(mesh.points)} points.")
+    kept, dropped = short[_first_claims(short, mesh, apart=True)][:most].T
+    points, target = mesh.points.copy(), np.arange(len(mesh.points))
+    points[kept], target[dropped] = (points[kept] + points[dropped]) / 2, kept
+    faces = target[mesh.faces]
+    return Mesh(points, faces).only((faces != faces[:, [1, 2, 0]]).all(axis=1))
+
+
+def _flipped(mesh: Mesh) -> Mesh:
+    """Edges turned where the angles opposite them sum past 180°, which makes the mesh nearer Delaunay."""
+    keys = mesh.edge_keys(mesh.half_edges)
+    one, other = np.argsort(keys, kind="stable").reshape(-1, 2).T
+    opposite = mesh.faces[:, [2, 0, 1]].ravel()
+    quads = np.c_[mesh.half_edges[one], opposite[one], opposite[other]]
+    a, b, c, d = mesh.points[quads.T]
+    cosines = dots(unit(a - c), unit(b - c)) + dots(unit(a - d), unit(b - d))
+    wanted = np.flatnonzero(cosines < -1e-6)
+    wanted = wanted[~np.isin(mesh.edge_keys(quads[wanted, 2:]), keys)]
+    wanted = wanted[np.argsort(cosines[wanted])]
+    chosen = wanted[_first_claims(quads[wanted], mesh, apart=False)]
+    faces = mesh.faces.copy()
+    faces[one[chosen] // 3], faces[other[chosen] // 3] = quads[chosen][:, [0, 3, 2]], quads[chosen][:, [1, 2, 3]]
+    return Mesh(mesh.points, faces)
+
+
+def _centred(mesh: Mesh) -> Floats:
+    """Each point slid along the surface to the centre of its faces. Large faces pull harder, which evens sizes."""
+    pull = mesh.face_areas**2 + 1e-30
+    shift = mesh.sum_at_points(pull[:, None] * mesh.face_centres) / mesh.sum_at_points(pull)[:, None] - mesh.points
+    return mesh.points + 0.6 * (shift - dots(shift, mesh.point_normals)[:, None] * mesh.point_normals)  # or it rings
+
+
+def _first_claims(groups: Ints, mesh: Mesh, *, apart: bool) -> Bools:
+    """Choose among (n, g) groups of points, earlier ones first, so that none share a point or, if `apart`, an edge."""
+    chosen, waiting = np.zeros(len(groups), bool), np.arange(len(groups))
+    for _ in range(4):
+        claim = np.full(len(mesh.points), len(groups))
+        np.minimum.at(claim, groups[waiting].ravel(), np.repeat(waiting, groups.shape[1]))
+        if apart:
+            claim = np.minimum(claim, np.minimum.reduceat(claim[mesh.adjacency.indices], mesh.adjacency.indptr[:-1]))
+        chosen[waiting[(claim[groups[waiting]] == waiting[:, None]).all(axis=1)]] = True
+        taken = np.bincount(groups[chosen].ravel(), minlength=len(mesh.points))
+        taken = taken + mesh.adjacency @ taken if apart else taken
+        waiting = waiting[~taken[groups[waiting]].any(axis=1)]
+    return chosen

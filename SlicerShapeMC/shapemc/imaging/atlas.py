@@ -1,0 +1,52 @@
+"""The atlas: the cohort's mean surface, evenly meshed."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from shapemc.arrays import Floats
+from shapemc.geometry.alignment import procrustes
+from shapemc.geometry.intersections import untangled
+from shapemc.geometry.mesh import Mesh
+from shapemc.geometry.remesh import remesh
+from shapemc.imaging.registration.elastic import LEVELS, deform
+from shapemc.imaging.registration.pose import find_affine
+from shapemc.imaging.registration.target import Target
+from shapemc.imaging.registration.template import Template
+from shapemc.imaging.topology import without_false_handles
+
+MOST_DRIVING_POINTS = 5000  # of a structure; more do not change the deformation, and only ride along in it
+_ROUGH_POINTS = 700
+
+Mapper = Callable[[Callable[[Target], Floats], Sequence[Target]], Sequence[Floats]]
+
+
+def mean_atlas(seed: Sequence[Mesh], targets: Sequence[Target], points: int, each: Mapper) -> Template:
+    """The mean of targets that lie the same way up, with `points` for each structure.
+
+    The `seed` gives only the topology. It is laid on every case and replaced by their mean, meshed afresh; a second
+    round from that mean removes what is left of its shape. `each` calls a function on all targets.
+    """
+    meshes = tuple(map(without_false_handles, seed))
+    for count, depth in ((_ROUGH_POINTS, 2), (min(points, MOST_DRIVING_POINTS), 3)):
+        template = evenly(meshes, count)
+        shapes = np.stack(each(partial(_laid_on, template, depth), targets))
+        meshes = tuple(map(untangled, template.at(procrustes(shapes, "similarity").mean(axis=0)).meshes))
+    return Template(meshes) if points <= MOST_DRIVING_POINTS else evenly(meshes, points)
+
+
+def evenly(meshes: Sequence[Mesh], points: int) -> Template:
+    """Closed surfaces meshed again with this many points each."""
+    return Template(tuple(untangled(remesh(mesh, points)) for mesh in meshes))
+
+
+def driver_of(atlas: Template) -> Template:
+    """The template that finds the atlas's deformations: the atlas itself, unless that is needlessly fine."""
+    if len(atlas.mesh.points) > MOST_DRIVING_POINTS * len(atlas.meshes) and atlas.mesh.is_closed:
+        return evenly(atlas.meshes, MOST_DRIVING_POINTS)
+    return atlas
+
+
+def _laid_on(template: Template, depth: int, target: Target) -> Floats:
+    return deform(template, target, find_affine(template.samples, target), LEVELS[:depth])[1]

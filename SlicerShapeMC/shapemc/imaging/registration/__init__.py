@@ -1,0 +1,1 @@
+"""Registration of one surface to another, by an invertible deformation of space."""

@@ -1,0 +1,80 @@
+"""Closest-point pairs between a moving mesh and a target, as a linear least-squares problem."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from shapemc.arrays import Bools, Floats, Ints, dots, unit
+from shapemc.geometry.closest import blend, closest_in_triangles, tree_of
+from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.registration.target import Target, features
+
+_SLACK = 0.5  # a partner may be this share further off than the nearest, which halves the search
+_BACK_WEIGHT = 1.5  # pairs from the target pull the mesh into rims and clefts, so they count for more
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Each pair asks a place on the mesh to move by `gaps` along `directions`.
+
+    Attributes:
+        corners: (n, 3) the mesh points that each place lies between.
+        shares: (n, 3) its barycentric weights.
+        directions: (n, 3) unit vectors, outward.
+        gaps: (n,) mm.
+        weights: (n,) zero for pairs that are no match.
+    """
+
+    corners: Ints
+    shares: Floats
+    directions: Floats
+    gaps: Floats
+    weights: Floats
+
+    def system(self, point_count: int, tolerance: float) -> tuple[sparse.csr_array, Floats]:
+        """A and b for min |A d − b|² over the flat (points · 3) moves d. Gaps past `tolerance` mm count linearly."""
+        roots = np.sqrt(self.weights / np.hypot(1, self.gaps / tolerance))
+        values = np.einsum("nc,nd->ncd", self.shares * roots[:, None], self.directions).astype(np.float32)
+        columns = (3 * self.corners[:, :, None] + np.arange(3)).astype(np.int32)
+        entries = values.ravel(), columns.ravel(), np.arange(0, values.size + 1, 9, dtype=np.int32)
+        return sparse.csr_array(entries, shape=(len(roots), 3 * point_count)), (roots * self.gaps).astype(np.float32)
+
+
+class Matcher:
+    """Pairs each mesh point with one of `many` target samples, and each of `few` samples with the mesh."""
+
+    def __init__(self, few: Target, many: Target, structures: Ints, reach: float) -> None:
+        self._few, self._many, self._structures, self._reach = few, many, structures, reach
+        self._tree = tree_of(many.features(reach))
+
+    def pairs(self, mesh: Mesh) -> Pairs:
+        return Pairs(*map(np.concatenate, zip(self._from_mesh(mesh), self._from_target(mesh), strict=True)))
+
+    def nearest(self, mesh: Mesh) -> Ints:
+        """The sample of `many` that each mesh point pairs with."""
+        return self._tree.query(features(mesh.points, mesh.point_normals, self._structures, self._reach), eps=_SLACK)[1]
+
+    def _from_mesh(self, mesh: Mesh) -> tuple[Ints, Floats, Floats, Floats, Floats]:
+        target, nearest, count = self._many, self.nearest(mesh), len(mesh.points)
+        normals = target.normals[nearest]
+        gaps = dots(target.points[nearest] - mesh.points, normals)
+        valid = _match(normals, mesh.point_normals, gaps, target.cut[nearest]) & target.sees(mesh.points)
+        corners = np.repeat(np.arange(count)[:, None], 3, axis=1)
+        return corners, np.full((count, 3), 1 / 3), normals, gaps, valid.astype(float)
+
+    def _from_target(self, mesh: Mesh) -> tuple[Ints, Floats, Floats, Floats, Floats]:
+        target, normals = self._few, unit(mesh.face_vectors)
+        tree = tree_of(features(mesh.face_centres, normals, self._structures[mesh.faces[:, 0]], self._reach))
+        faces = tree.query(target.features(self._reach), eps=_SLACK)[1]
+        corners, normals = mesh.corners.take(faces, axis=0), normals.take(faces, axis=0)
+        shares = closest_in_triangles(target.points, corners)
+        directions = unit(normals + target.normals)
+        gaps = dots(target.points - blend(shares, corners), directions)
+        weights = _match(target.normals, normals, gaps, target.cut) * _BACK_WEIGHT * len(mesh.points) / len(faces)
+        return mesh.faces.take(faces, axis=0), shares, directions, gaps, weights
+
+
+def _match(target_normals: Floats, mesh_normals: Floats, gaps: Floats, cut: Bools) -> Bools:
+    """Partners must face the same way. The scan's border says only that the structure reaches at least that far."""
+    return (dots(target_normals, mesh_normals) > 0) & (~cut | (gaps > 0))

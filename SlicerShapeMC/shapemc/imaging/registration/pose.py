@@ -1,0 +1,121 @@
+"""The affine map that first lays a template on a target."""
+
+from itertools import permutations, product
+
+import numpy as np
+
+from shapemc.arrays import Floats, dots, unit
+from shapemc.geometry.alignment import Affine, fit_pose
+from shapemc.geometry.closest import tree_of
+from shapemc.geometry.spaces import MIRROR, RAS_TO_LPS
+from shapemc.imaging.registration.target import Target, features
+
+_TURN_GAIN = 0.6  # a shape is turned over only if that leaves less than this share of the misfit
+_CLOSE = 0.011  # of the squared size: the misfit between two patients' organs is mostly below this
+_SAME_WAY = 1 + 2 * np.cos(np.radians(45))  # the trace of a rotation by 45°
+_GROWTHS = (1.1, 1.25, 1.5)  # how much larger a structure may be than the part that the scan shows
+_STIFFNESS = 0.02
+
+
+def find_affine(template: Target, target: Target) -> Affine:
+    """For a target that lies roughly the same way up as the template."""
+    few = template.thinned(400), target.thinned(400)
+    return _refine(*few, _settle(*few, np.eye(3), 4)[0], 6, stretch=True)[0]
+
+
+def find_turn(template: Target, target: Target) -> Affine:
+    """The rotation or reflection about the origin that lays the template the same way up as the target.
+
+    Scans are in the patient's frame, so this is the identity unless another fits far better.
+    """
+    few, fewer = (template.thinned(300), target.thinned(300)), (template.thinned(100), target.thinned(100))
+    misfit = _settle(*few, np.eye(3), 6)[1]
+    mistakes = (_settle(*few, usual.matrix, 6)[1] for usual in (RAS_TO_LPS, MIRROR))
+    if misfit < _CLOSE * few[1].size ** 2 and misfit < _TURN_GAIN * min(mistakes):
+        return Affine.identity()
+
+    def best(usual: Affine) -> tuple[Affine, float]:
+        """Of the usual mistake, and the likeliest ways of its handedness to match principal axes."""
+        turns = [] if target.cut.any() else _axis_turns(few[0].points, few[1].points, np.linalg.det(usual.matrix))
+        turns.sort(key=lambda turn: _refine(*fewer, _start(*fewer, turn), 4)[1])
+        pose, least = min((_settle(*few, turn, 6) for turn in [usual.matrix, *turns[:4]]), key=lambda tried: tried[1])
+        return Affine(pose.matrix / np.cbrt(abs(np.linalg.det(pose.matrix))), np.zeros(3)), least
+
+    (rotation, turned), (reflection, mirrored) = best(RAS_TO_LPS), best(MIRROR)
+    # The other side's organ is a rough mirror image, but it is mirrored from left to right and no other way.
+    other_side = not is_turned(reflection.then(MIRROR)) and mirrored < min(0.75 * misfit, 1.2 * turned)
+    if other_side or mirrored < _TURN_GAIN * min(misfit, turned):
+        return reflection
+    return rotation if turned < _TURN_GAIN * misfit else Affine.identity()
+
+
+def is_mirrored(turn: Affine) -> bool:
+    return bool(np.linalg.det(turn.matrix) < 0)
+
+
+def is_turned(turn: Affine) -> bool:
+    """Whether this is more than the tilt that patients differ by."""
+    return bool(np.trace(turn.matrix) < _SAME_WAY)
+
+
+def _settle(template: Target, target: Target, turn: Floats, rounds: int) -> tuple[Affine, float]:
+    """The best similarity near this rotation or reflection, and its misfit in mm²."""
+    start = _start(template, target, turn)
+    if not target.cut.any():
+        return _refine(template, target, start, rounds)
+    tried = (_refine(template, target, pose, 2 * rounds) for pose in [start, *_grown(start, target)])
+    return min(tried, key=lambda result: result[1])
+
+
+def _start(template: Target, target: Target, turn: Floats) -> Affine:
+    """The similarity with this rotation that matches centres and sizes."""
+    matrix = turn * target.size / template.size
+    return Affine(matrix, target.points.mean(axis=0) - matrix @ template.points.mean(axis=0))
+
+
+def _grown(start: Affine, target: Target) -> list[Affine]:
+    """The start enlarged across the scan's border, from the target's far end."""
+    outward = unit(target.normals[target.cut].sum(axis=0))
+    centre = target.points.mean(axis=0)
+    anchor = centre + ((target.points - centre) @ outward).min() * outward
+    stretches = (np.eye(3) + (growth - 1) * np.outer(outward, outward) for growth in _GROWTHS)
+    return [start.then(Affine(matrix, anchor - matrix @ anchor)) for matrix in stretches]
+
+
+def _axis_turns(source: Floats, target: Floats, handed: float) -> list[Floats]:
+    """The 24 rotations (`handed` 1) or reflections (−1) that lay principal axes on principal axes."""
+    old, new = (np.linalg.eigh(np.cov(points.T))[1] for points in (source, target))
+    flips = list(product((1, -1), repeat=3))
+    swaps = (np.eye(3)[list(order)] * signs for order in permutations(range(3)) for signs in flips)
+    return [turn for swap in swaps if handed * np.linalg.det(turn := new @ swap @ old.T) > 0]
+
+
+def _refine(template: Target, target: Target, pose: Affine, rounds: int, stretch: bool = False) -> tuple[Affine, float]:
+    """Iterated closest points, both ways: a similarity, or with `stretch` an affine map, and the misfit it leaves."""
+    reach = 0.3 * target.size
+    fixed = target.features(reach)
+    tree, base = tree_of(fixed), MIRROR if np.linalg.det(pose.matrix) < 0 else Affine.identity()
+    for _ in range(rounds):
+        moved = pose(template.points)
+        moving = features(moved, unit(template.normals @ np.linalg.inv(pose.matrix)), template.structures, reach)
+        ahead, behind = tree.query(moving)[1], tree_of(moving).query(fixed)[1]
+        ours, theirs = np.r_[np.arange(len(moving)), behind], np.r_[ahead, np.arange(len(fixed))]
+        valid = ~target.cut[theirs]
+        valid[: len(moving)] &= target.sees(moved)
+        if valid.sum() < 12:
+            return pose, np.inf
+        sources, theirs = template.points[ours[valid]], theirs[valid]
+        pose = base.then(fit_pose(base(sources), target.points[theirs], "similarity"))
+        if stretch:
+            pose = pose.then(_plane_fit(pose(sources), target.points[theirs], target.normals[theirs]))
+    return pose, float(np.mean(dots(pose(sources) - target.points[theirs], target.normals[theirs]) ** 2))
+
+
+def _plane_fit(sources: Floats, goals: Floats, normals: Floats) -> Affine:
+    """The affine map, held near the identity, that brings points nearest to their partners' tangent planes."""
+    centre = sources.mean(axis=0)
+    places = np.c_[sources - centre, np.ones(len(sources))]
+    rows = (normals[:, :, None] * places[:, None]).reshape(-1, 12)
+    system = rows.T @ rows + _STIFFNESS * np.kron(np.eye(3), places.T @ places)
+    change = np.linalg.lstsq(system, rows.T @ dots(goals - sources, normals))[0].reshape(3, 4)
+    return Affine(np.eye(3) + change[:, :3], change[:, 3] - change[:, :3] @ centre)

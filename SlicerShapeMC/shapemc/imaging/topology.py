@@ -1,0 +1,30 @@
+"""Telling a structure's true holes from the handles that vessels and noise leave in a mask."""
+
+import numpy as np
+from scipy import ndimage
+
+from shapemc.geometry.grid import Grid
+from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.masks import Mask, contour
+from shapemc.imaging.outline import main_pieces, radius
+
+# Balls of these shares of the structure's radius are tried. The largest is 19 mm in a lung, and 5 mm in a vertebra.
+_CLOSINGS = (0.05, 0.1, 0.15, 0.22)
+
+
+def without_false_handles(mesh: Mesh) -> Mesh:
+    """A closed manifold surface with as few handles as a closing of the mesh leaves, changed as little as that takes."""
+    if mesh.is_sphere:
+        return mesh
+    size = radius(mesh.volume)
+    grid = Grid.around(mesh.points, size / 25, (_CLOSINGS[-1] + 0.15) * size)
+    outside = ndimage.distance_transform_edt(~Mask.of_mesh(mesh, grid).inside, grid.spacing[0])
+    tried = []
+    for share in _CLOSINGS:
+        closed = ndimage.distance_transform_edt(outside <= share * size, grid.spacing[0]) > share * size
+        # The blur also breaks the thin bridges that a closing cannot fill behind.
+        soft = ndimage.gaussian_filter(closed.astype(np.float32), 0.7 + 4 * share)
+        tried.append(main_pieces(contour(soft, grid))[0])
+        if not tried[-1].handles:
+            break
+    return min(tried, key=lambda surface: surface.handles)

@@ -1,0 +1,112 @@
+"""Point sets: markups, CSV and text tables, ShapeWorks `.particles` and AAM `.asf` files."""
+
+import re
+from collections import Counter
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from shapemc.arrays import Floats
+from shapemc.errors import InputError, blaming
+from shapemc.geometry.spaces import Space, in_lps
+from shapemc.io.files import FilePath, checked_ending, read_text, replacing
+from shapemc.io.markups import read_fcsv, read_markups, write_markups
+from shapemc.io.tables import Row, number, read_rows, write_table
+
+MAX_POINTS = 1_000_000
+POINT_FORMATS = (".mrk.json", ".json", ".fcsv", ".csv", ".tsv", ".txt", ".particles", ".asf")
+_AXES = {"xyz": None, "lps": "LPS", "ras": "RAS", "xy": None}
+_MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
+
+
+def read_points(source: Any, space: Space | None = None) -> Floats:
+    """(n, 2 or 3) points in LPS from a file or an array; NaN marks one that was not observed.
+
+    `space` is for sources that do not state their own, which are otherwise LPS.
+    """
+    if not isinstance(source, str | PathLike):
+        try:
+            return _checked(np.array(source, float), space)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"A {type(source).__name__} is not an image, a mesh or (n, 2 or 3) points.") from error
+    with blaming(source):
+        kind = checked_ending(source, POINT_FORMATS)
+        if kind in (".mrk.json", ".json", ".fcsv"):
+            return _checked(read_fcsv(source) if kind == ".fcsv" else read_markups(source), None)
+        points, stated = (_read_asf(source), None) if kind == ".asf" else _read_table(read_rows(source))
+        return _checked(points, stated or space)
+
+
+def write_points(points: Floats, path: FilePath) -> None:
+    """Write (n, 2 or 3) LPS points. CSV columns are l, p, s, as in Slicer, or x, y in 2D."""
+    kind = checked_ending(path, (".mrk.json", ".csv", ".particles"))
+    if kind == ".csv":
+        write_table(path, [dict(zip("lps" if len(p) == 3 else "xy", p, strict=True)) for p in points.tolist()])
+    elif kind == ".mrk.json":
+        write_markups(in_3d(points), path)
+    else:
+        with replacing(path) as draft:
+            np.savetxt(draft, in_3d(points), fmt="%.17g")
+
+
+def in_3d(points: Floats) -> Floats:
+    """(n, 3) points; those of a plane get z = 0."""
+    return np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
+
+
+def _checked(points: Floats, space: str | None) -> Floats:
+    if points.ndim != 2 or points.shape[1] not in (2, 3) or not 0 < len(points) <= MAX_POINTS:
+        raise InputError(f"Found values of shape {points.shape}. Give 1 to {MAX_POINTS:,} points of 2 or 3 numbers.")
+    if np.isinf(points).any():
+        raise InputError("A coordinate is infinite. Leave a point that was not observed empty, or NaN.")
+    points[np.isnan(points).any(axis=1)] = np.nan
+    return in_lps(points, space) if space and points.shape[1] == 3 else points
+
+
+def _read_table(rows: list[Row]) -> tuple[Floats, str | None]:
+    """Columns named x y (z), l p s or r a s; without such a header, the two or three columns of numbers."""
+    for start, row in enumerate(rows[:20]):
+        names = [re.sub(r"[\s_]*[(\[]?mm[)\]]?$", "", cell.casefold()) for cell in row.cells]
+        for axes, space in _AXES.items():
+            if all(names.count(axis) == 1 for axis in axes):
+                below = [other for other in rows[start + 1 :] if other.cells != row.cells]
+                if wide := next((other for other in below if any(other.cells[len(names) :])), None):
+                    raise InputError(f"Line {wide.line} has more cells than the header. Use a decimal point.")
+                return _numbers(below, [names.index(axis) for axis in axes]), space
+    numeric = [tuple(i for i, cell in enumerate(row.cells) if number(cell) is not None) for row in rows]
+    columns = Counter(numeric).most_common(1)[0][0] if rows else ()
+    if len(columns) not in (2, 3):
+        raise InputError(f"There are {len(columns)} columns of numbers. Name the coordinates x, y and z in a header.")
+    start = numeric.index(columns)
+    points = _numbers(rows[start:], list(columns))
+    if any(len(found) > 1 for found in numeric[:start]) or any(len(found) > len(columns) for found in numeric):
+        raise InputError("The lines do not all hold the same count of numbers. Give each point a line of its own.")
+    if len(points) > 3 and (np.diff(points[:, 0]) == 1).all():
+        raise InputError("The first column counts the rows. Name the coordinates x, y and z in a header.")
+    return points, None
+
+
+def _numbers(rows: list[Row], columns: list[int]) -> Floats:
+    points = np.full((len(rows), len(columns)), np.nan)
+    for point, row in zip(points, rows, strict=True):
+        if len(row.cells) <= max(columns):
+            raise InputError(f"Line {row.line} has too few cells for a point. Complete or remove it.")
+        for axis, cell in enumerate(row.cells[column] for column in columns):
+            if (value := number(cell)) is not None:
+                point[axis] = value
+            elif cell.casefold() not in _MISSING:
+                raise InputError(
+                    f"Line {row.line} has {cell[:40]!r} for a coordinate. Write a plain number, as 1234.5."
+                )
+    return points
+
+
+def _read_asf(path: FilePath) -> Floats:
+    """x and y as shares of the host image's width and height."""
+    lines = [line.split() for line in read_text(path).splitlines() if line.strip() and not line.startswith("#")]
+    try:
+        count = int(lines[0][0])
+        return np.array([line[2:4] for line in lines[1 : count + 1] if len(line) >= 7], float).reshape(count, 2)
+    except (ValueError, IndexError) as error:
+        raise InputError("This is not an AAM shape file: a count, then a line of 7 values for each point.") from error

@@ -1,0 +1,91 @@
+"""Deformations as ITK transforms, which Slicer and SimpleITK read."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage
+
+from shapemc.arrays import Floats
+from shapemc.errors import InputError, blaming
+from shapemc.geometry.deformation import AtlasToCase, PointMap, Step
+from shapemc.geometry.grid import Grid
+from shapemc.imaging.images import grid_of
+from shapemc.io.files import FilePath, checked_ending, existing, replacing
+from shapemc.io.images import IMAGE_FORMATS, is_image, itk_reading, itk_writing, read_image
+
+TRANSFORM_FORMATS = (".h5", ".tfm", ".txt", ".mat")
+
+
+@dataclass(frozen=True, eq=False)
+class DisplacementField:
+    """Moves each point x to x + u(x), for `vectors` u [k, j, i, 3] in LPS mm. Past the grid u stays as at its rim."""
+
+    vectors: Floats
+    grid: Grid
+
+    def __call__(self, points: Floats) -> Floats:
+        places = self.grid.indices(points).T[::-1]
+        moves = [
+            ndimage.map_coordinates(self.vectors[..., i], places, float, order=1, mode="nearest") for i in range(3)
+        ]
+        return points + np.stack(moves, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class ItkTransform:
+    """Moves points as the transform's `TransformPoint` does."""
+
+    transform: sitk.Transform
+
+    def __call__(self, points: Floats) -> Floats:
+        return np.array([self.transform.TransformPoint(point) for point in points.tolist()]).reshape(-1, 3)
+
+
+def read_transform(source: Any) -> PointMap:
+    """What moves points as ITK's `TransformPoint` would, from a transform or a displacement field, or their files."""
+    if callable(source):
+        return source
+    if isinstance(source, sitk.Transform):
+        if source.GetDimension() != 3:
+            raise InputError(f"The transform is {source.GetDimension()}D. Give a 3D one.")
+        return ItkTransform(source)
+    if not isinstance(source, str | PathLike):
+        if not is_image(source):
+            raise InputError(f"A {type(source).__name__} is not a deformation. Give a transform or a vector image.")
+        return _field(read_image(source))
+    with blaming(source):
+        if checked_ending(source, (*TRANSFORM_FORMATS, *IMAGE_FORMATS)) in IMAGE_FORMATS:
+            return _field(read_image(source))
+        with itk_reading("a transform"):
+            return read_transform(sitk.ReadTransform(str(existing(source))))
+
+
+def write_transform(deformation: AtlasToCase, path: FilePath) -> None:
+    """Write the deformation exactly: its `TransformPoint` takes the atlas to the case."""
+    checked_ending(path, (".h5", ".tfm"))
+    with replacing(path) as draft, itk_writing(path):
+        sitk.WriteTransform(to_itk(deformation), str(draft))
+
+
+def to_itk(deformation: AtlasToCase) -> sitk.CompositeTransform:
+    affine = sitk.AffineTransform(deformation.affine.matrix.ravel().tolist(), deformation.affine.offset.tolist())
+    return sitk.CompositeTransform([*map(_spline, reversed(deformation.steps)), affine])  # ITK applies the last first
+
+
+def _spline(step: Step) -> sitk.BSplineTransform:
+    lattice, spline = step.lattice, sitk.BSplineTransform(3)
+    direction = lattice.to_world.matrix / lattice.spacing
+    spline.SetFixedParameters(np.r_[lattice.size, lattice.to_world.offset, lattice.spacing, direction.ravel()].tolist())
+    spline.SetParameters(step.all_shifts().T.ravel().tolist())
+    return spline
+
+
+def _field(image: sitk.Image) -> DisplacementField:
+    """SimpleITK has already turned the RAS vectors of a NIfTI file with intent code 1006 into LPS."""
+    vectors = sitk.GetArrayFromImage(image)
+    if image.GetNumberOfComponentsPerPixel() != 3 or not np.isfinite(vectors).all():
+        raise InputError("This is not a displacement field. Give an image of three finite mm values a voxel.")
+    return DisplacementField(vectors, grid_of(image))

@@ -1,0 +1,114 @@
+"""The whole job: from files to a model, with everything needed to review it."""
+
+import shutil
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from warnings import warn
+
+import numpy as np
+
+from shapemc.geometry.alignment import Align
+from shapemc.geometry.mesh import Mesh
+from shapemc.geometry.spaces import MIRROR
+from shapemc.imaging.registration.pose import is_mirrored
+from shapemc.io.files import FilePath
+from shapemc.io.meshes import write_mesh
+from shapemc.io.points import in_3d
+from shapemc.io.tables import write_table
+from shapemc.io.transforms import write_transform
+from shapemc.models.cohort import Cohort
+from shapemc.models.learn import checked_settings, learn
+from shapemc.models.model import Model
+from shapemc.workflows.correspondence import Correspondence, Registration, establish
+from shapemc.workflows.options import Options
+from shapemc.workflows.output import claimed
+from shapemc.workflows.quality import Quality, assess
+from shapemc.workflows.sources import Inputs, gather
+from shapemc.workflows.store import Store
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    """What `build` made: the model, its cohort, each case's quality (worst first), and notes for the user."""
+
+    model: Model
+    cohort: Cohort
+    quality: list[Quality]
+    notes: list[str]
+    folder: Path
+
+
+def build(
+    inputs: Inputs,
+    out: FilePath,
+    *,
+    method: str = "local",
+    rank: int | None = None,
+    align: Align | None = None,
+    seed: int = 0,
+    part_count: int = 10,
+    sparsity: float = 0.3,
+    save_transforms: bool = False,
+    **options: Any,
+) -> Build:
+    """Build a shape model from CTs, segmentations, meshes or point sets, and write it to the folder `out`.
+
+    The keywords are those of `shapemc.learn` and of `Options`. With `save_transforms`, the deformation from the
+    atlas to each case is written too. Run it again on the same folder, and it redoes only what has changed.
+
+    Example:
+        >>> result = shapemc.build("scans/", "out", structure="right-lung")
+        >>> result.model.instance([2.0])
+    """
+    given = Options(**options)
+    learning: dict[str, Any] = {"method": method, "rank": rank, "align": align, "seed": seed}
+    learning |= {"part_count": part_count, "sparsity": sparsity}
+    checked_settings(**learning)
+    sources, notes = gather(inputs, given.exclude, given.anonymize)
+    with claimed(out) as output:
+        found = establish(sources, given, output.store)
+        model, quality = learn(found.cohort, progress=given.progress, **learning), assess(found)
+        model.save(output.drafts / "model.shapemc")
+        write_table(output.drafts / "cases.csv", [asdict(row) for row in quality])
+        _write_cases(found, output.drafts, save_transforms, given)
+        notes += output.publish({source.data.resolve() for source in sources if isinstance(source.data, Path)})
+    return Build(model, found.cohort, quality, notes, output.folder)
+
+
+def correspond(inputs: Inputs, **options: Any) -> Cohort:
+    """Bring cases into correspondence, writing nothing. The keywords are those of `Options`.
+
+    Example:
+        >>> cohort = shapemc.correspond(paths, structure="right-lung", points=2000)
+        >>> cohort.shapes.shape  # (cases, 2000, 3)
+    """
+    given = Options(**options)
+    with TemporaryDirectory() as folder:
+        found = establish(gather(inputs, given.exclude, given.anonymize)[0], given, Store(Path(folder)))
+        for name, cause in found.intake.skipped.items():
+            warn(f"Skipped {name}: {cause}", stacklevel=2)
+        moves = [move.deformation() if isinstance(move, Registration) else move for move in found.cohort.deformations]
+    return replace(found.cohort, deformations=moves)
+
+
+def _write_cases(found: Correspondence, folder: Path, save_transforms: bool, options: Options) -> None:
+    cohort, intake = found.cohort, found.intake
+    faces = np.empty((0, 3), int) if cohort.domain.faces is None else cohort.domain.faces
+    sizes = [structure.stop - structure.start for structure in cohort.domain.structures]
+    numbers = {"structure": np.repeat(np.arange(len(sizes)), sizes)} if len(sizes) > 1 else {}
+    if cohort.domain.atlas is not None:
+        write_mesh(Mesh(cohort.domain.atlas, faces), folder / "atlas.vtp", numbers)
+    for index, (name, case) in enumerate(zip(cohort.names, intake.cases, strict=True)):
+        options.progress("Writing", index, len(cohort))
+        shape = Mesh(in_3d(cohort.shapes[index]), faces)
+        if case in intake.turns and is_mirrored(intake.turns[case]):
+            shape = shape.at(MIRROR(shape.points)).reversed()
+        write_mesh(shape, folder / "shapes" / f"{name}.vtp", {"observed": cohort.observed[index], **numbers})
+        if case in intake.sketches and intake.sketches[case].segmented:
+            (folder / "segmentations").mkdir(exist_ok=True)
+            shutil.copyfile(case.segmentation, folder / "segmentations" / f"{name}.seg.nrrd")
+        if save_transforms and found.placements and isinstance(move := cohort.deformations[index], Registration):
+            write_transform(move.deformation(), folder / "transforms" / f"{name}.h5")
+    options.progress("Writing", len(cohort), len(cohort))

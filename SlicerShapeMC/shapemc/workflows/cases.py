@@ -1,0 +1,201 @@
+"""Reading one case: from its file to its structures' surfaces, or to its points."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from shapemc.arrays import Floats, Ints
+from shapemc.errors import InputError, blaming
+from shapemc.geometry.mesh import Mesh
+from shapemc.geometry.spaces import Space
+from shapemc.imaging.images import grid_of
+from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG, lung_named
+from shapemc.imaging.outline import Outline
+from shapemc.imaging.registration.target import Target
+from shapemc.io.files import ending, existing, visible_files
+from shapemc.io.images import IMAGE_FORMATS, is_image, read_image, write_image
+from shapemc.io.meshes import is_mesh, read_mesh
+from shapemc.io.points import read_points
+from shapemc.io.segmentations import with_segments
+from shapemc.workflows.selection import UNNAMED, Selection, find_structures
+from shapemc.workflows.sources import Source, lobe_files, stem
+from shapemc.workflows.store import Store, file_digest, key_of
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read every case. `space` is that of meshes and points that state none."""
+
+    selection: Selection
+    space: Space | None = None
+    in_correspondence: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Surfaces:
+    """A case's structures, by name, and the lungs' label map if it was made from a CT."""
+
+    names: tuple[str, ...]
+    outlines: tuple[Outline, ...]
+    segmentation: sitk.Image | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class PointSet:
+    """(n, dims) points that are already in correspondence with the other cases', and any (t, 3) faces."""
+
+    points: Floats
+    faces: Ints | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    """What stays in memory of a case's surfaces: enough to compare it with the others."""
+
+    names: tuple[str, ...]
+    samples: Target
+    pieces: tuple[int, ...]  # of each structure
+    handles: tuple[int, ...]
+    signature: Floats  # the centre, and the spread along each axis, in mm
+    volume: float  # mm³
+    cut_share: float
+    dropped: float
+    segmented: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A case that was read. Its dense surfaces wait in the store."""
+
+    source: Source
+    reading: Reading
+    store: Store
+    key: str
+
+    @property
+    def segmentation(self) -> Path:
+        return self.store.path("lungs", self.key, ".seg.nrrd")
+
+    def summary(self) -> Sketch | PointSet:
+        return self.store.remember("case", self.key, self._summarize, Sketch, Target, PointSet)
+
+    def outlines(self) -> tuple[Outline, ...]:
+        def read_again() -> tuple[Outline, ...]:
+            return _compact(read_surfaces(self.source.data, self.reading).outlines)
+
+        kept = self.store.remember("surfaces", self.key, read_again, Outline)
+        return tuple(Outline(o.mesh.at(o.mesh.points.astype(float)), o.cut, o.scan, o.dropped) for o in kept)
+
+    def _summarize(self) -> Sketch | PointSet:
+        found = read_case(self.source.data, self.reading)
+        if isinstance(found, PointSet):
+            return found
+        if found.segmentation is not None:
+            write_image(found.segmentation, self.segmentation)
+        outlines = found.outlines
+        self.store.remember("surfaces", self.key, lambda: _compact(outlines), Outline)
+        places, areas = outlines[0].mesh.face_centres, outlines[0].mesh.face_areas
+        centre = areas @ places / areas.sum()
+        return Sketch(
+            found.names,
+            Target.of(outlines, 4000).thinned(400),
+            tuple(int(o.mesh.pieces.max()) + 1 for o in outlines),
+            tuple(o.mesh.handles for o in outlines),
+            np.r_[centre, np.sqrt(areas @ (places - centre) ** 2 / areas.sum())],
+            sum(o.mesh.volume for o in outlines),
+            max(o.cut_share for o in outlines),
+            max(o.dropped for o in outlines),
+            found.segmentation is not None,
+        )
+
+
+def open_case(reading: Reading, store: Store, source: Source) -> tuple[Case, Sketch | PointSet] | InputError:
+    """The case and its summary, or what is wrong with it."""
+    try:
+        with blaming(str(source)):
+            case = Case(source, reading, store, key_of(_content(source.data, reading), reading))
+            return case, case.summary()
+    except InputError as error:
+        return InputError(str(error))  # without the frames that hold its image
+
+
+def read_case(data: Any, reading: Reading) -> Surfaces | PointSet:
+    """The selected structures of an image or a mesh; the points of anything that has no surface."""
+    if is_mesh(data):
+        mesh = read_mesh(data, reading.space)
+        if len(mesh.faces) and not reading.in_correspondence:
+            return _from_mesh(mesh, reading.selection)
+        flat = not len(mesh.faces) and not mesh.points[:, 2].any()
+        return PointSet(mesh.points[:, :2] if flat else mesh.points, mesh.faces if len(mesh.faces) else None)
+    if not is_image(data):
+        return PointSet(read_points(data, reading.space))
+    lobes = lobe_files(data) if isinstance(data, Path) and data.is_dir() else []
+    found = find_structures(_from_lobe_files(lobes) if lobes else read_image(data), reading.selection)
+    outlines = tuple(Outline.of_mask(mask, found.scan) for mask in found.masks.values())
+    return Surfaces(tuple(found.masks), outlines, found.segmentation)
+
+
+def read_surfaces(data: Any, reading: Reading) -> Surfaces:
+    found = read_case(data, reading)
+    if isinstance(found, PointSet):
+        raise InputError("These are points with no surface. Give a CT, a label map or a mesh.")
+    return found
+
+
+def _from_mesh(mesh: Mesh, selection: Selection) -> Surfaces:
+    outline, names = Outline.of_mesh(mesh), selection.names or (UNNAMED,)
+    pieces = outline.mesh.pieces
+    if set(names) <= {RIGHT_LUNG, LEFT_LUNG} and pieces.max() == 1:
+        right = np.argmin([outline.mesh.points[pieces == piece, 0].mean() for piece in (0, 1)])
+        sides = [(pieces == right) == (name == RIGHT_LUNG) for name in names]
+        halves = (Outline(outline.mesh.only(side[outline.mesh.faces[:, 0]]), outline.cut[side]) for side in sides)
+        return Surfaces(names, tuple(halves))
+    if len(names) > 1:
+        raise InputError(f"A mesh has no labels to tell {' from '.join(names)}. Give label maps or segmentations.")
+    return Surfaces(names, (outline,))
+
+
+def _from_lobe_files(paths: list[Path]) -> sitk.Image:
+    images = map(read_image, paths)
+    labels = sitk.Image(first := next(images)) * 0
+    sides = {RIGHT_LUNG: 1, LEFT_LUNG: 2}
+    for path, image in zip(paths, [first, *images], strict=True):
+        if not image.IsSameImageGeometryAs(first):
+            raise InputError(f"{path.name} is not on the grid of {paths[0].name}. Give the lobes of one scan.")
+        labels[image > 0.5] = sides[str(lung_named(stem(path)))]
+    return with_segments(labels, {label: name for name, label in sides.items()})
+
+
+def _compact(outlines: tuple[Outline, ...]) -> tuple[Outline, ...]:
+    small = (Mesh(o.mesh.points.astype(np.float32), o.mesh.faces.astype(np.int32)) for o in outlines)
+    return tuple(Outline(mesh, o.cut, o.scan, o.dropped) for mesh, o in zip(small, outlines, strict=True))
+
+
+def _content(data: Any, reading: Reading) -> Any:
+    """All that the result depends on, in a form that `key_of` takes."""
+    if not isinstance(data, Path):
+        if not is_image(data):
+            return read_mesh(data, reading.space) if is_mesh(data) else read_points(data, reading.space)
+        image = read_image(data)
+        tags = [(key, image.GetMetaData(key)) for key in image.GetMetaDataKeys() if key.startswith("Segment")]
+        return key_of(sitk.GetArrayViewFromImage(image), grid_of(image), tags)
+    try:
+        if existing(data).is_dir():
+            lobes = lobe_files(data)
+            return [(stem(path) if lobes else "", file_digest(path)) for path in lobes or visible_files(data)]
+        return ending(data), [file_digest(path) for path in (data, *_companions(data))]
+    except OSError as error:
+        raise InputError(f"Cannot open {Path(error.filename or data).name}: {error.strerror}.") from error
+
+
+def _companions(path: Path) -> list[Path]:
+    """The other files that reading this one may take in."""
+    if ending(path) in (".mhd", ".nhdr", ".seg.nhdr"):
+        named = re.search(rb"(?:ElementDataFile *=|data ?file:) *(.+)", path.read_bytes())
+        data = path.parent / named[1].strip().decode(errors="replace") if named else path
+        return [data] if data.is_file() else visible_files(path.parent)
+    return visible_files(path.parent) if is_image(path) and ending(path) not in IMAGE_FORMATS else []

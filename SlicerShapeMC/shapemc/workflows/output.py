@@ -1,0 +1,98 @@
+"""A build's folder: one build at a time, and no earlier result lost."""
+
+import json
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from shapemc.errors import InputError
+from shapemc.io.files import FilePath, replacing
+from shapemc.workflows.sources import WORK_FOLDER
+from shapemc.workflows.store import Store, file_digest
+
+
+@dataclass(frozen=True)
+class Output:
+    """Results are written under `drafts`, and `publish` moves them into `folder` once they are all there."""
+
+    folder: Path
+
+    @property
+    def store(self) -> Store:
+        return Store(self.folder / WORK_FOLDER)
+
+    @property
+    def drafts(self) -> Path:
+        return self.store.folder / "drafts"
+
+    def publish(self, spare: set[Path]) -> list[str]:
+        """Replace the last build's files by the drafts, and return notes on the files that had to be kept.
+
+        A file that no build wrote, or that was changed since, is moved to `kept/` and not overwritten.
+        The files in `spare`, which are the inputs, are never removed.
+        """
+        ledger = self.store.folder / "written.json"
+        written: list[list[str]] = json.loads(ledger.read_bytes()) if ledger.exists() else []
+        drafts = {path.relative_to(self.drafts).as_posix(): path for path in self.drafts.rglob("*") if path.is_file()}
+        if clashes := [name for name in drafts if (self.folder / name).resolve() in spare]:
+            raise InputError(f"The input {self.folder / clashes[0]} would be overwritten. Build into another folder.")
+        fresh = [[name, file_digest(path)] for name, path in drafts.items()]
+        _write_json(ledger, written + fresh)  # both are ours, wherever a crash stops the moves
+        notes = []
+        for name in sorted({name for name, _ in written} | drafts.keys()):
+            path = self.folder / name
+            ours = path.is_file() and [name, file_digest(path)] in written + fresh
+            if name in drafts:
+                if path.exists() and not ours:
+                    notes.append(f"{name} was changed outside the build, so it is now {self._keep(path)}.")
+                path.parent.mkdir(exist_ok=True)
+                drafts[name].replace(path)
+            elif ours and path.resolve() not in spare:
+                path.unlink()
+        _write_json(ledger, fresh)
+        return notes
+
+    def _keep(self, path: Path) -> str:
+        places = (self.folder / "kept" / str(number) / path.name for number in count(1))
+        place = next(place for place in places if not place.exists())
+        place.parent.mkdir(parents=True, exist_ok=True)
+        return path.replace(place).relative_to(self.folder).as_posix()
+
+
+@contextmanager
+def claimed(folder: FilePath) -> Iterator[Output]:
+    """The folder, for this build alone."""
+    output = Output(Path(folder).expanduser().absolute())
+    try:
+        output.store.folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: Cannot write here ({error.strerror}). Choose another output folder.") from error
+    # SQLite's is the standard library's one file lock that works on every system, and it ends with its process.
+    with closing(sqlite3.connect(output.store.folder / "lock", timeout=0)) as lock:
+        try:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            raise InputError(
+                f"{folder}: Another build is using this folder ({error}). Wait, or choose another."
+            ) from error
+        try:
+            _sweep(output)
+            yield output
+        finally:
+            _sweep(output)
+
+
+def _sweep(output: Output) -> None:
+    shutil.rmtree(output.drafts, ignore_errors=True)
+    for draft in output.store.folder.glob(".draft-*"):
+        draft.unlink(missing_ok=True)
+
+
+def _write_json(path: Path, value: object) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(value), encoding="utf-8")

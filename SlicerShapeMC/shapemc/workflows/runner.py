@@ -1,0 +1,53 @@
+"""Running per-case work in parallel, with progress."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from shapemc.errors import InputError
+from shapemc.progress import Progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_JOBS = 4  # by default, as each holds a whole scan in memory
+_PULSE = 0.25  # seconds between chances to cancel
+
+
+@dataclass(frozen=True)
+class Runner:
+    executor: Executor
+    progress: Progress
+
+    def map(self, stage: str, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """The results in the items' order. A failure or a cancel drops the work that has not begun."""
+        futures = [self.executor.submit(work, item) for item in items]
+        waiting = set(futures)
+        try:
+            while waiting:
+                self.progress(stage, len(futures) - len(waiting), len(futures))
+                done, waiting = wait(waiting, _PULSE, FIRST_COMPLETED)
+                for future in done:
+                    future.result()
+        except BrokenExecutor as error:
+            raise OSError(f"{stage}: a worker died, perhaps for lack of memory. Run again to resume.") from error
+        finally:
+            for future in waiting:
+                future.cancel()
+        self.progress(stage, len(futures), len(futures))
+        return [future.result() for future in futures]
+
+
+@contextmanager
+def running(jobs: int | None, executor: Executor | None, progress: Progress) -> Iterator[Runner]:
+    """A runner on the given executor, or on `jobs` threads.
+
+    The heavy steps release the interpreter's lock. Unlike processes, threads need no guard in the user's script.
+    """
+    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+        raise InputError(f"jobs must be a whole number of at least 1, not {jobs!r}.")
+    with ThreadPoolExecutor(jobs or min(os.cpu_count() or 1, _MOST_JOBS)) as threads:
+        yield Runner(executor or threads, progress)

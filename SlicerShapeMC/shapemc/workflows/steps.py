@@ -1,0 +1,73 @@
+"""Single steps of the job, for scripts. Each takes a path or the matching object."""
+
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from shapemc.arrays import Floats, Ints, Seed
+from shapemc.errors import InputError, blaming
+from shapemc.geometry import regions
+from shapemc.geometry.mesh import Mesh
+from shapemc.geometry.spaces import Space
+from shapemc.geometry.sphere_map import sphere_map
+from shapemc.io.images import read_image
+from shapemc.io.meshes import is_mesh, read_mesh
+from shapemc.io.points import read_points
+from shapemc.io.transforms import read_transform
+from shapemc.workflows.selection import lungs_of
+
+
+def segment_lungs(ct: Any) -> sitk.Image:
+    """The lungs of a chest CT as a label image on its grid: 1 right, 2 left.
+
+    Example:
+        >>> SimpleITK.WriteImage(shapemc.segment_lungs("ct.nii.gz"), "lungs.seg.nrrd")
+    """
+    with blaming(ct):
+        return lungs_of(read_image(ct))
+
+
+def parameterize(mesh: Any, *, space: Space | None = None) -> Floats:
+    """(points, 3) the place of each point of a genus-0 mesh on the unit sphere, nearly keeping areas.
+
+    Example:
+        >>> on_sphere = shapemc.parameterize("out/atlas.vtp")
+    """
+    with blaming(mesh):
+        return sphere_map(read_mesh(mesh, space))
+
+
+def partition(shape: Any, count: int = 10, *, seed: Seed = 0, space: Space | None = None) -> Ints:
+    """(points,) a part number for each point of a mesh or point set: `count` equal parts, placed at random.
+
+    Example:
+        >>> parts = shapemc.partition("out/atlas.vtp", 10, seed=0)
+    """
+    with blaming(shape):
+        given = _mesh_or_points(shape, space)
+        return regions.partition(
+            given.points if isinstance(given, Mesh) and not len(given.faces) else given, count, seed=seed
+        )
+
+
+def propagate(points: Any, field: Any, *, space: Space | None = None) -> Floats:
+    """(n, 3) the points of an array, point file or mesh, moved by a deformation, in LPS mm.
+
+    `field` is one of a cohort's deformations, an ITK transform or a displacement field, and moves the points as
+    ITK's `TransformPoint` does. A saved transform of a build takes the atlas to its case.
+
+    Example:
+        >>> shapemc.propagate("out/atlas.vtp", "out/transforms/case_001.h5")
+    """
+    given = _mesh_or_points(points, space)
+    places = given.points if isinstance(given, Mesh) else given
+    if places.shape[1] != 3:
+        raise InputError("A deformation moves points in space. Give (n, 3) points.")
+    moved, seen = places.copy(), ~np.isnan(places[:, 0])
+    moved[seen] = read_transform(field)(places[seen])
+    return moved
+
+
+def _mesh_or_points(source: Any, space: Space | None) -> Mesh | Floats:
+    return read_mesh(source, space) if is_mesh(source) else read_points(source, space)
