@@ -20,7 +20,7 @@ def add_selection(parser: ArgumentParser) -> None:
         "--structure",
         action="append",
         metavar="NAME",
-        help="right-lung, left-lung, lungs, or a segment's name; repeat for several (default: the only one, or right-lung)",
+        help="right-lung, left-lung, lungs, or a segment's name; repeatable (default: the only one, or right-lung)",
     )
     group.add_argument(
         "--labels",

@@ -61,4 +61,4 @@ def _pierces(mesh: Mesh, cutter: Ints, cut: Ints) -> Ints:
 def _within(points: Floats, corners: Floats, normals: Floats) -> Bools:
     """Whether each point, which lies in its triangle's plane, is inside that triangle."""
     spokes = corners - points[:, None]
-    return (dots(np.cross(spokes, spokes[:, [1, 2, 0]]), normals[:, None]) > 0).all(axis=1)
+    return dots(np.cross(spokes, spokes[:, [1, 2, 0]]), normals[:, None]).min(axis=1) > 0

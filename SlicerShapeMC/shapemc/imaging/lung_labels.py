@@ -15,7 +15,7 @@ _LITRES = (0.15, 7.0)  # what one lung can hold, from a child's or a cut-off one
 _APART = 40.0  # mm between the two lungs' centres, at least
 
 # (right, left) in each convention, and whether it may hold other labels too.
-_CONVENTIONS = (
+_CONVENTIONS: tuple[tuple[tuple[int, ...], tuple[int, ...], bool], ...] = (
     ((1,), (2,), False),  # ShapeMC, lungmask
     ((3, 4, 5), (1, 2), False),  # lungmask's lobes
     ((12, 13, 14), (10, 11), True),  # TotalSegmentator 2
@@ -39,7 +39,7 @@ def lung_labels(voxels: NDArray[Any], grid: Grid) -> dict[str, tuple[int, ...]] 
         apart = sized and sides[1].mean() - sides[0].mean() > _APART
         return bool(apart and np.quantile(sides[0], 0.9) < np.quantile(sides[1], 0.1))
 
-    readings = [(r, l) for r, l, more in _CONVENTIONS if present == {*r, *l} or (more and present >= {*r, *l})]  # noqa: E741
+    readings = [(a, b) for a, b, more in _CONVENTIONS if present == {*a, *b} or (more and present >= {*a, *b})]
     if len(present) == 2:
         readings += [((a,), (b,)) for a in present for b in present - {a}]
     if all(value & 255 <= 14 for value in present) and (max(present, default=0) > 255 or present == {4, 5, 6, 7, 8}):

@@ -13,7 +13,7 @@ _CLOSINGS = (0.05, 0.1, 0.15, 0.22)
 
 
 def without_false_handles(mesh: Mesh) -> Mesh:
-    """A closed manifold surface with as few handles as a closing of the mesh leaves, changed as little as that takes."""
+    """A closed manifold surface with as few handles as closing the mesh leaves, by the least closing that does."""
     if mesh.is_sphere:
         return mesh
     size = radius(mesh.volume)

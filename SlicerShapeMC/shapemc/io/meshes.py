@@ -25,7 +25,7 @@ from shapemc.geometry.spaces import Space, in_lps
 from shapemc.io.files import FilePath, checked_ending, ending, existing, replacing
 
 MAX_MESH_BYTES = 2 * 10**9
-MESH_FORMATS = {
+MESH_FORMATS: dict[str, Any] = {
     ".vtp": vtkXMLPolyDataReader,
     ".vtk": vtkDataSetReader,
     ".ply": vtkPLYReader,
@@ -94,7 +94,7 @@ def tagged_polydata(mesh: Mesh, point_data: Mapping[str, NDArray[Any]] | None = 
 def _writer(kind: str) -> Any:
     if kind == ".vtp":
         return vtkXMLPolyDataWriter(data_mode=vtkXMLPolyDataWriter.Binary)
-    writer = {".vtk": vtkPolyDataWriter, ".ply": vtkPLYWriter, ".stl": vtkSTLWriter}[kind]()
+    writer: Any = {".vtk": vtkPolyDataWriter, ".ply": vtkPLYWriter, ".stl": vtkSTLWriter}[kind]()
     writer.SetFileTypeToBinary()
     (writer.AddComment if kind == ".ply" else writer.SetHeader)(_TAG)
     return writer

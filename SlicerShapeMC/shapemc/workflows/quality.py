@@ -1,6 +1,6 @@
 """The quality of each case, worst first: the rows of `cases.csv`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,8 +17,8 @@ class Quality:
     """One case. docs/build.md explains the fields; those that were not measured are None."""
 
     case: str
-    status: str  # "ok", "check" or "skipped"
-    notes: str
+    status: str = "ok"  # or "check", or "skipped"
+    notes: str = ""
     model_to_case_mean_mm: float | None = None
     model_to_case_95_mm: float | None = None
     case_to_model_mean_mm: float | None = None
@@ -33,42 +33,51 @@ class Quality:
 
 
 def assess(found: Correspondence) -> list[Quality]:
-    """Skipped cases first, then the others by their worst measure."""
-    cohort, intake = found.cohort, found.intake
-    strange, missing = unusualness(cohort), missing_volumes(cohort)
-    rated = []
-    for index, case in enumerate(intake.cases):
-        litres, unseen = cohort.domain.litres(cohort.shapes[index]), 1 - cohort.observed[index].mean()
-        # Each concern is a measure over the level at which it is worth a look.
-        concerns = {
-            "unusual shape": strange[index] / 1.8,
-            "cut off by the scan" if found.placements else "points not observed": unseen / _CUT_OFF,
-            "may be missing tissue": np.nan_to_num(missing[index] / (0.005 * litres * 1e6)),
+    """Skipped cases first, then the others by how much there is to check."""
+    strange, missing = unusualness(found.cohort), missing_volumes(found.cohort)
+    rated = [_rated(found, index, strange[index], missing[index]) for index in range(len(found.cohort))]
+    rated.sort(key=lambda pair: (pair[1].status == "ok", -pair[0], pair[1].case))
+    return [Quality(name, "skipped", cause) for name, cause in found.intake.skipped.items()] + [row for _, row in rated]
+
+
+def _rated(found: Correspondence, index: int, strange: float, missing: float) -> tuple[float, Quality]:
+    """How bad the case is, and its row. `missing` is in mm³."""
+    cohort, case = found.cohort, found.intake.cases[index]
+    litres, unseen = cohort.domain.litres(cohort.shapes[index]), 1 - cohort.observed[index].mean()
+    row = Quality(
+        case.source.name,
+        volume_l=_rounded(litres),
+        cut_off=bool(unseen >= _CUT_OFF),
+        unobserved_percent=_rounded(100 * unseen),
+        missing_tissue_ml=_rounded(missing / 1e3),
+        unusualness=_rounded(strange),
+    )
+    # Each concern is a measure over the level at which it is worth a look.
+    concerns = {
+        "unusual shape": strange / 1.8,
+        "cut off by the scan" if found.placements else "points not observed": unseen / _CUT_OFF,
+        "may be missing tissue": np.nan_to_num(missing / (0.01 * litres * 1e6)),
+    }
+    if found.placements:
+        placement, sketch, turn = found.placements[index], found.intake.sketches[case], found.intake.turns[case]
+        row = replace(
+            row,
+            model_to_case_mean_mm=_rounded(placement.to_case[0]),
+            model_to_case_95_mm=_rounded(placement.to_case[1]),
+            case_to_model_mean_mm=_rounded(placement.from_case[0]),
+            case_to_model_95_mm=_rounded(placement.from_case[1]),
+            least_jacobian=_rounded(placement.least_jacobian),
+            folded_points=placement.crossing_points,
+        )
+        concerns |= {
+            "poor fit": max(placement.to_case[1], placement.from_case[1]) / (0.025 * sketch.samples.size),
+            "folds": 3.0 * (placement.crossing_points > 0 or placement.least_jacobian <= 0),
+            "detached pieces left out": sketch.dropped / 0.01,
+            _turn_note(turn): float(is_turned(turn)),
         }
-        fit: tuple[float | None, ...] = (None,) * 5
-        folded = None
-        if found.placements:
-            placement, sketch = found.placements[index], intake.sketches[case]
-            fit, folded = (
-                (*placement.to_case, *placement.from_case, placement.least_jacobian),
-                placement.crossing_points,
-            )
-            concerns |= {
-                "poor fit": max(placement.to_case[1], placement.from_case[1]) / (0.03 * sketch.samples.size),
-                "folds": 3.0 * (folded > 0 or placement.least_jacobian <= 0),
-                "detached pieces left out": sketch.dropped / 0.01,
-                _turn_note(intake.turns[case]): float(is_turned(intake.turns[case])),
-            }
-        notes = [note for note in sorted(concerns, key=lambda note: -concerns[note]) if concerns[note] >= 1]
-        measures = (litres, 100 * unseen, missing[index] / 1e3, strange[index])
-        volume, percent, millilitres, unusual = map(_rounded, measures)
-        row = Quality(
-            case.source.name, "check" if notes else "ok", "; ".join(notes), *map(_rounded, fit), folded,
-            volume, bool(unseen >= _CUT_OFF), percent, millilitres, unusual,
-        )  # fmt: skip
-        rated.append((-sum(np.log1p(level**2) for level in concerns.values()), row))
-    skipped = [Quality(name, "skipped", cause) for name, cause in intake.skipped.items()]
-    return skipped + [row for _, row in sorted(rated, key=lambda pair: (pair[1].status == "ok", pair[0], pair[1].case))]
+    notes = [note for note in sorted(concerns, key=lambda note: -concerns[note]) if concerns[note] >= 1]
+    badness = sum(np.log1p(level**2) for level in concerns.values())
+    return badness, replace(row, status="check" if notes else "ok", notes="; ".join(notes))
 
 
 def _turn_note(turn: Affine) -> str:
@@ -78,5 +87,5 @@ def _turn_note(turn: Affine) -> str:
     return "turned back to front, as if saved in RAS" if half_turn else "turned to match the others"
 
 
-def _rounded(value: float | None) -> float | None:
-    return None if value is None or np.isnan(value) else float(f"{value:.4g}")
+def _rounded(value: float) -> float | None:
+    return None if np.isnan(value) else float(f"{value:.4g}")

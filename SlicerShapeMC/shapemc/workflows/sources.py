@@ -24,7 +24,7 @@ _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 _LONGEST_NAME = 150  # bytes
 
 Inputs = Any
-"""A path, a folder, a pattern, an image, a mesh or an array of points; several of them; or a mapping from names to them."""
+"""A path, folder, pattern, image, mesh or array of points; several of them; or a mapping from names to them."""
 
 
 @dataclass(frozen=True, eq=False)

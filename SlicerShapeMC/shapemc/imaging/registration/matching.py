@@ -1,6 +1,7 @@
 """Closest-point pairs between a moving mesh and a target, as a linear least-squares problem."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -49,7 +50,8 @@ class Matcher:
         self._tree = tree_of(many.features(reach))
 
     def pairs(self, mesh: Mesh) -> Pairs:
-        return Pairs(*map(np.concatenate, zip(self._from_mesh(mesh), self._from_target(mesh), strict=True)))
+        both: Any = zip(self._from_mesh(mesh), self._from_target(mesh), strict=True)
+        return Pairs(*(np.concatenate(halves) for halves in both))
 
     def nearest(self, mesh: Mesh) -> Ints:
         """The sample of `many` that each mesh point pairs with."""

@@ -83,4 +83,4 @@ def _samples(outline: Outline, count: int) -> tuple[Floats, Floats, Bools]:
     weights = np.c_[low, high - low, 1 - high]
     points, normals = (blend(weights, values.take(faces, axis=0)) for values in (mesh.points, mesh.point_normals))
     order = tree_of(points).indices  # neighbours in this order are neighbours in space
-    return points[order], unit(normals)[order], outline.cut[faces].any(axis=1)[order]
+    return points[order], unit(normals)[order], outline.cut[faces[order]].sum(axis=1) > 0
