@@ -3,6 +3,7 @@
 python benchmarks/few_samples.py tables [METHOD...]   the four sets, beside the recorded peers
 python benchmarks/few_samples.py motion [METHOD...]   expert landmarks from one and from 20 known points
 python benchmarks/few_samples.py cropped              lungs whose scans miss the lowest quarter
+python benchmarks/few_samples.py noise                the stated noise over what new cases have outside the modes
 python benchmarks/few_samples.py crossings [FILE]     random lungs that cut themselves; FILE holds shapes and faces
 python benchmarks/few_samples.py scaling              time and memory against points and cases
 """
@@ -64,6 +65,17 @@ def cropped() -> None:
     )
 
 
+def noise() -> None:
+    check = few_samples_scorer()
+    for name in ("lungs", "tidal_motion", "deep_motion"):
+        data, ratios = np.load(SETS / f"{name}.npz"), []
+        for train, test in check.draws(data["samples"].astype(float), 5):
+            full = check.project_learner(data, "local")(train, None)
+            models = (full, full.truncate(int(data["rank"])))
+            ratios.append([model.noise / np.mean((model.project(test) - test) ** 2) for model in models])
+        print("{}: {:.2f} at the default rank, {:.2f} at the fixed rank".format(name, *np.mean(ratios, axis=0)))
+
+
 def crossings(path: str = str(SETS / "lungs.npz")) -> None:
     data = np.load(Path(path))
     shapes, faces = data["shapes" if "shapes" in data else "samples"].astype(float), data["faces"]
@@ -97,7 +109,7 @@ def _fields(points: int, cases: int) -> tuple[Floats, Floats]:
 
 
 if __name__ == "__main__":
-    commands: dict[str, Any] = {job.__name__: job for job in (tables, motion, cropped, crossings, scaling)}
+    commands: dict[str, Any] = {job.__name__: job for job in (tables, motion, cropped, noise, crossings, scaling)}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

@@ -37,7 +37,7 @@ def completion(model, test, known):
 def test_the_sample_term_is_the_covariance_of_endless_virtual_samples(shapes):
     _, features = described(shapes[:4, :8])
     rng = np.random.default_rng(0)
-    gaps = np.linalg.norm(features.place[:, None] - features.place, axis=2)
+    gaps = np.linalg.norm(features.sites[:, None] - features.sites, axis=2)
     strengths = rng.multivariate_normal(np.zeros(8), np.exp(-0.5 * (gaps / SCALES[1]) ** 2), (50_000, 4))
     virtual = np.einsum("vcn,ndc->vdn", strengths, features.offsets).reshape(-1, 24)
     pattern, kernels = terms(features, features)[1]

@@ -14,7 +14,6 @@ from shapemc.arrays import Floats, Ints, dots
 from shapemc.models.local.layout import Layout, normalized
 
 SCALES = np.array([np.inf, 1.2, 0.6, 0.3, 0.15], dtype=np.float32)  # in root mean square radii
-COMOTION = 0.3  # how much moving differently parts two points, beside lying apart
 FOLD_WIDTH = 0.1  # rounds the crease at the plane of symmetry
 REVERSAL_WIDTH = 0.6  # a sudden reversal would tear a surface that crosses the plane
 CHUNK = 64
@@ -25,14 +24,14 @@ class Features:
     """What the covariance needs to know of each of n points, in single precision and free of units.
 
     Attributes:
-        place: (n, ·) coordinates in which points are near if they lie together and move together.
+        sites: (n, d) as in the layout.
         folded: (n, d) the site, with one side of the plane of symmetry laid onto the other.
         offsets: (n, dims, cases) the training cases less their mean.
         trend: (n, dims, 1) the mean; for a shape, from its centre.
         mirrored: (n, dims, dims) the axes, with the one across the plane of symmetry reversed on one side.
     """
 
-    place: Floats
+    sites: Floats
     folded: Floats
     offsets: Floats
     trend: Floats
@@ -44,8 +43,6 @@ class Features:
         sites, normal = layout.sites, layout.mirror
         points, dims = mean.shape
         offsets = _tempered(samples, mean) if learned else np.zeros((points, dims, 1), np.float32)
-        moves = offsets.reshape(points, -1)
-        place = np.hstack([sites, COMOTION * normalized(moves - moves.mean(axis=0))], dtype=np.float32)
         across = sites @ normal
         folded = sites + np.outer(np.hypot(across, FOLD_WIDTH) - across, normal)
         mirrored = np.broadcast_to(np.eye(dims, dtype=np.float32), (points, dims, dims))
@@ -53,7 +50,7 @@ class Features:
             reversal = np.tanh(across / REVERSAL_WIDTH) - 1
             mirrored = mirrored + np.multiply.outer(reversal, np.outer(normal, normal), dtype=np.float32)
         trend = (sites if layout.is_shape else normalized(mean))[..., None]
-        return cls(place, folded.astype(np.float32), offsets, trend.astype(np.float32), mirrored)
+        return cls(sites.astype(np.float32), folded.astype(np.float32), offsets, trend.astype(np.float32), mirrored)
 
     def __getitem__(self, points: Ints | slice) -> "Features":
         return Features(*(getattr(self, field.name)[points] for field in fields(self)))
@@ -70,7 +67,7 @@ def terms(a: Features, b: Features) -> list[Term]:
     """The terms between n points and m points. Each has a variance of about 1 at a point."""
     dims = a.trend.shape[1]
     identity = np.eye(dims, dtype=np.float32)[:, None, :, None] / dims
-    near = gaussians(a.place, b.place)
+    near = gaussians(a.sites, b.sites)
     # Scalar fields, each along every axis: 1 for a shift, the trend for an affine map, and the offsets' components.
     affine, alike = _products(a.trend, b.trend), _products(a.offsets, b.offsets)
     return [
@@ -112,7 +109,7 @@ def mixed(parts: list[Term], weights: list[Floats]) -> Floats:
 
 
 def gaussians(a: Floats, b: Floats) -> Floats:
-    """(scales, n, m) correlations between (n, d) and (m, d) places."""
+    """(scales, n, m) correlations between (n, d) and (m, d) sites."""
     squares = dots(a, a)[:, None] + dots(b, b) - 2 * (a @ b.T)
     exponents = squares * (-0.5 / SCALES**2)[:, None, None]
     return np.exp(np.maximum(exponents, -20, out=exponents), out=exponents)  # the floor avoids slow subnormal numbers

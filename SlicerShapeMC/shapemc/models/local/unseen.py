@@ -45,7 +45,7 @@ def _predict(
 ) -> None:
     """Overwrite the unseen points of a (points, dims) sample with their conditional mean."""
     known = rng.permutation(np.flatnonzero(seen))[:PROBES]
-    known = known[spread_out(features.place[known], KNOWN_VALUES // sample.shape[1] + 1)]
+    known = known[spread_out(features.sites[known], KNOWN_VALUES // sample.shape[1] + 1)]
     given, unseen = features[known], np.flatnonzero(~seen)
     covariance = kernel(given, given).astype(float)
     covariance[np.diag_indices_from(covariance)] += kernel.nugget
