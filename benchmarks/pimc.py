@@ -35,6 +35,18 @@ def gain(name: str, size: int, draws: int) -> float:
     return float(1 - pimc / pca)
 
 
+def cropped(draws: int) -> None:
+    """Ten lungs: all whole, five without the lowest quarter of their height, and those five left out."""
+    samples, learn = load("lungs")
+    heights = samples.mean(axis=0)[:, 2]
+    errors = []
+    for train, test in few_samples.draws(samples, 10, draws):
+        cut = train.copy()
+        cut[:5, heights < heights.min() + np.ptp(heights) / 4] = np.nan
+        errors.append([few_samples.generalization(learn(x, method="pimc"), test) for x in (train, cut, train[5:])])
+    print("lungs N=10  whole {:.2f}  five cropped {:.2f}  five left out {:.2f}".format(*np.mean(errors, axis=0)))
+
+
 if __name__ == "__main__":
     gains = [gain("faces", size, draws=60) for size in (3, 5, 10, 20)]
     print(f"faces: {np.mean(gains[:3]):.1%} over N = 3, 5, 10 (target 20%); {gains[3]:.1%} at N = 20 (target 10%)")
@@ -42,3 +54,4 @@ if __name__ == "__main__":
     lungs, learn_lungs = load("lungs")
     time = seconds(partial(learn_lungs, lungs[:10], method="pimc"))
     print(f"lungs: {lung_gain:.1%} (target 15%) in {time:.2f} s, sphere map included (target 1.2 s)")
+    cropped(draws=6)

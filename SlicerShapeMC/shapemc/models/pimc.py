@@ -38,7 +38,7 @@ def learn_pimc(
         rank: the most modes to keep; by default those that hold 95% of the samples' variance, and 30 more.
         part_count: how many parts to cut the shape into, unless the domain has parts of its own.
         sparsity: the share of each virtual sample that is observed.
-        sample_count: how many virtual samples to stream; by default enough to see each value 2,000 times.
+        sample_count: how many virtual samples to stream; by default enough to see each value at least 2,000 times.
 
     Example:
         >>> model = learn_pimc(lungs, Domain(faces=faces), rank=41)
@@ -55,7 +55,7 @@ def learn_pimc(
         rank = min(rank, (len(samples) - 1) * (1 if domain.parts is None else len(np.unique(domain.parts))))
     rank = min(rank, mean.size)
     if sample_count is None:
-        sample_count = round(max(2000, 10 * rank) / max(sparsity, 0.02))
+        sample_count = round(max(2000, 10 * rank) / min(max(sparsity, 0.02), 0.3))  # denser ones still need partitions
     batches = virtual_samples(offsets, partitions(domain, mean, part_count, rng), sparsity, rng)
     poses = removed_poses(samples, domain)  # fused parts shift and turn the whole, which aligned cases never do
     solver = stream(batches, factor, rank + poses.shape[2], sample_count, progress)
