@@ -1,9 +1,11 @@
 """What the benchmarks share: the real data, the independent scorers, and timing."""
 
 import importlib
+import os
+import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -13,7 +15,7 @@ DATA = SHARED / "data"
 
 def scorer(name: str) -> ModuleType:
     """One of the independent scorers that come with the data."""
-    sys.path.append(str(SHARED / "checks"))
+    sys.path.insert(0, str(SHARED / "checks"))  # ahead of any benchmark of the same name
     return importlib.import_module(name)
 
 
@@ -25,3 +27,13 @@ def seconds(work: Callable[[], object], repeats: int = 3) -> float:
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def measured_command(command: Sequence[object]) -> tuple[float, float]:
+    """The wall seconds and peak GB of a command that succeeds. Needs Linux."""
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{command} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 2**20

@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 # Each public name and its module, which is imported on first use.
 _HOMES = {
+    "Build": "workflows.build",
     "Cancelled": "errors",
     "Cohort": "models.cohort",
     "InputError": "errors",
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from shapemc.models.cohort import Cohort as Cohort
     from shapemc.models.learn import learn as learn
     from shapemc.models.model import Model as Model
+    from shapemc.workflows.build import Build as Build
     from shapemc.workflows.build import build as build
     from shapemc.workflows.build import correspond as correspond
     from shapemc.workflows.steps import parameterize as parameterize

@@ -1,5 +1,7 @@
 """Even meshes with an exact number of points. No step changes the topology."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from shapemc.arrays import Bools, Floats, Ints, dots, lengths, unit
@@ -16,17 +18,27 @@ def remesh(surface: Mesh, count: int) -> Mesh:
     reach = 0.5 * np.sqrt(surface.area / count)
     tree = tree_of(np.c_[surface.face_centres, reach * unit(surface.face_vectors)])
 
-    def relaxed(mesh: Mesh) -> Mesh:
-        points = _centred(mesh)
-        corners = surface.corners[tree.query(np.c_[points, reach * mesh.point_normals], eps=0.5)[1]]
-        return mesh.at(blend(closest_in_triangles(points, corners), corners))
+    def projected(points: Floats, normals: Floats) -> Floats:
+        corners = surface.corners[tree.query(np.c_[points, reach * normals], eps=0.5)[1]]
+        return blend(closest_in_triangles(points, corners), corners)
+
+    def ridge_gain(mesh: Mesh, quads: Ints) -> Floats:
+        """How much nearer to the surface the other diagonal runs, if that makes no sliver."""
+        (a, b, c, d), normals = mesh.points[quads.T], unit(mesh.point_normals[quads].sum(axis=1))
+        old, new = (lengths(projected(middle, normals) - middle) for middle in ((a + b) / 2, (c + d) / 2))
+        return np.where(np.minimum(_cosines(c, a, d), _cosines(c, b, d)) > -0.6, old - new - 0.05 * mesh.spacing, 0)
 
     mesh = surface
     for stage in (2 * count, int(1.2 * count), count):
         while len(mesh.points) > stage:
             mesh = _collapsed(mesh, len(mesh.points) - stage)
         for _ in range(10 if stage == count else 2):
-            mesh = relaxed(_flipped(mesh))
+            mesh = _flipped(mesh, _delaunay_gain)
+            mesh = mesh.at(projected(_centred(mesh), mesh.point_normals))
+    # A point beside a sharp rim, or an edge across it, would leave a notch.
+    mesh = mesh.at(projected(_on_rims(mesh, surface), mesh.point_normals))
+    for _ in range(3):
+        mesh = _flipped(mesh, ridge_gain)
     return mesh
 
 
@@ -56,21 +68,30 @@ def _collapsed(mesh: Mesh, most: int) -> Mesh:
     return Mesh(points, faces).only((faces != faces[:, [1, 2, 0]]).all(axis=1))
 
 
-def _flipped(mesh: Mesh) -> Mesh:
-    """Edges turned where the angles opposite them sum past 180°, which makes the mesh nearer Delaunay."""
+def _flipped(mesh: Mesh, gain: Callable[[Mesh, Ints], Floats]) -> Mesh:
+    """Edges turned where that gains. `gain` gets (e, 4) points: each edge's ends, then the two opposite it."""
     keys = mesh.edge_keys(mesh.half_edges)
     one, other = np.argsort(keys, kind="stable").reshape(-1, 2).T
     opposite = mesh.faces[:, [2, 0, 1]].ravel()
     quads = np.c_[mesh.half_edges[one], opposite[one], opposite[other]]
-    a, b, c, d = mesh.points[quads.T]
-    cosines = dots(unit(a - c), unit(b - c)) + dots(unit(a - d), unit(b - d))
-    wanted = np.flatnonzero(cosines < -1e-6)
+    gains = gain(mesh, quads)
+    wanted = np.flatnonzero(gains > 1e-6)
     wanted = wanted[~np.isin(mesh.edge_keys(quads[wanted, 2:]), keys)]
-    wanted = wanted[np.argsort(cosines[wanted])]
+    wanted = wanted[np.argsort(-gains[wanted])]
     chosen = wanted[_first_claims(quads[wanted], mesh, apart=False)]
     faces = mesh.faces.copy()
     faces[one[chosen] // 3], faces[other[chosen] // 3] = quads[chosen][:, [0, 3, 2]], quads[chosen][:, [1, 2, 3]]
     return Mesh(mesh.points, faces)
+
+
+def _delaunay_gain(mesh: Mesh, quads: Ints) -> Floats:
+    """Positive where the angles opposite an edge sum past 180°."""
+    a, b, c, d = mesh.points[quads.T]
+    return -_cosines(a, c, b) - _cosines(a, d, b)
+
+
+def _cosines(one: Floats, corner: Floats, other: Floats) -> Floats:
+    return dots(unit(one - corner), unit(other - corner))
 
 
 def _centred(mesh: Mesh) -> Floats:
@@ -78,6 +99,18 @@ def _centred(mesh: Mesh) -> Floats:
     pull = mesh.face_areas**2 + 1e-30
     shift = mesh.sum_at_points(pull[:, None] * mesh.face_centres) / mesh.sum_at_points(pull)[:, None] - mesh.points
     return mesh.points + 0.6 * (shift - dots(shift, mesh.point_normals)[:, None] * mesh.point_normals)  # or it rings
+
+
+def _on_rims(mesh: Mesh, surface: Mesh) -> Floats:
+    """Each point drawn to where the tangent planes of its share of the surface meet; on flat ground it stays."""
+    normals, reach = unit(surface.face_vectors), 0.3 * mesh.spacing
+    tree = tree_of(np.c_[mesh.points, reach * mesh.point_normals])
+    owners = tree.query(np.c_[surface.face_centres, reach * normals], eps=0.5)[1]
+    planes, pulls = np.zeros((len(mesh.points), 3, 3)), np.zeros((len(mesh.points), 3))
+    np.add.at(planes, owners, surface.face_vectors[:, :, None] * normals[:, None])
+    np.add.at(pulls, owners, surface.face_vectors * dots(surface.face_centres - mesh.points[owners], normals)[:, None])
+    hold = 0.05 * mesh.spacing**2 * np.eye(3)
+    return mesh.points + np.linalg.solve(planes + hold, pulls[..., None])[..., 0]
 
 
 def _first_claims(groups: Ints, mesh: Mesh, *, apart: bool) -> Bools:

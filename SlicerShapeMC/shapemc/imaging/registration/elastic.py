@@ -104,19 +104,21 @@ def _solve(
 ) -> Floats:
     """Node shifts c that lower |A W c − b|² + (s + W c)ᵀ L (s + W c), where s is the surface's strain so far."""
     rows_t, weights_t = rows.T, weights.T
-    load = np.repeat(weights_t @ np.ones(weights.shape[0], np.float32), 3)
+    load = np.tile(weights_t @ np.ones(weights.shape[0], np.float32), 3)
     damping, scale = 1e-3 * load.mean(), 1 / (load + load.mean())
 
-    def stiffness(shifts: Floats) -> Floats:
-        moves = weights @ shifts.reshape(-1, 3)
-        forces = (rows_t @ (rows @ moves.ravel())).reshape(-1, 3) + membrane @ moves
-        return (weights_t @ forces).ravel() + damping * shifts
+    # Shifts are kept axis by axis, as three sparse products with vectors take half the time of one with a matrix.
+    def at_nodes(data_forces: Floats, moves: Floats) -> Floats:
+        return np.concatenate([weights_t @ (data_forces[axis::3] + membrane @ moves[axis]) for axis in range(3)])
 
-    pull = weights_t @ ((rows_t @ gaps).reshape(-1, 3) - membrane @ strain.astype(np.float32))
-    system, guide = (
-        LinearOperator((pull.size,) * 2, action, dtype=np.float32) for action in (stiffness, scale.__mul__)
-    )
-    return cg(system, pull.ravel(), M=guide, maxiter=_SOLVER_ROUNDS)[0].reshape(-1, 3)
+    def stiffness(shifts: Floats) -> Floats:
+        moves = np.stack([weights @ axis for axis in shifts.reshape(3, -1)])
+        return at_nodes(rows_t @ (rows @ moves.T.ravel()), moves) + damping * shifts
+
+    system = LinearOperator((len(load),) * 2, stiffness, dtype=np.float32)
+    guide = LinearOperator(system.shape, lambda forces: scale * forces, dtype=np.float32)
+    pull = at_nodes(rows_t @ gaps, -strain.T.astype(np.float32))
+    return cg(system, pull, M=guide, maxiter=_SOLVER_ROUNDS)[0].reshape(3, -1).T
 
 
 def _held_back(step: Step, weights: sparse.csr_array, template: Template, mesh: Mesh) -> Step:
