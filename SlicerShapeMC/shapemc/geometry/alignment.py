@@ -82,7 +82,7 @@ def procrustes(shapes: Floats, align: Align = "rigid") -> Floats:
 
 def _first_guess(shapes: Floats, align: Align) -> Floats:
     """The most complete shape, with its gaps filled from the shapes that overlap it most."""
-    seen = ~np.isnan(shapes).any(axis=2)
+    seen = ~np.isnan(shapes.sum(axis=2))
     mean = shapes[seen.sum(axis=1).argmax()].copy()
     while (gaps := np.isnan(mean).any(axis=1) & seen.any(axis=0)).any():
         best = np.where(seen[:, gaps].any(axis=1), seen[:, ~gaps].sum(axis=1), -1).argmax()

@@ -1,6 +1,7 @@
 """Turning what a user gives into checked training samples and their domain."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,7 +46,7 @@ def canonical_order(samples: Floats, scale_free: bool) -> Ints:
 
 def _numbers(given: ArrayLike, name: str) -> Floats:
     try:
-        array = np.ma.asarray(given)
+        array: Any = np.ma.asarray(given)  # a masked value counts as NaN
     except ValueError as error:
         raise InputError(f"The rows of {name} differ in length. Give every row the same number of values.") from error
     if array.dtype.kind not in "biuf":
@@ -64,7 +65,7 @@ def _samples(data: ArrayLike) -> Floats:
         return samples
     if (infinite := np.flatnonzero(np.isinf(samples).any(axis=(1, 2)))).size:
         raise InputError(f"Cases {infinite.tolist()} hold infinite values. Mark points that were not seen with NaN.")
-    unseen = np.isnan(samples).any(axis=2)
+    unseen = np.asarray(np.isnan(samples).any(axis=2))
     if (empty := np.flatnonzero(unseen.all(axis=1))).size:
         raise InputError(f"Cases {empty.tolist()} have no observed point. Leave them out.")
     if (lost := np.flatnonzero(unseen.all(axis=0))).size:
