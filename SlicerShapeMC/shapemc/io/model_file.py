@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from shapemc.errors import InputError
 from shapemc.geometry.alignment import Align
 from shapemc.io.files import FilePath, replacing
+from shapemc.models.density import Density
 from shapemc.models.domain import Domain, Structure
 from shapemc.models.model import Model
 
@@ -34,7 +35,8 @@ DOMAIN_ARRAYS = {
     "positions": ("f", "points axes"),
     "atlas": ("f", "points space"),
 }
-ARRAYS = MODEL_ARRAYS | DOMAIN_ARRAYS
+DENSITY_ARRAYS = {"centres": ("f", "kernels leading"), "widths": ("f", "leading")}
+ARRAYS = MODEL_ARRAYS | DOMAIN_ARRAYS | DENSITY_ARRAYS
 
 
 def save(model: Model, path: FilePath) -> None:
@@ -43,7 +45,8 @@ def save(model: Model, path: FilePath) -> None:
     Example:
         >>> save(model, "lung.shapemc")
     """
-    found = {name: getattr(model if name in MODEL_ARRAYS else model.domain, name) for name in ARRAYS}
+    owners = ((model, MODEL_ARRAYS), (model.domain, DOMAIN_ARRAYS), (model.density, DENSITY_ARRAYS))
+    found = {name: getattr(owner, name, None) for owner, names in owners for name in names}
     arrays = {name: np.ascontiguousarray(array) for name, array in found.items() if array is not None}
     header = {
         "format": "shapemc",
@@ -141,4 +144,9 @@ def _assemble(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Model:
     _require(all(0 <= s.start < s.stop <= points for s in structures), "structures name points that do not exist")
     domain = Domain(structures=structures, **{name: arrays[name] for name in DOMAIN_ARRAYS if name in arrays})
     own: dict[str, Any] = {name: arrays[name] for name in MODEL_ARRAYS if name in arrays}
+    if "centres" in arrays:
+        _require(
+            arrays["widths"].min() > 0 and sizes["leading"] <= sizes["modes"], "the density does not fit the modes"
+        )
+        own["density"] = Density(arrays["centres"], arrays["widths"])
     return Model(domain=domain, noise=header["noise"], align=header["align"], settings=dict(header["settings"]), **own)

@@ -11,6 +11,7 @@ from shapemc.blas import one_blas_thread
 from shapemc.errors import InputError
 from shapemc.geometry.alignment import Align, procrustes
 from shapemc.models.cohort import Cohort
+from shapemc.models.density_learning import supported_density
 from shapemc.models.domain import Domain
 from shapemc.models.fem import learn_fem
 from shapemc.models.local.learner import learn_local
@@ -72,6 +73,7 @@ def learn(
     signs = np.where(np.sqrt(np.arange(len(scores))) @ scores < 0, -1.0, 1.0)
     np.multiply(model.basis, signs.astype(model.basis.dtype), out=model.basis)
     progress("Learning the model", 1, 1)
+    model = replace(model, density=supported_density(scores * signs, seed))
     scores = (scores * signs)[np.argsort(order)]
     return replace(model, domain=domain, align=align, scores=scores, settings={**settings, **model.settings})
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapemc.arrays import Floats, Seed
+from shapemc.arrays import Floats, Ints, Seed
 from shapemc.errors import InputError
 from shapemc.geometry.alignment import Align
+from shapemc.models.density import Density
 from shapemc.models.domain import Domain
 
 
@@ -29,6 +30,7 @@ class Model:
         align: the pose that was removed from the training samples.
         scores: (N, k) the training samples' coefficients, if known.
         settings: the options that made the model, as JSON values.
+        density: a kernel density on the leading coefficients, for fitting, correcting and editing.
 
     Example:
         >>> deep_breath = model.instance([2.0])  # two standard deviations along the first mode
@@ -42,6 +44,7 @@ class Model:
     align: Align = "none"
     scores: Floats | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    density: Density | None = None
 
     def __repr__(self) -> str:
         return f"Model({len(self.mean)} points, {self.mean.shape[1]} values each, {self.rank} modes)"
@@ -54,6 +57,11 @@ class Model:
     def deviations(self) -> Floats:
         """(k,) standard deviations of the modes."""
         return np.sqrt(self.variances)
+
+    @property
+    def prior(self) -> Density:
+        """The density of the coefficients: the standard normal, unless the model has its own."""
+        return self.density or Density.gaussian()
 
     def instance(self, coefficients: ArrayLike = ()) -> Floats:
         """The (..., points, dims) shape at (..., ≤ k) coefficients in standard deviations; the rest are zero."""
@@ -95,19 +103,26 @@ class Model:
 
     def posterior(self, indices: ArrayLike, targets: ArrayLike, noise: float = 1.0) -> "Model":
         """The model given that the points `indices` (n,) were seen at `targets` (n, dims), with variance `noise`."""
-        points, dims = self.mean.shape
-        known, values = np.atleast_1d(indices), np.atleast_2d(np.asarray(targets, dtype=float))
-        if known.ndim != 1 or known.dtype.kind not in "iu" or ((known < 0) | (known >= points)).any():
-            raise InputError(f"indices must be whole numbers from 0 to {points - 1}, not {known}.")
-        if values.shape != (len(known), dims) or not np.isfinite(values).all():
-            raise InputError(f"targets must be {len(known)} × {dims} finite numbers; got an array of {values.shape}.")
+        (known, values), dims = self.checked_points(indices, targets), self.mean.shape[1]
         if not noise >= 0:
             raise InputError(f"noise is a variance and cannot be {noise}.")
         rows = (known[:, None] * dims + np.arange(dims)).ravel()
         centre, root = self._condition(rows, (values - self.mean[known]).ravel(), noise)
         turn, deviations, _ = np.linalg.svd(self.deviations[:, None] * root)
         basis = self.basis @ turn.astype(self.basis.dtype)
-        return replace(self, mean=self.instance(centre), basis=basis, variances=deviations**2, scores=None)
+        return replace(
+            self, mean=self.instance(centre), basis=basis, variances=deviations**2, scores=None, density=None
+        )
+
+    def checked_points(self, indices: ArrayLike, targets: ArrayLike) -> tuple[Ints, Floats]:
+        """A user's point numbers (n,) and their targets (n, dims) as arrays, if they suit the model."""
+        points, dims = self.mean.shape
+        known, values = np.atleast_1d(indices), np.atleast_2d(np.asarray(targets, dtype=float))
+        if known.ndim != 1 or known.dtype.kind not in "iu" or ((known < 0) | (known >= points)).any():
+            raise InputError(f"indices must be whole numbers from 0 to {points - 1}, not {known}.")
+        if values.shape != (len(known), dims) or not np.isfinite(values).all():
+            raise InputError(f"targets must be {len(known)} × {dims} finite numbers; got an array of {values.shape}.")
+        return known, values
 
     def truncate(self, rank: int) -> "Model":
         """The model with at most `rank` modes; the variance of the others moves into the noise."""
@@ -119,6 +134,7 @@ class Model:
             variances=self.variances[:rank],
             noise=self.noise + float(self.variances[rank:].sum()) / self.mean.size,
             scores=None if self.scores is None else self.scores[:, :rank],
+            density=None if self.density is None else self.density.leading(rank),
         )
 
     def save(self, path: str | PathLike[str]) -> None:
