@@ -16,7 +16,9 @@ _HOMES = {
     "build": "workflows.build",
     "correspond": "workflows.build",
     "learn": "models.learn",
-    "load": "io.model_file",
+    "load": "io.models",
+    "export": "workflows.export",
+    "sample": "workflows.export",
     "parameterize": "workflows.steps",
     "partition": "workflows.steps",
     "propagate": "workflows.steps",
@@ -28,13 +30,15 @@ if TYPE_CHECKING:
     from shapemc.errors import Cancelled as Cancelled
     from shapemc.errors import InputError as InputError
     from shapemc.geometry.mesh import Mesh as Mesh
-    from shapemc.io.model_file import load as load
+    from shapemc.io.models import load as load
     from shapemc.models.cohort import Cohort as Cohort
     from shapemc.models.learn import learn as learn
     from shapemc.models.model import Model as Model
     from shapemc.workflows.build import Build as Build
     from shapemc.workflows.build import build as build
     from shapemc.workflows.build import correspond as correspond
+    from shapemc.workflows.export import export as export
+    from shapemc.workflows.export import sample as sample
     from shapemc.workflows.steps import parameterize as parameterize
     from shapemc.workflows.steps import partition as partition
     from shapemc.workflows.steps import propagate as propagate

@@ -51,6 +51,12 @@ def add_cases(parser: ArgumentParser) -> None:
     add("--mirror", action="store_true", help="reflect cases of the other side")
     add("--anonymize", action="store_true", help="number the cases instead of naming them")
     add("--jobs", type=int, metavar="J", help="cases at a time (default: one a core, up to 4)")
+    add(
+        "--scheduler",
+        dest="executor",
+        metavar="ADDRESS",
+        help="run the cases on a Dask cluster that shares these files",
+    )
 
 
 def add_learning(parser: ArgumentParser) -> None:

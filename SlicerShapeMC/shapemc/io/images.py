@@ -25,7 +25,7 @@ IMAGE_FORMATS = {
     **dict.fromkeys((".nii", ".nii.gz"), "NiftiImageIO"),
     **dict.fromkeys((".mha", ".mhd"), "MetaImageIO"),
 }
-_ONE_FILE = (".nrrd", ".seg.nrrd", ".nii", ".nii.gz", ".mha")
+WRITTEN_IMAGES = (".nrrd", ".seg.nrrd", ".nii", ".nii.gz", ".mha")
 
 
 def is_image(source: Any) -> bool:
@@ -50,7 +50,7 @@ def read_image(source: Any) -> sitk.Image:
 
 
 def write_image(image: sitk.Image, path: FilePath) -> None:
-    checked_ending(path, _ONE_FILE)
+    checked_ending(path, WRITTEN_IMAGES)
     with replacing(path) as draft, itk_writing(path):
         sitk.WriteImage(image, str(draft), useCompression=True, compressionLevel=1)
 

@@ -16,6 +16,7 @@ from shapemc.io.tables import Row, number, read_rows, write_table
 
 MAX_POINTS = 1_000_000
 POINT_FORMATS = (".mrk.json", ".json", ".fcsv", ".csv", ".tsv", ".txt", ".particles", ".asf")
+WRITTEN_POINTS = (".mrk.json", ".csv", ".particles")
 _AXES = {"xyz": None, "lps": "LPS", "ras": "RAS", "xy": None}
 _MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
 
@@ -40,7 +41,7 @@ def read_points(source: Any, space: Space | None = None) -> Floats:
 
 def write_points(points: Floats, path: FilePath) -> None:
     """Write (n, 2 or 3) LPS points. CSV columns are l, p, s, as in Slicer, or x, y in 2D."""
-    kind = checked_ending(path, (".mrk.json", ".csv", ".particles"))
+    kind = checked_ending(path, WRITTEN_POINTS)
     if kind == ".csv":
         write_table(path, [dict(zip("lps" if len(p) == 3 else "xy", p, strict=True)) for p in points.tolist()])
     elif kind == ".mrk.json":

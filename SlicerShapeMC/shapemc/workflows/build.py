@@ -7,15 +7,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from warnings import warn
 
-import numpy as np
-
 from shapemc.geometry.alignment import Align
-from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.spaces import MIRROR
 from shapemc.imaging.registration.pose import is_mirrored
 from shapemc.io.files import FilePath
 from shapemc.io.meshes import write_mesh
-from shapemc.io.points import in_3d
+from shapemc.io.models import MODEL_NAME
+from shapemc.io.shapes import mesh_of, structure_numbers
 from shapemc.io.tables import write_table
 from shapemc.io.transforms import write_transform
 from shapemc.models.cohort import Cohort
@@ -25,6 +23,7 @@ from shapemc.workflows.correspondence import Correspondence, Registration, estab
 from shapemc.workflows.options import Options
 from shapemc.workflows.output import claimed
 from shapemc.workflows.quality import Quality, assess
+from shapemc.workflows.score_tables import score_rows
 from shapemc.workflows.sources import Inputs, gather
 from shapemc.workflows.store import Store
 
@@ -70,7 +69,9 @@ def build(
     with claimed(out) as output:
         found = establish(sources, given, output.store)
         model, quality = learn(found.cohort, progress=given.progress, **learning), assess(found)
-        model.save(output.drafts / "model.shapemc")
+        model.save(output.drafts / MODEL_NAME)
+        assert model.scores is not None
+        write_table(output.drafts / "scores.csv", score_rows(found.cohort.names, model.scores))
         write_table(output.drafts / "cases.csv", [asdict(row) for row in quality])
         _write_cases(found, output.drafts, save_transforms, given)
         notes += output.publish({source.data.resolve() for source in sources if isinstance(source.data, Path)})
@@ -95,14 +96,12 @@ def correspond(inputs: Inputs, **options: Any) -> Cohort:
 
 def _write_cases(found: Correspondence, folder: Path, save_transforms: bool, options: Options) -> None:
     cohort, intake = found.cohort, found.intake
-    faces = np.empty((0, 3), int) if cohort.domain.faces is None else cohort.domain.faces
-    sizes = [structure.stop - structure.start for structure in cohort.domain.structures]
-    numbers = {"structure": np.repeat(np.arange(len(sizes)), sizes)} if len(sizes) > 1 else {}
+    numbers = structure_numbers(cohort.domain)
     if cohort.domain.atlas is not None:
-        write_mesh(Mesh(cohort.domain.atlas, faces), folder / "atlas.vtp", numbers)
+        write_mesh(mesh_of(cohort.domain.atlas, cohort.domain), folder / "atlas.vtp", numbers)
     for index, (name, case) in enumerate(zip(cohort.names, intake.cases, strict=True)):
         options.progress("Writing", index, len(cohort))
-        shape = Mesh(in_3d(cohort.shapes[index]), faces)
+        shape = mesh_of(cohort.shapes[index], cohort.domain)
         if case in intake.turns and is_mirrored(intake.turns[case]):
             shape = shape.at(MIRROR(shape.points)).reversed()
         write_mesh(shape, folder / "shapes" / f"{name}.vtp", {"observed": cohort.observed[index], **numbers})

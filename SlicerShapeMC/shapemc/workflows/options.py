@@ -33,7 +33,7 @@ class Options:
         mirror: reflect cases of the other side, such as left lungs among right ones.
         anonymize: number the cases in the order of their names, and use the numbers for names.
         jobs: cases at a time; by default one for each core, up to four.
-        executor: runs the per-case work in place of this process's threads.
+        executor: runs the per-case work in place of this process's threads; a string is a Dask scheduler's address.
         progress: told of each step; it may cancel.
     """
 
@@ -49,7 +49,7 @@ class Options:
     mirror: bool = False
     anonymize: bool = False
     jobs: int | None = None
-    executor: Executor | None = None
+    executor: Executor | str | None = None
     progress: Progress = silent
 
     def __post_init__(self) -> None:

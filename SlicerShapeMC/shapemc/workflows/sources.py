@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from glob import glob
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from shapemc.errors import InputError
@@ -16,9 +16,11 @@ from shapemc.io.files import ending, is_dicom, visible_files
 from shapemc.io.images import IMAGE_FORMATS, is_image
 from shapemc.io.meshes import MESH_FORMATS, is_mesh
 from shapemc.io.points import POINT_FORMATS
+from shapemc.io.shapeworks import read_project
+from shapemc.io.transforms import TRANSFORM_FORMATS
 
 WORK_FOLDER = ".shapemc-work"  # marks an output folder
-_KNOWN = (*IMAGE_FORMATS, *MESH_FORMATS, *POINT_FORMATS, ".dcm")
+_KNOWN = (*IMAGE_FORMATS, *MESH_FORMATS, *POINT_FORMATS, *TRANSFORM_FORMATS, ".dcm")
 _NEVER_CASES = (".raw", ".zraw", ".gz", ".md", ".db", ".ini", ".mtl")  # the data of a header file, and clutter
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 _LONGEST_NAME = 150  # bytes
@@ -41,6 +43,9 @@ class Source:
 def gather(inputs: Inputs, exclude: Iterable[str] = (), anonymize: bool = False) -> tuple[list[Source], list[str]]:
     """The cases, under names that are distinct and safe as file names, and notes on all that was left out."""
     notes: list[str] = []
+    only = inputs[0] if isinstance(inputs, list | tuple) and len(inputs) == 1 else inputs
+    if isinstance(only, str | PathLike) and ending(only) == ".swproj":
+        inputs = read_project(only)
     if isinstance(inputs, Mapping):
         names = [_safe(str(name)) for name in inputs]
         found = [Path(data) if isinstance(data, str | PathLike) else data for data in inputs.values()]
@@ -64,13 +69,9 @@ def gather(inputs: Inputs, exclude: Iterable[str] = (), anonymize: bool = False)
     return sources, notes
 
 
-def stem(path: Path) -> str:
+def stem(path: PurePath) -> str:
     """The name less its format's ending."""
-    return (
-        path.name[: -len(ending(path))]
-        if ending(path) in (*_KNOWN, ".h5", ".tfm", ".mat") and not path.is_dir()
-        else path.name
-    )
+    return path.name[: -len(ending(path))] if ending(path) in _KNOWN else path.name
 
 
 def lobe_files(folder: Path) -> list[Path]:
@@ -97,6 +98,8 @@ def _cases_in(folder: Path, notes: list[str]) -> list[Path]:
     below = [case for path in inner if not (path / WORK_FOLDER).exists() for case in _cases_in(path, [])]
     if not cases and not any(ending(case) not in POINT_FORMATS for case in below):
         points = [path for path in files if ending(path) in POINT_FORMATS]
+        # ShapeWorks writes each subject twice, and the aligned copy says nothing new.
+        points = [path for path in points if path.name.endswith("_local.particles")] or points
         cases = points if len(points) > 1 or not below else []
     cases += [case for case in below if case.is_dir() or not cases]
     others = [path for path in [*folder.rglob("*")] if _is_passed_over(path, folder, set(cases))]

@@ -1,0 +1,27 @@
+"""A model from wherever the user has one."""
+
+from os import PathLike
+from pathlib import Path
+
+from shapemc.errors import InputError
+from shapemc.io import model_file
+from shapemc.io.files import FilePath, ending
+from shapemc.io.statismo import STATISMO_FORMATS, read_statismo
+from shapemc.models.model import Model
+
+MODEL_NAME = "model.shapemc"  # in a build's folder
+
+
+def load(source: Model | FilePath) -> Model:
+    """The model in a `.shapemc` file, a build's folder, or a Statismo or Scalismo file. Nothing in it is executed.
+
+    Example:
+        >>> model = shapemc.load("out/model.shapemc")
+    """
+    if isinstance(source, Model):
+        return source
+    if not isinstance(source, str | PathLike):
+        raise InputError(f"A {type(source).__name__} is not a model. Give a Model, or the path of its file.")
+    if Path(source).is_dir():
+        return model_file.load(Path(source) / MODEL_NAME)
+    return read_statismo(source) if ending(source) in STATISMO_FORMATS else model_file.load(source)

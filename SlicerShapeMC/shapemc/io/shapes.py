@@ -1,0 +1,63 @@
+"""One shape of a model, as a mesh, a label map or points."""
+
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from shapemc.arrays import Floats
+from shapemc.errors import InputError
+from shapemc.geometry.grid import Grid
+from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.images import image_on
+from shapemc.imaging.masks import Mask
+from shapemc.io.files import FilePath, checked_ending
+from shapemc.io.images import WRITTEN_IMAGES, check_size, write_image
+from shapemc.io.meshes import MESH_FORMATS, write_mesh
+from shapemc.io.points import WRITTEN_POINTS, in_3d, write_points
+from shapemc.io.segmentations import with_segments
+from shapemc.models.domain import Domain
+
+SHAPE_FORMATS = (*MESH_FORMATS, *WRITTEN_IMAGES, *WRITTEN_POINTS)
+
+
+def write_shape(shape: Floats, domain: Domain, path: FilePath, spacing: float | None = None) -> None:
+    """Write (points, 2 or 3) LPS mm in the format that the name ends in. `spacing` is that of a label map, in mm."""
+    kind = checked_ending(path, SHAPE_FORMATS)
+    if kind in WRITTEN_POINTS:
+        write_points(shape, path)
+    elif domain.faces is None and kind in (*WRITTEN_IMAGES, ".stl"):
+        raise InputError(f"{path}: The model has points but no surface. Write {', '.join(WRITTEN_POINTS)} or .vtp.")
+    elif kind in MESH_FORMATS:
+        write_mesh(mesh_of(shape, domain), path, structure_numbers(domain))
+    else:
+        write_image(labels_of(shape, domain, _grid_around(shape, spacing)), path)
+
+
+def mesh_of(shape: Floats, domain: Domain) -> Mesh:
+    """The shape in 3D, with its faces if it has any."""
+    return Mesh(in_3d(shape), np.empty((0, 3), int) if domain.faces is None else domain.faces)
+
+
+def structure_numbers(domain: Domain) -> dict[str, Any]:
+    """Point data that numbers the structures from 1, if there are several."""
+    sizes = [structure.stop - structure.start for structure in domain.structures]
+    return {"structure": np.repeat(np.arange(1, len(sizes) + 1, dtype=np.uint8), sizes)} if len(sizes) > 1 else {}
+
+
+def labels_of(shape: Floats, domain: Domain, grid: Grid) -> sitk.Image:
+    """The shape's structures as named labels 1, 2, ... on the grid."""
+    labels = np.zeros(grid.shape, np.uint8)
+    for number, mesh in enumerate(domain.meshes(shape), 1):
+        labels[Mask.of_mesh(mesh, grid).inside] = number
+    names = [structure.name for structure in domain.structures] or ["structure"]
+    return with_segments(image_on(grid, labels), dict(enumerate(names, 1)))
+
+
+def _grid_around(shape: Floats, spacing: float | None) -> Grid:
+    spacing = min(1.0, np.ptp(shape, axis=0).max() / 100) if spacing is None else spacing
+    if not spacing > 0:
+        raise InputError(f"spacing must be above 0 mm, not {spacing}.")
+    grid = Grid.around(shape, spacing, 3 * spacing)
+    check_size(*grid.size)
+    return grid
