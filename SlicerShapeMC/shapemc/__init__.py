@@ -10,11 +10,14 @@ _HOMES = {
     "Build": "workflows.build",
     "Cancelled": "errors",
     "Cohort": "models.cohort",
+    "Evaluation": "models.evaluation",
     "InputError": "errors",
     "Mesh": "geometry.mesh",
     "Model": "models.model",
     "build": "workflows.build",
     "correspond": "workflows.build",
+    "evaluate": "workflows.evaluate",
+    "load_evaluation": "workflows.evaluation_folder",
     "learn": "models.learn",
     "load": "io.models",
     "export": "workflows.export",
@@ -32,11 +35,14 @@ if TYPE_CHECKING:
     from shapemc.geometry.mesh import Mesh as Mesh
     from shapemc.io.models import load as load
     from shapemc.models.cohort import Cohort as Cohort
+    from shapemc.models.evaluation import Evaluation as Evaluation
     from shapemc.models.learn import learn as learn
     from shapemc.models.model import Model as Model
     from shapemc.workflows.build import Build as Build
     from shapemc.workflows.build import build as build
     from shapemc.workflows.build import correspond as correspond
+    from shapemc.workflows.evaluate import evaluate as evaluate
+    from shapemc.workflows.evaluation_folder import load_evaluation as load_evaluation
     from shapemc.workflows.export import export as export
     from shapemc.workflows.export import sample as sample
     from shapemc.workflows.steps import parameterize as parameterize

@@ -143,6 +143,12 @@ class Model:
 
         save(self, path)
 
+    def plot(self, coefficients: ArrayLike = (), *, screenshot: str | PathLike[str] | None = None) -> None:
+        """Open a pyvista window with mode sliders that start at `coefficients`, or save its picture with no display."""
+        from shapemc.report.window import plot
+
+        plot(self, coefficients, screenshot)
+
     def _condition(self, rows: ArrayLike, offsets: Floats, noise: float) -> tuple[Floats, Floats]:
         """The coefficients' mean (k,) and a (k, k) root of their covariance, given offsets from the mean at `rows`."""
         modes = self.basis[np.asarray(rows)] * self.deviations

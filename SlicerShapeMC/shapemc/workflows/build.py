@@ -19,6 +19,7 @@ from shapemc.io.transforms import write_transform
 from shapemc.models.cohort import Cohort
 from shapemc.models.learn import checked_settings, learn
 from shapemc.models.model import Model
+from shapemc.report.page import write_report
 from shapemc.workflows.correspondence import Correspondence, Registration, establish
 from shapemc.workflows.options import Options
 from shapemc.workflows.output import claimed
@@ -73,6 +74,7 @@ def build(
         assert model.scores is not None
         write_table(output.drafts / "scores.csv", score_rows(found.cohort.names, model.scores))
         write_table(output.drafts / "cases.csv", [asdict(row) for row in quality])
+        write_report(output.drafts / "report.html", model, found.cohort.names, [asdict(row) for row in quality])
         _write_cases(found, output.drafts, save_transforms, given)
         notes += output.publish({source.data.resolve() for source in sources if isinstance(source.data, Path)})
     return Build(model, found.cohort, quality, notes, output.folder)

@@ -1,0 +1,108 @@
+"""One trial learns from some cases and is scored on others. Many trials make an evaluation's rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shapemc.arrays import Floats, Ints
+from shapemc.errors import InputError
+from shapemc.models import scores
+from shapemc.models.cohort import Cohort
+from shapemc.models.domain import Domain
+from shapemc.models.evaluation import Score, TradeOff
+from shapemc.models.learn import learn
+from shapemc.models.model import Model
+from shapemc.models.splits import Draw
+
+SCALES = np.array([0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1, 1.5])
+PLAUSIBLE = 3.0  # standard deviations
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A trial's errors for each of the cases `tested`, and its (2, scales) generalization and specificity."""
+
+    tested: Ints
+    completion: Floats
+    generalization: Floats
+    specificity: float
+    compactness: int
+    modes: int
+    tradeoff: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """`learning` holds the keywords of `learn`."""
+
+    cohort: Cohort
+    draw: Draw
+    size: int
+    learning: Mapping[str, Any]
+    with_tradeoff: bool = False
+
+    def train(self) -> tuple[Model, Ints]:
+        """The model of the training cases alone, and its points: those for which some of them have a position."""
+        rows, domain = self.draw.training(self.size), self.cohort.domain
+        shapes, observed = self.cohort.shapes[rows], self.cohort.observed[rows]
+        points = np.flatnonzero(~np.isnan(shapes[..., 0]).all(axis=0))
+        if len(points) < shapes.shape[1]:
+            parts, positions = (None if array is None else array[points] for array in (domain.parts, domain.positions))
+            domain = Domain(parts=parts, positions=positions)
+        names = tuple(self.cohort.names[row] for row in rows)
+        return learn(Cohort(names, shapes[:, points], observed[:, points], domain), **self.learning), points
+
+    def run(self) -> Outcome:
+        model, points = self.train()
+        usable = self.cohort.observed[:, points].sum(axis=1) > (model.align == "similarity")
+        order, tested = (rows[usable[rows]] for rows in (self.draw.order, self.draw.test(self.size)))
+        if not len(tested):
+            raise InputError(f"{self.size} training cases saw none of the points that the rest saw. Use larger sizes.")
+        everyone = scores.posed(model, self.cohort.samples[order][:, points])
+        cases = everyone[len(everyone) - len(tested) :]
+        seed = [self.learning["seed"], self.draw.number]  # every method gets the same random numbers
+        rng = np.random.default_rng(seed)
+        known = [scores.known_points(case, rng) for case in cases[::-1]][::-1]
+        scales = SCALES if self.with_tradeoff else np.ones(1)
+        specificity = scores.specificity(model, everyone, scales, np.random.default_rng(seed))
+        limits = [np.inf, *(PLAUSIBLE * SCALES if self.with_tradeoff else [])]
+        errors = scores.generalization(model, cases, np.array(limits))
+        return Outcome(
+            tested,
+            np.array([scores.completion(model, *pair) for pair in zip(cases, known, strict=True)]),
+            errors[0],
+            specificity[scales == 1].item(),
+            scores.compactness(model),
+            model.rank,
+            np.stack([errors[1:].mean(axis=1), specificity]) if self.with_tradeoff else None,
+        )
+
+
+def score_of(method: str, size: int, outcomes: Sequence[Outcome]) -> Score:
+    tested = np.concatenate([outcome.tested for outcome in outcomes])
+    completion = _over_cases(tested, np.concatenate([outcome.completion for outcome in outcomes]))
+    generalization = _over_cases(tested, np.concatenate([outcome.generalization for outcome in outcomes]))
+    rest = np.mean([(outcome.specificity, outcome.compactness, outcome.modes) for outcome in outcomes], axis=0)
+    return Score(method, size, *completion, *generalization, *map(_rounded, rest))
+
+
+def tradeoff_of(method: str, size: int, outcomes: Sequence[Outcome]) -> list[TradeOff]:
+    curve = np.mean([outcome.tradeoff for outcome in outcomes if outcome.tradeoff is not None], axis=0)
+    return [TradeOff(method, size, *map(_rounded, row)) for row in zip(SCALES, *curve, strict=True)]
+
+
+def _over_cases(tested: Ints, errors: Floats) -> tuple[Any, Any]:
+    """The mean and its standard error. A case counts once, however often it was tested."""
+    measured = ~np.isnan(errors)
+    cases = np.unique(tested[measured], return_inverse=True)[1]
+    means = np.bincount(cases, errors[measured]) / np.bincount(cases)
+    return (
+        _rounded(means.mean()) if len(means) else None,
+        _rounded(means.std(ddof=1) / np.sqrt(len(means))) if len(means) > 1 else None,
+    )
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.5g}")

@@ -1,0 +1,112 @@
+"""The cases of an evaluation, from whatever holds them: an array, a cohort, an earlier build, or files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from vtkmodules.util.numpy_support import vtk_to_numpy
+from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
+
+from shapemc.arrays import Bools, Floats
+from shapemc.errors import InputError
+from shapemc.geometry.alignment import Align
+from shapemc.geometry.polydata import from_polydata
+from shapemc.geometry.spaces import MIRROR
+from shapemc.io.models import MODEL_NAME, load
+from shapemc.io.tables import read_table
+from shapemc.models.cohort import Cohort
+from shapemc.models.model import Model
+from shapemc.models.training import training_set
+from shapemc.workflows.build import Build
+from shapemc.workflows.correspondence import establish
+from shapemc.workflows.options import Options
+from shapemc.workflows.quality import assess
+from shapemc.workflows.sources import gather
+from shapemc.workflows.store import Store
+
+_ALWAYS_APPLY = ("exclude", "skip_bad", "jobs", "executor", "progress")
+
+
+@dataclass(frozen=True, eq=False)
+class Subjects:
+    """A cohort, the pose to remove from it by default, its rows of `cases.csv`, and the files that it came from."""
+
+    cohort: Cohort
+    align: Align | None = None
+    quality: Sequence[Mapping[str, Any]] = ()
+    notes: Sequence[str] = ()
+    paths: set[Path] = field(default_factory=set)
+
+
+def subjects_of(data: Any, options: Options, store: Store, *layout: Any) -> Subjects:
+    """`layout` is the faces, parts and positions, as `learn` takes them."""
+    found = _in_correspondence(data, options) or _registered(data, options, store)
+    domain = training_set(found.cohort, *layout)[1]
+    align = found.align or ("rigid" if domain.holds_coordinates(found.cohort.shapes.shape[2]) else "none")
+    return replace(found, cohort=replace(found.cohort, domain=domain), align=align)
+
+
+def _registered(inputs: Any, options: Options, store: Store) -> Subjects:
+    sources, notes = gather(inputs, options.exclude, options.anonymize)
+    found = establish(sources, options, store)
+    notes += [f"Skipped {name}: {cause}" for name, cause in found.intake.skipped.items()]
+    paths = {source.data.resolve() for source in sources if isinstance(source.data, Path)}
+    return Subjects(found.cohort, None, [asdict(row) for row in assess(found)], notes, paths)
+
+
+def _in_correspondence(data: Any, options: Options) -> Subjects | None:
+    items = data if isinstance(data, list | tuple) else [data]
+    if isinstance(data, Build):
+        found = Subjects(data.cohort, data.model.align, [asdict(row) for row in data.quality])
+    elif isinstance(data, Cohort):
+        found = Subjects(data)
+    elif items and all(isinstance(item, np.ndarray | list | tuple) for item in items):
+        samples, domain = training_set(data, None, None, None)
+        names = tuple(f"case_{number + 1:03}" for number in range(len(samples)))
+        found = Subjects(Cohort(names, samples, ~np.isnan(samples[..., 0]), domain))
+    elif len(items) == 1 and isinstance(items[0], str | PathLike) and Path(items[0], MODEL_NAME).expanduser().is_file():
+        found = _read_build(Path(items[0]).expanduser())
+    else:
+        return None
+    for option in fields(options):
+        if option.name not in _ALWAYS_APPLY and not np.array_equal(getattr(options, option.name), option.default):
+            raise InputError(f"These cases are already in correspondence, so {option.name} cannot apply. Leave it out.")
+    return _without(found, options.exclude)
+
+
+def _without(found: Subjects, exclude: Any) -> Subjects:
+    cohort, unwanted = found.cohort, {exclude} if isinstance(exclude, str) else set(exclude)
+    if unknown := unwanted - set(cohort.names):
+        raise InputError(f"Cannot exclude {unknown.pop()}: there is no such case. Use a name from cases.csv.")
+    kept = [index for index, name in enumerate(cohort.names) if name not in unwanted]
+    return replace(
+        found,
+        cohort=Cohort(tuple(cohort.names[i] for i in kept), cohort.shapes[kept], cohort.observed[kept], cohort.domain),
+        quality=[row for row in found.quality if row["case"] not in unwanted],
+        notes=[f"Excluded {name}." for name in sorted(unwanted)],
+    )
+
+
+def _read_build(folder: Path) -> Subjects:
+    model = load(folder / MODEL_NAME)
+    paths = sorted((folder / "shapes").glob("[!.]*.vtp"))
+    if model.scores is None or len(paths) != len(model.scores):
+        raise InputError(f"{folder}: shapes/ does not hold the model's cases. Build again, or give the inputs.")
+    shapes, observed = zip(*(_read_shape(path, model) for path in paths), strict=True)
+    cohort = Cohort(tuple(path.stem for path in paths), np.stack(shapes), np.stack(observed), model.domain)
+    table = folder / "cases.csv"
+    return Subjects(cohort, model.align, read_table(table, "case") if table.is_file() else ())
+
+
+def _read_shape(path: Path, model: Model) -> tuple[Floats, Bools]:
+    reader = vtkXMLPolyDataReader(file_name=str(path))
+    reader.Update()
+    observed, faces = reader.GetOutput().GetPointData().GetArray("observed"), model.domain.faces
+    if observed is None or observed.GetNumberOfTuples() != len(model.mean):
+        raise InputError(f"{path}: This is damaged, or was changed since the build. Build again.")
+    mesh = from_polydata(reader.GetOutput())
+    mirrored = faces is not None and np.array_equal(mesh.faces, faces[:, ::-1])  # as the build wrote it back
+    return (MIRROR(mesh.points) if mirrored else mesh.points)[:, : model.mean.shape[1]], vtk_to_numpy(observed) > 0
