@@ -5,11 +5,11 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from shapemc import __version__
-from shapemc.cli import build, demo, evaluate, export, segment, view
+from shapemc.cli import build, correct, demo, edit, evaluate, export, fit, segment, view
 from shapemc.errors import InputError
 
 # Each has `add_to(commands)`, which adds its parser and sets `run`.
-COMMANDS = (demo, segment, build, evaluate, view, export)
+COMMANDS = (demo, segment, build, fit, correct, edit, evaluate, view, export)
 
 
 def parser() -> ArgumentParser:

@@ -44,9 +44,8 @@ def with_density(
             f"got {samples!r}, {width!r} and {modes!r}."
         )
     scores, rng = model.scores[np.argsort(model.scores[:, 0])], np.random.default_rng(seed)
-    if samples == "cases":
-        centres, sources = scores, np.arange(len(scores))[:, None]
-    else:
+    centres, sources = scores, np.asarray(np.c_[: len(scores)])
+    if samples != "cases":
         centres, sources = _between(scores, CENTRES, rng) if samples == "pairs" else _virtual(model, scores, rng)
     centres = np.array(centres[:, :modes], float)
     if width == "paper":  # its width is read as the kernel's full width, two standard deviations

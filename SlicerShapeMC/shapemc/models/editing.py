@@ -90,7 +90,7 @@ class Editor:
                 move[count:] = -change[count:]
             move -= held.T @ (held @ move)
             if not self._paper:
-                stride = min(STRIDE, float(goal - prior.log(here[:count])) / max(move @ move, 1e-30))
+                stride = min(STRIDE, float(goal - prior.log(here[:count])) / max(float(move @ move), 1e-30))
             if stride * np.abs(move).max() < SETTLED:
                 break
             change = change + stride * spread * move

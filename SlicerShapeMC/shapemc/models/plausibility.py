@@ -43,7 +43,7 @@ def implausibility(model: Model, shape: ArrayLike | Mesh, *, residual: bool = Tr
     gradient = (model.basis @ (model.prior.gradient(coefficients) / model.deviations)).reshape(points.shape)
     if residual:
         left = pose.inverse()(points) - model.instance(coefficients)
-        gradient -= left / max(model.noise, np.mean(left**2), 1e-6 * model.variances[-1])
+        gradient -= left / max(model.noise, float(np.mean(left**2)), 1e-6 * float(model.variances[-1]))
     return lengths(gradient)
 
 

@@ -1,0 +1,72 @@
+"""Finding a segmentation's faults: suspects are left out of the fit, and must then stand out more, or be cleared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapemc.arrays import Bools, Floats
+from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.fitting.drape import draped
+from shapemc.imaging.fitting.estimate import Estimate
+from shapemc.imaging.fitting.surface import Doubt, Scene
+from shapemc.imaging.fitting.suspects import MARGIN, Inspector, Suspect
+from shapemc.progress import Progress, silent
+
+SAMPLES = 12_000  # of each structure
+BARS = (0.5, 0.65, 0.8, 0.9, 1.0)  # the score that keeps a suspect, round by round
+_SETTLING = ((1.5, 0.8, 500), (1, 0.7, 1000))
+_STRICT = (0.7, 0.7, 1000)
+_USUAL_MISFIT = 0.25  # units; a case that fits worse all over must depart further to be suspect
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """The `faults`, the suspects that were `cleared`, and the surface as it should be.
+
+    `patch` follows the patient and spans the faults; `estimate` is the instance beneath it.
+    """
+
+    scene: Scene
+    estimate: Estimate
+    patch: Mesh
+    faults: list[Suspect]
+    cleared: list[Suspect]
+
+    def covers(self, points: Floats, structure: int) -> Bools:
+        """Which (n, 3) points of a structure lie in or beside a fault."""
+        margin = MARGIN * self.scene.unit
+        own = (fault.zone.distances(points, margin) < margin for fault in self.faults if fault.structure == structure)
+        return np.any([np.zeros(len(points), bool), *own], axis=0)
+
+    def suspicion(self, points: Floats, structure: int) -> Floats:
+        """(n,) the score of the suspect that each point lies in, fading with distance."""
+        unit, result = self.scene.unit, np.zeros(len(points))
+        for suspect in self.faults + self.cleared:
+            if suspect.structure == structure:
+                outside = (suspect.zone.distances(points, 4 * unit) / unit - MARGIN / 2).clip(0)
+                result = np.maximum(result, suspect.score / (1 + outside**2) ** 2)
+        return result
+
+
+def find_faults(
+    scene: Scene, estimate: Estimate, progress: Progress = silent, bars: Sequence[float] = BARS
+) -> Findings:
+    """Search from a stiff estimate."""
+    for settings in _SETTLING:
+        estimate = scene.step(estimate, *settings)
+    inspector, leeway = Inspector(scene), max(1.0, scene.misfit(estimate) / _USUAL_MISFIT)
+    mesh, doubt, cleared = estimate.mesh, None, []
+    for done, bar in enumerate(bars):
+        progress("Looking for faults", done, len(bars))
+        suspects = inspector.suspects(estimate, mesh, leeway, doubt)
+        cleared += [suspect for suspect in suspects if suspect.score < bar]
+        suspects = [suspect for suspect in suspects if suspect.score >= bar]
+        if not suspects:
+            break
+        doubt = Doubt(*(np.any(masks, axis=0) for masks in zip(*(s.doubt for s in suspects), strict=True)))
+        for _ in range(2):
+            estimate = scene.step(estimate, *_STRICT, doubt)
+        mesh = draped(scene, estimate.mesh, doubt)
+    progress("Looking for faults", len(bars), len(bars))
+    return Findings(scene, estimate, mesh, suspects, cleared)
