@@ -17,7 +17,7 @@ from shapemc.io.tables import Row, number, read_rows, write_table
 MAX_POINTS = 1_000_000
 POINT_FORMATS = (".mrk.json", ".json", ".fcsv", ".csv", ".tsv", ".txt", ".particles", ".asf")
 WRITTEN_POINTS = (".mrk.json", ".csv", ".particles")
-_AXES = {"xyz": None, "lps": "LPS", "ras": "RAS", "xy": None}
+AXES: dict[str, Space | None] = {"xyz": None, "lps": "LPS", "ras": "RAS", "xy": None}
 _MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
 
 
@@ -56,6 +56,20 @@ def in_3d(points: Floats) -> Floats:
     return np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
 
 
+def column_names(header: Row) -> list[str]:
+    """In lower case, and without a unit of mm."""
+    return [re.sub(r"[\s_]*[(\[]?mm[)\]]?$", "", cell.casefold()) for cell in header.cells]
+
+
+def numbers_below(rows: list[Row], header: int, columns: list[int]) -> Floats:
+    """The coordinates in these columns, below the row number `header`."""
+    names = rows[header].cells
+    below = [row for row in rows[header + 1 :] if row.cells != names]
+    if wide := next((row for row in below if any(row.cells[len(names) :])), None):
+        raise InputError(f"Line {wide.line} has more cells than the header. Use a decimal point.")
+    return _numbers(below, columns)
+
+
 def _checked(points: Floats, space: str | None) -> Floats:
     if points.ndim != 2 or points.shape[1] not in (2, 3) or not 0 < len(points) <= MAX_POINTS:
         raise InputError(f"Found values of shape {points.shape}. Give 1 to {MAX_POINTS:,} points of 2 or 3 numbers.")
@@ -67,14 +81,12 @@ def _checked(points: Floats, space: str | None) -> Floats:
 
 def _read_table(rows: list[Row]) -> tuple[Floats, str | None]:
     """Columns named x y (z), l p s or r a s; without such a header, the two or three columns of numbers."""
+    rows = [row for row in rows if row is rows[0] or row.cells[0].split()[:1] != ["#"]]
     for start, row in enumerate(rows[:20]):
-        names = [re.sub(r"[\s_]*[(\[]?mm[)\]]?$", "", cell.casefold()) for cell in row.cells]
-        for axes, space in _AXES.items():
+        names = column_names(row)
+        for axes, space in AXES.items():
             if all(names.count(axis) == 1 for axis in axes):
-                below = [other for other in rows[start + 1 :] if other.cells != row.cells]
-                if wide := next((other for other in below if any(other.cells[len(names) :])), None):
-                    raise InputError(f"Line {wide.line} has more cells than the header. Use a decimal point.")
-                return _numbers(below, [names.index(axis) for axis in axes]), space
+                return numbers_below(rows, start, [names.index(axis) for axis in axes]), space
     numeric = [tuple(i for i, cell in enumerate(row.cells) if number(cell) is not None) for row in rows]
     columns = Counter(numeric).most_common(1)[0][0] if rows else ()
     if len(columns) not in (2, 3):
@@ -90,11 +102,12 @@ def _read_table(rows: list[Row]) -> tuple[Floats, str | None]:
 
 def _numbers(rows: list[Row], columns: list[int]) -> Floats:
     points = np.full((len(rows), len(columns)), np.nan)
+    uses_point = any("." in cell for row in rows for i, cell in enumerate(row.cells) if i in columns)
     for point, row in zip(points, rows, strict=True):
         if len(row.cells) <= max(columns):
             raise InputError(f"Line {row.line} has too few cells for a point. Complete or remove it.")
         for axis, cell in enumerate(row.cells[column] for column in columns):
-            if (value := number(cell)) is not None:
+            if (value := number(cell)) is not None and not (uses_point and "," in cell):
                 point[axis] = value
             elif cell.casefold() not in _MISSING:
                 raise InputError(

@@ -1,37 +1,24 @@
 """Deformations as ITK transforms, which Slicer and SimpleITK read."""
 
+import re
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import SimpleITK as sitk
-from scipy import ndimage
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError, blaming
 from shapemc.geometry.deformation import AtlasToCase, PointMap, Step
-from shapemc.geometry.grid import Grid
-from shapemc.imaging.images import grid_of
-from shapemc.io.files import FilePath, checked_ending, existing, replacing
-from shapemc.io.images import IMAGE_FORMATS, is_image, itk_reading, itk_writing, read_image
+from shapemc.geometry.field import DisplacementField
+from shapemc.geometry.spaces import RAS_TO_LPS
+from shapemc.imaging.images import grid_of, image_on
+from shapemc.io.files import FilePath, checked_ending, ending, existing, replacing
+from shapemc.io.images import IMAGE_FORMATS, is_image, itk_reading, itk_writing, read_image, write_image
 
 TRANSFORM_FORMATS = (".h5", ".tfm", ".txt", ".mat")
-
-
-@dataclass(frozen=True, eq=False)
-class DisplacementField:
-    """Moves each point x to x + u(x), for `vectors` u [k, j, i, 3] in LPS mm. Past the grid u stays as at its rim."""
-
-    vectors: Floats
-    grid: Grid
-
-    def __call__(self, points: Floats) -> Floats:
-        places = self.grid.indices(points).T[::-1]
-        moves = [
-            ndimage.map_coordinates(self.vectors[..., i], places, float, order=1, mode="nearest") for i in range(3)
-        ]
-        return points + np.stack(moves, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +45,8 @@ def read_transform(source: Any) -> PointMap:
         return _field(read_image(source))
     with blaming(source):
         if checked_ending(source, (*TRANSFORM_FORMATS, *IMAGE_FORMATS)) in IMAGE_FORMATS:
-            return _field(read_image(source))
+            field = _field(read_image(source))
+            return DisplacementField(RAS_TO_LPS(field.vectors), field.grid) if _is_ras_nrrd(Path(source)) else field
         with itk_reading("a transform"):
             return read_transform(sitk.ReadTransform(str(existing(source))))
 
@@ -68,6 +56,19 @@ def write_transform(deformation: AtlasToCase, path: FilePath) -> None:
     checked_ending(path, (".h5", ".tfm"))
     with replacing(path) as draft, itk_writing(path):
         sitk.WriteTransform(to_itk(deformation), str(draft))
+
+
+def write_field(field: DisplacementField, path: FilePath, role: Literal["modeling", "resampling"], note: str) -> None:
+    """Write the LPS vectors as they are. Only NRRD can record the `role`.
+
+    Slicer moves what is put under a "modeling" field as the field moves points, and under any other by its inverse.
+    """
+    image = image_on(field.grid, field.vectors.astype(np.float32))
+    image.SetMetaData("ITK_FileNotes", note)
+    if ending(path) == ".nrrd":  # in NIfTI this code would declare the vectors RAS
+        image.SetMetaData("intent_code", "1006")
+        image.SetMetaData("displacement field type", role)
+    write_image(image, path)
 
 
 def to_itk(deformation: AtlasToCase) -> sitk.CompositeTransform:
@@ -84,8 +85,14 @@ def _spline(step: Step) -> sitk.BSplineTransform:
 
 
 def _field(image: sitk.Image) -> DisplacementField:
-    """SimpleITK has already turned the RAS vectors of a NIfTI file with intent code 1006 into LPS."""
+    """SimpleITK turns the RAS vectors of a NIfTI file with intent code 1006 into LPS; with 1007 they are LPS."""
     vectors = sitk.GetArrayFromImage(image)
     if image.GetNumberOfComponentsPerPixel() != 3 or not np.isfinite(vectors).all():
         raise InputError("This is not a displacement field. Give an image of three finite mm values a voxel.")
     return DisplacementField(vectors, grid_of(image))
+
+
+def _is_ras_nrrd(path: Path) -> bool:
+    """SimpleITK turns such a file's grid into LPS, but not its vectors, and keeps no trace of having done so."""
+    with path.open("rb") as file:
+        return re.match(rb"(?i)NRRD.*\n(.+\n)*space: *(right-anterior-superior|RAS)\s", file.read(4096)) is not None
