@@ -3,6 +3,7 @@
 import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from io import TextIOWrapper
 
 from shapemc import __version__
 from shapemc.cli import build, correct, demo, edit, evaluate, export, fit, segment, view
@@ -23,6 +24,8 @@ def parser() -> ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command. The exit status is 2 for a fault in the input, and 1 for one of the machine."""
+    if isinstance(sys.stdout, TextIOWrapper):  # a console that lacks a name's letters must not fail a finished job
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = vars(parser().parse_args(arguments))
     try:
         options.pop("run")(**options)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import SimpleITK as sitk
+from pydicom.uid import CTImageStorage
 from scipy import ndimage
 
 from shapemc.arrays import Floats
@@ -48,6 +49,9 @@ def _header(path: Path) -> pydicom.Dataset:
         header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
         for keyword in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "NumberOfFrames"):
             np.array(header.get(keyword) or 0, float)  # values are parsed on first use
+        kind = header.file_meta.get("MediaStorageSOPClassUID")
+        if not (kind or header.get("SOPClassUID")) or (kind == CTImageStorage and "Rows" not in header):
+            raise EOFError
     except Exception as error:  # pydicom has no one exception for damage
         raise InputError(f"The DICOM file {path.name} is damaged. Export the series again.") from error
     return header

@@ -26,6 +26,7 @@ IMAGE_FORMATS = {
     **dict.fromkeys((".mha", ".mhd"), "MetaImageIO"),
 }
 WRITTEN_IMAGES = (".nrrd", ".seg.nrrd", ".nii", ".nii.gz", ".mha")
+_CUT_SHORT = "The file is cut short. Copy or export it again."
 
 
 def is_image(source: Any) -> bool:
@@ -88,11 +89,30 @@ def _read_path(path: Path) -> sitk.Image:
     reader.SetImageIO(IMAGE_FORMATS[checked_ending(path, IMAGE_FORMATS)])
     reader.SetFileName(str(path))
     with itk_reading("an image"):
-        reader.ReadImageInformation()
+        try:
+            reader.ReadImageInformation()
+        except RuntimeError as error:
+            if "orthonormal" not in str(error):
+                raise
+            return _read_sheared(path)
         check_size(*reader.GetSize(), reader.GetNumberOfComponents())
         if reader.GetImageIO() == "NiftiImageIO":
             _check_nifti(path, reader)
         return reader.Execute()
+
+
+def _read_sheared(path: Path) -> sitk.Image:
+    """ITK refuses a NIfTI file whose axes are not perpendicular."""
+    try:
+        import nibabel
+
+        return _from_nibabel(nibabel.load(path))
+    except ImportError as error:
+        raise InputError(
+            "Its axes are sheared, which takes nibabel to read. Install it: pip install nibabel"
+        ) from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(_CUT_SHORT) from error
 
 
 def _check_nifti(path: Path, header: sitk.ImageFileReader) -> None:
@@ -111,7 +131,7 @@ def _check_nifti(path: Path, header: sitk.ImageFileReader) -> None:
         except (OSError, EOFError, zlib.error):
             length = 0
     if length < needed:
-        raise InputError("The file is cut short. Copy or export it again.")
+        raise InputError(_CUT_SHORT)
 
 
 def _from_nibabel(image: Any) -> sitk.Image:

@@ -23,6 +23,7 @@ from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.polydata import from_polydata, to_polydata
 from shapemc.geometry.spaces import Space, in_lps
 from shapemc.io.files import FilePath, checked_ending, ending, existing, replacing
+from shapemc.io.mesh_lengths import is_whole
 
 MAX_MESH_BYTES = 2 * 10**9
 MESH_FORMATS: dict[str, Any] = {
@@ -105,7 +106,7 @@ def _read_file(path: Path) -> tuple[vtkPointSet, str | None]:
         raise InputError(f"The file is over the limit of {MAX_MESH_BYTES / 1e9:g} GB. Decimate the mesh.")
     reader = MESH_FORMATS[checked_ending(path, MESH_FORMATS)]()
     reader.SetFileName(str(path))
-    if not _succeeds(reader, reader.Update) or not isinstance(reader.GetOutput(), vtkPointSet):
+    if not (is_whole(path) and _succeeds(reader, reader.Update) and isinstance(reader.GetOutput(), vtkPointSet)):
         raise InputError(_DAMAGED)
     with path.open("rb") as file:
         tag = re.search(rb"SPACE=(LPS|RAS)", file.read(1024))
@@ -128,14 +129,22 @@ def _field_tag(data: vtkPointSet) -> str | None:
 
 def _mesh(data: vtkPointSet, space: str) -> Mesh:
     if not isinstance(data, vtkPolyData):
-        data = vtkGeometryFilter()(data)
+        data = _filtered(data, vtkGeometryFilter())
     if not data.GetNumberOfPoints():
         raise InputError("The mesh has no points. Export it again.")
     if not (
         data.GetPolys().IsValid() and data.GetPolys().GetConnectivityArray().GetRange()[1] < data.GetNumberOfPoints()
     ):
         raise InputError(_DAMAGED)
-    mesh = from_polydata(vtkTriangleFilter()(data) if data.GetNumberOfPolys() + data.GetNumberOfStrips() else data)
+    mesh = from_polydata(
+        _filtered(data, vtkTriangleFilter()) if data.GetNumberOfPolys() + data.GetNumberOfStrips() else data
+    )
     if not np.isfinite(mesh.points).all() or (mesh.faces < 0).any():
         raise InputError(_DAMAGED)
     return mesh.at(in_lps(mesh.points, space))
+
+
+def _filtered(data: vtkPointSet, algorithm: Any) -> vtkPolyData:
+    algorithm.SetInputData(data)
+    algorithm.Update()
+    return algorithm.GetOutput()

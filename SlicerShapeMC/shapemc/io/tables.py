@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from shapemc.errors import InputError
 from shapemc.io.files import FilePath, read_text, replacing
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_PREAMBLE = re.compile(r"\s*$|sep=|\"?#[ #\r\n]")
+_SUMMARIES = ("total", "sum", "average")  # rows that spreadsheets add at the foot
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -24,11 +27,10 @@ class Row:
 
 
 def read_rows(path: FilePath) -> list[Row]:
-    """The rows that are not blank or `#` comments, split at whichever of ; tab , or spaces the file uses."""
+    """The rows that are not blank, below any `#` comments, split at whichever of ; tab , or spaces the file uses."""
     lines = read_text(path).splitlines(keepends=True)
-    lines = [
-        "\n" if line.lstrip('"').startswith(("# ", "##", "sep=")) or line.strip() == "#" else line for line in lines
-    ]
+    preamble = len(list(takewhile(_PREAMBLE.match, lines)))
+    lines[:preamble] = ["\n"] * preamble
     filled = [re.sub(r'"[^"]*"', "", line).strip(" \r\n") for line in lines if line.strip()]
     delimiter = next((mark for mark in ";\t," if 2 * sum(mark in line for line in filled) > len(filled)), None)
     if delimiter is None:
@@ -39,7 +41,10 @@ def read_rows(path: FilePath) -> list[Row]:
             rows = [Row(reader.line_num, [unguarded(cell.strip()) for cell in cells]) for cells in reader]
         except csv.Error as error:
             raise InputError(f"{path}: Line {reader.line_num} is not CSV ({error}). Save the table again.") from error
-    return [row for row in rows if any(row.cells)]
+    rows = [row for row in rows if any(row.cells)]
+    while rows and rows[-1].cells[0].casefold().rstrip(":") in _SUMMARIES:
+        rows.pop()
+    return rows
 
 
 def read_table(path: FilePath, key: str) -> list[dict[str, str]]:

@@ -97,9 +97,10 @@ def _orders(summaries: Mapping[Case, Sketch | PointSet]) -> Faults:
     usual = float(np.quantile([m for case, m in misfits.items() if sets[case] is not reference], 0.5, method="lower"))
     faults = {}
     for case, misfit in misfits.items():
+        gain = _reordering_gain(sets[case], reference) if misfit > usual else 1.0
         if misfit > 0.1 and _misfit(sets[case] * np.r_[-1, np.ones(reference.shape[1] - 1)], reference) < 0.4 * misfit:
             faults[case] = "Its points are a mirror image of the others'. Check its side, and its order of points."
-        elif misfit > 0.6 or (misfit > 2.5 * usual and _reordering_gain(sets[case], reference) > 2):
+        elif misfit > 0.6 or gain > (2 if misfit > 2.5 * usual else 4):
             faults[case] = "Its points are not in the others' order. Reorder them, or give surfaces to be registered."
     return faults
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+from shapemc.blas import one_blas_thread
 from shapemc.errors import InputError
 from shapemc.progress import Progress
 
@@ -54,7 +55,7 @@ def running(jobs: int | None, executor: Executor | str | None, progress: Progres
         with _dask(executor) as cluster:
             yield Runner(cluster, progress)
         return
-    with ThreadPoolExecutor(jobs or min(os.cpu_count() or 1, _MOST_JOBS)) as threads:
+    with one_blas_thread(), ThreadPoolExecutor(jobs or min(os.cpu_count() or 1, _MOST_JOBS)) as threads:
         yield Runner(executor or threads, progress)
 
 

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from pydicom import Dataset
+from pydicom.dataset import FileMetaDataset
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
+
+from shapemc import InputError
+from shapemc.io.images import read_image
+
+EVEN = np.arange(12) * 2.5
+SLOPES = np.array([3.0, 5.0, 7.0])  # the scanned world is a ramp, so each voxel tells where it was
+
+
+def write_series(folder, heights=EVEN, *, tilt=0.0, number=1, axes=None, **tags):
+    folder.mkdir(exist_ok=True)
+    axes = np.array([[1, 0, 0], [0, np.cos(tilt), np.sin(tilt)]] if axes is None else axes, float)
+    series, step = generate_uid(), np.array([0, 0, 1.0] if tilt or axes[1, 1] else [0, 1.0, 0])
+    for name, height in zip(np.random.default_rng(number).permutation(len(heights)), heights, strict=True):
+        origin = np.array([-20.0, -10, 5]) + height * step
+        rows, columns = np.indices((20, 24))
+        places = origin + 1.5 * columns[..., None] * axes[0] + 2.0 * rows[..., None] * axes[1]
+        one = Dataset()
+        one.file_meta = FileMetaDataset()
+        one.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        one.SOPClassUID, one.SOPInstanceUID, one.SeriesInstanceUID = CTImageStorage, generate_uid(), series
+        one.Modality, one.SeriesNumber, one.PatientName, one.PatientID = "CT", number, "SECRET^NAME", "SECRET-ID"
+        one.ImagePositionPatient, one.ImageOrientationPatient = origin.round(6).tolist(), axes.round(8).ravel().tolist()
+        one.PixelSpacing, one.RescaleSlope, one.RescaleIntercept = [2.0, 1.5], 1, -1024
+        one.set_pixel_data(np.round(places @ SLOPES + 1024).astype(np.uint16), "MONOCHROME2", 16)
+        one.update(tags)
+        one.save_as(folder / f"IM{number}_{name}", enforce_file_format=True)
+    return folder
+
+
+def assert_is_the_ramp(image, margin=0):
+    voxels = sitk.GetArrayViewFromImage(image)
+    for k, j, i in np.ndindex(voxels.shape):
+        if margin <= j < voxels.shape[1] - margin:
+            assert voxels[k, j, i] == pytest.approx(image.TransformIndexToPhysicalPoint((i, j, k)) @ SLOPES, abs=1.1)
+
+
+def test_shuffled_names_scouts_and_other_files_make_no_difference(tmp_path):
+    write_series(tmp_path)
+    write_series(tmp_path, [0.0, 9.0], number=2)
+    write_series(tmp_path, number=3, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    write_series(tmp_path, number=4, Modality="PT")
+    write_series(tmp_path, number=5, axes=[[1, 0, 0], [0, 0, -1]])
+    write_series(tmp_path, [0.0], number=6, Modality="RTSTRUCT", ImagePositionPatient=None)
+    (tmp_path / "notes.txt").write_text("not DICOM")
+    (tmp_path / "copy").write_bytes((tmp_path / "IM1_3").read_bytes())
+    image = read_image(tmp_path)
+    assert image.GetSize() == (24, 20, 12)
+    assert_is_the_ramp(image)
+    assert not image.GetMetaDataKeys()
+
+
+def test_uneven_slices_keep_their_true_places(tmp_path):
+    assert_is_the_ramp(read_image(write_series(tmp_path, [0, 2, 4, 6, 8, 10, 12, 17, 22, 27.0])))
+
+
+def test_a_tilted_gantry_is_undone(tmp_path):
+    assert_is_the_ramp(read_image(write_series(tmp_path, tilt=0.3)), margin=6)
+
+
+def test_two_volumes_are_named_without_identifiers_and_one_file_chooses(tmp_path):
+    write_series(write_series(tmp_path), EVEN[:9], number=2)
+    with pytest.raises(InputError, match=r"series 1 \(12 slices.*series 2 \(9 slices") as caught:
+        read_image(tmp_path)
+    assert "SECRET" not in str(caught.value)
+    assert read_image(tmp_path / "IM2_0").GetSize()[2] == 9
+
+
+@pytest.mark.parametrize(
+    ("heights", "cause"),
+    [(np.r_[EVEN, EVEN], "4D CT"), (np.r_[EVEN, 90 + EVEN], "Slices are missing"), (EVEN[:2], "no DICOM series")],
+)
+def test_what_is_not_one_volume_names_its_cause(tmp_path, heights, cause):
+    with pytest.raises(InputError, match=cause):
+        read_image(write_series(tmp_path, heights))
+
+
+def test_one_lost_slice_is_interpolated_in_its_place(tmp_path):
+    image = read_image(write_series(tmp_path, np.delete(EVEN, 5)))
+    assert image.GetSize()[2] == 12
+    assert_is_the_ramp(image)
+
+
+@pytest.mark.parametrize("length", [140, 200, 500, -300])
+def test_a_damaged_slice_is_never_passed_over(tmp_path, length):
+    path = write_series(tmp_path) / "IM1_3"
+    path.write_bytes(path.read_bytes()[:length])
+    with pytest.raises(InputError, match="IM1_3"):
+        read_image(tmp_path)
+
+
+def test_a_real_series_equals_simpleitks_reading(data):
+    folder = data / "dicom_series" / "cip_ct64"
+    ours, theirs = read_image(folder), sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder)))
+    assert np.array_equal(sitk.GetArrayViewFromImage(ours), sitk.GetArrayViewFromImage(theirs))
+    assert ours.GetOrigin() + ours.GetSpacing() == pytest.approx(theirs.GetOrigin() + theirs.GetSpacing(), abs=1e-3)

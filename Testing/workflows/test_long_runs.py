@@ -1,0 +1,140 @@
+import errno
+import multiprocessing
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from distributed import LocalCluster
+
+import shapemc
+from beans import bean_image, write_beans
+from shapemc.cli.main import main
+from shapemc.workflows.output import claimed
+
+QUICK = {"points": 200, "method": "pca"}
+FLAGS = ["--points", "200", "--method", "pca"]
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    return write_beans(tmp_path_factory.mktemp("beans"), 4)
+
+
+@pytest.fixture(scope="module")
+def finished(paths, tmp_path_factory):
+    return shapemc.build(paths, tmp_path_factory.mktemp("finished"), **QUICK).folder
+
+
+def model_bytes(folder):
+    return (folder / "model.shapemc").read_bytes()
+
+
+def kept_work(folder):
+    return {path.name: path.stat().st_mtime_ns for path in (folder / ".shapemc-work").glob("*.npz")}
+
+
+def test_a_moved_build_redoes_only_what_has_changed(paths, finished, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "moved")
+    before = kept_work(folder)
+    shapemc.build(paths, folder, points=200, method="pimc")
+    assert kept_work(folder) == before
+    shapemc.build([*paths, bean_image(9)], folder, **QUICK)
+    redone = [name for name, _ in kept_work(folder).items() - before.items()]
+    assert sum(name.startswith("surfaces") for name in redone) == 1
+
+
+def test_a_changed_file_is_read_again(tmp_path):
+    first, second = write_beans(tmp_path / "in", 2, ".mhd")
+    before = shapemc.build([first, second], tmp_path, **QUICK).cohort.shapes
+    sitk.WriteImage(bean_image(1), second)  # uncompressed, so that the header no longer depends on the voxels
+    shapemc.build([first, second], tmp_path, **QUICK)
+    second.with_suffix(".raw").write_bytes(sitk.GetArrayFromImage(bean_image(6)).tobytes())
+    after = shapemc.build([first, second], tmp_path, **QUICK).cohort.shapes
+    assert np.abs(after[1].mean(axis=0) - before[1].mean(axis=0)).max() > 1
+
+
+def test_damaged_work_is_done_again(paths, finished, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "damaged")
+    for path in sorted((folder / ".shapemc-work").glob("*.npz"))[::2]:
+        path.write_bytes(path.read_bytes()[:300])
+    shapemc.build(paths, folder, **QUICK)
+    assert model_bytes(folder) == model_bytes(finished)
+
+
+def test_a_build_killed_at_random_moments_resumes_to_the_same_model(paths, finished, tmp_path):
+    """The benchmark of long runs does this twenty times."""
+    for attempt, files in enumerate(np.random.default_rng(0).choice(np.arange(1, 18), 3, replace=False)):
+        folder = tmp_path / str(attempt)
+        process = subprocess.Popen([sys.executable, "-m", "shapemc", "build", *paths, "-o", folder, *FLAGS])
+        while len(list(folder.glob(".shapemc-work/*.npz"))) < files and process.poll() is None:
+            time.sleep(0.002)
+        process.kill()
+        process.wait()
+        shapemc.build(paths, folder, **QUICK)
+        assert model_bytes(folder) == model_bytes(finished)
+        assert not list(folder.rglob(".draft*"))
+
+
+def test_a_cancelled_build_leaves_no_result(paths, tmp_path):
+    def cancel(stage, done, total):
+        if stage == "Writing" and done == 2:
+            raise shapemc.Cancelled
+
+    with pytest.raises(shapemc.Cancelled):
+        shapemc.build(paths, tmp_path, progress=cancel, **QUICK)
+    assert [path.name for path in tmp_path.iterdir()] == [".shapemc-work"]
+
+
+def test_two_builds_cannot_share_a_folder(paths, tmp_path):
+    with claimed(tmp_path):
+        second = subprocess.run(
+            [sys.executable, "-m", "shapemc", "build", *paths, "-o", tmp_path], capture_output=True, text=True
+        )
+    assert (second.returncode, "Another build" in second.stderr) == (2, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits file sizes as Linux does")
+def test_a_full_disk_is_a_clear_error_and_earlier_results_stay(paths, finished, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "full")
+    limited = "import resource, runpy; resource.setrlimit(resource.RLIMIT_FSIZE, (20000, 20000)); "
+    command = [sys.executable, "-Bc", limited + "runpy.run_module('shapemc', run_name='__main__')"]
+    run = subprocess.run([*command, "build", *paths, "-o", folder, "--points", "200"], capture_output=True, text=True)
+    assert (run.returncode, "Traceback" in run.stderr) == (1, False)
+    assert os.strerror(errno.EFBIG) in run.stderr
+    assert model_bytes(folder) == model_bytes(finished)
+
+
+def test_a_crashed_worker_is_a_clear_error(paths, tmp_path):
+    def crash(stage, done, total):
+        if done == 1:
+            for child in multiprocessing.active_children():
+                child.kill()
+
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        pytest.raises(OSError, match="worker died"),
+    ):
+        shapemc.build(paths, tmp_path, executor=pool, progress=crash, **QUICK)
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_model(paths, finished, tmp_path):
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster:
+        victims = [cluster.workers[0].pid]
+
+        def kill_one(stage, done, total):
+            if stage == "Registering" and done and victims:
+                os.kill(victims.pop(), signal.SIGTERM)
+
+        shapemc.build(paths, tmp_path / "a", executor=cluster.scheduler_address, progress=kill_one, **QUICK)
+        assert not victims
+        command = ["build", *map(str, paths), "-o", str(tmp_path / "b"), "--scheduler", cluster.scheduler_address]
+        assert main([*command, *FLAGS]) == 0
+    assert model_bytes(tmp_path / "a") == model_bytes(tmp_path / "b") == model_bytes(finished)
