@@ -49,8 +49,10 @@ class Trial:
         shapes, observed = self.cohort.shapes[rows], self.cohort.observed[rows]
         points = np.flatnonzero(~np.isnan(shapes[..., 0]).all(axis=0))
         if len(points) < shapes.shape[1]:
-            parts, positions = (None if array is None else array[points] for array in (domain.parts, domain.positions))
-            domain = Domain(parts=parts, positions=positions)
+            domain = Domain(
+                parts=None if domain.parts is None else domain.parts[points],
+                positions=None if domain.positions is None else domain.positions[points],
+            )
         names = tuple(self.cohort.names[row] for row in rows)
         return learn(Cohort(names, shapes[:, points], observed[:, points], domain), **self.learning), points
 

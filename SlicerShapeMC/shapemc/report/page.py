@@ -75,7 +75,7 @@ def _evaluation_section(evaluation: Evaluation) -> str:
         "was tested on the others. Lower is better in every chart, and the bars show one standard error."
     )
     if "prior" in evaluation.methods:
-        text += " The prior alone knows just the cases' average: the gap to it is what their variation adds."
+        text += " The prior alone learns no patterns of variation from the cases, so the gap to it is what those add."
     content = _figures(evaluation_charts(evaluation)) + score_table(evaluation)
     return _section("How well it fits new cases", text, content)
 

@@ -81,7 +81,7 @@ def _thinned(points: Floats, structures: Ints, most: int) -> tuple[Ints, Ints]:
     if len(points) <= most:
         return np.arange(len(points)), np.arange(len(points))
     offsets = points - points.min(axis=0)
-    width, cells = (offsets.max() or 1) / np.sqrt(most), np.arange(len(points))
+    width, cells = offsets.max() / 300, np.arange(len(points))
     while cells.max() >= most and width < 2 * offsets.max():
         keys = (offsets / width).astype(np.int64) @ [1, 2**12, 2**24] + (structures << 36)
         cells = np.unique(keys, return_inverse=True)[1]

@@ -23,8 +23,10 @@ SLIDERS = 5
 _OR_REPORT = "or open the build's report.html in a browser"
 _PROBE = """
 import vtkmodules.vtkRenderingOpenGL2
-from vtkmodules.vtkRenderingCore import vtkRenderWindow
+from vtkmodules.vtkRenderingCore import vtkRenderer, vtkRenderWindow
 window = vtkRenderWindow(off_screen_rendering=True)
+window.AddRenderer(vtkRenderer())
+window.Render()
 print(window.GetClassName() if window.SupportsOpenGL() else "")
 """
 
@@ -35,7 +37,8 @@ def plot(model: Model, coefficients: ArrayLike = (), screenshot: FilePath | None
         checked_ending(screenshot, (".png", ".jpg", ".jpeg"))
     if not _window_class():
         raise OSError(f"There is no OpenGL to draw with. Install a driver (on Linux: libosmesa6), {_OR_REPORT}.")
-    plotter = pyvista.Plotter(off_screen=screenshot is not None or None, window_size=[1100, 750], title="ShapeMC")
+    with pyvista.vtk_verbosity("error"):  # VTK warns of a missing display even where it needs none
+        plotter = pyvista.Plotter(off_screen=screenshot is not None or None, window_size=[1100, 750], title="ShapeMC")
     try:
         if not plotter.off_screen and _window_class() in ("vtkEGLRenderWindow", "vtkOSOpenGLRenderWindow"):
             raise OSError(f"There is no display for a window. Save a picture with --screenshot FILE, {_OR_REPORT}.")
@@ -72,7 +75,7 @@ class Explorer:
                 pointa=(0.03, height),
                 pointb=(0.24, height),
                 color="black",
-                fmt="{:+.1f} SD",
+                fmt=_number_format("+.1f") + " SD",
                 title_height=0.022,
                 slider_width=0.025,
                 tube_width=0.004,
@@ -89,7 +92,9 @@ class Explorer:
 
     def _add_mesh(self, plotter: Any) -> Any:
         scene, unit = self.scene, unit_of(self.model.domain, self.model.mean.shape[1])
-        cells = {"faces": scene.faces, "lines": scene.lines}
+        cells = (
+            {"faces": scene.faces} if len(scene.faces) else {"lines": scene.lines, "verts": np.c_[: len(scene.points)]}
+        )
         given = {name: pyvista.CellArray.from_regular_cells(rows) for name, rows in cells.items() if len(rows)}
         mesh = pyvista.PolyData(scene.points.copy(), **given)
         mesh["shade"] = scene.variation.copy()
@@ -105,8 +110,8 @@ class Explorer:
             scalar_bar_args={
                 "title": title,
                 "color": "black",
-                "fmt": "{:.3g}",
-                "n_labels": 3,
+                "fmt": _number_format(".3g"),
+                "n_labels": 2,
                 "width": 0.4,
                 "position_x": 0.4,
             },
@@ -126,6 +131,10 @@ class Explorer:
             unit, factor = volume_unit(self.litres)
             litres = sum(abs(mesh.volume) for mesh in self.model.domain.meshes(points)) / 1e6
             self.label.SetInput(f"Volume {litres * factor:.2f} {unit}")
+
+
+def _number_format(layout: str) -> str:
+    return f"{{:{layout}}}" if pyvista.vtk_version_info >= (9, 6) else f"%{layout}"
 
 
 @cache

@@ -1,7 +1,7 @@
 """The cases of an evaluation, from whatever holds them: an array, a cohort, an earlier build, or files."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -71,9 +71,9 @@ def _in_correspondence(data: Any, options: Options) -> Subjects | None:
         found = _read_build(Path(items[0]).expanduser())
     else:
         return None
-    for option in fields(options):
-        if option.name not in _ALWAYS_APPLY and not np.array_equal(getattr(options, option.name), option.default):
-            raise InputError(f"These cases are already in correspondence, so {option.name} cannot apply. Leave it out.")
+    for name, default in vars(Options()).items():
+        if name not in _ALWAYS_APPLY and not np.array_equal(getattr(options, name), default):
+            raise InputError(f"These cases are already in correspondence, so {name} cannot apply. Leave it out.")
     return _without(found, options.exclude)
 
 
