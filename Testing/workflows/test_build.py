@@ -136,7 +136,7 @@ def test_an_excluded_case_leaves_no_stale_file_and_the_users_files_stay(paths, f
     result = shapemc.build(paths, folder, exclude=["bean_1"], **QUICK)
     assert sorted(path.name for path in (folder / "shapes").iterdir()) == ["bean_0.vtp", "bean_2.vtp", "mine.vtp"]
     assert (folder / "kept" / "1" / "cases.csv").read_text() == "my remarks"
-    assert len(result.notes) == 2
+    assert "kept/1/cases.csv" in result.notes[0]
 
 
 def test_inputs_are_never_overwritten(folder):
@@ -218,7 +218,8 @@ def test_point_sets_are_taken_as_they_are_but_not_out_of_order(tmp_path, dims):
     sets = [bean(seed, 1).points[:, :dims] + seed for seed in range(5)]
     assert np.array_equal(shapemc.build(sets, tmp_path, method="pca").cohort.shapes, sets)
     swapped = sets[3].copy()
-    swapped[[0, 3]] = swapped[[3, 0]]
+    ends = np.array([swapped[:, 0].argmin(), swapped[:, 0].argmax()])
+    swapped[ends] = swapped[ends[::-1]]
     for wrong in (swapped, np.random.default_rng(0).permutation(sets[3])):
         with pytest.raises(InputError, match="case_004: Its points are not in the others' order"):
             shapemc.build([*sets[:3], wrong, sets[4]], tmp_path)

@@ -98,7 +98,7 @@ def test_overlapping_segments_are_found_by_name(phantom, lungs, tmp_path):
     write_image(image, tmp_path / "a.seg.nrrd")
     image = read_image(tmp_path / "a.seg.nrrd")
     assert counts(image, ["lungs", "Lunge ganz"]) == [(lungs == 1).sum(), (lungs == 2).sum(), (lungs > 0).sum()]
-    with pytest.raises(InputError, match="no segment for liver.*'Left Lung'"):
+    with pytest.raises(InputError, match=r"no segment for liver.*'Left Lung'"):
         counts(image, "liver")
     with pytest.raises(InputError, match="share a label"):
         counts(image, labels=[1])

@@ -88,11 +88,12 @@ def correspond(inputs: Inputs, **options: Any) -> Cohort:
         >>> cohort.shapes.shape  # (cases, 2000, 3)
     """
     given = Options(**options)
+    sources, notes = gather(inputs, given.exclude, given.anonymize)
     with TemporaryDirectory() as folder:
-        found = establish(gather(inputs, given.exclude, given.anonymize)[0], given, Store(Path(folder)))
-        for name, cause in found.intake.skipped.items():
-            warn(f"Skipped {name}: {cause}", stacklevel=2)
+        found = establish(sources, given, Store(Path(folder)))
         moves = [move.deformation() if isinstance(move, Registration) else move for move in found.cohort.deformations]
+    for note in [*notes, *(f"Skipped {name}: {cause}" for name, cause in found.intake.skipped.items())]:
+        warn(note, stacklevel=2)
     return replace(found.cohort, deformations=moves)
 
 

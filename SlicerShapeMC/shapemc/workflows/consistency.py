@@ -15,7 +15,8 @@ from shapemc.workflows.cases import Case, PointSet, Sketch
 
 Trait = TypeVar("Trait", bound=Hashable)
 Faults = dict[Case, str]
-_SIZE_RATIO = 5.0  # no two of one organ differ this much in length, and centimetres differ from millimetres by more
+# Two of one organ differ less than this in length. Points may be in pixels of any image, but not in another unit.
+_SIZE_RATIOS = {Sketch: 3.0, PointSet: 6.0}
 
 
 def inconsistent(summaries: Mapping[Case, Sketch | PointSet]) -> Faults:
@@ -65,7 +66,7 @@ def _units(summaries: Mapping[Case, Sketch | PointSet]) -> Faults:
     return {
         case: f"Its size is {size:.3g} where the others' is {usual:.3g}. Check that all are one organ, in millimetres."
         for case, size in sizes.items()
-        if not usual / _SIZE_RATIO < size < usual * _SIZE_RATIO
+        if not max(size, usual) < _SIZE_RATIOS[type(summaries[case])] * min(size, usual)
     }
 
 

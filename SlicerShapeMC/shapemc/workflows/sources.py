@@ -41,7 +41,7 @@ class Source:
 
 
 def gather(inputs: Inputs, exclude: Iterable[str] = (), anonymize: bool = False) -> tuple[list[Source], list[str]]:
-    """The cases, under names that are distinct and safe as file names, and notes on all that was left out."""
+    """The cases, under names that are distinct and safe as file names, and notes on the files passed over."""
     notes: list[str] = []
     only = inputs[0] if isinstance(inputs, list | tuple) and len(inputs) == 1 else inputs
     if isinstance(only, str | PathLike) and ending(only) == ".swproj":
@@ -64,7 +64,6 @@ def gather(inputs: Inputs, exclude: Iterable[str] = (), anonymize: bool = False)
         meant = [source for source in sources if _is_meant(source, unwanted)]
         if len(meant) != 1:
             raise InputError(f"Cannot exclude {unwanted}: it names {len(meant)} cases. Use a name from cases.csv.")
-        notes.append(f"Excluded {meant[0].name}.")
         sources.remove(meant[0])
     return sources, notes
 
