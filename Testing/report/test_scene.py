@@ -21,6 +21,11 @@ def test_contours_are_joined_within_their_parts_and_closed_if_they_return():
     assert lines.tolist() == [[i, (i + 1) % 8] for i in range(8)] + [[i, i + 1] for i in range(8, 12)]
 
 
+def test_a_jump_between_two_outlines_is_not_joined():
+    points = np.c_[[0.0, 1, 2, 5, 6, 7], np.zeros(6)]
+    assert scene_of(model_of(points), 1).lines.tolist() == [[0, 1], [1, 2], [3, 4], [4, 5]]
+
+
 def test_scattered_points_are_not_joined():
     assert len(scene_of(model_of(np.random.default_rng(0).random((100, 2))), 1).lines) == 0
 

@@ -174,6 +174,11 @@ def test_a_mirrored_case_is_read_back_on_the_models_side(built):
     assert shapemc.evaluate(built.folder, **QUICK) == expected
 
 
+def test_a_model_file_is_refused_for_its_folder(built):
+    with pytest.raises(shapemc.InputError, match="folder of its build"):
+        shapemc.evaluate(built.folder / "model.shapemc")
+
+
 def test_a_build_with_a_lost_or_damaged_shape_is_refused(built):
     (built.folder / "shapes" / "c.vtp").write_text("cut short")
     with pytest.raises(shapemc.InputError, match=r"c\.vtp: This is damaged"):

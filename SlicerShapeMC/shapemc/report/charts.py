@@ -84,7 +84,7 @@ def variance_chart(model: Model) -> Chart:
         Series("Each mode", BLUE, modes, shares.tolist(), kind="bars"),
         Series("Together", GREY, modes, shares.cumsum().tolist()),
     ]
-    caption = f"The share of the model's variance in its first {len(shares)} of {model.rank} modes."
+    caption = "How much of the model's variation each of the leading modes holds."
     return Chart("Variance", caption, "Mode", "Share of the variance (%)", series)
 
 

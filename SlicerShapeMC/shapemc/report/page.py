@@ -45,9 +45,8 @@ def write_report(
         names = names or [f"Case {number + 1}" for number in range(len(model.scores))]
         doubtful = {row["case"] for row in quality if row.get("status") == "check"}
         charts.append(score_chart(model.scores[:, :2].tolist(), names, doubtful))
-    subject = " and ".join(structure.name.replace("-", " ") for structure in model.domain.structures)
     page = Template(_asset("page.html")).substitute(
-        title=escape(f"Shape model: {subject}" if subject else "Shape model"),
+        title=escape(_title(model)),
         summary=_summary(model, len(names)),
         evaluation=_evaluation_section(evaluation) if evaluation else "",
         quality=_quality_section(quality) if quality else "",
@@ -62,8 +61,21 @@ def write_report(
         draft.write_text(page, encoding="utf-8", errors="replace")
 
 
+def _title(model: Model) -> str:
+    dims = model.mean.shape[1]
+    kind = "Shape model" if model.domain.holds_coordinates(dims) else "Motion model" if dims > 1 else "Model"
+    return f"{kind}: {' and '.join(_structure_names(model))}" if model.domain.structures else kind
+
+
+def _structure_names(model: Model) -> list[str]:
+    return [structure.name.replace("-", " ") for structure in model.domain.structures]
+
+
 def _summary(model: Model, cases: int) -> str:
-    facts = [f"{cases} cases"] * bool(cases) + [f"{len(model.mean):,} points", f"{model.rank} modes"]
+    facts = [f"{cases} cases"] * bool(cases) + [
+        f"{len(model.mean):,} points",
+        f"{model.rank} mode{'s' * (model.rank > 1)}",
+    ]
     if (method := model.settings.get("method")) in METHOD_STYLES:
         facts.append(f"Method: {METHOD_STYLES[method][0]}")
     return " · ".join(facts)
@@ -82,7 +94,7 @@ def _evaluation_section(evaluation: Evaluation) -> str:
 
 def _quality_section(rows: Sequence[Mapping[str, Any]]) -> str:
     counts = Counter(row.get("status") for row in rows)
-    text = f"{counts['check'] or 'None'} of {len(rows)} to check; those that most need a look come first."
+    text = f"Check {counts['check']} of {len(rows)}, from the top." if counts["check"] else "No case was flagged."
     if counts["skipped"]:
         text += f" {counts['skipped']} could not be used."
     return _section("Cases", text, quality_table(rows))
@@ -109,7 +121,7 @@ def _scene_data(model: Model) -> dict[str, Any]:
         "modes": [_packed(mode) for mode in scene.modes],
         **{name: _packed(getattr(scene, name)) for name in ("variation", "structures", "faces", "lines")},
         "shares": percentages(model)[:MODES].tolist(),
-        "names": [structure.name.replace("-", " ") for structure in model.domain.structures],
+        "names": _structure_names(model),
         "volumes": [factor * volume for volume in litres],
         "volumeUnit": volume_name,
         "unit": unit,

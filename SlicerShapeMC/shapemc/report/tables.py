@@ -14,6 +14,9 @@ _QUALITY_COLUMNS = {
     "volume_l": ("Volume", "Inside the fitted surface", ".2f"),
     "model_to_case_mean_mm": ("Mean fit (mm)", "From the fitted surface to the case", ".2f"),
     "case_to_model_95_mm": ("95% within (mm)", "From the case to the fitted surface", ".2f"),
+    "tidal_litres": ("Breath (L)", "From exhale to inhale", ".2f"),
+    "motion_mm": ("Motion (mm)", "The mean displacement", ".1f"),
+    "landmark_error_mm": ("Landmark error (mm)", "Of the registration", ".2f"),
     "unobserved_percent": ("Not seen (%)", "Landmarks beyond the scan", ".1f"),
     "unusualness": ("Unusualness", "Distance from the average shape; 1 is typical", ".2f"),
 }

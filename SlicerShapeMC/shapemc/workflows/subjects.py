@@ -59,6 +59,9 @@ def _registered(inputs: Any, options: Options, store: Store) -> Subjects:
 
 def _in_correspondence(data: Any, options: Options) -> Subjects | None:
     items = data if isinstance(data, list | tuple) else [data]
+    path = Path(items[0]).expanduser() if len(items) == 1 and isinstance(items[0], str | PathLike) else None
+    if path and path.suffix == ".shapemc":
+        raise InputError(f"{path}: A model file holds no cases. Give the folder of its build.")
     if isinstance(data, Build):
         found = Subjects(data.cohort, data.model.align, [asdict(row) for row in data.quality])
     elif isinstance(data, Cohort):
@@ -67,8 +70,8 @@ def _in_correspondence(data: Any, options: Options) -> Subjects | None:
         samples, domain = training_set(data, None, None, None)
         names = tuple(f"case_{number + 1:03}" for number in range(len(samples)))
         found = Subjects(Cohort(names, samples, ~np.isnan(samples[..., 0]), domain))
-    elif len(items) == 1 and isinstance(items[0], str | PathLike) and Path(items[0], MODEL_NAME).expanduser().is_file():
-        found = _read_build(Path(items[0]).expanduser())
+    elif path and (path / MODEL_NAME).is_file():
+        found = _read_build(path)
     else:
         return None
     for name, default in vars(Options()).items():
@@ -92,6 +95,8 @@ def _without(found: Subjects, exclude: Any) -> Subjects:
 
 def _read_build(folder: Path) -> Subjects:
     model = load(folder / MODEL_NAME)
+    if not model.domain.holds_coordinates(model.mean.shape[1]):
+        raise InputError(f"{folder}: This is a motion model. Pass the cohort of its build to shapemc.evaluate.")
     paths = sorted((folder / "shapes").glob("[!.]*.vtp"))
     if model.scores is None or len(paths) != len(model.scores):
         raise InputError(f"{folder}: shapes/ does not hold the model's cases. Build again, or give the inputs.")
