@@ -53,6 +53,9 @@ class Registration:
     def __call__(self, points: Floats) -> Floats:
         return self.deformation()(points)
 
+    def to_atlas(self, points: Floats) -> Floats:
+        return self.deformation().to_atlas(points)
+
     def deformation(self, target: Target | None = None) -> AtlasToCase:
         def find() -> AtlasToCase:
             return register(self.driver, target or _target(self.case), self.turn)
