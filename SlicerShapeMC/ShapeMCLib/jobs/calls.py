@@ -1,0 +1,56 @@
+"""The few calls for the child process that the library does not offer in one piece."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from shapemc.arrays import Floats, Ints
+from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.label_maps import as_labels, labels_in
+from shapemc.imaging.lung_labels import lung_labels
+from shapemc.imaging.phantom import chest_phantom
+from shapemc.io.images import read_image
+from shapemc.io.segmentations import segments_of, with_segments
+from shapemc.progress import Progress
+from shapemc.workflows.build import Build, build
+from shapemc.workflows.correspondence import Registration
+from shapemc.workflows.sources import Inputs
+from shapemc.workflows.steps import parameterize, partition, segment_lungs
+
+
+def built(inputs: Inputs, out: Path, *, transforms: bool = False, **options: Any) -> Build:
+    """A build whose cohort holds its deformations outright, or none, and so no longer needs its folder."""
+    result = build(inputs, out, **options)
+    moves = [move.deformation() for move in result.cohort.deformations if transforms and isinstance(move, Registration)]
+    return replace(result, cohort=replace(result.cohort, deformations=moves))
+
+
+def sample_scans(seeds: dict[str, int], progress: Progress) -> dict[str, sitk.Image]:
+    scans = {}
+    for done, (name, seed) in enumerate(seeds.items()):
+        progress("Making synthetic CTs", done, len(seeds))
+        scans[name] = chest_phantom(seed).ct
+    return scans
+
+
+def segments_to_mend(source: Path) -> sitk.Image:
+    """A segmentation as it is, a label map with its labels named, or the lungs of a CT."""
+    image = read_image(source)
+    if segments_of(image):
+        return image
+    labels, grid = as_labels(sitk.GetArrayViewFromImage(image)), grid_of(image)
+    if labels is None:
+        return segment_lungs(source)
+    sides = {label: side for side, group in (lung_labels(labels, grid) or {}).items() for label in group}
+    names = {label: sides.get(label, f"label {label}") for label in labels_in(labels)}
+    return with_segments(image_on(grid, labels), names)
+
+
+def parts_and_spheres(meshes: list[Mesh], count: int, seed: int) -> tuple[Ints, list[Floats]]:
+    """(points,) the part of each point, with `count` parts in each mesh, and each mesh's points on the unit sphere."""
+    parts = [partition(mesh, count, seed=seed) + number * count for number, mesh in enumerate(meshes)]
+    return np.concatenate(parts), [parameterize(mesh) for mesh in meshes]

@@ -1,0 +1,1 @@
+"""MRML nodes to and from the library's values, which are in LPS world coordinates."""

@@ -1,0 +1,62 @@
+"""Colouring a model node by values at its points."""
+
+import slicer
+from vtkmodules.vtkCommonDataModel import vtkDataObject
+
+from shapemc.arrays import Ints
+from ShapeMCLib.nodes.scene import Node
+from ShapeMCLib.nodes.surfaces import set_point_values
+
+PARTS = "Part"
+_SCALE, _HUES = "vtkMRMLColorTableNodeFileViridis.txt", "vtkMRMLColorTableNodeFullRainbow"
+
+
+def colour_by_length(node: Node, array: str, top: float) -> None:
+    """Show a point array of lengths, from 0 to `top` mm, with a legend."""
+    _show(node, array, _SCALE, top)
+    if legend := slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(node):
+        legend.SetTitleText(f"{array} (mm)")
+        legend.SetLabelFormat("%.1f")
+        legend.SetVisibility(True)
+
+
+def colour_by_parts(node: Node, parts: Ints | None = None) -> None:
+    """Give each part a colour: the given (points,) parts, or else those that the node has."""
+    if parts is not None:
+        set_point_values(node, PARTS, parts.astype("int32") + 1)
+    uncolour(node)
+    _show(node, PARTS, _HUES, node.GetMesh().GetPointData().GetArray(PARTS).GetRange()[1])
+
+
+def uncolour(node: Node) -> None:
+    node.CreateDefaultDisplayNodes()
+    node.GetDisplayNode().SetScalarVisibility(False)
+    if legend := slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(node):
+        legend.SetVisibility(False)
+
+
+def set_visible(node: Node | None, visible: bool) -> None:
+    """Show or hide a node, if there is one. Its legend comes and goes with it."""
+    if node is not None and node.GetDisplayNode() is not None:
+        node.GetDisplayNode().SetVisibility(visible)
+
+
+def is_visible(node: Node) -> bool:
+    """Unlike `GetDisplayVisibility`, this does not count a legend."""
+    return node.GetDisplayNode() is not None and bool(node.GetDisplayNode().GetVisibility())
+
+
+def colouring_of(node: Node) -> str:
+    """The name of the array that colours the node; empty if none does."""
+    display = node.GetDisplayNode()
+    return (display.GetActiveScalarName() or "") if display and display.GetScalarVisibility() else ""
+
+
+def _show(node: Node, array: str, table: str, top: float) -> None:
+    node.CreateDefaultDisplayNodes()
+    display = node.GetDisplayNode()
+    display.SetAndObserveColorNodeID(table)
+    display.SetScalarRangeFlag(display.UseManualScalarRange)
+    display.SetScalarRange(0, top)
+    display.SetActiveScalar(array, vtkDataObject.POINT)
+    display.SetScalarVisibility(True)

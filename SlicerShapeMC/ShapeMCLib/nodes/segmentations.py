@@ -1,0 +1,90 @@
+"""Segmentation nodes as label images that name their segments, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+import slicer
+from numpy.typing import NDArray
+
+from shapemc.errors import InputError
+from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.images import image_on
+from shapemc.io.images import write_image
+from ShapeMCLib.nodes.scene import Node, add_node, passing_file, read_into
+from ShapeMCLib.nodes.surfaces import ras_polydata
+from ShapeMCLib.nodes.volumes import placed
+
+_LABELS = "Binary labelmap"
+
+
+def labels_of(node: Node) -> sitk.Image:
+    """The segments where they are shown, in layers if they overlap, on the whole grid of their scan."""
+    segments = node.GetSegmentation()
+    if not segments.ContainsRepresentation(_LABELS):
+        segments = slicer.vtkSegmentation()
+        segments.DeepCopy(node.GetSegmentation())
+        segments.CreateRepresentation(_LABELS)
+    geometry = _geometry(segments, has_scan=node.GetSegmentation().GetSourceRepresentationName() == _LABELS)
+    layers: list[NDArray[Any]] = []
+    tags = []
+    for layer in range(segments.GetNumberOfLayers(_LABELS)):
+        own, whole = segments.GetLayerDataObject(layer, _LABELS), slicer.vtkOrientedImageData()
+        if own.IsEmpty():
+            continue
+        if not slicer.vtkOrientedImageDataResample.ResampleOrientedImageToReferenceOrientedImage(own, geometry, whole):
+            raise InputError("Slicer cannot bring the segments onto one grid. Open them in Segment Editor first.")
+        for segment in map(segments.GetSegment, segments.GetSegmentIDsForLayer(layer, _LABELS)):
+            tags.append({"Name": segment.GetName(), "LabelValue": segment.GetLabelValue(), "Layer": len(layers)})
+        grid, voxels = placed(whole, node)
+        layers.append(voxels.astype(np.min_scalar_type(int(voxels.max()))))
+    image = image_on(grid, np.stack(layers, axis=-1) if len(layers) > 1 else layers[0])
+    for number, tag in enumerate(tags):
+        for key, value in tag.items():
+            image.SetMetaData(f"Segment{number}_{key}", str(value))
+    return image
+
+
+def scan_of(node: Node) -> Node | None:
+    """The volume that a segmentation was drawn on."""
+    return node.GetNodeReference(slicer.vtkMRMLSegmentationNode.GetReferenceImageGeometryReferenceRole())
+
+
+def add_segmentation(labels: sitk.Image, name: str, folder: int = 0, scan: Node | None = None) -> Node:
+    """A segmentation node, from an image in world coordinates whose header names its segments."""
+    node = add_node("Segmentation", name, folder, derived=False)
+    with passing_file(".seg.nrrd") as path:
+        write_image(labels, path)
+        read_into(node, slicer.vtkMRMLSegmentationStorageNode(), path)
+    node.CreateDefaultDisplayNodes()
+    if scan is not None:
+        node.SetReferenceImageGeometryParameterFromVolumeNode(scan)
+    return node
+
+
+def add_filled(meshes: Mapping[str, Mesh], name: str, folder: int = 0) -> Node:
+    """A segmentation node with one editable segment for each closed mesh."""
+    node = add_node("Segmentation", name, folder)
+    node.CreateDefaultDisplayNodes()
+    node.SetSourceRepresentationToClosedSurface()
+    for segment, mesh in meshes.items():
+        node.AddSegmentFromClosedSurfaceRepresentation(ras_polydata(mesh), segment)
+    if not node.CreateBinaryLabelmapRepresentation():
+        raise InputError(f"Slicer cannot fill {name} with voxels. Export it as a model instead.")
+    node.SetSourceRepresentationToBinaryLabelmap()
+    return node
+
+
+def _geometry(segments: Any, *, has_scan: bool) -> Any:
+    """The grid for all layers. The library takes its rim for the edge of the scan, so without a scan it is wider."""
+    if not (text := segments.DetermineCommonLabelmapGeometry(segments.EXTENT_UNION_OF_EFFECTIVE_SEGMENTS, None)):
+        raise InputError("The segmentation is empty. Segment the structure, or leave the case out.")
+    if has_scan := has_scan and bool(segments.GetConversionParameter("Reference image geometry")):
+        extent = segments.EXTENT_UNION_OF_EFFECTIVE_SEGMENTS_AND_REFERENCE_GEOMETRY
+        text = segments.DetermineCommonLabelmapGeometry(extent, None)
+    geometry = slicer.vtkOrientedImageData()
+    slicer.vtkSegmentationConverter.DeserializeImageGeometry(text, geometry, False)
+    if not has_scan:
+        geometry.SetExtent(*np.add(geometry.GetExtent(), [-4, 4] * 3).tolist())
+    return geometry

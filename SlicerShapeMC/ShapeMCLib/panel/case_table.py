@@ -1,0 +1,64 @@
+"""The table of cases."""
+
+from html import escape
+from typing import Any
+
+import qt
+
+from ShapeMCLib.cases import Case
+from ShapeMCLib.panel.status import in_panel_words
+
+_COLUMNS = ("Case", "State", "Fit (mm)", "Litres", "Notes")
+_STATES = {"ok": "Good", "check": "Check", "skipped": "Failed"}
+_TINTS = {"Check": (255, 190, 0, 70), "Failed": (230, 50, 30, 80)}  # translucent, to suit light and dark styles
+
+
+class CaseTable:
+    def __init__(self) -> None:
+        self.cases: list[Case] = []
+        self._rows: list[tuple[Any, ...]] = []
+        table = self.widget = qt.QTableWidget()
+        table.setColumnCount(len(_COLUMNS))
+        table.setHorizontalHeaderLabels(list(_COLUMNS))
+        table.setSelectionBehavior(qt.QAbstractItemView.SelectRows)
+        table.setSelectionMode(qt.QAbstractItemView.SingleSelection)
+        table.setEditTriggers(qt.QAbstractItemView.NoEditTriggers)
+        table.verticalHeader().visible = False
+        table.horizontalHeader().setStretchLastSection(True)
+        table.wordWrap = False
+        table.minimumHeight = 210
+
+    @property
+    def selected(self) -> Case | None:
+        row = self.widget.currentRow()
+        return self.cases[row] if 0 <= row < len(self.cases) else None
+
+    def ticks(self) -> dict[Case, bool]:
+        return {case: self.widget.item(row, 0).checkState() == qt.Qt.Checked for row, case in enumerate(self.cases)}
+
+    def show(self, cases: list[Case]) -> None:
+        rows = [(case.included, *_cells(case)) for case in cases]
+        if (cases, rows) == (self.cases, self._rows):
+            return
+        selected, self.cases, self._rows = self.selected, cases, rows
+        self.widget.setRowCount(len(rows))
+        for row, (included, *cells) in enumerate(rows):
+            for column, text in enumerate(cells):
+                item = qt.QTableWidgetItem(text)
+                item.setToolTip(f"<p>{escape(text)}</p>" if text else "")
+                if cells[1] in _TINTS:
+                    item.setBackground(qt.QBrush(qt.QColor(*_TINTS[cells[1]])))
+                if column == 0:
+                    item.setCheckState(qt.Qt.Checked if included else qt.Qt.Unchecked)
+                self.widget.setItem(row, column, item)
+        for column in range(len(_COLUMNS) - 1):
+            self.widget.resizeColumnToContents(column)
+        self.widget.setCurrentCell(*((cases.index(selected), 0) if selected in cases else (-1, -1)))
+
+
+def _cells(case: Case) -> tuple[str, ...]:
+    quality = case.quality
+    state = _STATES.get(quality.get("status"), "New") if case.included else "Left out"
+    numbers = (quality.get("model_to_case_mean_mm"), quality.get("volume_l"))
+    notes = [in_panel_words(quality.get("notes", "")), f"uses {case.mended.GetName()}" if case.mended else ""]
+    return case.name, state, *("" if n is None else f"{n:.2f}" for n in numbers), "; ".join(filter(None, notes))

@@ -1,0 +1,172 @@
+"""The Explore section: moving, colouring, plotting and exporting the chosen shape model."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import qt
+from numpy.typing import ArrayLike
+
+from shapemc.errors import InputError
+from ShapeMCLib import playback, tasks
+from ShapeMCLib.cases import show_only
+from ShapeMCLib.nodes.colours import PARTS, is_visible, set_visible
+from ShapeMCLib.nodes.scene import Node
+from ShapeMCLib.nodes.watching import watch
+from ShapeMCLib.panel import desktop
+from ShapeMCLib.panel.mode_sliders import ModeSliders
+from ShapeMCLib.panel.section import Section, plain_label, spin_box
+from ShapeMCLib.shape_model import DISPLACEMENT, ROLE, VARIABILITY, ShapeModel
+
+_FILES = "ShapeMC models (*.shapemc)"
+_COLOURINGS = {
+    "Plain": "",
+    "Displacement from the mean": DISPLACEMENT,
+    "Local variability": VARIABILITY,
+    "Parts and sphere map": PARTS,
+}
+
+
+class Explore(Section):
+    title = "Explore"
+
+    def setup(self) -> None:
+        self._watched: Node | None = None
+        self._unwatch: Callable[[], object] = lambda: None
+        self._moving = False
+        self.selector = desktop.node_selector(["vtkMRMLModelNode"], ROLE)
+        self.on(self.selector, "nodeActivated(vtkMRMLNode*)", self._choose)  # unlike a change, only by the user
+        save = self.button("Save…", "Write the model to a file, which holds no case names.", self._save)
+        self.row(self.selector, self.button("Open…", "Open a .shapemc model file.", self._open), save, label="Model:")
+        self.modes, self.volume = ModeSliders(self, self._slide), plain_label()
+        self.row(self.modes.widget)
+        count = self.bind("modes_shown", spin_box(1, 2000), "How many modes get a slider.")
+        self.row(count, self.volume, label="Sliders:")
+        reset = self.button("Reset", "Back to the mean shape.", lambda: self._move(()))
+        random = self.button("Random", "A made-up patient, drawn from all the modes.", self._randomize)
+        self.play = self.button("Play mode", "Swing this mode back and forth, as a sequence.", self._play)
+        self.played = spin_box(1, 1)
+        self.row(reset, random, self.play, self.played)
+        self.colouring = qt.QComboBox()
+        self.colouring.addItems(list(_COLOURINGS))
+        self.on(self.colouring, "currentIndexChanged(int)", self._colour)
+        self.row(self.colouring, label="Colour:")
+        plots = (
+            self.button("Variance", "Each mode's share of the variation.", lambda: _plot(self.shown.variance_chart)),
+            self.button("Scores", "The cases on the first two modes.", lambda: _plot(self.shown.score_chart)),
+        )
+        self.row(*plots, label="Plot:")
+        exports = (
+            self.button("As model", "Copy this shape to a model of its own.", lambda: self._export(False)),
+            self.button("As segmentation", "Copy this shape to a segmentation.", lambda: self._export(True)),
+        )
+        self.row(*exports, label="Export:")
+        self._controls = (save, count, reset, random, self.play, self.played, self.colouring, *plots, *exports)
+
+    @property
+    def shown(self) -> ShapeModel:
+        if self.panel.model is None:
+            raise InputError("There is no model yet. Build or open one.")
+        return self.logic.shape_model(self.panel.model.node)
+
+    def refresh(self) -> None:
+        shown = self.panel.model
+        for control in self._controls:
+            control.enabled = shown is not None
+        self.modes.widget.visible = self.volume.visible = shown is not None
+        if shown is None:
+            self.close()
+            return
+        if shown.node is not self._watched:
+            self.close()
+            self._watched, self._unwatch = shown.node, watch(shown.node, ["ModifiedEvent"], self._on_modified)
+        self.selector.setCurrentNode(shown.node)
+        self.modes.show(self.settings.modes_shown, shown.model.variances, shown.coefficients)
+        self.played.maximum = shown.model.rank
+        self.play.text = "Stop" if playback.is_playing(shown) else "Play mode"
+        self.colouring.currentText = next((t for t, by in _COLOURINGS.items() if by == shown.colouring), "Plain")
+        self._show_volume(shown)
+
+    def close(self) -> None:
+        self._unwatch()
+        self._watched = None
+
+    def _on_modified(self) -> None:
+        if not self._moving:  # so the console has moved it
+            self.panel.refresh_soon()
+
+    def _show_volume(self, shown: ShapeModel) -> None:
+        self.volume.text = "" if np.isnan(shown.litres) else f"Volume: {shown.litres:#.3g} litres"
+
+    def _choose(self) -> None:
+        if (node := self.selector.currentNode()) is not None:
+            self.panel.choose(node)
+
+    def _in_view(self) -> ShapeModel:
+        """The model, brought back if a case or a sequence had taken its place."""
+        shown = self.shown
+        if not is_visible(shown.node):
+            show_only(None)
+            playback.stop(shown)
+            desktop.centre_3d_views()
+            self.panel.refresh_soon()
+        return shown
+
+    def _slide(self, mode: int, value: float) -> None:
+        shown = self._in_view()
+        coefficients = shown.coefficients
+        coefficients[mode] = value
+        self._moving = True
+        try:
+            shown.show(coefficients)
+        finally:
+            self._moving = False
+        self._show_volume(shown)
+
+    def _move(self, coefficients: ArrayLike) -> None:
+        self._in_view().show(coefficients)
+        self.panel.refresh()
+
+    def _randomize(self) -> None:
+        """Each press draws afresh from the seed and the shape before, within the sliders' range and steps."""
+        before = self.shown.coefficients
+        draws = np.random.default_rng([self.settings.seed, *before.view(np.uint32).tolist()])
+        self._move(draws.standard_normal(len(before)).clip(-3, 3).round(2))
+
+    def _play(self) -> None:
+        if playback.is_playing(self.shown):
+            playback.stop(self.shown)
+        else:
+            playback.play(self._in_view(), self.played.value - 1)
+        self.panel.refresh()
+
+    def _colour(self) -> None:
+        shown, by = self._in_view(), _COLOURINGS[self.colouring.currentText]
+        set_visible(shown.sphere, False)
+        if by == PARTS:
+            task = tasks.mapping(shown, self.settings.part_count, self.settings.seed)
+            self.panel.start(task, lambda _: desktop.centre_3d_views())
+        else:
+            shown.colour(by)
+
+    def _export(self, segmentation: bool) -> None:
+        node = self.logic.instance(self.shown.node, segmentation=segmentation)
+        self.panel.status.say(f"Added {node.GetName()} to the scene.")
+
+    def _open(self) -> None:
+        for path in desktop.ask_files("Open a shape model", _FILES):
+            self.panel.choose(self.logic.open_model(path))
+
+    def _save(self) -> None:
+        if path := desktop.ask_new_file("Save the shape model", f"{self.shown.node.GetName()}.shapemc", _FILES):
+            named = path if path.lower().endswith(".shapemc") else f"{path}.shapemc"
+            if named != path and Path(named).exists():  # the dialog did not ask about this one
+                raise InputError(f"{named} exists already. To replace it, choose it by its full name.")
+            self.logic.save_model(self.shown.node, named)
+            self.panel.status.say(f"Saved {named}.")
+
+
+def _plot(chart: Node | None) -> None:
+    if chart is None:
+        raise InputError("This model has no such plot: it was deleted, or the model's file holds no scores.")
+    desktop.show_chart(chart)

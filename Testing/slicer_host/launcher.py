@@ -1,0 +1,19 @@
+"""A `PythonSlicer` like Slicer's: a launcher whose child sees the bundled libraries and no module path."""
+
+import shlex
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+BUNDLED = ("numpy", "scipy", "vtkmodules", "SimpleITK", "pydicom")
+
+
+def write_launcher(folder):
+    libraries = Path(folder) / "libraries"
+    libraries.mkdir()
+    for name in BUNDLED:
+        (libraries / name).symlink_to(Path(find_spec(name).origin).parent)
+    launcher = Path(folder) / "PythonSlicer"
+    python = f"PYTHONPATH={shlex.quote(str(libraries))} {shlex.quote(sys.executable)} -S"
+    launcher.write_text(f'#!/bin/sh\n{python} "$@"\nexit $?\n')  # no exec: the launcher stays in between
+    launcher.chmod(0o755)
