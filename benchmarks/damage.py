@@ -19,7 +19,7 @@ def site_on(surface: Mesh, site: str, rng: np.random.Generator, side: float = -1
     allowed = {
         "apex": height > 0.95,
         "base": (height < 0.4) & (normals[:, 2] < -0.6),
-        "chest wall": middle & (side * normals[:, 0] > 0.5),
+        "chest wall": middle & (side * normals[:, 0] > 0.5) & (side * (surface.points[:, 0] - (low + high)[0] / 2) > 0),
         "mediastinum": middle & (side * normals[:, 0] < -0.7),
     }[site]
     chosen = rng.choice(np.flatnonzero(allowed))

@@ -14,10 +14,9 @@ from shapemc.imaging.fitting.suspects import MARGIN, Inspector, Suspect
 from shapemc.progress import Progress, silent
 
 SAMPLES = 12_000  # of each structure
-BARS = (0.5, 0.65, 0.8, 0.9, 1.0)  # the score that keeps a suspect, round by round
+BARS = (0.3, 0.55, 0.75, 1.0)  # the score that keeps a suspect, round by round
 _SETTLING = ((1.5, 0.8, 500), (1, 0.7, 1000))
-_STRICT = (0.7, 0.7, 1000)
-_USUAL_MISFIT = 0.25  # units; a case that fits worse all over must depart further to be suspect
+_STRICT = (0.35, 0.7, 1000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +52,13 @@ def find_faults(
     scene: Scene, estimate: Estimate, progress: Progress = silent, bars: Sequence[float] = BARS
 ) -> Findings:
     """Search from a stiff estimate."""
+    inspector = Inspector(scene, estimate)
     for settings in _SETTLING:
         estimate = scene.step(estimate, *settings)
-    inspector, leeway = Inspector(scene), max(1.0, scene.misfit(estimate) / _USUAL_MISFIT)
     mesh, doubt, cleared = estimate.mesh, None, []
     for done, bar in enumerate(bars):
         progress("Looking for faults", done, len(bars))
-        suspects = inspector.suspects(estimate, mesh, leeway, doubt)
+        suspects = inspector.suspects(estimate, mesh, doubt)
         cleared += [suspect for suspect in suspects if suspect.score < bar]
         suspects = [suspect for suspect in suspects if suspect.score >= bar]
         if not suspects:

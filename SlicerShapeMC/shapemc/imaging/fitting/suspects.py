@@ -1,32 +1,28 @@
 """The places where a case and a fitted surface part, and how much each looks like a fault.
 
 Where they part they enclose a lens. Its outer face is the fitted surface for a dent, and the case's for a leak.
-Anatomy makes such lenses too, but thin ones, where the model is unsure, and with no crease round their foot.
+Anatomy makes such lenses too, but the model can bend to them, and they are thin or long, lie where people differ,
+and have no crease round their foot. Lengths are in the scene's units unless marked.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from shapemc.arrays import Bools, Floats, Ints, dots, lengths
-from shapemc.geometry.closest import tree_of
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.fitting.estimate import Estimate
+from shapemc.imaging.fitting.gap import Gauge, Side
 from shapemc.imaging.fitting.surface import Doubt, Scene
 from shapemc.imaging.fitting.zone import Zone
+from shapemc.models.model import Model
 
-# Lengths are in the scene's units.
 MARGIN = 0.5  # a fault reaches this far past its zone
-_APART = 0.45  # the surfaces have parted
-_LEAST_DEPTH = 0.8
-_TOUCHING = 0.1
-_CREASE_REACH = 0.7
-_CREASE_WEIGHT = 0.6
-_FAULTY = 9.5  # the evidence that scores 1
+_TOUCHING, _APART, _LEAST_DEPTH = 0.1, 0.45, 0.8  # the foot of a lens lies between the first two heights
+_SUPPLE = ((1.5, 3, 500),) * 2 + ((0.7, 3, 1000),) * 3 + ((0.4, 3, 1000),) * 3  # steps that doubt nothing
+_ROUGH = 0.15  # a median miss
+_FAULTY = 4.6  # the evidence that scores 1
+_CASES = (8, 20)  # the least and most shapes that show how normals vary
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,118 +46,92 @@ class Suspect:
     doubt: Doubt
 
 
-@dataclass(frozen=True, eq=False)
-class _Side:
-    """One of the two surfaces: its points, their links, and their heights in mm above the other surface."""
-
-    points: Floats
-    links: sparse.csr_array
-    structures: Ints
-    heights: Floats
-
-    def runs(self, chosen: Bools) -> Iterator[Ints]:
-        """The connected groups among the chosen points."""
-        rows = np.flatnonzero(chosen)
-        count, groups = connected_components(self.links[rows][:, rows], directed=False)
-        return (rows[groups == group] for group in range(count))
-
-    def zone(self, rows: Ints) -> Zone:
-        return Zone.of(self.points[rows], np.abs(self.heights[rows]))
-
-
 class Inspector:
-    """Compares surfaces with one scene's target."""
+    """Finds and scores the suspects of one scene, given a first estimate."""
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene, self._samples = scene, _Facets(scene.target.points, scene.target.normals, scene.target.structures)
+    def __init__(self, scene: Scene, estimate: Estimate) -> None:
+        self._scene, self._gauge, self._variety = scene, Gauge(scene), _normal_variety(scene.model)
+        for settings in _SUPPLE:
+            estimate = scene.step(estimate, *settings)
+        self._supple = scene.contacts(estimate.mesh, 6000)
+        self._misfit = float(np.median(self._supple.misses)) / scene.unit
 
-    def suspects(self, estimate: Estimate, mesh: Mesh, leeway: float, within: Doubt | None) -> list[Suspect]:
+    def suspects(self, estimate: Estimate, mesh: Mesh, within: Doubt | None) -> list[Suspect]:
         """Those between the target and `mesh`, which lies near the estimate; if given, those that touch `within`."""
-        fitted, case = self._sides(mesh)
-        unit, found = self.scene.unit, []
-        for is_leak, outer, inner in ((False, fitted, case), (True, case, fitted)):
-            inner_runs = list(inner.runs(inner.heights < -_APART * unit))
+        (fitted, case), unit, found = self._gauge.sides(mesh), self._scene.unit, []
+        pits = list(case.runs(case.heights < -_APART * unit))
+        for is_leak, outer in ((False, fitted), (True, case)):
             for rows in outer.runs(outer.heights > _APART * unit):
-                if outer.heights[rows].max() < _LEAST_DEPTH * unit or (within and not within[is_leak][rows].any()):
+                depth = float(outer.heights[rows].max())
+                if depth < _LEAST_DEPTH * unit or (within and not within[is_leak][rows].any()):
                     continue
                 structure, zone = int(outer.structures[rows[0]]), outer.zone(rows)
-                # The inner face belongs to it too, where most of that lies under the outer one.
-                under = (zone.distances(inner.points, MARGIN * unit) < MARGIN * unit) & (inner.structures == structure)
-                for run in inner_runs:
-                    zone = zone | inner.zone(run) if under[run].mean() > 0.5 and not is_leak else zone
-                doubt = Doubt(*(self._beside(zone, side, structure) for side in (fitted, case)))
-                depth = float(outer.heights[rows].max())
-                girth = max(-inner.heights[under].min(initial=0), self._girth(rows, case) if is_leak else 0)
-                spread = self._spread(estimate, mesh, doubt.points) * leeway
-                score = np.sqrt(depth * girth) / spread * (1 + _CREASE_WEIGHT * self._crease(case, doubt, is_leak))
-                found.append(Suspect(structure, is_leak, zone, depth, float(score / _FAULTY), doubt))
+                doubt = Doubt(*(side.near(zone, structure, MARGIN * unit) for side in (fitted, case)))
+                if not doubt.points.any() or not doubt.samples.any():
+                    continue
+                girth = self._girth(rows, fitted, case, doubt, is_leak)
+                score = self._score(estimate, mesh, case, doubt, is_leak, np.sqrt(depth * girth))
+                if not is_leak:  # a dent may be deeper than it is wide
+                    for pit in (pit for pit in pits if doubt.samples[pit].mean() > 0.5):
+                        zone |= case.zone(pit[~doubt.samples[pit]])
+                        doubt.samples[pit] = True
+                found.append(Suspect(structure, is_leak, zone, depth, score, doubt))
         return found
 
-    def _sides(self, mesh: Mesh) -> tuple[_Side, _Side]:
-        scene, target = self.scene, self.scene.target
-        spacing = np.sqrt(mesh.area / len(target.points))
-        above, nearest = self._samples.heights(mesh.points, scene.structures, spacing)
-        above[~target.sees(mesh.points) | target.cut[nearest]] = 0
-        facets = _Facets(mesh.points, mesh.point_normals, scene.structures)
-        below = facets.heights(target.points, target.structures, 0.7 * mesh.spacing)[0] * ~target.cut
-        return (
-            _Side(mesh.points, mesh.adjacency, scene.structures, above),
-            _Side(target.points, self._links, target.structures, below),
-        )
+    def _score(self, estimate: Estimate, mesh: Mesh, case: Side, doubt: Doubt, is_leak: bool, size: float) -> float:
+        """The product of the signs of a fault, each to the power of its worth."""
+        unit, points = self._scene.unit, _some(doubt.points, 40)
+        heights = (1 if is_leak else -1) * case.heights / unit
+        misses = self._supple.misses[doubt.samples[self._supple.samples]] / unit
+        unexplained = np.sqrt(np.sum(misses**2) / (len(misses) + 10))
+        spread = np.median(estimate.deviations(estimate.rows(points, mesh.point_normals[points])))
+        crease = self._crease(_some(doubt.samples & (heights > _TOUCHING) & (heights < _APART), 100), is_leak)
+        roundness = _roundness(case.points[doubt.samples & (heights > _TOUCHING)])
+        variety = np.median(self._variety[points])
+        # A case that fits badly all over, as small or noisy ones do, must depart further.
+        usual = np.sqrt(max(self._misfit, 0.1) * max(self._misfit / _ROUGH, 1) * variety)
+        form = (size / unit) ** 0.3 * (0.3 + crease) ** 0.15 * roundness**0.25
+        return float(unexplained / usual * np.sqrt(size / spread) * form / _FAULTY)
 
-    def _beside(self, zone: Zone, side: _Side, structure: int) -> Bools:
-        margin = MARGIN * self.scene.unit
-        return (zone.distances(side.points, margin) < margin) & (side.structures == structure)
-
-    def _girth(self, rows: Ints, case: _Side) -> float:
-        """The radius of a ball that fits into a leak, which may hang by a thin neck."""
+    def _girth(self, rows: Ints, fitted: Side, case: Side, doubt: Doubt, is_leak: bool) -> float:
+        """The mm by which the inner face lies under the outer; for a leak on a thin neck, its own radius."""
+        if not is_leak:
+            return -case.heights[doubt.samples].min(initial=0)
         rows = rows[:: len(rows) // 50 + 1]
-        centres = case.points[rows] - self.scene.target.normals[rows] * case.heights[rows, None] / 3
-        return float(-self._samples.heights(centres, case.structures[rows], 0)[0].min())
+        centres = case.points[rows] - self._scene.target.normals[rows] * case.heights[rows, None] / 3
+        inside = self._gauge.samples.heights(centres, case.structures[rows], 0)[0]
+        return -np.r_[inside, fitted.heights[doubt.points], 0].min()
 
-    def _spread(self, estimate: Estimate, mesh: Mesh, points: Bools) -> float:
-        """How many mm the model is unsure by, across these points of the surface."""
-        rows = np.flatnonzero(points)
-        rows = rows[:: len(rows) // 40 + 1]
-        return (
-            float(np.median(estimate.deviations(estimate.rows(rows, mesh.point_normals[rows]))))
-            if len(rows)
-            else np.inf
-        )
-
-    def _crease(self, case: _Side, doubt: Doubt, is_leak: bool) -> float:
-        """The usual curvature, per unit, round the foot: of a ridge round a dent, or a groove round a leak."""
-        sign, unit = (1 if is_leak else -1), self.scene.unit
-        foot = np.flatnonzero(
-            doubt.samples & (np.abs(sign * case.heights / unit - (_APART + _TOUCHING) / 2) < (_APART - _TOUCHING) / 2)
-        )
+    def _crease(self, foot: Ints, is_leak: bool) -> float:
+        """The usual curvature round the foot: of a ridge round a dent, or a groove round a leak."""
+        target, unit, tree = self._scene.target, self._scene.unit, self._gauge.samples.tree
         if not len(foot):
             return 0.0
-        foot, target = foot[:: len(foot) // 100 + 1], self.scene.target
-        spans, others = self._samples.tree.query(self._samples.tree.data[foot], 24)
+        spans, others = tree.query(tree.data[foot], 24)
         steps, turns = (values[others] - values[foot, None] for values in (target.points, target.normals))
-        one_sheet = (spans < _CREASE_REACH * unit) & (lengths(turns) < 1.8)
-        curvatures = -sign * unit * dots(steps, turns) / np.maximum(spans, unit / 2) ** 2
+        one_sheet = (spans < 0.7 * unit) & (lengths(turns) < 1.8)
+        curvatures = (-1 if is_leak else 1) * unit * dots(steps, turns) / np.maximum(spans, unit / 2) ** 2
         return float(np.median((curvatures * one_sheet).max(axis=1)))
 
-    @cached_property
-    def _links(self) -> sparse.csr_array:
-        count = len(self.scene.target.points)
-        reach = 1.25 * self.scene.unit * np.sqrt(len(self.scene.structures) / count)
-        pairs = self._samples.tree.query_pairs(reach, output_type="ndarray")
-        return sparse.csr_array((np.ones(len(pairs), bool), pairs.T), shape=(count, count))
+
+def _some(chosen: Bools, most: int) -> Ints:
+    rows = np.flatnonzero(chosen)
+    return rows[:: len(rows) // most + 1]
 
 
-class _Facets:
-    """A surface as oriented discs. Each structure is moved far from the others, so that it is searched alone."""
+def _roundness(points: Floats) -> float:
+    """Width over length."""
+    if len(points) < 4:
+        return 0.1
+    _, width, length = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)[::-1]
+    return float(width / length)
 
-    def __init__(self, points: Floats, normals: Floats, structures: Ints) -> None:
-        self.tree, self._normals = tree_of(points + 1e5 * structures[:, None]), normals
 
-    def heights(self, points: Floats, structures: Ints, radius: float) -> tuple[Floats, Ints]:
-        """(n,) mm from points to the nearest discs of this radius, negative inside, and those discs."""
-        places = points + 1e5 * structures[:, None]
-        spans, nearest = self.tree.query(places)
-        across = dots(places - self.tree.data[nearest], self._normals[nearest])
-        aside = (np.sqrt((spans**2 - across**2).clip(0)) - radius).clip(0)
-        return np.copysign(np.hypot(across, aside), across), nearest
+def _normal_variety(model: Model) -> Floats:
+    """(points,) how much the normal differs between the training cases, relative to the usual point's."""
+    scores = np.zeros((0, model.rank)) if model.scores is None else model.scores
+    scores = scores[np.argsort(scores[:, 0])][:: len(scores) // _CASES[1] + 1]
+    shapes = [*model.instance(scores), *model.sample(_CASES[0])[len(scores) :]]
+    normals = [Mesh(shape, np.asarray(model.domain.faces)).point_normals for shape in shapes]
+    variety = np.sqrt(np.var(normals, axis=0).sum(axis=1))
+    return np.maximum(variety / np.median(variety), 0.5)

@@ -43,7 +43,9 @@ def widened(model: Model) -> Model:
         return model
     more = model_from_factor(model.mean, factor, model.domain, MOST_MODES)
     basis, variances = np.hstack([model.basis, more.basis]), np.r_[model.variances, more.variances]
-    return replace(model, basis=basis, variances=variances, scores=None)
+    return replace(
+        model, basis=basis, variances=variances, scores=np.c_[model.coefficients(cases), more.coefficients(cases)]
+    )
 
 
 def _resampled(model: Model) -> Model:
