@@ -1,14 +1,14 @@
-"""How each case of a cohort differs from the others."""
+"""How each case of a cohort differs from the others, and where cases differ most."""
 
 import numpy as np
 
-from shapemc.arrays import Floats, dots, lengths
+from shapemc.arrays import Floats, lengths
 from shapemc.geometry.alignment import procrustes
 from shapemc.geometry.mesh import Mesh
 from shapemc.models.cohort import Cohort
+from shapemc.models.model import Model
 
-_DEEP = 0.1  # of the structure's size: a dent is at least this deep
-_RARE = 4.0  # and this many times deeper than the others vary there
+_CASES = (8, 20)  # the least and most shapes that show how normals vary
 
 
 def unusualness(cohort: Cohort) -> Floats:
@@ -19,18 +19,11 @@ def unusualness(cohort: Cohort) -> Floats:
     return distances / max(np.median(distances), 1e-12)
 
 
-def missing_volumes(cohort: Cohort) -> Floats:
-    """(N,) the mm³ of each case's dents: places that lie far inside where their surroundings put them."""
-    faces = cohort.domain.faces
-    if faces is None or len(cohort) < 3:
-        return np.full(len(cohort), np.nan)
-    aligned = procrustes(cohort.shapes, "similarity")
-    usual = Mesh(np.median(aligned, axis=0), faces)
-    offsets = (aligned - usual.points).transpose(1, 0, 2)
-    smooth, walk = offsets.reshape(len(offsets), -1), usual.adjacency / usual.adjacency.sum(axis=1).clip(1)[:, None]
-    for _ in range(60):
-        smooth = walk @ smooth
-    depths = dots(smooth.reshape(offsets.shape) - offsets, usual.point_normals[:, None]).T
-    spread = 1.48 * np.median(np.abs(depths), axis=0)
-    size = np.sqrt(usual.points.var(axis=0).sum())
-    return (depths * (cohort.observed & (depths > np.maximum(_DEEP * size, _RARE * spread)))) @ usual.point_areas
+def normal_variety(model: Model) -> Floats:
+    """(points,) how much the normal differs between the training cases, relative to the usual point's."""
+    scores = np.zeros((0, model.rank)) if model.scores is None else model.scores
+    scores = scores[np.argsort(scores[:, 0])][:: len(scores) // _CASES[1] + 1]
+    shapes = [*model.instance(scores), *model.sample(_CASES[0])[len(scores) :]]
+    normals = [Mesh(shape, np.asarray(model.domain.faces)).point_normals for shape in shapes]
+    variety = np.sqrt(np.var(normals, axis=0).sum(axis=1))
+    return np.maximum(variety / np.median(variety), 0.5)

@@ -25,6 +25,7 @@ from shapemc.workflows.options import Options
 from shapemc.workflows.output import claimed
 from shapemc.workflows.quality import Quality, assess
 from shapemc.workflows.score_tables import score_rows
+from shapemc.workflows.screening import screen
 from shapemc.workflows.sources import Inputs, gather
 from shapemc.workflows.store import Store
 
@@ -69,7 +70,9 @@ def build(
     sources, notes = gather(inputs, given.exclude, given.anonymize)
     with claimed(out) as output:
         found = establish(sources, given, output.store)
-        model, quality = learn(found.cohort, progress=given.progress, **learning), assess(found)
+        screening = screen(found, given.progress)
+        quality, found = assess(found, screening), replace(found, cohort=screening.cohort)
+        model = learn(found.cohort, progress=given.progress, **learning)
         model.save(output.drafts / MODEL_NAME)
         assert model.scores is not None
         write_table(output.drafts / "scores.csv", score_rows(found.cohort.names, model.scores))
@@ -94,7 +97,7 @@ def correspond(inputs: Inputs, **options: Any) -> Cohort:
         moves = [move.deformation() if isinstance(move, Registration) else move for move in found.cohort.deformations]
     for note in [*notes, *(f"Skipped {name}: {cause}" for name, cause in found.intake.skipped.items())]:
         warn(note, stacklevel=2)
-    return replace(found.cohort, deformations=moves)
+    return replace(screen(found, given.progress).cohort, deformations=moves)
 
 
 def _write_cases(found: Correspondence, folder: Path, save_transforms: bool, options: Options) -> None:

@@ -6,8 +6,9 @@ import numpy as np
 
 from shapemc.geometry.alignment import Affine
 from shapemc.imaging.registration.pose import is_mirrored, is_turned
-from shapemc.models.outliers import missing_volumes, unusualness
+from shapemc.models.outliers import unusualness
 from shapemc.workflows.correspondence import Correspondence
+from shapemc.workflows.screening import Screening, screen
 
 _CUT_OFF = 0.005  # of the landmarks; fewer are a graze of the scan's border
 
@@ -32,9 +33,9 @@ class Quality:
     unusualness: float | None = None
 
 
-def assess(found: Correspondence) -> list[Quality]:
+def assess(found: Correspondence, screening: Screening | None = None) -> list[Quality]:
     """Skipped cases first, then the others by how much there is to check."""
-    strange, missing = unusualness(found.cohort), missing_volumes(found.cohort)
+    strange, missing = unusualness(found.cohort), (screening or screen(found)).missing
     rated = [_rated(found, index, strange[index], missing[index]) for index in range(len(found.cohort))]
     rated.sort(key=lambda pair: (pair[1].status == "ok", -pair[0], pair[1].case))
     return [Quality(name, "skipped", cause) for name, cause in found.intake.skipped.items()] + [row for _, row in rated]

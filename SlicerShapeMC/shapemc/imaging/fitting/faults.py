@@ -32,6 +32,9 @@ class Findings:
     faults: list[Suspect]
     cleared: list[Suspect]
 
+    def patch_of(self, structure: int) -> Mesh:
+        return self.scene.model.domain.meshes(self.patch.points)[structure]
+
     def covers(self, points: Floats, structure: int) -> Bools:
         """Which (n, 3) points of a structure lie in or beside a fault."""
         margin = MARGIN * self.scene.unit

@@ -32,7 +32,7 @@ def repaired_mask(mask: Mask, grid: Grid, findings: Findings, structure: int) ->
     faults = [fault for fault in findings.faults if fault.structure == structure]
     if not faults:
         return mask, []
-    patch, margin = findings.scene.model.domain.meshes(findings.patch.points)[structure], MARGIN * findings.scene.unit
+    patch, margin = findings.patch_of(structure), MARGIN * findings.scene.unit
     inside, changes = np.zeros(grid.shape, bool), []
     inside[box_of(mask.grid, grid)] = mask.inside
     for fault in faults:
@@ -54,14 +54,20 @@ def repaired_mesh(given: Mesh, findings: Findings, structure: int) -> tuple[Mesh
     """A closed mesh with its faults replaced, and each one's mm³. Elsewhere its points lie on the old surface."""
     if not any(fault.structure == structure for fault in findings.faults):
         return given, []
-    spacing = _VOXEL * findings.scene.unit
-    patch = findings.scene.model.domain.meshes(findings.patch.points)[structure]
-    grid = Grid.around(np.r_[given.points, patch.points], spacing, 2 * spacing)
-    mask, changes = repaired_mask(Mask.of_mesh(given, grid), grid, findings, structure)
+    mask, changes = _as_voxels(given, findings, structure, _VOXEL)
     mesh = Outline.of_mask(mask, None).mesh
     points, kept = mesh.points.copy(), ~findings.covers(mesh.points, structure)
     points[kept] = closest_points(given, points[kept])[0]
-    return mesh.at(points), [(change.fault, len(change.voxels) * grid.voxel_volume) for change in changes]
+    return mesh.at(points), [(change.fault, len(change.voxels) * mask.grid.voxel_volume) for change in changes]
+
+
+def dent_volume(meshes: list[Mesh], findings: Findings) -> float:
+    """The mm³ that filling the dents of each structure's closed mesh would add."""
+    total = 0.0
+    for structure in {fault.structure for fault in findings.faults if not fault.is_leak}:
+        mask, changes = _as_voxels(meshes[structure], findings, structure, 2 * _VOXEL)
+        total += mask.grid.voxel_volume * sum(len(change.voxels) for change in changes if not change.fault.is_leak)
+    return total
 
 
 def relabel(layers: NDArray[Any], mask: Mask, grid: Grid, changes: list[Change]) -> list[int]:
@@ -95,6 +101,12 @@ def box_of(part: Grid, grid: Grid) -> tuple[slice, ...]:
     """Where a part of a grid lies in that grid's [k, j, i] arrays."""
     start: Floats = np.round(grid.indices(part.to_world.offset))[::-1]
     return tuple(slice(int(first), int(first) + size) for first, size in zip(start, part.shape, strict=True))
+
+
+def _as_voxels(given: Mesh, findings: Findings, structure: int, voxel: float) -> tuple[Mask, list[Change]]:
+    spacing = voxel * findings.scene.unit
+    grid = Grid.around(np.r_[given.points, findings.patch_of(structure).points], spacing, 2 * spacing)
+    return repaired_mask(Mask.of_mesh(given, grid), grid, findings, structure)
 
 
 def _main_piece(voxels: Ints, shape: tuple[int, ...]) -> Ints:

@@ -15,14 +15,13 @@ from shapemc.imaging.fitting.estimate import Estimate
 from shapemc.imaging.fitting.gap import Gauge, Side
 from shapemc.imaging.fitting.surface import Doubt, Scene
 from shapemc.imaging.fitting.zone import Zone
-from shapemc.models.model import Model
+from shapemc.models.outliers import normal_variety
 
 MARGIN = 0.5  # a fault reaches this far past its zone
 _TOUCHING, _APART, _LEAST_DEPTH = 0.1, 0.45, 0.8  # the foot of a lens lies between the first two heights
 _SUPPLE = ((1.5, 3, 500),) * 2 + ((0.7, 3, 1000),) * 3 + ((0.4, 3, 1000),) * 3  # steps that doubt nothing
 _ROUGH = 0.15  # a median miss
 _FAULTY = 4.6  # the evidence that scores 1
-_CASES = (8, 20)  # the least and most shapes that show how normals vary
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +49,7 @@ class Inspector:
     """Finds and scores the suspects of one scene, given a first estimate."""
 
     def __init__(self, scene: Scene, estimate: Estimate) -> None:
-        self._scene, self._gauge, self._variety = scene, Gauge(scene), _normal_variety(scene.model)
+        self._scene, self._gauge, self._variety = scene, Gauge(scene), normal_variety(scene.model)
         for settings in _SUPPLE:
             estimate = scene.step(estimate, *settings)
         self._supple = scene.contacts(estimate.mesh, 6000)
@@ -125,13 +124,3 @@ def _roundness(points: Floats) -> float:
         return 0.1
     _, width, length = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)[::-1]
     return float(width / length)
-
-
-def _normal_variety(model: Model) -> Floats:
-    """(points,) how much the normal differs between the training cases, relative to the usual point's."""
-    scores = np.zeros((0, model.rank)) if model.scores is None else model.scores
-    scores = scores[np.argsort(scores[:, 0])][:: len(scores) // _CASES[1] + 1]
-    shapes = [*model.instance(scores), *model.sample(_CASES[0])[len(scores) :]]
-    normals = [Mesh(shape, np.asarray(model.domain.faces)).point_normals for shape in shapes]
-    variety = np.sqrt(np.var(normals, axis=0).sum(axis=1))
-    return np.maximum(variety / np.median(variety), 0.5)

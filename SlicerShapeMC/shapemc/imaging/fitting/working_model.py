@@ -1,10 +1,11 @@
 """Any model, made ready for the search for faults."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
+from shapemc.arrays import Floats
 from shapemc.geometry.closest import closest_in_triangles, closest_points
 from shapemc.geometry.mesh import joined
 from shapemc.imaging.atlas import evenly
@@ -19,11 +20,39 @@ _ENOUGH_MODES = 100
 _STAND_INS = 20
 
 
+@dataclass(frozen=True, eq=False)
+class Resampling:
+    """Carries (points, ...) values to `domain`, which has about `POINTS` points a structure."""
+
+    domain: Domain
+    blend: sparse.csr_array | None = None
+
+    @classmethod
+    def of(cls, shape: Floats, domain: Domain) -> "Resampling":
+        old = domain.meshes(shape)
+        if 0.7 < len(shape) / POINTS / len(old) < 1.6 or not joined(old).is_closed:
+            return cls(domain)
+        new, blocks = evenly(old, POINTS).meshes, []
+        for source, mesh in zip(old, new, strict=True):
+            places, faces = closest_points(source, mesh.points)
+            shares = closest_in_triangles(places, source.corners[faces])
+            entries = shares.ravel(), source.faces[faces].ravel(), np.arange(0, shares.size + 1, 3)
+            blocks.append(sparse.csr_array(entries, shape=(POINTS, len(source.points)), dtype=np.float32))
+        structures = tuple(Structure("", POINTS * i, POINTS * (i + 1)) for i in range(len(new)))
+        return cls(Domain(joined(new).faces, structures=structures), sparse.block_diag(blocks, format="csr"))
+
+    def __call__(self, values: Floats) -> Floats:
+        return values if self.blend is None else self.blend @ values
+
+
 def working_model(model: Model) -> Model:
-    """A model that starts with the same coefficients, on about `POINTS` points a structure, and supple enough."""
-    if not 0.7 < len(model.mean) / POINTS / max(len(model.domain.structures), 1) < 1.6:
-        model = _resampled(model)
-    return single_precision(widened(model))
+    """A supple model on about `POINTS` points a structure, whose first coefficients are the given model's.
+
+    Resampled modes are no longer orthonormal, which fitting does not need.
+    """
+    model, resampling = widened(model), Resampling.of(model.mean, model.domain)
+    basis = resampling(model.basis.reshape(len(model.mean), -1)).reshape(-1, model.rank)
+    return single_precision(replace(model, mean=resampling(model.mean), basis=basis, domain=resampling.domain))
 
 
 def single_precision(model: Model) -> Model:
@@ -46,18 +75,3 @@ def widened(model: Model) -> Model:
     return replace(
         model, basis=basis, variances=variances, scores=np.c_[model.coefficients(cases), more.coefficients(cases)]
     )
-
-
-def _resampled(model: Model) -> Model:
-    """The modes interpolated to a new mesh of the mean. They are no longer orthonormal, which fitting does not need."""
-    old = model.domain.meshes(model.mean)
-    new, blocks = evenly(old, POINTS).meshes, []
-    for source, mesh in zip(old, new, strict=True):
-        places, faces = closest_points(source, mesh.points)
-        shares = closest_in_triangles(places, source.corners[faces])
-        entries = shares.ravel(), source.faces[faces].ravel(), np.arange(0, shares.size + 1, 3)
-        blocks.append(sparse.csr_array(entries, shape=(POINTS, len(source.points))))
-    blend = sparse.block_diag(blocks, format="csr").astype(model.basis.dtype)
-    structures = tuple(Structure("", POINTS * i, POINTS * (i + 1)) for i in range(len(new)))
-    basis = (blend @ model.basis.reshape(len(model.mean), -1)).reshape(-1, model.rank)
-    return replace(model, mean=blend @ model.mean, basis=basis, domain=Domain(joined(new).faces, structures=structures))

@@ -1,0 +1,99 @@
+"""The search for faults among a build's own cases, so that its model does not learn a tumour's dent as shape."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shapemc.arrays import Bools, Floats, dots
+from shapemc.blas import one_blas_thread
+from shapemc.geometry.alignment import fit_pose, procrustes
+from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.fitting.faults import BARS, Findings, find_faults
+from shapemc.imaging.fitting.repair import dent_volume
+from shapemc.imaging.fitting.surface import Scene
+from shapemc.imaging.fitting.working_model import Resampling, single_precision
+from shapemc.imaging.outline import Outline
+from shapemc.imaging.registration.target import Target
+from shapemc.models.cohort import Cohort
+from shapemc.models.density_learning import enlarged
+from shapemc.models.domain import Domain
+from shapemc.models.local.learner import learn_local
+from shapemc.models.model import Model
+from shapemc.models.outliers import normal_variety
+from shapemc.models.training import canonical_order
+from shapemc.progress import Progress, silent
+from shapemc.workflows.correspondence import Correspondence
+
+_SAMPLES = 8000
+_MOST_TEACHERS = 16
+_ODD = 4.6  # nine healthy lungs in ten stay below this
+_STAGE = "Looking for faults"
+
+
+@dataclass(frozen=True, eq=False)
+class Screening:
+    """The cohort with its automatic segmentations' faults unobserved, and (N,) mm³ of dents; NaN if not searched."""
+
+    cohort: Cohort
+    missing: Floats
+
+
+@one_blas_thread()
+def screen(found: Correspondence, progress: Progress = silent) -> Screening:
+    """Judge each registered case by a model of other cases. Faults in what the user segmented are only measured."""
+    cohort, intake = found.cohort, found.intake
+    if not found.placements or not Mesh(cohort.shapes[0], np.asarray(cohort.domain.faces)).is_closed:
+        return Screening(cohort, np.full(len(cohort), np.nan))
+    automatic = np.array([intake.sketches[case].segmented for case in intake.cases])
+    faulty, missing = find_in_cohort(cohort, automatic, progress)
+    return Screening(replace(cohort, observed=cohort.observed & ~(faulty & automatic[:, None])), missing)
+
+
+def find_in_cohort(cohort: Cohort, thorough: Bools, progress: Progress) -> tuple[Bools, Floats]:
+    """(N, points) what lies in faults, and (N,) the dents' mm³. Unless `thorough` (N,), only odd cases are searched."""
+    count, order = len(cohort), canonical_order(cohort.shapes, scale_free=False)
+    faulty, missing = np.zeros(cohort.observed.shape, bool), np.zeros(count)
+    resampling = Resampling.of(cohort.shapes[order[count // 2]], cohort.domain)
+    folds, done = 2 if count >= 10 else min(count, 3), 0
+    for fold in range(folds):
+        others = np.delete(order, slice(fold, None, folds))
+        others = others[:: len(others) // (_MOST_TEACHERS + 1) + 1]
+        model = _model_of(np.stack([resampling(cohort.shapes[other]) for other in others]), resampling.domain)
+        variety = normal_variety(model)
+        for case in order[fold::folds]:
+            progress(_STAGE, done, count)
+            done += 1
+            shape, seen = resampling(cohort.shapes[case]), resampling(1.0 * cohort.observed[case]) > 0.5
+            if seen.mean() > 0.3 and (thorough[case] or _oddness(model, variety, shape, seen) > _ODD):
+                findings = _search(model, shape, seen, len(others))
+                parts = enumerate(cohort.domain.meshes(cohort.shapes[case]))
+                faulty[case] = np.concatenate([findings.covers(mesh.points, number) for number, mesh in parts])
+                missing[case] = dent_volume(model.domain.meshes(shape), findings)
+    progress(_STAGE, count, count)
+    return faulty, missing
+
+
+def _model_of(shapes: Floats, domain: Domain) -> Model:
+    shapes = procrustes(shapes)
+    if len(shapes) < 3:  # one or two cases show little variation, and perhaps none
+        shapes = enlarged(np.r_[shapes, shapes], 6, warp=0.12 / len(shapes))
+    return single_precision(replace(learn_local(shapes, domain, None), align="rigid"))
+
+
+def _oddness(model: Model, variety: Floats, shape: Floats, seen: Bools) -> float:
+    """The largest bump that projection leaves, over the usual one. It takes a few milliseconds."""
+    shape = fit_pose(shape, model.mean)(shape)
+    mesh = Mesh(model.project(shape), np.asarray(model.domain.faces))
+    heights = np.abs(dots(shape - mesh.points, mesh.point_normals)) / np.sqrt(variety) * seen
+    for _ in range(2):
+        heights = mesh.adjacency @ heights / mesh.adjacency.sum(axis=1)
+    return float(heights.max() / max(np.median(heights[seen]), 0.01 * mesh.spacing))
+
+
+def _search(model: Model, shape: Floats, seen: Bools, teachers: int) -> Findings:
+    meshes = model.domain.meshes(shape)
+    cuts = np.split(~seen, np.cumsum([len(mesh.points) for mesh in meshes])[:-1])
+    scene = Scene(model, Target.of(list(map(Outline, meshes, cuts)), _SAMPLES))
+    findings = find_faults(scene, scene.approach(shape), bars=[bar * (1 + teachers**-2) for bar in BARS])
+    # With one or two others to go by, their dents would pass for this case's leaks.
+    return replace(findings, faults=[fault for fault in findings.faults if teachers > 2 or not fault.is_leak])
