@@ -213,6 +213,7 @@ set(MODULE_SCRIPTS
   shapemc/workflows/quality.py
   shapemc/workflows/runner.py
   shapemc/workflows/score_tables.py
+  shapemc/workflows/screening.py
   shapemc/workflows/selection.py
   shapemc/workflows/sources.py
   shapemc/workflows/steps.py

@@ -46,6 +46,8 @@ def main() -> None:
     user.press("Make sample cases")
     user.logic.settings.structure = "Both lungs"
     user.press("Build model")
+    if user.panel.model is None:
+        raise SystemExit(user.message)
     user.explore.colouring.currentText = "Local variability"
     user.select(user.rows[0][0])
     save(side_by_side(*(view.picture() for view in views.slices), views.three_d.picture()), "case")

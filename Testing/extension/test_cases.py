@@ -121,3 +121,16 @@ def test_real_cts_make_a_model(host, user, data):
     user.press("Build model")
     assert "from 3 cases" in user.message
     assert all(float(row[2]) < 2 for row in user.rows) and 1 < user.panel.model.litres < 5
+
+
+def test_a_label_map_is_mended_under_its_own_labels_and_in_its_place(host, user):
+    volume = specimens.label_volume(1, specimens.pose([10, 0, 30], [5, 40, 0]))
+    slicer.util.arrayFromVolume(volume)[:] *= 7
+    user.press("Add")
+    user.select("Body 1")
+    user.press("Mend segmentation")
+    mended = host.editor.segmentation
+    assert mended.GetSegmentation().GetNthSegment(0).GetLabelValue() == 7
+    centre = mended.GetSegmentCenterRAS(mended.GetSegmentation().GetNthSegmentID(0))
+    assert specimens.depth(np.array([centre]), 1) > 15
+    assert user.cases.notes.text == "uses Body 1 segmentation"

@@ -1,8 +1,11 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+import slicer
 
+import shapemc
 from shapemc import InputError
 from slicer_host import specimens
 
@@ -26,3 +29,22 @@ def test_the_wrong_kind_of_node_is_named(logic):
         logic.instance(surface)
     with pytest.raises(InputError, match="same number of points"):
         logic.learn([surface, specimens.surface(3)])
+
+
+def test_point_lists_in_correspondence_make_a_model(host, logic):
+    shapes = np.random.default_rng(0).normal(size=(12, 3)) * 30 * np.random.default_rng(1).uniform(0.8, 1.2, (4, 1, 3))
+    nodes = [host.scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode") for _ in shapes]
+    for node, points in zip(nodes, shapes, strict=True):
+        slicer.util.updateMarkupsControlPointsFromArray(node, points)
+    for model in (logic.learn(nodes, method="pca", align="none"), logic.build(nodes, method="pca", align="none")):
+        logic.show(model, logic.shape_model(model).model.scores[2])
+        assert specimens.points_of(model) == pytest.approx(shapes[2], abs=0.01)
+
+
+def test_a_model_of_plane_contours_opens_and_moves(logic, tmp_path):
+    model = shapemc.learn(np.random.default_rng(0).normal(size=(4, 9, 2)), method="pca")
+    model.save(tmp_path / "hands.shapemc")
+    logic.show(node := logic.open_model(tmp_path / "hands.shapemc"), [1.5])
+    assert specimens.points_of(node) == pytest.approx(np.c_[-model.instance([1.5]), np.zeros(9)], abs=1e-5)
+    with pytest.raises(InputError, match="Only a closed surface"):
+        logic.instance(node, segmentation=True)

@@ -33,6 +33,10 @@ class CaseTable:
         row = self.widget.currentRow()
         return self.cases[row] if 0 <= row < len(self.cases) else None
 
+    @property
+    def selected_notes(self) -> str:
+        return "" if self.selected is None else _cells(self.selected)[-1]
+
     def ticks(self) -> dict[Case, bool]:
         return {case: self.widget.item(row, 0).checkState() == qt.Qt.Checked for row, case in enumerate(self.cases)}
 
@@ -40,7 +44,8 @@ class CaseTable:
         rows = [(case.included, *_cells(case)) for case in cases]
         if (cases, rows) == (self.cases, self._rows):
             return
-        selected, self.cases, self._rows = self.selected, cases, rows
+        selected, reordered = self.selected, cases != self.cases
+        self.cases, self._rows = cases, rows
         self.widget.setRowCount(len(rows))
         for row, (included, *cells) in enumerate(rows):
             for column, text in enumerate(cells):
@@ -54,6 +59,8 @@ class CaseTable:
         for column in range(len(_COLUMNS) - 1):
             self.widget.resizeColumnToContents(column)
         self.widget.setCurrentCell(*((cases.index(selected), 0) if selected in cases else (-1, -1)))
+        if reordered:
+            self.widget.scrollToTop()  # where the worst are
 
 
 def _cells(case: Case) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from ShapeMCLib.nodes.colours import set_visible
 from ShapeMCLib.nodes.values import ENDINGS
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.case_table import CaseTable
-from ShapeMCLib.panel.section import Section
+from ShapeMCLib.panel.section import Section, plain_label
 
 SAMPLE_COUNT = 6
 
@@ -34,6 +34,8 @@ class Cases(Section):
             self.samples,
         )
         self.row(self.table.widget)
+        self.notes = plain_label()  # in full, as their column is narrow
+        self.row(self.notes)
         self.mend = self.button("Mend segmentation", "Open it in Segment Editor. The next build uses it.", self._mend)
         self.remove = self.button("Remove case", "Take the case off the list. Its data stays.", self._remove)
         self.row(self.mend, self.remove)
@@ -44,6 +46,7 @@ class Cases(Section):
     def refresh(self) -> None:
         forget_deleted()
         self.table.show(cases())
+        self.notes.text, self.notes.visible = self.table.selected_notes, bool(self.table.selected_notes)
         self.samples.enabled = not self.panel.is_busy
         self.remove.enabled = self.table.selected is not None
         self.mend.enabled = self.table.selected is not None and not self.panel.is_busy
