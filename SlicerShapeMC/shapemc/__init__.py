@@ -36,9 +36,10 @@ _HOMES = {
     "segment_lungs": "workflows.steps",
     "with_density": "models.density_learning",
 }
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "motion"]
 
 if TYPE_CHECKING:
+    from shapemc import motion as motion
     from shapemc.errors import Cancelled as Cancelled
     from shapemc.errors import InputError as InputError
     from shapemc.geometry.mesh import Mesh as Mesh
@@ -70,10 +71,12 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "motion":
+        return import_module("shapemc.motion")
     if name not in _HOMES:
         raise AttributeError(f"module 'shapemc' has no attribute {name!r}")
     return getattr(import_module(f"shapemc.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *_HOMES]
+    return [*globals(), *__all__]

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from io import TextIOWrapper
 
 from shapemc import __version__
-from shapemc.cli import build, correct, demo, edit, evaluate, export, fit, segment, view
+from shapemc.cli import build, correct, demo, edit, evaluate, export, fit, motion, segment, view
 from shapemc.errors import InputError
 
 # Each has `add_to(commands)`, which adds its parser and sets `run`.
-COMMANDS = (demo, segment, build, fit, correct, edit, evaluate, view, export)
+COMMANDS = (demo, segment, build, fit, correct, edit, evaluate, view, export, motion)
 
 
 def parser() -> ArgumentParser:

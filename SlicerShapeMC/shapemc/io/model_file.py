@@ -34,6 +34,9 @@ DOMAIN_ARRAYS = {
     "parts": ("iu", "points"),
     "positions": ("f", "points axes"),
     "atlas": ("f", "points space"),
+    "hull": ("f", "vertices corners"),
+    "hull_faces": ("iu", "facets corners"),
+    "hull_parts": ("iu", "vertices"),
 }
 DENSITY_ARRAYS = {"centres": ("f", "kernels leading"), "widths": ("f", "leading")}
 ARRAYS = MODEL_ARRAYS | DOMAIN_ARRAYS | DENSITY_ARRAYS
@@ -135,6 +138,8 @@ def _assemble(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Model:
     points, variances, faces = sizes["points"], arrays["variances"], arrays.get("faces", np.zeros(1))
     _require(variances[-1] > 0 and (np.diff(variances) <= 0).all(), "the variances are not positive and sorted")
     _require(faces.min() >= 0 and faces.max() < points, "faces name points that do not exist")
+    if "hull_faces" in arrays:
+        _require(0 <= arrays["hull_faces"].min() <= arrays["hull_faces"].max() < sizes["vertices"], "the hull is torn")
     _require(0 <= header["noise"] < math.inf, "the noise is not a variance")
     _require(header["align"] in get_args(Align), "the alignment is unknown")
     structures = tuple(

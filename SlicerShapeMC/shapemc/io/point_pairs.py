@@ -45,5 +45,7 @@ def _read_table(path: str | PathLike[str], space: Space | None) -> list[Floats]:
             wanted = [f"{phase} {axis}" for phase in _PHASES for axis in axes]
             if len(axes) == 3 and all(names.count(name) == 1 for name in wanted):
                 table = numbers_below(rows, start, [names.index(name) for name in wanted])
+                if not len(table):
+                    raise InputError("There is no row below the header. Give at least one pair.")
                 return [read_points(points, stated or space) for points in np.hsplit(table, 2)]
     raise InputError("Name the columns inhale_l, inhale_p, inhale_s, exhale_l, exhale_p, exhale_s in a header.")

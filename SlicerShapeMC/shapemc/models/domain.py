@@ -32,6 +32,9 @@ class Domain:
         positions: (points, d) where the values sit, when they are not coordinates themselves.
         atlas: (points, 3) the template surface that was deformed onto each case, in LPS mm.
         structures: the anatomy that each run of points belongs to.
+        hull: (vertices, 3) for values inside organs, as in a motion model: the atlas's surfaces around them.
+        hull_faces: (t, 3) their triangles.
+        hull_parts: (vertices,) the number of each vertex's structure.
     """
 
     faces: Ints | None = None
@@ -39,6 +42,9 @@ class Domain:
     positions: Floats | None = None
     atlas: Floats | None = None
     structures: tuple[Structure, ...] = ()
+    hull: Floats | None = None
+    hull_faces: Ints | None = None
+    hull_parts: Ints | None = None
 
     def holds_coordinates(self, dims: int) -> bool:
         """Whether samples with `dims` values at each point are shapes, rather than displacements or intensities."""

@@ -11,6 +11,7 @@ from shapemc.models.continuation import continued
 from shapemc.models.domain import Domain
 from shapemc.models.factor import model_from_factor, principal_axes
 from shapemc.models.model import Model
+from shapemc.models.patches import Patches
 from shapemc.models.pca import sample_factor
 from shapemc.models.pose import remove, removed_poses
 from shapemc.models.virtual_samples import BATCH_SIZE, partitions, virtual_samples
@@ -36,7 +37,7 @@ def learn_pimc(
 
     Args:
         rank: the most modes to keep; by default those that hold 95% of the samples' variance, and 30 more.
-        part_count: how many parts to cut the shape into, unless the domain has parts of its own.
+        part_count: how many parts to cut the shape into, unless the domain has parts of its own, or is an image.
         sparsity: the share of each virtual sample that is observed.
         sample_count: how many virtual samples to stream; by default enough to see each value at least 2,000 times.
 
@@ -56,7 +57,10 @@ def learn_pimc(
     rank = min(rank, mean.size)
     if sample_count is None:
         sample_count = round(max(2000, 10 * rank) / min(max(sparsity, 0.02), 0.3))  # denser ones still need partitions
-    batches = virtual_samples(offsets, partitions(domain, mean, part_count, rng), sparsity, rng)
+    if patches := Patches.of(domain, sparsity):
+        batches, settings = patches.virtual_samples(offsets, rng), {"coverage": patches.coverage}
+    else:
+        batches, settings = virtual_samples(offsets, partitions(domain, mean, part_count, rng), sparsity, rng), {}
     poses = removed_poses(samples, domain)  # fused parts shift and turn the whole, which aligned cases never do
     solver = stream(batches, factor, rank + poses.shape[2], sample_count, progress)
 
@@ -66,7 +70,7 @@ def learn_pimc(
     # Seams take a part of the virtual samples' variance. The modes get the share that they hold of the real ones'.
     held = _squares(model.basis.T @ factor) / _squares(factor)
     variances = model.variances * (held * total / model.variances.sum())
-    return replace(model, variances=variances, settings={"sample_count": sample_count})
+    return replace(model, variances=variances, settings={"sample_count": sample_count, **settings})
 
 
 def stream(batches: Iterator[Batch], factor: Floats, rank: int, sample_count: int, progress: Progress) -> Completion:

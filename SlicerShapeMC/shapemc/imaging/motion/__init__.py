@@ -1,0 +1,1 @@
+"""Breathing motion: the field between two phases, and fields carried between patients and the atlas."""

@@ -1,0 +1,74 @@
+"""What is known of a new patient's breathing, and the modes that remain once it is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapemc.arrays import Floats
+from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.motion.modes import Modes
+
+_VOLUME_ERROR = 0.01  # litres
+_ROUNDS = 4  # volume is cubic in the coefficients, and nearly linear
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Each item may be absent. Changes lead from the scan's phase to the other.
+
+    Attributes:
+        landmarks: (n, 3) points, and the (n, 3) places that they move to.
+        dome: a (3,) point of the diaphragm, and how many mm it moves towards the head.
+        litres: by how much the lungs grow.
+        error: the standard deviation of a measured coordinate, in mm.
+    """
+
+    landmarks: tuple[Floats, Floats] | None
+    dome: tuple[Floats, float] | None
+    litres: float | None
+    error: float
+
+
+def conditioned(prior: Modes, lungs: Mesh, evidence: Evidence) -> Modes:
+    """The modes given the evidence. Each stays as near to the prior's mode of its number as it can."""
+    rank, deviation = len(prior.modes), np.sqrt(evidence.error**2 + prior.noise)
+    rows, gaps = np.zeros((0, rank)), np.zeros(0)
+    if evidence.landmarks is not None:
+        start, end = evidence.landmarks
+        mean, modes = prior.at(start)
+        rows, gaps = modes.reshape(rank, -1).T / deviation, (end - start - mean).ravel() / deviation
+    if evidence.dome is not None:
+        point, rise = evidence.dome
+        mean, modes = prior.at(point[None])
+        rows, gaps = np.vstack([rows, modes[:, 0, 2] / deviation]), np.r_[gaps, (rise - mean[0, 2]) / deviation]
+    if evidence.litres is not None:
+        rows, gaps = _with_volume(rows, gaps, prior, lungs, evidence.litres)
+    return prior.given(*_posterior(rows, gaps)) if len(gaps) else prior
+
+
+def dome_of(lung: Mesh) -> Floats:
+    """(3,) the top of the diaphragm: the highest level place on the underside of the lung's lower part."""
+    heights = lung.points[:, 2]
+    under = (lung.point_normals[:, 2] < -0.8) & (heights < heights.min() + 0.55 * np.ptp(heights))
+    candidates = lung.points[under] if under.any() else lung.points[[heights.argmin()]]
+    highest = candidates[candidates[:, 2] >= np.quantile(candidates[:, 2], 0.7)]
+    return highest[np.abs(highest - np.median(highest, axis=0)).sum(axis=1).argmin()]
+
+
+def _with_volume(rows: Floats, gaps: Floats, prior: Modes, lungs: Mesh, litres: float) -> tuple[Floats, Floats]:
+    """With one more row: the change of volume, made linear about the most probable coefficients."""
+    mean, modes = prior.at(lungs.points)
+    centre = _posterior(rows, gaps)[0]
+    for _ in range(_ROUNDS):
+        moved = lungs.at(lungs.points + mean + np.tensordot(centre, modes, 1))
+        slope = np.tensordot(modes, moved.sum_at_points(moved.face_vectors) / 3e6)
+        gap = litres - (moved.volume - lungs.volume) / 1e6 + slope @ centre
+        system = np.vstack([rows, slope / _VOLUME_ERROR]), np.r_[gaps, gap / _VOLUME_ERROR]
+        centre = _posterior(*system)[0]
+    return system
+
+
+def _posterior(rows: Floats, gaps: Floats) -> tuple[Floats, Floats]:
+    """The mean and the symmetric root of the covariance of c, given rows @ c = gaps with errors of variance 1."""
+    strengths, axes = np.linalg.eigh(rows.T.astype(float) @ rows)
+    return axes @ (gaps @ rows @ axes / (1 + strengths)), axes / np.sqrt(1 + strengths) @ axes.T

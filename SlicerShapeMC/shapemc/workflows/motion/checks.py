@@ -1,0 +1,88 @@
+"""The faults that make a case's motion wrong without making its files unreadable."""
+
+import numpy as np
+
+from shapemc.arrays import Floats, dots, lengths
+from shapemc.errors import InputError
+from shapemc.geometry.closest import tree_of
+from shapemc.geometry.field import DisplacementField
+from shapemc.geometry.grid import Grid
+from shapemc.geometry.spaces import RAS_TO_LPS
+from shapemc.imaging.motion.contacts import surface_gap
+from shapemc.imaging.motion.pair import Phase
+
+_STRAY = 15.0  # mm outside the lungs, past which a landmark is not theirs
+_ALIKE = 1.01  # volumes closer than this ratio do not tell the phases apart
+
+
+def check_overlap(inhale: Phase, exhale: Phase) -> None:
+    ours, theirs = inhale.samples.points, exhale.samples.points
+    shared = np.minimum(ours.max(axis=0), theirs.max(axis=0)) - np.maximum(ours.min(axis=0), theirs.min(axis=0))
+    if (shared < 0.4 * np.minimum(np.ptp(ours, axis=0), np.ptp(theirs, axis=0))).any():
+        raise InputError(
+            f"The phases do not overlap: their lungs lie {np.linalg.norm(ours.mean(axis=0) - theirs.mean(axis=0)):.0f} "
+            "mm apart. Give scans of one session with their own origins, or align them on the spine first."
+        )
+
+
+def check_cover(grid: Grid, phase: Phase) -> None:
+    covered = np.mean(grid.depths(phase.samples.points).min(axis=(1, 2)) > -10)
+    if covered < 0.9:
+        raise InputError(
+            f"The field's grid does not overlap {1 - covered:.0%} of the lungs. "
+            "Give this case's field, with the origin and spacing of its scan."
+        )
+
+
+def check_landmarks(points: Floats, phase: Phase, name: str) -> None:
+    surface = phase.samples
+    distances, nearest = tree_of(surface.points).query(points)
+    stray = (distances > _STRAY) & (dots(points - surface.points[nearest], surface.normals[nearest]) > 0)
+    if stray.mean() > 0.25:
+        raise InputError(
+            f"{stray.sum()} of {len(points)} landmarks lie outside the lungs at {name}. "
+            "Give them in mm rather than voxels, and check LPS against RAS and inhale against exhale."
+        )
+
+
+def volume_ratio(field: DisplacementField, start: Phase) -> float:
+    """The lungs' volume after the field has moved them, over their volume before."""
+    return sum(lung.mesh.at(field(lung.mesh.points)).volume for lung in start.lungs) / 1e6 / start.litres
+
+
+def check_order(ratio: float) -> None:
+    """For the lungs' volume at exhale over that at inhale."""
+    if ratio > _ALIKE:
+        raise InputError(
+            f"The phases look swapped: the lungs are {ratio - 1:.0%} larger at exhale than at inhale. Exchange them; "
+            "a field that takes exhale to inhale belongs in the column inverse_field."
+        )
+
+
+def check_field(field: DisplacementField, start: Phase, end: Phase) -> None:
+    """Refuse a field that does not lay one phase's lungs on the other's, with the misreading that explains it."""
+    ours, theirs, grid = start.samples.thinned(1000), end.samples, field.grid
+    moves = field(ours.points) - ours.points
+    readings = {
+        "looks to be in voxels. Give its vectors in mm": (moves @ grid.to_world.matrix.T, moves * grid.spacing),
+        "looks to hold RAS vectors. Give them in LPS, or as NIfTI with intent code 1006": (RAS_TO_LPS(moves),),
+        "looks to run the other way. Exchange the columns field and inverse_field": (-moves,),
+    }
+    gap, still = (surface_gap(ours, theirs, ours.points + step) for step in (moves, 0 * moves))
+    gaps = {fault: min(surface_gap(ours, theirs, ours.points + m) for m in tried) for fault, tried in readings.items()}
+    fault = min(gaps, key=gaps.__getitem__)
+    if gaps[fault] < 0.7 * gap - 0.1:
+        raise InputError(f"The field {fault}. As it is, it leaves the lungs' surfaces {gap:.1f} mm apart.")
+    if gap > max(0.8 * still, 3.0):
+        raise InputError(f"The field leaves the lungs' surfaces {gap:.1f} mm apart. Check that it is this case's.")
+
+
+def check_lone_field(field: DisplacementField, phase: Phase) -> None:
+    """With no second phase to compare with, only a motion that no breath has gives voxels away."""
+    points = phase.samples.points
+    largest = np.quantile(lengths(field(points) - points), 0.95)
+    if not 3 < largest < 120:
+        raise InputError(
+            f"The field moves the lungs by up to {largest:.1f} mm, so it looks to be in voxels or another unit. "
+            "Give its vectors in mm; if they are, add the other phase's scan or mask to confirm it."
+        )

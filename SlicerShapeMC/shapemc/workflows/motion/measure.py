@@ -1,0 +1,110 @@
+"""Each training case's own field, from whatever the user has of it."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shapemc.arrays import Floats, lengths
+from shapemc.errors import InputError, blaming
+from shapemc.geometry.field import DisplacementField
+from shapemc.geometry.grid import Grid
+from shapemc.imaging.motion.contacts import surface_gap
+from shapemc.imaging.motion.pair import Phase, field_between
+from shapemc.io.images import is_image, read_image
+from shapemc.io.point_pairs import read_point_pairs
+from shapemc.io.transforms import read_transform
+from shapemc.workflows.cases import Case, Reading, open_case
+from shapemc.workflows.motion import checks
+from shapemc.workflows.motion.register import phase_of
+from shapemc.workflows.motion.table import MotionCase
+from shapemc.workflows.sources import Source
+from shapemc.workflows.store import Store, key_of
+
+_SPACING = 4.0  # mm at which a user's field is kept, well below any model's
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """A case's field from inhale to exhale, what it came from, and how it fits. Lengths are means, in mm."""
+
+    field: DisplacementField
+    source: str
+    litres: float
+    tidal_volume: float
+    motion: float
+    surface_gap: float
+    landmark_error: float
+
+
+def lungs_source(name: str, scan: Any, mask: Any) -> Source:
+    data = scan if mask is None else mask
+    return Source(name, Path(data) if isinstance(data, str | PathLike) else data)
+
+
+def measure(reading: Reading, store: Store, case: MotionCase) -> Measured | InputError:
+    """The case's motion, or what is wrong with it. Registrations are kept in the store."""
+    try:
+        with blaming(case.case):
+            return _measure(case, reading, store)
+    except InputError as error:
+        return InputError(str(error))  # without the frames that hold its images
+
+
+def _measure(case: MotionCase, reading: Reading, store: Store) -> Measured:
+    given = case.landmarks if case.exhale_landmarks is None else (case.landmarks, case.exhale_landmarks)
+    pairs = None if given is None else read_point_pairs(given, reading.space)
+    supplied = case.field is not None or case.inverse_field is not None
+    start, end = _phase(case.case, case.inhale, case.mask, reading, store, not supplied), None
+    if case.exhale is not None or case.exhale_mask is not None:
+        end = _phase(case.case, case.exhale, case.exhale_mask, reading, store, not supplied)
+        checks.check_overlap(start, end)
+        if not (start.samples.cut.any() or end.samples.cut.any()):
+            checks.check_order(end.litres / start.litres)
+    for points, phase, name in zip(pairs or (), (start, end), ("inhale", "exhale"), strict=False):
+        if phase is not None:
+            checks.check_landmarks(points, phase, name)
+
+    if supplied:
+        field, source = _supplied(case, start, end), "field"
+    else:
+        images = (start.air, end.air) if end and start.air and end.air else None
+        key = key_of(start.samples, end and end.samples, images, pairs)
+        field = store.remember("motion", key, lambda: field_between(start, end, pairs), DisplacementField)
+        source = " and ".join(["CTs" if images else "masks"] * bool(end) + ["landmarks"] * bool(pairs))
+    ratio, surface = checks.volume_ratio(field, start), start.samples
+    checks.check_order(ratio)
+    moved = field(surface.points)
+    gap = surface_gap(surface, end.samples, moved) if end else np.nan
+    miss = _mean_distance(field(pairs[0]), pairs[1]) if pairs else np.nan
+    motion = _mean_distance(moved, surface.points)
+    return Measured(field, source, start.litres, start.litres * (1 - ratio), motion, gap, miss)
+
+
+def _phase(name: str, scan: Any, mask: Any, reading: Reading, store: Store, with_ct: bool) -> Phase:
+    opened = open_case(reading, store, lungs_source(name, scan, mask))
+    if isinstance(opened, InputError):
+        raise opened
+    lungs: Case = opened[0]
+    return phase_of(lungs.outlines(), read_image(scan) if with_ct and scan is not None and is_image(scan) else None)
+
+
+def _supplied(case: MotionCase, inhale: Phase, exhale: Phase | None) -> DisplacementField:
+    forward = case.field is not None
+    move = read_transform(case.field if forward else case.inverse_field)
+    start, end = (inhale, exhale) if forward or exhale is None else (exhale, inhale)
+    if isinstance(move, DisplacementField):
+        checks.check_cover(move.grid, start)
+    spacing = _SPACING if isinstance(move, DisplacementField) else 1.5 * _SPACING  # ITK moves one point at a time
+    field = DisplacementField.of(move, Grid.around(inhale.samples.points, spacing, 10 if forward else 40))
+    if end is None:
+        checks.check_lone_field(field, start)
+    else:
+        checks.check_field(move if isinstance(move, DisplacementField) else field, start, end)
+    return field if forward else field.unfolded().inverse()
+
+
+def _mean_distance(ours: Floats, theirs: Floats) -> float:
+    return float(lengths(ours - theirs).mean())
