@@ -24,7 +24,7 @@ def read_point_pairs(source: Any, space: Space | None = None) -> tuple[Floats, F
     if isinstance(source, str | PathLike):
         with blaming(source):
             return read_point_pairs(_read_table(source, space))
-    if not np.iterable(source) or len(source) != 2:
+    if not isinstance(source, tuple | list | np.ndarray) or len(source) != 2:
         raise InputError("Landmarks are a table of pairs, or (inhale points, exhale points).")
     inhale, exhale = (read_points(points, space) for points in source)
     if inhale.shape != exhale.shape or inhale.shape[1] != 3:

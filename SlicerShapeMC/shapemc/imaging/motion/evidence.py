@@ -32,7 +32,8 @@ class Evidence:
 def conditioned(prior: Modes, lungs: Mesh, evidence: Evidence) -> Modes:
     """The modes given the evidence. Each stays as near to the prior's mode of its number as it can."""
     rank, deviation = len(prior.modes), np.sqrt(evidence.error**2 + prior.noise)
-    rows, gaps = np.zeros((0, rank)), np.zeros(0)
+    rows: Floats = np.zeros((0, rank))
+    gaps: Floats = np.zeros(0)
     if evidence.landmarks is not None:
         start, end = evidence.landmarks
         mean, modes = prior.at(start)

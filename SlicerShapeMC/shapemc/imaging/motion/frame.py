@@ -39,7 +39,7 @@ class Frame:
         """(n, 3, 3) what turns and scales a vector at each of the atlas's points into the patient's."""
         grid = self.rest.grid
         smooth = blurred(np.moveaxis(self.rest.vectors, -1, 0), _SMOOTHING / _SPACING)
-        slopes = np.stack(np.gradient(smooth, _SPACING, axis=(3, 2, 1)), axis=1).reshape(9, -1)
+        slopes = np.stack([np.gradient(smooth, _SPACING, axis=axis) for axis in (3, 2, 1)], axis=1).reshape(9, -1)
         local = (linear_weights(grid, self.affine(points)) @ slopes.T).reshape(-1, 3, 3)
         return (np.eye(3) + local) @ self.affine.matrix
 

@@ -122,7 +122,7 @@ def build(
         settings = {**model.settings, "reference_phase": "inhale", "spacing": float(spacing)}
         model = replace(model, basis=model.basis.astype(np.float32), settings=settings)
 
-        causes = {s.name: faults[s.name].removeprefix(f"{s.data.case}: ") for s in named if s.name in faults}
+        causes = {s.name: s.data.unnamed(faults[s.name]) for s in named if s.name in faults}
         quality = [MotionQuality(name, "skipped", cause) for name, cause in (causes | shapes.intake.skipped).items()]
         quality += _assessed({name: measured[name] for name in cohort.names})
         model.save(output.drafts / "model.shapemc")

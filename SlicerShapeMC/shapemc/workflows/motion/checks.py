@@ -59,9 +59,9 @@ def check_order(ratio: float) -> None:
         )
 
 
-def check_field(field: DisplacementField, start: Phase, end: Phase) -> None:
+def check_field(field: DisplacementField, voxels: Grid | None, start: Phase, end: Phase) -> None:
     """Refuse a field that does not lay one phase's lungs on the other's, with the misreading that explains it."""
-    ours, theirs, grid = start.samples.thinned(1000), end.samples, field.grid
+    ours, theirs, grid = start.samples.thinned(1000), end.samples, voxels or start.scan or field.grid
     moves = field(ours.points) - ours.points
     readings = {
         "looks to be in voxels. Give its vectors in mm": (moves @ grid.to_world.matrix.T, moves * grid.spacing),

@@ -6,11 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from shapemc.arrays import Floats, lengths
 from shapemc.errors import InputError, blaming
+from shapemc.geometry.deformation import PointMap
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
+from shapemc.geometry.sampling import continued
+from shapemc.imaging.masks import Mask
 from shapemc.imaging.motion.contacts import surface_gap
 from shapemc.imaging.motion.pair import Phase, field_between
 from shapemc.io.images import is_image, read_image
@@ -97,13 +101,22 @@ def _supplied(case: MotionCase, inhale: Phase, exhale: Phase | None) -> Displace
     start, end = (inhale, exhale) if forward or exhale is None else (exhale, inhale)
     if isinstance(move, DisplacementField):
         checks.check_cover(move.grid, start)
-    spacing = _SPACING if isinstance(move, DisplacementField) else 1.5 * _SPACING  # ITK moves one point at a time
-    field = DisplacementField.of(move, Grid.around(inhale.samples.points, spacing, 10 if forward else 40))
+    grid = Grid.around(np.vstack([inhale.samples.points, start.samples.points]), _SPACING, 10 if forward else 40)
+    field = _from_inside(move, start, grid) if forward or end else DisplacementField.of(move, grid)
     if end is None:
         checks.check_lone_field(field, start)
     else:
-        checks.check_field(move if isinstance(move, DisplacementField) else field, start, end)
+        checks.check_field(field, move.grid if isinstance(move, DisplacementField) else None, start, end)
     return field if forward else field.unfolded().inverse()
+
+
+def _from_inside(move: PointMap, phase: Phase, grid: Grid) -> DisplacementField:
+    """The motion just inside the lungs, continued outward: many fields jump at the chest wall, or are zero past it."""
+    inside = np.any([Mask.of_mesh(lung.mesh, grid).inside for lung in phase.lungs], axis=0)
+    core = ndimage.binary_erosion(inside)
+    nodes = np.flatnonzero(core if 2 * core.sum() > inside.sum() else inside)
+    points = grid.points().reshape(-1, 3)[nodes]
+    return DisplacementField(np.moveaxis(continued((move(points) - points).T, nodes, grid.shape), 0, -1), grid)
 
 
 def _mean_distance(ours: Floats, theirs: Floats) -> float:

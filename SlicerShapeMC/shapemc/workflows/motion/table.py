@@ -56,6 +56,14 @@ class MotionCase:
     def paths(self) -> list[Path]:
         return [Path(value) for name in _INPUTS if isinstance(value := getattr(self, name), str | PathLike)]
 
+    def unnamed(self, message: str) -> str:
+        """A message about this case without its name, and with the columns' names for its paths."""
+        message = message.removeprefix(f"{self.case}: ")
+        for name in _INPUTS:
+            if isinstance(value := getattr(self, name), str | PathLike):
+                message = message.replace(str(Path(value)), name).replace(str(value), name)
+        return message
+
 
 _INPUTS = [field.name for field in fields(MotionCase)][1:]
 MotionCases = str | PathLike[str] | Iterable[MotionCase | Mapping[str, Any]]

@@ -1,0 +1,64 @@
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from shapemc import InputError
+from shapemc.geometry.field import DisplacementField
+from shapemc.geometry.grid import Grid
+from shapemc.io.point_pairs import read_point_pairs
+from shapemc.io.transforms import read_transform, write_field
+
+ORIGIN = np.zeros((1, 3))
+
+
+@pytest.fixture
+def shift():
+    return DisplacementField.of(lambda points: points + np.array([1, 2, 3]), Grid.around(ORIGIN, 5, 10))
+
+
+@pytest.mark.parametrize("name", ["f.nrrd", "f.nii.gz", "f.mha"])
+def test_a_written_field_is_lps_for_itk(shift, name, tmp_path):
+    write_field(shift, tmp_path / name, "modeling", "a note")
+    assert sitk.ReadImage(tmp_path / name)[0, 0, 0] == (1, 2, 3)
+    assert read_transform(tmp_path / name)(ORIGIN).tolist() == [[1, 2, 3]]
+
+
+def test_nrrd_tells_slicer_the_fields_kind_and_direction(shift, tmp_path):
+    write_field(shift, tmp_path / "f.nrrd", "modeling", "a note")
+    header = (tmp_path / "f.nrrd").read_bytes().split(b"\n\n")[0].splitlines()
+    assert {b"intent_code:=1006", b"displacement field type:=modeling"} <= set(header)
+
+
+@pytest.mark.parametrize(("code", "expected"), [(1006, [-1, -2, 3]), (1007, [1, 2, 3])])
+def test_niftis_intent_code_says_whether_vectors_are_ras(code, expected, tmp_path):
+    image = nibabel.Nifti1Image(np.tile(np.float32([1, 2, 3]), (4, 4, 4, 1, 1)), np.eye(4))
+    image.header["intent_code"] = code
+    nibabel.save(image, tmp_path / "f.nii.gz")
+    assert read_transform(tmp_path / "f.nii.gz")(ORIGIN).tolist() == [expected]
+
+
+def test_a_nrrd_in_ras_holds_ras_vectors(shift, tmp_path):
+    path = tmp_path / "f.nrrd"
+    write_field(shift, path, "modeling", "a note")
+    path.write_bytes(path.read_bytes().replace(b"left-posterior-superior", b"right-anterior-superior"))
+    assert read_transform(path)(ORIGIN).tolist() == [[-1, -2, 3]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "inhale_l,inhale_p,inhale_s,exhale_l,exhale_p,exhale_s\n1,2,3.5,4,5,6\n7,8,9,,,\n",
+        "Patient 1\nname;Exp L (mm);Exp P (mm);Exp S (mm);Insp L;Insp P;Insp S\na;4;5;6;1;2;3,5\n",
+        "inhale_r\tinhale_a\tinhale_s\texhale_r\texhale_a\texhale_s\n-1\t-2\t3.5\t-4\t-5\t6\n",
+    ],
+)
+def test_landmark_pairs_are_found_by_their_columns_names(text, tmp_path):
+    (tmp_path / "pairs.csv").write_text(text)
+    assert np.array(read_point_pairs(tmp_path / "pairs.csv")).tolist() == [[[1, 2, 3.5]], [[4, 5, 6]]]
+
+
+def test_pairs_whose_phases_are_not_named_are_refused(tmp_path):
+    (tmp_path / "pairs.csv").write_text("1,2,3,4,5,6\n")
+    with pytest.raises(InputError, match=r"pairs\.csv: Name the columns inhale_l"):
+        read_point_pairs(tmp_path / "pairs.csv")

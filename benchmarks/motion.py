@@ -1,0 +1,117 @@
+"""Motion models on the ten COPD pairs, from their masks and automatic keypoints.
+
+    python benchmarks/motion.py [prediction] [slices] [slider]
+
+prediction: leave-one-out through `motion.build` and `motion.predict`, scored at the expert landmarks.
+slices: the paper's setting, with 160 × 200 sagittal fields and five training cases.
+slider: one move of a mode or phase slider, with one slice resampled.
+"""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import SimpleITK as sitk
+from scipy.stats import chi2
+
+import shapemc
+from common import DATA, seconds
+from shapemc import motion
+from shapemc.arrays import Floats, dots, lengths
+from shapemc.geometry.grid import Grid
+from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.motion.frame import Frame
+from shapemc.io.point_pairs import read_point_pairs
+from shapemc.io.transforms import read_transform
+
+COPD = DATA / "copd_lung_pairs"
+CASES = [
+    motion.MotionCase(
+        name,
+        inhale=COPD / "masks" / f"{name}_insp.nrrd",
+        exhale=COPD / "masks" / f"{name}_exp.nrrd",
+        landmarks=COPD / "keypoints" / f"{name}.csv",
+    )
+    for name in (f"case_{number:02}" for number in range(1, 11))
+]
+
+
+def scores(prediction: motion.Prediction, case: motion.MotionCase) -> tuple[float, float, float]:
+    """The mean error at the expert landmarks, the share within their 95% ellipsoids, and the least Jacobian."""
+    inhale, exhale = read_point_pairs(COPD / "expert300" / f"{case.case}.csv")
+    misses = prediction.field()(inhale) - exhale
+    squares = dots(
+        misses, np.linalg.solve(prediction.covariances(inhale) + 1e-9 * np.eye(3), misses[..., None])[..., 0]
+    )
+    least = min(field.least_jacobians().min() for field in (prediction.field(), *prediction.sample(5)))
+    return lengths(misses).mean(), np.mean(squares < chi2.ppf(0.95, 3)), least
+
+
+def prediction(folder: Path) -> None:
+    rows: dict[str, list[tuple[float, float, float]]] = {}
+    for number, case in enumerate(CASES):
+        inhale, exhale = read_point_pairs(case.landmarks)
+        known = np.random.default_rng(number).choice(len(inhale), 20, replace=False)
+        for method in ("pca", "pimc", "local"):
+            model = motion.build(CASES, folder, exclude=[case.case], method=method).model
+            found = motion.predict(model, case.inhale, landmarks=(inhale[known], exhale[known]))
+            rows.setdefault(f"{method}, 20 keypoints", []).append(scores(found, case))
+        rows.setdefault("local, nothing", []).append(scores(motion.predict(model, case.inhale), case))
+    for name, figures in rows.items():
+        errors, held, least = np.transpose(figures)
+        print(
+            f"{name}: {errors.mean():.2f} mm, {held.mean():.0%} in their 95% ellipsoids, Jacobian ≥ {least.min():.2f}"
+        )
+
+
+def sagittal_fields(folder: Path) -> tuple[Floats, Floats]:
+    """(cases, pixels, 2) in-plane vectors and their (pixels, 2) positions, through the atlas's right lung."""
+    motion.build(CASES, folder, method="pca")
+    shapes = shapemc.correspond([case.inhale for case in CASES], structure="lungs", points=1000)
+    right = shapes.domain.meshes(shapes.domain.atlas)[0].points
+    centre = (right.min(axis=0) + right.max(axis=0)) / 2
+    pixels = 1.5 * (np.indices((160, 200)).reshape(2, -1).T - [79.5, 99.5]) + centre[1:]
+    points, fields = np.c_[np.full(len(pixels), right[:, 0].mean()), pixels], []
+    for case, deformation in zip(CASES, shapes.deformations, strict=True):
+        field = read_transform(folder / "fields" / f"{case.case}.nrrd")
+        fields.append(Frame.of(deformation, shapes.domain.atlas).vectors(field, points)[:, 1:])
+    return np.stack(fields), pixels
+
+
+def slices(folder: Path) -> None:
+    fields, pixels = sagittal_fields(folder)
+    errors = {}
+    for method in ("pca", "pimc", "local"):
+        draws = []
+        for seed in range(10):
+            train, test = np.split(np.random.default_rng(seed).permutation(fields), 2)
+            model = shapemc.learn(train, positions=pixels, method=method, rank=37, seed=seed)
+            draws.append(lengths(model.project(test) - test).mean())
+        errors[method] = np.mean(draws)
+        print(f"{method}: generalization {errors[method]:.2f} mm, {1 - errors[method] / errors['pca']:.0%} below PCA")
+
+
+def slider(folder: Path) -> None:
+    ct = sitk.ReadImage(DATA / "chest_ct_fullres" / "lidc_0001.nii.gz")
+    found, scan = motion.predict(motion.build(CASES, folder).model, ct), grid_of(ct)
+    plane = image_on(
+        Grid.part(scan, np.array([0, 300.0, 0]), (512, 1, 512), np.array([1, 1, 0.26])), np.zeros((512, 1, 512))
+    )
+
+    def move(coefficients: Floats, fraction: float) -> None:
+        field = found.resampling_field(coefficients, fraction)
+        sitk.Resample(ct, plane, sitk.DisplacementFieldTransform(image_on(field.grid, field.vectors.astype(float))))
+
+    rng = np.random.default_rng(0)
+    for name, modes in (("phase", 0), ("five modes", 5), ("all modes", found.rank)):
+        moves = [(rng.standard_normal(modes), rng.random()) for _ in range(30)]
+        times = [1000 * seconds(lambda at=at: move(*at)) for at in moves]
+        print(f"{name}: median {np.median(times):.0f} ms, at most {max(times):.0f} ms, on {found.grid.size} nodes")
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as scratch:
+        for part in (prediction, slices, slider):
+            if part.__name__ in (sys.argv[1:] or [part.__name__]):
+                part(Path(scratch))
