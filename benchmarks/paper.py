@@ -1,0 +1,58 @@
+"""What the paper's experiments share: the comparison with classical PCA, and charts as matplotlib figures."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import shapemc
+from shapemc.models.evaluation import Evaluation
+from shapemc.report.charts import Chart
+
+
+def compared(samples: Any, methods: Sequence[str], pca_rank: int, rank: int, **options: Any) -> Evaluation:
+    """As in the paper, PCA gets a lower rank than the other methods. The draws are the same."""
+    classical = shapemc.evaluate(samples, methods="pca", rank=pca_rank, **options)
+    others = shapemc.evaluate(samples, methods=methods, rank=rank, **options)
+    return replace(others, scores=classical.scores + others.scores, tradeoff=classical.tradeoff + others.tradeoff)
+
+
+def print_table(evaluation: Evaluation) -> None:
+    """Generalization, with its gain over PCA, and specificity."""
+    print("", "N", *evaluation.methods, *(f"{method} specificity" for method in evaluation.methods), "", sep=" | ")
+    for size in evaluation.sizes:
+        row, pca = [evaluation.score(method, size) for method in evaluation.methods], evaluation.score("pca", size)
+        gains = [f"{score.generalization:.2f} ({1 - score.generalization / pca.generalization:.0%})" for score in row]
+        print("", size, *gains, *(f"{score.specificity:.1f}" for score in row), "", sep=" | ")
+
+
+def print_tradeoff(evaluation: Evaluation, levels: Sequence[float]) -> None:
+    for method in evaluation.methods:
+        curve = [(p.specificity, p.generalization) for p in evaluation.tradeoff if p.method == method]
+        specificities, generalizations = np.transpose(sorted(curve))
+        errors = np.interp(levels, specificities, generalizations)
+        print(f"{method}: generalization {errors.round(2).tolist()} at specificity {list(levels)}")
+
+
+def chart_figure(charts: Sequence[Chart]) -> Figure:
+    figure = Figure(figsize=(3.6 * len(charts), 3.4), layout="constrained")
+    for axes, chart in zip(figure.subplots(1, len(charts)), charts, strict=True):
+        for series in chart.series:
+            axes.plot(series.x, series.y, ".-", color=series.colour, label=series.name)
+        axes.set(title=chart.title, xlabel=chart.x_label, ylabel=chart.y_label)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].legend(frameon=False)
+    return figure
+
+
+def save(figure: Figure, name: str, credit: str) -> None:
+    """Into the folder named on the command line, by default the current one."""
+    path = Path(*sys.argv[1:2], name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.supxlabel(credit, fontsize=7, color="0.4")
+    figure.savefig(path, dpi=90)
+    print(f"Wrote {path}")
