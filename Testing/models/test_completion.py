@@ -80,3 +80,15 @@ def test_an_ill_conditioned_matrix_is_recovered_at_any_scale(rng, scale):
     unseen = rng.random(matrix.shape) > 0.3
     error = complete(np.where(unseen, np.nan, matrix), RANK) - matrix
     assert np.linalg.norm(error[unseen]) < 1e-6 * np.linalg.norm(matrix[unseen])
+
+
+def test_chunks_and_threads_do_not_change_an_update(monkeypatch):
+    def updated():
+        rng = np.random.default_rng(0)
+        solver = Completion(rng.standard_normal((500, 4)), 6, noise=0.1)
+        solver.update(Batch(np.arange(40, 500, 3), rng.standard_normal((5, 154))), memory=10)
+        return solver.basis * solver.variances @ solver.basis.T
+
+    whole = updated()
+    monkeypatch.setattr(completion, "CHUNK", 10)
+    assert np.allclose(updated(), whole)

@@ -14,7 +14,7 @@ def pixels(*size):
 def test_the_papers_image_gets_the_papers_patches():
     patches = Patches.of(Domain(positions=pixels(160, 200)), 0.3)
     assert (patches.width, patches.least_gap) == (9, 15)
-    assert patches.radius == pytest.approx(np.hypot(160, 200) / 3)
+    assert patches.radius == pytest.approx(np.hypot(160, 200) / 3, rel=1e-3)
     assert 0.3 <= patches.coverage < 0.33
 
 
@@ -23,7 +23,8 @@ def test_the_papers_image_gets_the_papers_patches():
 def test_patches_are_detached_and_cover_what_they_say(size, sparsity):
     positions, rng = pixels(*size), np.random.default_rng(0)
     patches = Patches.of(Domain(positions=positions), sparsity)
-    assert pdist(patches.corners(rng)).min() >= patches.least_gap > patches.width * len(size) ** 0.5
+    assert pdist(patches.corners(rng), "chebyshev").min() >= patches.least_gap > patches.width
+    assert patches.coverage == pytest.approx(sparsity, rel=0.3)
     batches = patches.virtual_samples(np.zeros((2, len(positions), 1), np.float32), rng)
     shares = [len(np.unique(next(batches).rows)) / len(positions) for _ in range(20)]
     assert np.mean(shares) == pytest.approx(patches.coverage, rel=0.1)

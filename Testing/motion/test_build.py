@@ -39,7 +39,9 @@ def test_vectors_turn_with_the_patient_and_those_outside_the_lungs_do_not_count(
         MotionCase("upright", patient.inhale.labels, exhale=patient.exhale.labels, field=masked),
         MotionCase("tilted", labels, field=DisplacementField(1.1 * field.vectors @ matrix.T, grid_of(labels))),
     ]
-    upright, tilted = shapemc.motion.build(cases, tmp_path, method="pca", spacing=15).cohort.shapes
+    built = shapemc.motion.build(cases, tmp_path, method="pca", spacing=15)
+    upright, tilted = built.cohort.shapes
+    assert built.model.noise == pytest.approx(np.mean((upright - tilted) ** 2))
     assert np.linalg.norm(tilted - 1.1 * upright, axis=1).mean() < 0.04 * np.linalg.norm(upright, axis=1).mean()
 
 

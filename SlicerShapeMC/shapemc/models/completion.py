@@ -1,12 +1,19 @@
 """Polar incremental matrix completion (Kennedy, Taylor and Balzano, 2014), a batch of columns at a time."""
 
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from shapemc.arrays import Floats, Ints, Seed
 
-CHUNK = 2048  # rows of the basis that are turned at once, so that it is never copied whole
+CHUNK = 8192  # rows of the basis that are worked on at once: they stay in the cache, and it is never copied whole
+THREADED = 32  # chunks from which threads pay
+MOST_THREADS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,42 +44,53 @@ class Completion:
 
     def weights(self, batch: Batch) -> Floats:
         """(k, b) the weights w that fit each column (Eq. 5); `basis @ weights` completes them."""
-        return self._fit(self.basis.take(batch.rows, axis=0), batch.values)[0]
+        seen = self.basis.take(batch.rows, axis=0)
+        return self._fit(seen.T @ seen, batch.values @ seen)[0]
 
     def update(self, batch: Batch, memory: float) -> None:
         """Eq. 9 for all columns of the batch, with γ such that the past weighs as much as `memory` columns."""
-        rank, count = len(self.variances), len(batch.values)
-        seen = self.basis.take(batch.rows, axis=0)
-        weights, freedom = self._fit(seen, batch.values)
-        residuals = weights.T @ seen.T
-        np.subtract(batch.values, residuals, out=residuals)
+        rank, count, precision = len(self.variances), len(batch.values), self.basis.dtype
+        ends = np.searchsorted(batch.rows, np.arange(0, len(self.basis) + CHUNK, CHUNK))
+        chunks = [Batch(batch.rows[start:stop], batch.values[:, start:stop]) for start, stop in pairwise(ends)]
+
+        def look(chunk: Batch) -> tuple[Floats, Floats, Floats]:
+            seen = self.basis.take(chunk.rows, axis=0)
+            return seen, seen.T @ seen, chunk.values @ seen
+
+        def compare(chunk: Batch, seen: Floats) -> tuple[Floats, Floats, Floats]:
+            residual = chunk.values - weights.T @ seen.T
+            return residual, residual @ seen, residual @ residual.T
+
+        def revise(first: int, chunk: Batch, residual: Floats) -> None:
+            block = self.basis[first : first + CHUNK]
+            block[:] = block @ turn
+            self.basis[chunk.rows] = self.basis.take(chunk.rows, axis=0) + residual.T @ shares
+
+        seen, grams, projections = zip(*_each(look, chunks), strict=True)
+        weights, used = self._fit(np.sum(grams, axis=0), np.sum(projections, axis=0))
+        residuals, overlaps, powers = zip(*_each(compare, chunks, seen), strict=True)
         # The columns [γ U S̃, x̃] are U @ inside + [0, r]. Their Gram matrix gives the SVD without normalizing r.
         inside = np.hstack([np.diag(np.sqrt(memory * self.variances)), weights])
         products = inside.T @ inside
-        overlap = inside.T @ (residuals @ seen).T  # zero for plain least squares
-        squares = residuals @ residuals.T
+        overlap = inside.T @ np.sum(overlaps, axis=0).T  # zero for plain least squares
+        squares = np.sum(powers, axis=0)
         products[:, rank:] += overlap
         products[rank:] += overlap.T
         products[rank:, rank:] += squares
         strengths, axes = _leading(products, rank)
 
-        turn, shares = (inside @ axes).astype(seen.dtype), axes[rank:].astype(seen.dtype)
-        for first in range(0, len(self.basis), CHUNK):
-            block = self.basis[first : first + CHUNK]
-            block[:] = block @ turn
-            within = slice(*np.searchsorted(batch.rows, [first, first + CHUNK]))
-            self.basis[batch.rows[within]] += residuals[:, within].T @ shares
+        turn, shares = (inside @ axes).astype(precision), axes[rank:].astype(precision)
+        _each(revise, range(0, len(self.basis), CHUNK), chunks, residuals)
         self.variances = strengths / (memory + count)
         if self.noise:
-            self.noise += (float(np.trace(squares)) / max(freedom, 1) - self.noise) * count / (memory + count)
+            freedom = max(batch.values.size - count * used, 1)
+            self.noise += (float(np.trace(squares)) / freedom - self.noise) * count / (memory + count)
 
-    def _fit(self, seen: Floats, values: Floats) -> tuple[Floats, float]:
-        """The most probable (k, b) weights, and the degrees of freedom that they leave to the residuals."""
-        gram = seen.T @ seen
+    def _fit(self, gram: Floats, projections: Floats) -> tuple[Floats, float]:
+        """The most probable (k, b) weights, and the degrees of freedom that each column's take from its residual."""
         ridge = 1e-12 + np.divide(self.noise, self.variances, out=np.zeros(len(gram)), where=self.variances > 0)
         inverse = np.linalg.inv(gram + np.diag(ridge))
-        weights = (inverse @ (values @ seen).T).astype(seen.dtype)
-        return weights, values.size - len(values) * float(np.vdot(inverse, gram))
+        return (inverse @ projections.T).astype(gram.dtype), float(np.vdot(inverse, gram))
 
 
 def complete(matrix: Floats, rank: int, *, passes: int = 10, seed: Seed = 0) -> Floats:
@@ -91,6 +109,14 @@ def complete(matrix: Floats, rank: int, *, passes: int = 10, seed: Seed = 0) -> 
         for index in rng.permutation(len(columns)):
             solver.update(columns[index], memory=rank / 2)  # short, as exact data leave no noise to average out
     return solver.basis @ np.hstack([solver.weights(column) for column in columns])
+
+
+def _each(work: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+    """Like `map`, on threads if there is much to do."""
+    if len(arguments[0]) < THREADED:
+        return list(map(work, *arguments))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as threads:
+        return list(threads.map(work, *arguments))
 
 
 def _leading(gram: Floats, rank: int) -> tuple[Floats, Floats]:

@@ -23,7 +23,8 @@ class Patches:
 
     Attributes:
         width: of a patch, in pixels.
-        least_gap: κ, between the centres, in pixels. It exceeds a patch's diagonal.
+        least_gap: κ, between the centres, in pixels. It shrinks to the pitch where the coverage demands it, as
+            in 3D; patches never touch.
         pitch: of the coarser lattice, in pixels.
         radius: ε, in the positions' unit.
     """
@@ -44,9 +45,10 @@ class Patches:
         if lattice is None or dims not in (2, 3):
             return None
         width = max(round(9 / 256 * float(np.linalg.norm(lattice.size))), 2)  # single pixels would never overlap
-        least_gap = int(np.ceil(width * max(5 / 3, dims**0.5)))
-        pitch = max(least_gap, int(width / sparsity ** (1 / dims)))
-        return cls(lattice, width, least_gap, pitch, float(np.linalg.norm(lattice.size * lattice.spacing)) / 3)
+        pitch = max(width + 1, int(width / sparsity ** (1 / dims)))
+        pitch = min(pitch, pitch + 1, key=lambda tried: abs((width / tried) ** dims - sparsity))
+        radius = float(np.sqrt(4 / 3 * positions.var(axis=0).sum()))  # a third of the diagonal, if they fill their box
+        return cls(lattice, width, min(round(5 / 3 * width), pitch), pitch, radius)
 
     @property
     def coverage(self) -> float:

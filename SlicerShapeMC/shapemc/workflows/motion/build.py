@@ -119,6 +119,8 @@ def build(
         shapes = establish(sources, options, output.store)
         cohort = motion_cohort(shapes.cohort, [measured[name].field for name in shapes.cohort.names], spacing, runner)
         model = learn(cohort, method=method, rank=rank, seed=seed, progress=progress).truncate(rank or _MOST_MODES)
+        if method == "pca":  # it fits its own cases exactly, and would claim to know a new one as well
+            model = replace(model, noise=model.noise + _unexplained(cohort))
         settings = {**model.settings, "reference_phase": "inhale", "spacing": float(spacing)}
         model = replace(model, basis=model.basis.astype(np.float32), settings=settings)
 
@@ -132,6 +134,14 @@ def build(
             write_field(measured[name].field, path, "modeling", "ShapeMC: moves points from inhale to exhale")
         notes += excluded + output.publish(inputs)
     return MotionBuild(model, cohort, quality, notes, output.folder)
+
+
+def _unexplained(cohort: Cohort) -> float:
+    """The variance of each value of a case about its nearest mix of the other cases."""
+    cases = cohort.shapes.reshape(len(cohort), -1)
+    differences = (np.delete(cases, index, axis=0) - case for index, case in enumerate(cases))
+    misses = [d[0] - np.linalg.lstsq((d[1:] - d[0]).T, d[0])[0] @ (d[1:] - d[0]) for d in differences]
+    return float(np.mean(np.square(misses)))
 
 
 def _assessed(measured: dict[str, Measured]) -> list[MotionQuality]:
