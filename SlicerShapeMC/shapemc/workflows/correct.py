@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
-from numpy.typing import NDArray
 
 from shapemc.arrays import Floats
 from shapemc.blas import one_blas_thread
@@ -17,7 +16,8 @@ from shapemc.geometry.spaces import Space
 from shapemc.imaging.fitting.arrival import arrive
 from shapemc.imaging.fitting.faults import SAMPLES, Findings, find_faults
 from shapemc.imaging.fitting.points import fit_known, mended, outlying
-from shapemc.imaging.fitting.repair import relabel, repaired_mask, repaired_mesh
+from shapemc.imaging.fitting.relabel import repaired_image
+from shapemc.imaging.fitting.repair import repaired_mesh
 from shapemc.imaging.fitting.surface import Scene
 from shapemc.imaging.fitting.suspects import Suspect
 from shapemc.imaging.fitting.uncertainty import point_deviations
@@ -125,7 +125,7 @@ def _correct_surfaces(model: Model, patient: Patient, progress: Progress) -> Cor
         after, sizes, image = [r[0] for r in repairs], [size for r in repairs for size in r[1]], None
         volume = sum(mesh.volume for mesh in after)
     else:
-        image, after, sizes, volume = _repaired_image(patient, patient.labels, findings)
+        image, after, sizes, volume = _repaired_labels(patient, patient.labels, findings)
     faults = sorted((_fault(*size) for size in sizes if size[1]), key=lambda fault: -fault.millilitres)
     mesh, notes = joined(after), []
     uncertainty = np.zeros(len(mesh.points))
@@ -145,37 +145,25 @@ def _correct_surfaces(model: Model, patient: Patient, progress: Progress) -> Cor
     return Correction(mesh, new, uncertainty, image, joined(before), old, faults, coefficients, volume / 1e6, notes)
 
 
-def _repaired_image(
+def _repaired_labels(
     patient: Patient, image: sitk.Image, findings: Findings
 ) -> tuple[sitk.Image, list[Mesh], list[tuple[Suspect, float]], float]:
     """The new labels and surfaces, the mm³ that each fault changed, and the mm³ in all."""
-    grid, voxels = grid_of(image), sitk.GetArrayFromImage(image)
-    if voxels.dtype.kind == "f" and not segments_of(image):
-        voxels = np.asarray(as_labels(voxels))
-    meshes, sizes, volume = [], [], 0.0
+    if image.GetPixelID() in (sitk.sitkFloat32, sitk.sitkFloat64) and not segments_of(image):  # perhaps probabilities
+        image = image_on(grid_of(image), np.asarray(as_labels(sitk.GetArrayViewFromImage(image))))
+    meshes, sizes = [], []
     for number, (mask, outline) in enumerate(zip(patient.masks, patient.outlines, strict=True)):
-        repaired, changes = repaired_mask(mask, grid, findings, number)
-        counts = relabel(voxels.reshape(*grid.shape, -1), mask, grid, changes)
-        meshes.append(Outline.of_mask(repaired, None).mesh if changes else outline.mesh)
-        sizes += [(change.fault, abs(count) * grid.voxel_volume) for change, count in zip(changes, counts, strict=True)]
-        volume += mask.volume + sum(counts) * grid.voxel_volume
-    return _with_voxels(image, voxels), meshes, sizes, volume
-
-
-def _with_voxels(image: sitk.Image, voxels: NDArray[Any]) -> sitk.Image:
-    """Other labels under the image's grid and segments. Slicer crops each segment to its extent, so that is widened."""
-    changed = image_on(grid_of(image), voxels)
-    changed.CopyInformation(image)
-    extent = " ".join(f"0 {size - 1}" for size in image.GetSize())
-    for key in image.GetMetaDataKeys():
-        if key.startswith("Segment"):
-            changed.SetMetaData(key, extent if key.endswith("_Extent") else image.GetMetaData(key))
-    return changed
+        image, repaired, changed = repaired_image(image, mask, findings, number)
+        meshes.append(Outline.of_mask(repaired, None).mesh if changed else outline.mesh)
+        sizes += changed
+    gain = sum(-size if fault.lens.is_leak else size for fault, size in sizes)
+    return image, meshes, sizes, sum(mask.volume for mask in patient.masks) + gain
 
 
 def _fault(suspect: Suspect, volume: float) -> Fault:
-    centre = tuple(suspect.zone.centres[suspect.zone.radii.argmax()].tolist())
-    return Fault("leak" if suspect.is_leak else "dent", centre, suspect.depth, volume / 1e3, suspect.score)
+    zone = suspect.lens.zone
+    centre = tuple(np.average(zone.centres, axis=0, weights=zone.radii**3).tolist())
+    return Fault("leak" if suspect.lens.is_leak else "dent", centre, suspect.lens.depth, volume / 1e3, suspect.score)
 
 
 def _correct_points(model: Model, shape: Floats) -> Correction:

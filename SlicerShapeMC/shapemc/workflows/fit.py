@@ -17,12 +17,13 @@ from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.spaces import Space
 from shapemc.imaging.fitting.arrival import arrive
+from shapemc.imaging.fitting.border import step_past_border, volume_beyond, without_rim
 from shapemc.imaging.fitting.drape import draped
 from shapemc.imaging.fitting.estimate import Estimate
 from shapemc.imaging.fitting.points import fit_known, fit_unknown
-from shapemc.imaging.fitting.surface import Scene
+from shapemc.imaging.fitting.surface import POINTS, Scene
 from shapemc.imaging.fitting.uncertainty import point_deviations, volume_interval
-from shapemc.imaging.fitting.working_model import single_precision, widened
+from shapemc.imaging.fitting.working_model import single_precision, tempered, widened
 from shapemc.imaging.images import grid_of, image_on
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.registration.target import Target
@@ -34,7 +35,9 @@ from shapemc.workflows.cases import PointSet, Reading, read_case
 from shapemc.workflows.patient import Patient, read_patient, shape_model
 from shapemc.workflows.selection import Labels, Selection, StructureNames
 
-STEPS = ((1.5, 2, 1000),) * 3 + ((1.0, 2, 2000),) * 4 + ((0.7, 2, 2000),) * 3  # noise, tolerance and pairs
+_STEPS = ((1.5, 1000),) * 3 + ((1.0, POINTS),) * 4 + ((0.7, POINTS),) * 3  # noise in units, and pairs
+_TOLERANCE = 2.0
+_CUT_NOISE = 1.1  # a closer fit of what was seen predicts the rest worse
 _IN_ORDER = 0.15  # radii: points that miss their namesakes by more are not in the model's order
 
 
@@ -50,7 +53,7 @@ class Fit:
         pose: from the model's frame to the case's.
         observed: (points,) false where the shape is predicted.
         uncertainty: (points,) the standard deviation in mm across the surface or, without faces, along each axis.
-        volume: litres; NaN without faces.
+        volume: litres; for an image, its own voxels and what is predicted beyond the scan. NaN without faces.
         volume_interval: its 90% interval.
     """
 
@@ -109,25 +112,37 @@ def corresponding(model: Model, source: Any, **options: Any) -> Mesh:
 
 
 def _to_surface(model: Model, patient: Patient, progress: Progress) -> Fit:
-    # The wider model judges the case and the uncertainty; the answer is an instance of the user's own.
-    target, wide = Target.of(patient.outlines, 12_000), single_precision(widened(model))
-    scene = Scene(wide, target)
-    estimate = arrive(scene)
-    for done, settings in enumerate(STEPS):
-        progress("Fitting", done, len(STEPS))
-        estimate = scene.step(estimate, *settings)
-    detailed, own = (
-        draped(scene, estimate.mesh, tolerance=2),
-        Estimate(model, estimate.pose, estimate.coefficients[: model.rank]),
-    )
+    # A wider model judges the case, its volume and the uncertainty; the mesh is an instance of the user's own.
+    target, wide = Target.of(patient.outlines, 12_000), widened(model)
+    is_cut = bool(target.cut.any())
+    scene = without_rim(Scene(single_precision(tempered(wide) if is_cut else wide), target))
+    estimate = _refined(scene, arrive(scene), progress)
+    coefficients = (estimate.coefficients * scene.model.deviations)[: model.rank] / model.deviations
+    own = Estimate(model, estimate.pose, coefficients)
     if wide.rank > model.rank:
-        for settings in STEPS:
-            own = Scene(model, target).step(own, *settings)
+        own = _refined(Scene(model, scene.target), own, progress)
+    detailed = draped(scene, estimate.mesh, tolerance=_TOLERANCE)
     spans, nearest = tree_of(target.points).query(detailed.points)
-    observed = target.sees(detailed.points) & ~target.cut[nearest] & ((spans < scene.unit) | ~target.cut.any())
-    labels = None if patient.labels is None else _labels(own, grid_of(patient.labels), grow=bool(target.cut.any()))
-    progress("Fitting", len(STEPS), len(STEPS))
-    return _result(own, estimate, detailed, labels, observed)
+    observed = target.sees(detailed.points) & ~target.cut[nearest] & ((spans < scene.unit) | (not is_cut))
+    volume, labels = detailed.volume, None
+    if patient.labels is not None:
+        labels = _labels(own, grid_of(patient.labels), grow=is_cut)
+        parts = zip(patient.masks, patient.outlines, model.domain.meshes(detailed.points), strict=True)
+        volume = sum(mask.volume + (volume_beyond(mesh, seen.scan) if seen.scan else 0) for mask, seen, mesh in parts)
+    interval = volume_interval(estimate, volume / 1e6, (volume - sum(o.mesh.volume for o in patient.outlines)) / 1e6)
+    deviations = point_deviations(own, estimate)
+    return Fit(own.mesh, detailed, labels, own.coefficients, own.pose, observed, deviations, volume / 1e6, interval)
+
+
+def _refined(scene: Scene, estimate: Estimate, progress: Progress) -> Estimate:
+    for done, (noise, count) in enumerate(_STEPS):
+        progress("Fitting", done, len(_STEPS))
+        if count == POINTS and scene.target.cut.any():
+            estimate = step_past_border(scene, estimate, _CUT_NOISE, _TOLERANCE)
+        else:
+            estimate = scene.step(estimate, noise, _TOLERANCE, count)
+    progress("Fitting", len(_STEPS), len(_STEPS))
+    return estimate
 
 
 def _to_points(model: Model, points: Floats, indices: ArrayLike | None) -> Fit:
@@ -144,14 +159,9 @@ def _to_points(model: Model, points: Floats, indices: ArrayLike | None) -> Fit:
     observed[nearest] = True
     if np.median(spans) > _IN_ORDER * estimate.radius or np.abs(estimate.coefficients).max() > 10:
         raise InputError("These points lie far outside the model. Check the organ, the side, the space and the units.")
-    return _result(estimate, estimate, estimate.mesh, None, observed)
-
-
-def _result(own: Estimate, wide: Estimate, detailed: Mesh, labels: sitk.Image | None, observed: Bools) -> Fit:
-    volume, interval = own.model.domain.litres(own.points), volume_interval(own, wide)
-    return Fit(
-        own.mesh, detailed, labels, own.coefficients, own.pose, observed, point_deviations(own, wide), volume, interval
-    )
+    mesh, volume, deviations = estimate.mesh, model.domain.litres(estimate.points), point_deviations(estimate, estimate)
+    interval = volume_interval(estimate, volume, 0)
+    return Fit(mesh, mesh, None, estimate.coefficients, estimate.pose, observed, deviations, volume, interval)
 
 
 def _labels(estimate: Estimate, grid: Grid, *, grow: bool) -> sitk.Image:

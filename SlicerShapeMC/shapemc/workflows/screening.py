@@ -96,4 +96,4 @@ def _search(model: Model, shape: Floats, seen: Bools, teachers: int) -> Findings
     scene = Scene(model, Target.of(list(map(Outline, meshes, cuts)), _SAMPLES))
     findings = find_faults(scene, scene.approach(shape), bars=[bar * (1 + teachers**-2) for bar in BARS])
     # With one or two others to go by, their dents would pass for this case's leaks.
-    return replace(findings, faults=[fault for fault in findings.faults if teachers > 2 or not fault.is_leak])
+    return replace(findings, faults=[fault for fault in findings.faults if teachers > 2 or not fault.lens.is_leak])

@@ -89,7 +89,11 @@ class Estimate:
 
     def deviations(self, rows: Floats) -> Floats:
         """(n,) the posterior standard deviations of the measures that have these `rows`."""
-        return np.linalg.norm(solve_triangular(self.root, rows.T, trans="T", check_finite=False), axis=0)
+        return np.linalg.norm(self.whitened(rows), axis=0)
+
+    def whitened(self, rows: Floats) -> Floats:
+        """(k + poses, n) a factor W of those measures' posterior covariance WᵀW."""
+        return solve_triangular(self.root, rows.T, trans="T", check_finite=False)
 
     @cached_property
     def _motions(self) -> tuple[Floats, float, Floats]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -9,8 +11,9 @@ from shapemc.arrays import Bools, Floats
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.fitting.drape import draped
 from shapemc.imaging.fitting.estimate import Estimate
-from shapemc.imaging.fitting.surface import Doubt, Scene
-from shapemc.imaging.fitting.suspects import MARGIN, Inspector, Suspect
+from shapemc.imaging.fitting.lenses import MARGIN
+from shapemc.imaging.fitting.surface import Scene
+from shapemc.imaging.fitting.suspects import Inspector, Suspect
 from shapemc.progress import Progress, silent
 
 SAMPLES = 12_000  # of each structure
@@ -38,15 +41,19 @@ class Findings:
     def covers(self, points: Floats, structure: int) -> Bools:
         """Which (n, 3) points of a structure lie in or beside a fault."""
         margin = MARGIN * self.scene.unit
-        own = (fault.zone.distances(points, margin) < margin for fault in self.faults if fault.structure == structure)
+        own = (
+            fault.lens.zone.distances(points, margin) < margin
+            for fault in self.faults
+            if fault.lens.structure == structure
+        )
         return np.any([np.zeros(len(points), bool), *own], axis=0)
 
     def suspicion(self, points: Floats, structure: int) -> Floats:
         """(n,) the score of the suspect that each point lies in, fading with distance."""
         unit, result = self.scene.unit, np.zeros(len(points))
         for suspect in self.faults + self.cleared:
-            if suspect.structure == structure:
-                outside = (suspect.zone.distances(points, 4 * unit) / unit - MARGIN / 2).clip(0)
+            if suspect.lens.structure == structure:
+                outside = (suspect.lens.zone.distances(points, 4 * unit) / unit - MARGIN / 2).clip(0)
                 result = np.maximum(result, suspect.score / (1 + outside**2) ** 2)
         return result
 
@@ -66,9 +73,19 @@ def find_faults(
         suspects = [suspect for suspect in suspects if suspect.score >= bar]
         if not suspects:
             break
-        doubt = Doubt(*(np.any(masks, axis=0) for masks in zip(*(s.doubt for s in suspects), strict=True)))
+        doubt = reduce(or_, (suspect.lens.doubt for suspect in suspects))
         for _ in range(2):
             estimate = scene.step(estimate, *_STRICT, doubt)
         mesh = draped(scene, estimate.mesh, doubt)
     progress("Looking for faults", len(bars), len(bars))
-    return Findings(scene, estimate, mesh, suspects, cleared)
+    return Findings(scene, estimate, mesh, _merged(suspects), cleared)
+
+
+def _merged(suspects: list[Suspect]) -> list[Suspect]:
+    """One for each fault, which may have shown as several lenses."""
+    merged: list[Suspect] = []
+    for suspect in suspects:
+        group = [suspect, *(other for other in merged if other.lens.meets(suspect.lens))]
+        merged = [other for other in merged if other not in group]
+        merged.append(Suspect(reduce(or_, (one.lens for one in group)), max(one.score for one in group)))
+    return merged

@@ -24,6 +24,7 @@ class Side:
     links: sparse.csr_array
     structures: Ints
     heights: Floats
+    discs: "Discs"
 
     def runs(self, chosen: Bools) -> Iterator[Ints]:
         """The connected groups among the chosen points."""
@@ -59,17 +60,17 @@ class Gauge:
 
     def __init__(self, scene: Scene) -> None:
         target, count = scene.target, len(scene.target.points)
-        self._scene, self._spacing = scene, scene.unit * np.sqrt(len(scene.structures) / count)
+        self.scene, self._spacing = scene, scene.unit * np.sqrt(len(scene.structures) / count)
         self.samples = Discs(target.points, target.normals, target.structures)
         pairs = self.samples.tree.query_pairs(_LINK * self._spacing, output_type="ndarray")
         self._links = sparse.csr_array((np.ones(len(pairs), bool), pairs.T), shape=(count, count))
 
     def sides(self, mesh: Mesh) -> tuple[Side, Side]:
         """The mesh's side, and the case's."""
-        structures, target = self._scene.structures, self._scene.target
+        structures, target = self.scene.structures, self.scene.target
         above, nearest = self.samples.heights(mesh.points, structures, self._spacing)
         above[~target.sees(mesh.points) | target.cut[nearest]] = 0
         discs = Discs(mesh.points, mesh.point_normals, structures)
         below = discs.heights(target.points, target.structures, 0.7 * mesh.spacing)[0] * ~target.cut
-        fitted = Side(mesh.points, mesh.adjacency, structures, above)
-        return fitted, Side(target.points, self._links, target.structures, below)
+        fitted = Side(mesh.points, mesh.adjacency, structures, above, discs)
+        return fitted, Side(target.points, self._links, target.structures, below, self.samples)

@@ -27,6 +27,9 @@ class Doubt(NamedTuple):
     points: Bools
     samples: Bools
 
+    def __or__(self, other: "Doubt") -> "Doubt":
+        return Doubt(self.points | other.points, self.samples | other.samples)
+
 
 @dataclass(frozen=True, eq=False)
 class Contacts:

@@ -10,6 +10,7 @@ from shapemc.geometry.closest import closest_in_triangles, closest_points
 from shapemc.geometry.mesh import joined
 from shapemc.imaging.atlas import evenly
 from shapemc.imaging.fitting.surface import POINTS
+from shapemc.models.density_learning import MODES
 from shapemc.models.domain import Domain, Structure
 from shapemc.models.factor import model_from_factor
 from shapemc.models.local.learner import MOST_MODES, learn_local
@@ -18,6 +19,7 @@ from shapemc.models.pose import remove
 
 _ENOUGH_MODES = 100
 _STAND_INS = 20
+_TEMPER = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +60,12 @@ def working_model(model: Model) -> Model:
 def single_precision(model: Model) -> Model:
     """The model with modes that are twice as quick to fit."""
     return replace(model, basis=model.basis.astype(np.float32, copy=False))
+
+
+def tempered(model: Model) -> Model:
+    """The model with its later modes strengthened, for predicting: few cases overrate the leading ones."""
+    pivot = model.variances[:MODES][-1]
+    return replace(model, variances=model.variances * np.maximum(pivot / model.variances, 1) ** _TEMPER)
 
 
 def widened(model: Model) -> Model:
