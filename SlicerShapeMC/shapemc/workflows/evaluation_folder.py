@@ -12,22 +12,9 @@ from shapemc.models.evaluation import Evaluation, Score, TradeOff
 from shapemc.models.model import Model
 from shapemc.report.page import write_report
 from shapemc.workflows.output import Output
-from shapemc.workflows.store import Store
 from shapemc.workflows.subjects import Subjects
 
 _RECORD = "evaluation.json"
-
-
-class _OwnLedger(Output):
-    """The same folder and drafts, but its own list of written files, which a later build does not clear away."""
-
-    @property
-    def store(self) -> Store:
-        return Store(super().store.folder / "evaluation")
-
-    @property
-    def drafts(self) -> Path:
-        return Output(self.folder).drafts
 
 
 def evaluation_folder(out: FilePath) -> Path:
@@ -43,7 +30,7 @@ def publish_evaluation(evaluation: Evaluation, model: Model, subjects: Subjects,
     write_table(output.drafts / "tradeoff.csv", record["tradeoff"])
     (output.drafts / _RECORD).write_text(json.dumps(record), encoding="utf-8")
     write_report(output.drafts / "report.html", model, subjects.cohort.names, subjects.quality, evaluation)
-    return replace(evaluation, notes=(*evaluation.notes, *_OwnLedger(output.folder).publish(subjects.paths)))
+    return replace(evaluation, notes=(*evaluation.notes, *output.publish(subjects.paths, "evaluation")))
 
 
 def load_evaluation(out: FilePath) -> Evaluation:

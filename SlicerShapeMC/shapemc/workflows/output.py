@@ -29,13 +29,13 @@ class Output:
     def drafts(self) -> Path:
         return self.store.folder / "drafts"
 
-    def publish(self, spare: set[Path]) -> list[str]:
-        """Replace the last build's files by the drafts, and return notes on the files that had to be kept.
+    def publish(self, spare: set[Path], job: str = "build") -> list[str]:
+        """Replace the files of the last `job` of this kind by the drafts, and return notes on the files that had to be kept.
 
         A file that no build wrote, or that was changed since, is moved to `kept/` and not overwritten.
         The files in `spare`, which are the inputs, are never removed.
         """
-        ledger = self.store.folder / "written.json"
+        ledger = self.store.folder / f"{job}-files.json"
         written: list[list[str]] = json.loads(ledger.read_bytes()) if ledger.exists() else []
         drafts = {path.relative_to(self.drafts).as_posix(): path for path in self.drafts.rglob("*") if path.is_file()}
         if clashes := [name for name in drafts if (self.folder / name).resolve() in spare]:
