@@ -156,9 +156,8 @@ def speed(bench: Bench) -> None:
         drag = partial(
             shapemc.Editor(bench.models[name], shape).move, indices, shape[indices] + rng.normal(0, 6, (10, 3))
         )
-        print(
-            f"drag, {name}: {1e3 * np.median([seconds(drag, 1) for _ in range(50)]):.1f} ms, miss {drag().misses.max():.1g} mm"
-        )
+        time = np.median([seconds(drag, 1) for _ in range(50)])
+        print(f"drag, {name}: {1e3 * time:.1f} ms, miss {drag().misses.max():.1g} mm")
     path = max(CASES, key=lambda case: case.stat().st_size)
     image, whole = (
         sitk.ReadImage(path),

@@ -49,12 +49,13 @@ class Findings:
         return np.any([np.zeros(len(points), bool), *own], axis=0)
 
     def suspicion(self, points: Floats, structure: int) -> Floats:
-        """(n,) the score of the suspect that each point lies in, fading with distance."""
+        """(n,) the score of the suspect that each point lies in, fading with distance; over 1 where it `covers`."""
         unit, result = self.scene.unit, np.zeros(len(points))
         for suspect in self.faults + self.cleared:
             if suspect.lens.structure == structure:
-                outside = (suspect.lens.zone.distances(points, 4 * unit) / unit - MARGIN / 2).clip(0)
-                result = np.maximum(result, suspect.score / (1 + outside**2) ** 2)
+                spans, edge = suspect.lens.zone.distances(points, 4 * unit) / unit, min(suspect.score, 1)
+                fading = np.interp(spans, [0, MARGIN, 2 * MARGIN, 4], [suspect.score, edge, edge / 3, 0])
+                result = np.maximum(result, fading)
         return result
 
 
