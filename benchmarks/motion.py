@@ -8,19 +8,24 @@ slider: one move of a mode or phase slider, with one slice resampled.
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import SimpleITK as sitk
 from scipy.stats import chi2
+from vtkmodules.util.numpy_support import numpy_to_vtk
+from vtkmodules.vtkCommonDataModel import vtkImageData
+from vtkmodules.vtkFiltersHybrid import vtkGridTransform
+from vtkmodules.vtkImagingCore import vtkImageReslice
 
 import shapemc
 from common import DATA, seconds
 from shapemc import motion
 from shapemc.arrays import Floats, dots, lengths
 from shapemc.geometry.grid import Grid
-from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.images import grid_of
 from shapemc.imaging.motion.frame import Frame
 from shapemc.io.point_pairs import read_point_pairs
 from shapemc.io.transforms import read_transform
@@ -92,21 +97,36 @@ def slices(folder: Path) -> None:
         print(f"{method}: generalization {errors[method]:.2f} mm, {1 - errors[method] / errors['pca']:.0%} below PCA")
 
 
+def vtk_image(values: Floats, grid: Grid) -> vtkImageData:
+    image = vtkImageData()
+    image.SetDimensions(grid.size)
+    image.SetOrigin(grid.to_world.offset)
+    image.SetSpacing(grid.spacing)
+    image.GetPointData().SetScalars(numpy_to_vtk(values.reshape(np.prod(grid.size), -1)))
+    return image
+
+
 def slider(folder: Path) -> None:
-    ct = sitk.ReadImage(DATA / "chest_ct_fullres" / "lidc_0001.nii.gz")
+    """A 512 × 512 coronal slice of a full-size CT, resampled by the VTK classes that Slicer's views use."""
+    ct = sitk.DICOMOrient(sitk.ReadImage(DATA / "chest_ct_fullres" / "lidc_0001.nii.gz"), "LPS")
     found, scan = motion.predict(motion.build(CASES, folder).model, ct), grid_of(ct)
-    plane = image_on(
-        Grid.part(scan, np.array([0, 300.0, 0]), (512, 1, 512), np.array([1, 1, 0.26])), np.zeros((512, 1, 512))
-    )
+    view, transform = vtkImageReslice(), vtkGridTransform()
+    view.SetInputData(vtk_image(sitk.GetArrayViewFromImage(ct), scan))
+    view.SetResliceTransform(transform)
+    view.SetInterpolationModeToLinear()
+    view.SetOutputOrigin(scan.to_world(np.array([0, 256, 0])))
+    view.SetOutputSpacing(scan.spacing * scan.size / 512)
+    view.SetOutputExtent(0, 511, 0, 0, 0, 511)
 
     def move(coefficients: Floats, fraction: float) -> None:
         field = found.resampling_field(coefficients, fraction)
-        sitk.Resample(ct, plane, sitk.DisplacementFieldTransform(image_on(field.grid, field.vectors.astype(float))))
+        transform.SetDisplacementGridData(vtk_image(field.vectors, field.grid))
+        view.Update()
 
     rng = np.random.default_rng(0)
     for name, modes in (("phase", 0), ("five modes", 5), ("all modes", found.rank)):
         moves = [(rng.standard_normal(modes), rng.random()) for _ in range(30)]
-        times = [1000 * seconds(lambda at=at: move(*at)) for at in moves]
+        times = [1000 * seconds(partial(move, *at)) for at in moves]
         print(f"{name}: median {np.median(times):.0f} ms, at most {max(times):.0f} ms, on {found.grid.size} nodes")
 
 

@@ -21,7 +21,7 @@ def test_each_kind_of_case_gives_its_true_field(built, patients):
 
 def test_the_file_records_the_reference_phase_and_the_lungs(built):
     model = shapemc.load(built.folder / "model.shapemc")
-    assert model.settings["reference_phase"] == "inhale"
+    assert model.settings["reference"] == "inhale"
     assert [structure.name for structure in model.domain.structures] == ["right-lung", "left-lung"]
     litres = np.mean([row.inhale_litres for row in built.quality])
     assert len(model.mean) * 12**3 / 1e6 == pytest.approx(litres, rel=0.1)

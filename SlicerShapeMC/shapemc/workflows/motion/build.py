@@ -121,7 +121,7 @@ def build(
         model = learn(cohort, method=method, rank=rank, seed=seed, progress=progress).truncate(rank or _MOST_MODES)
         if method == "pca":  # it fits its own cases exactly, and would claim to know a new one as well
             model = replace(model, noise=model.noise + _unexplained(cohort))
-        settings = {**model.settings, "reference_phase": "inhale", "spacing": float(spacing)}
+        settings = {**model.settings, "reference": "inhale", "spacing": float(spacing)}
         model = replace(model, basis=model.basis.astype(np.float32), settings=settings)
 
         causes = {s.name: s.data.unnamed(faults[s.name]) for s in named if s.name in faults}

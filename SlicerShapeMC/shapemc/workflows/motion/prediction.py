@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtri
 
 from shapemc.arrays import Floats, Seed, lengths
+from shapemc.blas import one_blas_thread
 from shapemc.errors import InputError, blaming
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
@@ -70,6 +71,7 @@ class Prediction:
         growth = self.lungs.at(self.field()(self.lungs.points)).volume - self.lungs.volume
         return growth / (-1e6 if self.phase == "inhale" else 1e6)
 
+    @one_blas_thread()
     def field(self, coefficients: ArrayLike = (), fraction: float = 1.0) -> DisplacementField:
         """Moves the scan's points to where they are at that fraction of the breath."""
         given = np.atleast_1d(np.asarray(coefficients, float))
@@ -77,6 +79,7 @@ class Prediction:
             raise InputError(f"Give at most {self.rank} finite coefficients and a finite fraction.")
         return self.modes.field(given, fraction)
 
+    @one_blas_thread()
     def resampling_field(self, coefficients: ArrayLike = (), fraction: float = 1.0) -> DisplacementField:
         """The inverse of `field`: where in the scan each place finds its voxel. It is Slicer's "from parent"."""
         return self.field(coefficients, fraction).inverse().unfolded()
