@@ -5,7 +5,7 @@ The first ten cases train the models, the next 13 served to develop the method (
 
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -121,11 +121,32 @@ def faults(bench: Bench, smooth: bool = False, models: tuple[str, ...] = ("right
 def undamaged(bench: Bench) -> None:
     for (name, paths), side in product((("LIDC", CASES), ("COPD", OTHER_SOURCE)), ("right", "left")):
         changed = []
-        for image in map(sitk.ReadImage, paths):
-            labels = shapemc.correct(bench.models[side], image).labels
+        for path in paths:
+            try:
+                labels = shapemc.correct(bench.models[side], image := sitk.ReadImage(path)).labels
+            except shapemc.InputError as error:
+                print(f"Refused {path.name}: {error}")
+                continue
             count = np.count_nonzero(sitk.GetArrayViewFromImage(labels) != sitk.GetArrayViewFromImage(image))
             changed.append(count * grid_of(image).voxel_volume / 1e3)
         print(f"{name} {side}: {changed.count(0)} of {len(changed)} unchanged, at most {max(changed):.1f} mL")
+
+
+def hippocampus(bench: Bench) -> None:
+    files, rng = sorted(DATA.glob("hippocampus_masks/*.nii.gz")), np.random.default_rng(0)
+    model, rows = shapemc.learn(shapemc.correspond(files[:10], labels=[1, 2])), []
+    for number, image in enumerate(map(sitk.ReadImage, files[10:22] if DEVELOPMENT else files[22:])):
+        inside = np.pad(sitk.GetArrayFromImage(image) > 0, 8)
+        mask = Mask(inside, grid_of(image).part(np.full(3, -8.0), inside.shape[::-1]))
+        truth = surface_of(image_of(mask))
+        place = rng.integers(len(truth.points))
+        site = truth.points[place], truth.point_normals[place]
+        faulty = image_of(damaged(mask, *site, rng.uniform(4, 7), KINDS[number % 2], False, rng))
+        result, given = shapemc.correct(model, faulty), surface_of(faulty)
+        before, after = errors(truth, given, [given, result.mesh])
+        rows.append([not shapemc.correct(model, image_of(mask)).faults, bool(result.faults), before[0], after[0]])
+    summary = "{} cases: {:.0%} unchanged when healthy; {:.0%} of faults found, {:.2f} mm before and {:.2f} mm after"
+    print(summary.format(len(rows), *np.mean(rows, axis=0)))
 
 
 def cropped(bench: Bench) -> None:
@@ -172,11 +193,12 @@ def speed(bench: Bench) -> None:
         print(f"{verb}, {image.GetSize()} voxels: {inside:.2f} s in Python, {outside:.2f} s as a command")
 
 
-PARTS = {
+PARTS: dict[str, Callable[[Bench], None]] = {
     "faults": faults,
     "smooth": partial(faults, smooth=True),
     "priors": partial(faults, models=("density", "pca")),
     "undamaged": undamaged,
+    "hippocampus": hippocampus,
     "cropped": cropped,
     "speed": speed,
 }
@@ -186,4 +208,4 @@ if __name__ == "__main__":
         shared = Bench(Path(scratch))
         for part in [name for name in sys.argv[1:] if name != "--development"] or PARTS:
             print(f"\n## {part}")
-            PARTS[part](shared)  # type: ignore[operator]
+            PARTS[part](shared)

@@ -186,6 +186,15 @@ def test_numbered_landmarks_find_any_pose(model):
     assert distance(shapemc.fit(model, shape[indices], indices=indices).mesh.points, shape) < 1.5
 
 
+def test_a_surface_in_correspondence_moves_only_in_its_dent(model, healthy):
+    mesh = shapemc.fit(model, healthy).detailed
+    spans = np.linalg.norm(mesh.points - mesh.points[mesh.points[:, 0].argmin()], axis=1)
+    given = mesh.points - mesh.point_normals * np.sqrt((25**2 - spans**2).clip(0))[:, None] * 0.8
+    result = shapemc.correct(model, given).mesh.points
+    assert distance(result[spans < 25], mesh.points[spans < 25]) < 2
+    assert (result[spans > 45] == given[spans > 45]).all()
+
+
 def test_contours_are_fitted_in_any_order_and_corrected_point_by_point():
     rng, angles = np.random.default_rng(0), np.linspace(0, 2 * np.pi, 80, endpoint=False)
     waves = np.cos(np.arange(2, 5)[:, None] * angles + [[0], [1], [3]])

@@ -1,5 +1,6 @@
 """Finding the implausible regions of a segmentation, and replacing those alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
@@ -107,7 +108,7 @@ def correct(
         progress("Reading", 0, 1)
         patient = read_patient(model, source, structure, labels, space)
         if not isinstance(patient, Patient):
-            return _correct_points(model, patient)
+            return _correct_points(model, patient, progress)
         result = _correct_surfaces(model, patient, progress)
         changed = (result.added_ml + result.removed_ml) / 1e3
         if changed > _MOST_CHANGED * max(result.volume, result.original.volume / 1e6):
@@ -115,9 +116,14 @@ def correct(
         return result
 
 
+def _search(model: Model, outlines: Sequence[Outline], progress: Progress) -> Findings:
+    scene = Scene(working_model(model), Target.of(outlines, SAMPLES))
+    return find_faults(scene, arrive(scene), progress)
+
+
 def _correct_surfaces(model: Model, patient: Patient, progress: Progress) -> Correction:
-    scene = Scene(working_model(model), Target.of(patient.outlines, SAMPLES))
-    findings = find_faults(scene, arrive(scene), progress)
+    findings = _search(model, patient.outlines, progress)
+    scene = findings.scene
     progress("Correcting", 0, 1)
     before = [outline.mesh for outline in patient.outlines]
     if patient.labels is None:
@@ -166,11 +172,16 @@ def _fault(suspect: Suspect, volume: float) -> Fault:
     return Fault("leak" if suspect.lens.is_leak else "dent", centre, suspect.lens.depth, volume / 1e3, suspect.score)
 
 
-def _correct_points(model: Model, shape: Floats) -> Correction:
+def _correct_points(model: Model, shape: Floats, progress: Progress) -> Correction:
     if shape.shape != model.mean.shape or np.isnan(shape).any():
         raise InputError(f"Correcting points needs all {len(model.mean)}, in the model's order. For fewer, use `fit`.")
     everything = np.arange(len(shape))
     scores, wrong = outlying(estimate := fit_known(model, everything, shape, robust=True), shape)
+    if estimate.mesh.is_closed:  # points slide along a surface without harm, so judge the surface itself
+        findings = _search(model, [Outline.of_mesh(part) for part in model.domain.meshes(shape)], progress)
+        parts = enumerate(model.domain.meshes(shape))
+        scores = np.concatenate([findings.suspicion(part.points, number) for number, part in parts])
+        wrong = scores >= 1
     if wrong.mean() > _MOST_CHANGED or np.median(np.abs(shape - estimate.points)) > 0.1 * estimate.radius:
         raise InputError("This shape is far outside the model. Check the organ, the side and the points' order.")
     estimate = fit_known(model, everything[~wrong], shape[~wrong])

@@ -38,6 +38,7 @@ from shapemc.workflows.selection import Labels, Selection, StructureNames
 _STEPS = ((1.5, 1000),) * 3 + ((1.0, POINTS),) * 4 + ((0.7, POINTS),) * 3  # noise in units, and pairs
 _TOLERANCE = 2.0
 _CUT_NOISE = 1.1  # a closer fit of what was seen predicts the rest worse
+_ENOUGH_LANDMARKS = 10  # with more that have no numbers, less of the volume rests on guessing which they are
 _IN_ORDER = 0.15  # radii: points that miss their namesakes by more are not in the model's order
 
 
@@ -154,13 +155,14 @@ def _to_points(model: Model, points: Floats, indices: ArrayLike | None) -> Fit:
         misses = lengths(estimate.points[known[placed]] - points[placed])
         if indices is None and np.median(misses) > _IN_ORDER * np.sqrt(np.nanvar(points, axis=0).sum()) > 0:
             estimate = None
+    guessed = min(1, _ENOUGH_LANDMARKS / placed.sum()) if estimate is None else 0
     estimate = estimate or fit_unknown(model, points[placed])
     spans, nearest = tree_of(estimate.points).query(points[placed])
     observed[nearest] = True
     if np.median(spans) > _IN_ORDER * estimate.radius or np.abs(estimate.coefficients).max() > 10:
         raise InputError("These points lie far outside the model. Check the organ, the side, the space and the units.")
     mesh, volume, deviations = estimate.mesh, model.domain.litres(estimate.points), point_deviations(estimate, estimate)
-    interval = volume_interval(estimate, volume, 0)
+    interval = volume_interval(estimate, volume, guessed * volume)
     return Fit(mesh, mesh, None, estimate.coefficients, estimate.pose, observed, deviations, volume, interval)
 
 

@@ -15,6 +15,7 @@ from shapemc.models.model import Model
 _ACCURACY = 0.01  # of the shape's radius: no point is placed better
 _INDEPENDENT = 150  # points; the errors of more are shared between neighbours
 _ROUNDS = 12
+_SLIDE = 0.1  # radii
 _OUTLYING = 5.0  # median misses
 _FRINGE = 0.5  # of that: the neighbours of an outlier go with it
 
@@ -94,7 +95,11 @@ def _settled(estimate: Estimate, points: Floats, rounds: int, stiffness: float) 
         slack = max(stiffness, 0.1 * 0.7**done) * estimate.radius
         precisions = np.full(len(points), _precision(estimate, np.hypot(misses, slack)))
         if is_surface:
-            estimate = estimate.improved(nearest, normals, gaps, precisions)
+            # A few tangent planes would let the shape slide away, so each point also holds on weakly.
+            axes, offsets = np.tile(np.eye(3), (len(points), 1)), (points - estimate.points[nearest]).ravel()
+            hold = np.full(len(axes), (_SLIDE * estimate.radius) ** -2 / len(points))
+            rows = np.r_[nearest, nearest.repeat(3)], np.r_[normals, axes], np.r_[gaps, offsets]
+            estimate = estimate.improved(*rows, np.r_[precisions, hold])
         else:
             estimate = estimate.drawn_to(nearest, points, precisions)
     cost = min(len(points), _INDEPENDENT) * np.log(np.mean(misses**2) + (_ACCURACY * estimate.radius) ** 2)
