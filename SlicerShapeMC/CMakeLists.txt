@@ -4,16 +4,29 @@ set(MODULE_SCRIPTS
   ShapeMCLib/__init__.py
   ShapeMCLib/building.py
   ShapeMCLib/cases.py
+  ShapeMCLib/editing.py
+  ShapeMCLib/evaluating.py
   ShapeMCLib/jobs/__init__.py
   ShapeMCLib/jobs/calls.py
   ShapeMCLib/jobs/job.py
+  ShapeMCLib/jobs/motion_calls.py
   ShapeMCLib/jobs/runner.py
   ShapeMCLib/jobs/task.py
   ShapeMCLib/jobs/worker.py
   ShapeMCLib/jobs/workspace.py
   ShapeMCLib/logic.py
+  ShapeMCLib/logics/__init__.py
+  ShapeMCLib/logics/core.py
+  ShapeMCLib/logics/motion.py
+  ShapeMCLib/logics/patients.py
+  ShapeMCLib/motion/__init__.py
+  ShapeMCLib/motion/breathing.py
+  ShapeMCLib/motion/building.py
+  ShapeMCLib/motion/cases.py
+  ShapeMCLib/motion/predicting.py
   ShapeMCLib/nodes/__init__.py
   ShapeMCLib/nodes/colours.py
+  ShapeMCLib/nodes/handles.py
   ShapeMCLib/nodes/live_surface.py
   ShapeMCLib/nodes/model_data.py
   ShapeMCLib/nodes/scene.py
@@ -28,13 +41,22 @@ set(MODULE_SCRIPTS
   ShapeMCLib/panel/build.py
   ShapeMCLib/panel/case_table.py
   ShapeMCLib/panel/cases.py
+  ShapeMCLib/panel/choosers.py
+  ShapeMCLib/panel/correct.py
   ShapeMCLib/panel/desktop.py
+  ShapeMCLib/panel/edit.py
+  ShapeMCLib/panel/evaluate.py
   ShapeMCLib/panel/explore.py
+  ShapeMCLib/panel/files.py
   ShapeMCLib/panel/mode_sliders.py
+  ShapeMCLib/panel/motion.py
+  ShapeMCLib/panel/motion_model.py
   ShapeMCLib/panel/panel.py
   ShapeMCLib/panel/section.py
   ShapeMCLib/panel/status.py
+  ShapeMCLib/panel/views.py
   ShapeMCLib/playback.py
+  ShapeMCLib/reviewing.py
   ShapeMCLib/self_test.py
   ShapeMCLib/settings.py
   ShapeMCLib/shape_model.py
@@ -82,11 +104,14 @@ set(MODULE_SCRIPTS
   shapemc/imaging/atlas.py
   shapemc/imaging/fitting/__init__.py
   shapemc/imaging/fitting/arrival.py
+  shapemc/imaging/fitting/border.py
   shapemc/imaging/fitting/drape.py
   shapemc/imaging/fitting/estimate.py
   shapemc/imaging/fitting/faults.py
   shapemc/imaging/fitting/gap.py
+  shapemc/imaging/fitting/lenses.py
   shapemc/imaging/fitting/points.py
+  shapemc/imaging/fitting/relabel.py
   shapemc/imaging/fitting/repair.py
   shapemc/imaging/fitting/surface.py
   shapemc/imaging/fitting/suspects.py

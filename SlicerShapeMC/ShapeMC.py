@@ -16,6 +16,8 @@ HELP = """
 <li>Click the rows at the top of the table, which need a look most, to see each fit over its CT.</li>
 <li>Under <b>Explore</b>, move the sliders.</li>
 </ol>
+<p><b>Evaluate</b> compares methods on your cases. <b>Correct</b> and <b>Edit</b> mend a patient's segmentation with the
+model. <b>Motion model</b> and <b>Motion</b> learn and predict breathing.</p>
 <p>For research. This is not a medical device.</p>
 """
 

@@ -1,25 +1,32 @@
-"""How long a slider move takes through the real panel on Slicer's core, and what the module adds to Slicer's start.
+"""How long sliders and drags take through the real panel on Slicer's core, and what the module adds to its start.
 
 Run: python benchmarks/slicer_speed.py
 """
 
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from vtkmodules.vtkFiltersSources import vtkSphereSource
 
+import shapemc
 from shapemc import Model
 from shapemc.geometry.polydata import from_polydata
+from shapemc.imaging.phantom import chest_phantom
 from shapemc.models.domain import Domain
 
 TESTING = Path(__file__).resolve().parents[1] / "Testing"
 sys.path.append(str(TESTING))
 
+from slicer_host import specimens  # noqa: E402
 from slicer_host.application import application  # noqa: E402
 from slicer_host.user import User  # noqa: E402
+from slicer_host.views import Views  # noqa: E402
 
 MODES = 200
 START = """
@@ -47,20 +54,82 @@ def slider_milliseconds(user: User, points: int) -> np.ndarray:
     user.panel.choose(ShapeModel.add(model_of(points), "Ball").node)
     user.press("Random")
     user.explore.colouring.currentText = "Displacement from the mean"
-    times = []  # of this thread on the processor, which other work on the machine does not lengthen
+    return milliseconds(user, lambda move: user.slide(move // 40, move % 40 / 10 - 2))
+
+
+def milliseconds(user: User, act: Callable[[int], object], clock: Callable[[], float] = time.thread_time) -> np.ndarray:
+    """Each of 200 moves, on the processor, which other work on the machine does not lengthen."""
+    user.wait()
+    times = []
     for move in range(200):
-        start = time.thread_time()
-        user.slide(move // 40, move % 40 / 10 - 2)
+        start = clock()
+        act(move)
         user.application.qt.processEvents()
-        times.append(time.thread_time() - start)
+        times.append(clock() - start)
     return 1e3 * np.array(times)
+
+
+def time_drags(user: User) -> None:
+    """A default model of ten synthetic lungs, and ten control points that are each dragged about 10 mm."""
+    from ShapeMCLib.shape_model import ShapeModel
+
+    model = shapemc.learn(shapemc.correspond([chest_phantom(seed, 4).labels for seed in range(10)]))
+    user.panel.choose(ShapeModel.add(model, "Lung").node)
+    section, draws, misses = user.unfold("Edit"), np.random.default_rng(0), []
+    user.press("The model")
+    edit, start = section.session, specimens.points_of(section.session.node)
+    held, steps = draws.choice(len(start), 10, replace=False), draws.normal(0, 0.3, (10, 3))
+    targets, points = start[held], edit.points
+    for target in targets:
+        edit.place(target)
+
+    def drag(move: int) -> None:
+        targets[index := move // 20] += steps[move // 20]
+        points.SetNthControlPointPositionWorld(index, *targets[index])
+        misses.append(np.linalg.norm(specimens.points_of(edit.node)[held] - targets, axis=1).max())
+
+    points.InvokeEvent(points.PointStartInteractionEvent)
+    report(f"drag, {len(start):,} points, {model.rank} modes", milliseconds(user, drag), 16)
+    print(f"control points missed by at most {max(misses):.4f} mm (target 0.1)")
+
+
+def time_breathing(user: User) -> None:
+    """A default motion model, a 1 mm CT, and Slicer's own resampling of one 512 × 512 coronal slice, on all threads."""
+    from ShapeMCLib.motion.building import add_motion_model
+
+    phases = [[chest_phantom(seed, 4, inhale=inhale).labels for inhale in (1.0, 0.3)] for seed in range(3)]
+    with tempfile.TemporaryDirectory() as folder:
+        cases = [shapemc.motion.MotionCase(str(number), *pair) for number, pair in enumerate(phases)]
+        add_motion_model(shapemc.motion.build(cases, folder).model, "Breaths")
+    views = user.application.views = Views(user.application, 512)
+    section = user.unfold("Motion")
+    user.choose(section.scan, specimens.volume_from(chest_phantom(9, 1.0).ct, "CT"))
+    user.press("Predict motion")
+    pixels = views.slices[1].logic.GetImageDataConnection().GetProducer()
+    for name, slider, values in (
+        ("phase", section.phase, np.linspace(5, 100, 20)),
+        ("mode", section.modes.sliders[0], np.linspace(-3, 3, 20)),
+    ):
+
+        def move(number: int, slider: Any = slider, values: np.ndarray = values) -> None:
+            before, slider.value = pixels.GetOutput().GetMTime(), float(values[number % 20])
+            pixels.Update()
+            assert pixels.GetOutput().GetMTime() > before, "The slice was not resampled."
+
+        report(f"{name} slider and one slice", milliseconds(user, move, time.process_time), 30)
+
+
+def report(what: str, times: np.ndarray, target: int) -> None:
+    median, slow = np.percentile(times, [50, 95])
+    print(f"{what}: median {median:.1f} ms, 95% within {slow:.1f} ms (target {target})")
 
 
 def main() -> None:
     user = User(application())
     for points, target in ((2000, 5), (50_000, 16)):
-        median, slow = np.percentile(slider_milliseconds(user, points), [50, 95])
-        print(f"slider, {points:,} points: median {median:.1f} ms, 95% within {slow:.1f} ms (target {target})")
+        report(f"slider, {points:,} points", slider_milliseconds(user, points), target)
+    time_drags(user)
+    time_breathing(user)
     user.leave()
     starts = [float(subprocess.check_output([sys.executable, "-c", START], cwd=TESTING)) for _ in range(5)]
     print(f"loading the module: {1e3 * np.median(starts):.1f} ms (target 50)")

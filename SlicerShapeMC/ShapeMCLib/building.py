@@ -1,7 +1,7 @@
 """From cases to a shape model, and from the library's results to nodes."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,10 @@ from ShapeMCLib.cases import Case
 from ShapeMCLib.jobs.calls import built
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.colours import set_visible
+from ShapeMCLib.nodes.model_data import REPORT, attach
 from ShapeMCLib.nodes.scene import Node, add_folder, is_present
 from ShapeMCLib.nodes.surfaces import add_surface, set_point_values
-from ShapeMCLib.nodes.tables import add_table
+from ShapeMCLib.nodes.tables import add_rows
 from ShapeMCLib.nodes.transforms import add_transform
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import ShapeModel
@@ -73,8 +74,8 @@ def building(chosen: Mapping[str, Case], out: Path, **options: Any) -> Task[tupl
         title = "lungs" if title == "right lung and left lung" else title
         shown = ShapeModel.add(result.model, f"{title[0].upper()}{title[1:]} model", result.cohort.names)
         matched = add_cohort(result.cohort, add_folder("Fitted cases", shown.folder, expanded=False))
-        columns = {field.name: [getattr(row, field.name) for row in result.quality] for field in fields(Quality)}
-        shown.quality_table = add_table(columns, f"{shown.node.GetName()} quality", shown.folder)
+        shown.quality_table = add_rows(result.quality, f"{shown.node.GetName()} quality", shown.folder)
+        attach(shown.node, REPORT, (result.folder / "report.html").read_bytes(), shown.folder)
         shown.atlas = matched.atlas
         for place, row in enumerate(result.quality):
             if is_present((case := chosen[row.case]).node):

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import slicer
 from numpy.typing import ArrayLike
 
 import shapemc
@@ -15,21 +13,20 @@ from shapemc.io.files import FilePath
 from shapemc.models.domain import Domain
 from ShapeMCLib import cases, playback, tasks
 from ShapeMCLib.building import OBSERVED, Matched, add_cohort, building
-from ShapeMCLib.jobs.runner import Runner
+from ShapeMCLib.evaluating import evaluating
 from ShapeMCLib.jobs.task import Task
+from ShapeMCLib.logics.motion import MotionLogic
+from ShapeMCLib.logics.patients import PatientLogic
 from ShapeMCLib.nodes.colours import colour_by_parts
-from ShapeMCLib.nodes.model_data import has_model
-from ShapeMCLib.nodes.scene import Node, add_folder, folder_of, is_present, require
+from ShapeMCLib.nodes.scene import Node, add_folder, folder_of, require
 from ShapeMCLib.nodes.segmentations import add_segmentation
 from ShapeMCLib.nodes.surfaces import add_points, add_surface, mesh_of, point_values
 from ShapeMCLib.nodes.transforms import moved
 from ShapeMCLib.nodes.volumes import image_of
-from ShapeMCLib.nodes.watching import watch
-from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import ShapeModel
 
 
-class ShapeMCLogic:
+class ShapeMCLogic(PatientLogic, MotionLogic):
     """Nodes are taken where they are shown, that is, in world coordinates. Each method waits for its result.
 
     Example:
@@ -37,17 +34,6 @@ class ShapeMCLogic:
         >>> model = logic.build(logic.sample_cases(5), structure="right-lung")
         >>> logic.instance(model, [2.0])
     """
-
-    def __init__(self) -> None:
-        self.settings = Settings()
-        self.jobs = Runner()
-        self._models: dict[Node, ShapeModel] = {}
-        self._unwatch = watch(slicer.mrmlScene, [slicer.mrmlScene.StartCloseEvent], self._forget)
-
-    def close(self) -> None:
-        """Stop all work and remove its temporary files, as closing the scene or leaving Slicer does."""
-        self._unwatch()
-        self._forget()
 
     def sample_cases(self, count: int = 6) -> list[Node]:
         """Synthetic chest CTs, which are also added to the panel's cases."""
@@ -110,6 +96,14 @@ class ShapeMCLogic:
         chosen = cases.named(cases.ticked() if inputs is None else cases.add_cases(inputs)[0])
         return self._chosen(self.jobs.run(building(chosen, self.jobs.folder / "build", **options))[0])
 
+    def evaluate(self, inputs: Iterable[Node | FilePath] | None = None, **options: Any) -> Node:
+        """Compare methods on cases, as `build` takes them. Returns the table of scores, which has charts and a report.
+
+        The keywords are those of `shapemc.evaluate`.
+        """
+        chosen = cases.named(cases.ticked() if inputs is None else cases.add_cases(inputs)[0])
+        return self.jobs.run(evaluating(chosen, self.jobs.folder, **options)).node
+
     def instance(self, model: Node, coefficients: ArrayLike | None = None, *, segmentation: bool = False) -> Node:
         """A new model or segmentation at these coefficients, in standard deviations, or else as the model is shown."""
         shown = self.shape_model(model)
@@ -124,29 +118,6 @@ class ShapeMCLogic:
     def play(self, model: Node, mode: int = 0) -> Node:
         """Play a mode, counted from 0, as a sequence. Returns its browser."""
         return playback.play(self.shape_model(model), mode)
-
-    def open_model(self, path: FilePath) -> Node:
-        return self._chosen(ShapeModel.add(shapemc.load(path), Path(path).stem))
-
-    def save_model(self, model: Node, path: FilePath) -> None:
-        self.shape_model(model).model.save(path)
-
-    def shape_model(self, model: Node) -> ShapeModel:
-        """What stands behind a shape model's node. Its `.model` is the library's `Model`, in LPS."""
-        require(model, "Model", "a shape model")
-        self._models = {node: shown for node, shown in self._models.items() if is_present(node) and has_model(node)}
-        if model not in self._models:
-            self._models[model] = ShapeModel(model)
-        return self._models[model]
-
-    def _chosen(self, shown: ShapeModel) -> Node:
-        self._models[shown.node] = shown
-        self.settings.model = shown.node
-        return shown.node
-
-    def _forget(self) -> None:
-        self.jobs.clear()
-        self._models.clear()
 
 
 def _by_name(nodes: Iterable[Node]) -> dict[str, Node]:

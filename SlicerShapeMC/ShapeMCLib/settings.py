@@ -38,6 +38,17 @@ class Stored:
         owner.node.SetParameter(self.name, json.dumps(value))
 
 
+class Noted(Stored):
+    """The same, in the attributes of any node."""
+
+    def __get__(self, owner: Any, kind: type | None = None) -> Any:
+        text = owner.node.GetAttribute(f"ShapeMC.{self.name}")
+        return json.loads(text) if text else self.default
+
+    def __set__(self, owner: Any, value: Any) -> None:
+        owner.node.SetAttribute(f"ShapeMC.{self.name}", json.dumps(value))
+
+
 class Linked:
     """An attribute that is a node reference of its owner's `node`. It is None once that node is deleted."""
 
@@ -66,6 +77,22 @@ class Settings:
     transforms = Stored(False)
     modes_shown = Stored(5)
     model = Linked()
+
+    compare_local, compare_pca, compare_prior = Stored(True), Stored(True), Stored(True)
+    compare_pimc, compare_fem = Stored(False), Stored(False)
+    evaluation = Linked()
+
+    patient, patient_segment = Linked(), Stored("")
+    review = Linked()
+    edit = Linked()
+
+    inhale, exhale = Linked(), Linked()
+    moves = Stored("exhale")
+    motion_model = Linked()
+    scan, scan_phase = Linked(), Stored("inhale")
+    tidal_volume, diaphragm = Stored(0.0), Stored(0.0)  # not known
+    tumour, tumour_segment = Linked(), Stored("")
+    breathing = Linked()
 
     @property
     def node(self) -> Node:

@@ -10,6 +10,7 @@ from shapemc.arrays import Floats, lengths
 from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh
 from shapemc.io.points import in_3d
+from shapemc.models.domain import Domain
 from shapemc.models.model import Model
 from ShapeMCLib.nodes.colours import PARTS, colour_by_length, colour_by_parts, colouring_of, uncolour
 from ShapeMCLib.nodes.live_surface import LiveSurface
@@ -113,16 +114,8 @@ class ShapeModel(ModelView):
 
     def export(self, coefficients: ArrayLike, *, segmentation: bool = False) -> Node:
         """An instance as a model or a segmentation of its own, in the same place as the node."""
-        mesh, name, domain = self.mesh(coefficients), f"{self.node.GetName()} instance", self.model.domain
-        if not segmentation:
-            node = add_surface(mesh, name, self.folder)
-        elif mesh.is_closed:
-            names = [structure.name.replace("-", " ") for structure in domain.structures] or ["structure"]
-            node = add_filled(dict(zip(names, domain.meshes(mesh.points), strict=True)), name, self.folder)
-        else:
-            raise InputError("Only a closed surface can become a segmentation. Export it as a model instead.")
-        node.SetAndObserveTransformNodeID(self.node.GetTransformNodeID())
-        return node
+        name = f"{self.node.GetName()} instance"
+        return add_copy(self.node, self.mesh(coefficients), self.model.domain, name, segmentation=segmentation)
 
     def _padded(self, coefficients: ArrayLike) -> Floats:
         given = np.atleast_1d(np.asarray(coefficients, float))
@@ -160,3 +153,16 @@ class ShapeModel(ModelView):
             second = scores[:, 1] if self.model.rank > 1 else np.zeros(len(scores))
             table = add_table({"Case": labels, x: scores[:, 0], y: second}, f"{name} scores", folder)
             self.score_chart = add_chart(table, x, [y], f"{name} score plot", folder, style="points", labels="Case")
+
+
+def add_copy(beside: Node, mesh: Mesh, domain: Domain, name: str, *, segmentation: bool) -> Node:
+    """A shape on a model's points as a model or a segmentation, in the folder and under the transform of a node."""
+    if not segmentation:
+        node = add_surface(mesh, name, folder_of(beside))
+    elif mesh.is_closed:
+        names = [structure.name.replace("-", " ") for structure in domain.structures] or ["structure"]
+        node = add_filled(dict(zip(names, domain.meshes(mesh.points), strict=True)), name, folder_of(beside))
+    else:
+        raise InputError("Only a closed surface can become a segmentation. Export it as a model instead.")
+    node.SetAndObserveTransformNodeID(beside.GetTransformNodeID())
+    return node

@@ -27,6 +27,7 @@ _LOGICS = {
     "Segmentations": "vtkSlicerSegmentationsModuleLogic",
     "Sequences": "vtkSlicerSequencesLogic",
     "Transforms": "vtkSlicerTransformLogic",
+    "Tables": "vtkSlicerTablesLogic",
     "Plots": "vtkSlicerPlotsLogic",
 }
 
@@ -82,11 +83,14 @@ class Application:
         ctk.ctkCollapsibleButton = pythonqt.Class(widgets.ctkCollapsibleButton)
         sys.modules.update({"qt": pythonqt.qt, "ctk": ctk, "slicer.ScriptedLoadableModule": scripted})
         slicer.qMRMLNodeComboBox = pythonqt.Class(widgets.qMRMLNodeComboBox)
-        slicer.app = SimpleNamespace(layoutManager=lambda: self.views, topLevelWidgets=tuple)
+        slicer.app = SimpleNamespace(
+            layoutManager=lambda: self.views, applicationLogic=lambda: self.logic, topLevelWidgets=tuple
+        )
         slicer.util.moduleSelector = lambda: SimpleNamespace(selectModule=lambda name: setattr(self, "module", name))
         editor = SimpleNamespace(self=lambda: SimpleNamespace(editor=self.editor))
         slicer.modules = SimpleNamespace(
             plots=SimpleNamespace(logic=lambda: self.logics["Plots"]),
+            tables=SimpleNamespace(logic=lambda: self.logics["Tables"]),
             segmenteditor=SimpleNamespace(widgetRepresentation=lambda: editor),
         )
 

@@ -1,13 +1,16 @@
 """Nodes with known geometry, made with Slicer's and VTK's own calls and none of the extension's."""
 
 import numpy as np
+import SimpleITK as sitk
 import slicer
 from scipy.spatial.transform import Rotation
 from vtkmodules.util.numpy_support import vtk_to_numpy
+from vtkmodules.vtkCommonCore import vtkStringArray
 from vtkmodules.vtkFiltersSources import vtkSphereSource
 
 import shapemc
 from shapemc.geometry.polydata import from_polydata
+from shapemc.imaging.images import grid_of
 
 CENTRE = np.array([60.0, -35.0, 20.0])  # RAS
 
@@ -83,3 +86,57 @@ def egg_model(seed=0, resolution=14):
     mesh, draws = from_polydata(sphere()), np.random.default_rng(seed)
     shapes = [(mesh.points + 0.1 * draws.normal() * mesh.points**2) * draws.uniform(50, 80, 3) for _ in range(6)]
     return shapemc.learn(np.add(shapes, [40, -25, 10]), faces=mesh.faces)
+
+
+def volume_from(image, name, parent=None):
+    """A SimpleITK image with its axes along LPS. With a `parent` matrix, it is in place only under that."""
+    to_world = np.diag([*image.GetSpacing(), 1.0])
+    to_world[:3, 3] = image.GetOrigin()
+    own = np.linalg.inv(np.eye(4) if parent is None else parent) @ np.diag([-1, -1, 1, 1]) @ to_world
+    kind = "LabelMap" if image.GetPixelID() == sitk.sitkUInt8 else "Scalar"
+    node = slicer.mrmlScene.AddNewNodeByClass(f"vtkMRML{kind}VolumeNode", name)
+    slicer.util.updateVolumeFromArray(node, sitk.GetArrayFromImage(image))
+    node.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(own))
+    node.CreateDefaultDisplayNodes()
+    if kind == "LabelMap":
+        node.GetDisplayNode().SetAndObserveColorNodeID("vtkMRMLColorTableNodeLabels")
+    else:
+        node.GetDisplayNode().AutoWindowLevelOff()
+        node.GetDisplayNode().SetWindowLevel(1500, -500)
+    if parent is not None:
+        node.SetAndObserveTransformNodeID(transform_node(parent).GetID())
+    return node
+
+
+def segmentation_from(labels, name, segments, parent=None):
+    volume = volume_from(labels, name, parent)
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", name)
+    node.SetAndObserveTransformNodeID(volume.GetTransformNodeID())
+    node.CreateDefaultDisplayNodes()
+    node.SetReferenceImageGeometryParameterFromVolumeNode(volume)
+    assert slicer.vtkSlicerSegmentationsModuleLogic.ImportLabelmapToSegmentationNode(volume, node)
+    for number, segment in enumerate(segments):
+        node.GetSegmentation().GetNthSegment(number).SetName(segment)
+    slicer.mrmlScene.RemoveNode(volume)
+    return node
+
+
+def ball(image, centre, radius):
+    """[k, j, i] the voxels near an RAS place."""
+    return np.linalg.norm(grid_of(image).points() * [-1, -1, 1] - centre, axis=-1) < radius
+
+
+def like(image, voxels):
+    made = sitk.GetImageFromArray(voxels.astype(np.uint8))
+    made.CopyInformation(image)
+    return made
+
+
+def voxels_on(volume, node, number=0):
+    """[k, j, i] a segment on a volume's grid, as Slicer itself resamples it."""
+    made, ids = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLLabelMapVolumeNode"), vtkStringArray()
+    ids.InsertNextValue(node.GetSegmentation().GetNthSegmentID(number))
+    assert slicer.vtkSlicerSegmentationsModuleLogic.ExportSegmentsToLabelmapNode(node, ids, made, volume, 0)
+    voxels = slicer.util.arrayFromVolume(made) > 0
+    slicer.mrmlScene.RemoveNode(made)
+    return voxels

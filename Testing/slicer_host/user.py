@@ -18,6 +18,22 @@ class User:
         self.cases, self.build, self.explore = (self.panel.sections[name] for name in ("Cases", "Build", "Explore"))
         self.table = pythonqt.unwrap(self.cases.table.widget)
 
+    def unfold(self, title):
+        section = self.panel.sections[title]
+        section.box.collapsed = False
+        return section
+
+    def reopen(self, path):
+        """Save the scene as a bundle, close it, and read it into a scene in which its IDs are taken."""
+        scene = self.application.scene
+        assert scene.WriteToMRB(str(path))
+        self.application.close_scene()
+        self.wait()
+        for kind in ("Model", "Text", "Transform", "Table"):
+            scene.AddNewNodeByClass(f"vtkMRML{kind}Node")
+        assert scene.ReadFromMRB(str(path))
+        self.wait()
+
     def leave(self):
         self.widget.cleanup()
         self.window.deleteLater()
@@ -59,6 +75,7 @@ class User:
     def choose(self, selector, node):
         selector.setCurrentNode(node)
         pythonqt.unwrap(selector).nodeActivated.emit(node)
+        self.application.run_until(lambda: True)
 
     def slide(self, mode, value):
         self.explore.modes.sliders[mode].value = value

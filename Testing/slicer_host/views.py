@@ -45,9 +45,8 @@ class View:
 class ThreeDView(View):
     def __init__(self, application, size):
         node = application.scene.AddNewNodeByClass("vtkMRMLViewNode")
-        super().__init__(
-            application, node, ["ModelDisplayableManager", "ColorLegendDisplayableManager"], (size * 3 // 2, size)
-        )
+        managers = ["ModelDisplayableManager", "ColorLegendDisplayableManager", "MarkupsDisplayableManager"]
+        super().__init__(application, node, managers, (size * 3 // 2, size))
         self.renderer.SetBackground(0.3, 0.32, 0.42)
 
     def reset(self):

@@ -61,7 +61,7 @@ class ctkCollapsibleButton(QGroupBox):
 
 
 class qMRMLNodeComboBox(QWidget):
-    """Lists the scene's unhidden nodes of `nodeTypes`, and chooses the first when it has no choice."""
+    """Lists the scene's unhidden nodes of `nodeTypes`, and chooses the first if it must have a choice."""
 
     currentNodeIDChanged, nodeActivated = Signal(str), Signal(object)
 
@@ -69,6 +69,7 @@ class qMRMLNodeComboBox(QWidget):
         super().__init__()
         self._values = {"nodeTypes": [], "addEnabled": True, "removeEnabled": True, "noneEnabled": False}
         self._box, self._attributes, self._scene, self._current = QComboBox(), {}, None, None
+        self._box.setSizeAdjustPolicy(QComboBox.AdjustToMinimumContentsLengthWithIcon)
         _side_by_side(self, self._box)
 
     def _set(self, name, value):
@@ -100,8 +101,9 @@ class qMRMLNodeComboBox(QWidget):
             if not found.GetHideFromEditors()
             and (kind not in self._attributes or found.GetAttribute(self._attributes[kind]) is not None)
         ]
-        before, self._current = self._current, node if node in listed else next(iter(listed), None)
+        fallback = None if self._values["noneEnabled"] else next(iter(listed), None)
+        before, self._current = self._current, node if node in listed else fallback
         self._box.clear()
-        self._box.addItem(self._current.GetName() if self._current else "")
+        self._box.addItem(self._current.GetName() if self._current else "None")
         if self._current is not before:
             self.currentNodeIDChanged.emit(self._current.GetID() if self._current else "")

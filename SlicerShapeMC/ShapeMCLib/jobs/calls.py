@@ -1,6 +1,6 @@
 """The few calls for the child process that the library does not offer in one piece."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,12 @@ from shapemc.imaging.lung_labels import lung_labels
 from shapemc.imaging.phantom import chest_phantom
 from shapemc.io.images import read_image
 from shapemc.io.segmentations import segments_of, with_segments
+from shapemc.models.evaluation import Evaluation
 from shapemc.progress import Progress
 from shapemc.workflows.build import Build, build
 from shapemc.workflows.correspondence import Registration
+from shapemc.workflows.evaluate import evaluate
+from shapemc.workflows.options import Options
 from shapemc.workflows.sources import Inputs
 from shapemc.workflows.steps import parameterize, partition, segment_lungs
 
@@ -27,6 +30,16 @@ def built(inputs: Inputs, out: Path, *, transforms: bool = False, **options: Any
     result = build(inputs, out, **options)
     moves = [move.deformation() for move in result.cohort.deformations if transforms and isinstance(move, Registration)]
     return replace(result, cohort=replace(result.cohort, deformations=moves))
+
+
+def evaluated(inputs: Inputs, folder: Path, **options: Any) -> tuple[Evaluation, bytes]:
+    """An evaluation and its report. The cases go through a build, so that those of the last one are not done again."""
+    reading = {field.name: options.pop(field.name) for field in fields(Options) if field.name in options}
+    cases = build(inputs, folder / "build", method="pca", **reading)
+    running = {name: reading[name] for name in ("jobs", "progress") if name in reading}
+    result = evaluate(cases, folder / "evaluation", **running, **options)
+    notes = tuple(f"{row.case} was left out. {row.notes}" for row in cases.quality if row.status == "skipped")
+    return replace(result, notes=notes), (folder / "evaluation" / "report.html").read_bytes()
 
 
 def sample_scans(seeds: dict[str, int], progress: Progress) -> dict[str, sitk.Image]:

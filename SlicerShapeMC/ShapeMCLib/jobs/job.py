@@ -16,7 +16,7 @@ import slicer
 from shapemc.errors import Cancelled, InputError, blaming
 from ShapeMCLib.jobs.task import Result, Task
 from ShapeMCLib.nodes.scene import Node, is_present
-from ShapeMCLib.nodes.values import ending_for, write_node
+from ShapeMCLib.nodes.values import Extract, ending_for, write_node
 
 
 class Job(Generic[Result]):
@@ -27,7 +27,7 @@ class Job(Generic[Result]):
         self.progress = (task.title, 0, 0)
         self.process: subprocess.Popen[bytes] | None = None
         self._folder = Path(tempfile.mkdtemp(prefix="job-", dir=workspace))
-        self._files: dict[Node, Path] = {}
+        self._files: dict[Node | Extract, Path] = {}
         self._written = 0
         self._outcome: list[Any] = []  # the finished value, or the exception to raise
         with (self._folder / "request").open("wb") as file:
@@ -59,17 +59,17 @@ class Job(Generic[Result]):
             self._end(Cancelled("Cancelled."))
 
     def _file_for(self, value: object) -> str | None:
-        if not isinstance(value, slicer.vtkMRMLNode):
+        if not isinstance(value, slicer.vtkMRMLNode | Extract):
             return None
         return str(self._files.setdefault(value, self._folder / f"{len(self._files)}{ending_for(value)}"))
 
     def _step(self) -> None:
-        for node in (*self._files, *self.task.needs):
+        for node in (*map(_owner, self._files), *self.task.needs):
             if not is_present(node):
                 raise Cancelled(f"Stopped, because {node.GetName()} was deleted.")
         if self._written < len(self._files):
             node, path = list(self._files.items())[self._written]
-            with blaming(node.GetName()):
+            with blaming(_owner(node).GetName()):
                 write_node(node, path)
             self._written += 1
             self.progress = ("Copying from the scene", self._written, len(self._files))
@@ -107,7 +107,7 @@ class Job(Generic[Result]):
         if isinstance(reply, InputError):
             message = str(reply)
             for node, path in self._files.items():
-                message = message.replace(str(path), node.GetName())
+                message = message.replace(str(path), _owner(node).GetName())
             raise InputError(message)
         return reply
 
@@ -118,3 +118,7 @@ class Job(Generic[Result]):
             with suppress(subprocess.TimeoutExpired):  # it ends a little later, then
                 self.process.wait(1)
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _owner(argument: Node | Extract) -> Node:
+    return argument.node if isinstance(argument, Extract) else argument

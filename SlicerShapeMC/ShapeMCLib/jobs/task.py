@@ -16,8 +16,8 @@ class Task(Generic[Result]):
     Attributes:
         title: what the progress bar says first.
         call: a `partial` of any function that imports without Slicer. Volume, segmentation, model and markups nodes
-            among its arguments, at any depth, arrive as paths of files in world coordinates. If it takes `progress`
-            or any keyword, it is given `progress`.
+            among its arguments, at any depth, arrive as paths of files in world coordinates. So does an `Extract`.
+            If it takes `progress` or any keyword, it is given `progress`.
         finish: turns the call's value into nodes, back in Slicer.
         needs: other nodes that `finish` uses. Deleting one of them, or an argument, cancels the work.
 

@@ -11,13 +11,22 @@ PARTS = "Part"
 _SCALE, _HUES = "vtkMRMLColorTableNodeFileViridis.txt", "vtkMRMLColorTableNodeFullRainbow"
 
 
-def colour_by_length(node: Node, array: str, top: float) -> None:
-    """Show a point array of lengths, from 0 to `top` mm, with a legend."""
+def colour_by_length(node: Node, array: str, top: float, unit: str = "mm") -> None:
+    """Show a point array, from 0 to `top`, with a legend."""
     _show(node, array, _SCALE, top)
-    if legend := slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(node):
-        legend.SetTitleText(f"{array} (mm)")
-        legend.SetLabelFormat("%.1f")
-        legend.SetVisibility(True)
+    _add_legend(node, f"{array} ({unit})" if unit else array, "%.1f" if unit else "%.2f")
+
+
+def colour_voxels(volume: Node, title: str, low: float, high: float) -> None:
+    """Show the positive voxels, from `low` to `high`, with a legend."""
+    display = volume.GetDisplayNode()
+    display.SetInterpolate(False)  # or the rim would blend with zero
+    display.SetThreshold(1e-6, 1e6)
+    display.ApplyThresholdOn()
+    display.SetAndObserveColorNodeID(_SCALE)
+    display.AutoWindowLevelOff()
+    display.SetWindowLevelMinMax(low, high)
+    _add_legend(volume, title, "%.2f")
 
 
 def colour_by_parts(node: Node, parts: Ints | None = None) -> None:
@@ -60,3 +69,10 @@ def _show(node: Node, array: str, table: str, top: float) -> None:
     display.SetScalarRange(0, top)
     display.SetActiveScalar(array, vtkDataObject.POINT)
     display.SetScalarVisibility(True)
+
+
+def _add_legend(node: Node, title: str, numbers: str) -> None:
+    if legend := slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(node):
+        legend.SetTitleText(title)
+        legend.SetLabelFormat(numbers)
+        legend.SetVisibility(True)

@@ -21,7 +21,9 @@ class LiveSurface:
         """Move to (n, 2 or 3) LPS points, and return the enclosed mm³. The caller marks the polydata as modified."""
         data = self.node.GetPolyData()
         if data is None or data.GetNumberOfPoints() != len(points):
-            raise InputError(f"The surface of {self.node.GetName()} was edited. Save the model, and open it again.")
+            raise InputError(
+                f"The surface of {self.node.GetName()} was changed by another module. Open or start it anew."
+            )
         rows = np.zeros((3, len(points)), np.float32)
         rows[: points.shape[1]] = points.T
         rows[:2] *= -1  # to RAS

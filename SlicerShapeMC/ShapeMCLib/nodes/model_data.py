@@ -1,4 +1,4 @@
-"""A `.shapemc` file inside the scene, as a text node with a storage file of its own."""
+"""Files inside the scene, such as a model or a report, each as a text node with a storage file of its own."""
 
 from base64 import b64decode, b64encode
 
@@ -7,35 +7,49 @@ from shapemc.io.model_file import load
 from shapemc.models.model import Model
 from ShapeMCLib.nodes.scene import Node, add_node, passing_file
 
-_ROLE = "ShapeMC.Data"
+DATA, REPORT = "ShapeMC.Data", "ShapeMC.Report"
 
 
-def attach_model(owner: Node, model: Model, folder: int = 0) -> None:
-    """Keep the model with the node that shows it.
+def attach(owner: Node, role: str, content: bytes, folder: int = 0) -> None:
+    """Keep the bytes with the node that they belong to.
 
     The text node is not hidden: Slicer's Save dialog passes over hidden nodes, so a `.mrml` scene would lose it.
     """
-    node = add_node("Text", f"{owner.GetName()} data", folder)
+    node = add_node("Text", f"{owner.GetName()} {role.removeprefix('ShapeMC.').lower()}", folder)
     node.SetForceCreateStorageNode(node.CreateStorageNodeAlways)
+    node.SetText(b64encode(content).decode())
+    node.AddDefaultStorageNode()
+    owner.SetNodeReferenceID(role, node.GetID())
+
+
+def attached(owner: Node, role: str) -> bytes:
+    """Empty if they were deleted or not saved."""
+    node = owner.GetNodeReference(role)
+    return b64decode(node.GetText()) if node else b""
+
+
+def attach_model(owner: Node, model: Model, folder: int = 0) -> None:
     with passing_file(".shapemc") as path:
         model.save(path)
-        node.SetText(b64encode(path.read_bytes()).decode())
-    node.AddDefaultStorageNode()
-    owner.SetNodeReferenceID(_ROLE, node.GetID())
+        attach(owner, DATA, path.read_bytes(), folder)
 
 
 def has_model(owner: Node) -> bool:
-    return owner.GetNodeReference(_ROLE) is not None
+    return owner.GetNodeReference(DATA) is not None
 
 
 def attached_model(owner: Node) -> Model:
-    if has_model(owner):
-        try:
-            with passing_file(".shapemc") as path:
-                path.write_bytes(b64decode(owner.GetNodeReference(_ROLE).GetText()))
-                return load(path)
-        except ValueError:
-            pass
-    raise InputError(
-        f"{owner.GetName()} has no model data: it was deleted or not saved. Open or build the model again."
-    )
+    try:
+        with passing_file(".shapemc") as path:
+            path.write_bytes(attached(owner, DATA))
+            return load(path)
+    except ValueError:
+        raise InputError(
+            f"{owner.GetName()} has no model data: it was deleted or not saved. Open or build the model again."
+        ) from None
+
+
+def attached_report(owner: Node) -> bytes:
+    if not (page := attached(owner, REPORT)):
+        raise InputError(f"{owner.GetName()} has no report. One comes with each build and each evaluation.")
+    return page

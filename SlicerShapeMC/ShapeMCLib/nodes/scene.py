@@ -72,6 +72,13 @@ def require(node: Node, kind: str, wanted: str) -> Node:
     return node
 
 
+def require_role(node: Node, role: str, wanted: str) -> Node:
+    """The node, if it is one of ours with this attribute."""
+    if not require(node, "", wanted).GetAttribute(role):
+        raise InputError(f"{node.GetName()} is not {wanted}. Give {wanted} from the scene.")
+    return node
+
+
 @contextmanager
 def passing_file(ending: str) -> Iterator[Path]:
     """A path that is gone after the block."""

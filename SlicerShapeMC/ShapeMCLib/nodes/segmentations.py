@@ -19,8 +19,8 @@ from ShapeMCLib.nodes.volumes import placed
 _LABELS = "Binary labelmap"
 
 
-def labels_of(node: Node) -> sitk.Image:
-    """The segments where they are shown, in layers if they overlap, on the whole grid of their scan."""
+def labels_of(node: Node, only: str = "") -> sitk.Image:
+    """The segments, or `only` that ID, where they are shown: on their scan's whole grid, in layers if they overlap."""
     segments = node.GetSegmentation()
     if not segments.ContainsRepresentation(_LABELS):
         segments = slicer.vtkSegmentation()
@@ -31,14 +31,19 @@ def labels_of(node: Node) -> sitk.Image:
     tags = []
     for layer in range(segments.GetNumberOfLayers(_LABELS)):
         own, whole = segments.GetLayerDataObject(layer, _LABELS), slicer.vtkOrientedImageData()
-        if own.IsEmpty():
+        ids = [one for one in segments.GetSegmentIDsForLayer(layer, _LABELS) if only in ("", one)]
+        if own.IsEmpty() or not ids:
             continue
         if not slicer.vtkOrientedImageDataResample.ResampleOrientedImageToReferenceOrientedImage(own, geometry, whole):
             raise InputError("Slicer cannot bring the segments onto one grid. Open them in Segment Editor first.")
-        for segment in map(segments.GetSegment, segments.GetSegmentIDsForLayer(layer, _LABELS)):
+        for segment in map(segments.GetSegment, ids):
             tags.append({"Name": segment.GetName(), "LabelValue": segment.GetLabelValue(), "Layer": len(layers)})
         grid, voxels = placed(whole, node)
+        if only:
+            voxels = voxels * (voxels == tags[0]["LabelValue"])
         layers.append(voxels.astype(np.min_scalar_type(int(voxels.max()))))
+    if not any(layer.any() for layer in layers):
+        raise InputError("The segment is empty. Paint it, or choose another.")
     image = image_on(grid, np.stack(layers, axis=-1) if len(layers) > 1 else layers[0])
     for number, tag in enumerate(tags):
         for key, value in tag.items():
@@ -46,14 +51,35 @@ def labels_of(node: Node) -> sitk.Image:
     return image
 
 
+def segment_names(node: Node | None) -> dict[str, str]:
+    """By ID. Anything but a segmentation has none."""
+    if not isinstance(node, slicer.vtkMRMLSegmentationNode):
+        return {}
+    segments = node.GetSegmentation()
+    return {one: segments.GetSegment(one).GetName() for one in segments.GetSegmentIDs()}
+
+
+def segment_id(node: Node, segment: str) -> str:
+    """From a segment's ID or name."""
+    names = segment_names(node)
+    found = [segment] if segment in names else [one for one, name in names.items() if name == segment]
+    if len(found) != 1:
+        raise InputError(
+            f"{node.GetName()} has {len(found)} segments named {segment!r}. Choose one by its ID: {names}."
+        )
+    return found[0]
+
+
 def scan_of(node: Node) -> Node | None:
     """The volume that a segmentation was drawn on."""
     return node.GetNodeReference(slicer.vtkMRMLSegmentationNode.GetReferenceImageGeometryReferenceRole())
 
 
-def add_segmentation(labels: sitk.Image, name: str, folder: int = 0, scan: Node | None = None) -> Node:
+def add_segmentation(
+    labels: sitk.Image, name: str, folder: int = 0, scan: Node | None = None, *, derived: bool = False
+) -> Node:
     """A segmentation node, from an image in world coordinates whose header names its segments."""
-    node = add_node("Segmentation", name, folder, derived=False)
+    node = add_node("Segmentation", name, folder, derived=derived)
     with passing_file(".seg.nrrd") as path:
         write_image(labels, path)
         read_into(node, slicer.vtkMRMLSegmentationStorageNode(), path)

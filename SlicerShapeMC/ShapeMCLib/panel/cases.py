@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shapemc.errors import InputError
-from ShapeMCLib import playback, tasks
+from ShapeMCLib import tasks
 from ShapeMCLib.cases import Case, add_cases, cases, forget_deleted, remove_case, show_only, usable_nodes
 from ShapeMCLib.jobs.job import Job
 from ShapeMCLib.nodes.colours import set_visible
@@ -12,6 +12,7 @@ from ShapeMCLib.nodes.values import ENDINGS
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.case_table import CaseTable
 from ShapeMCLib.panel.section import Section, plain_label
+from ShapeMCLib.panel.views import clear_views
 
 SAMPLE_COUNT = 6
 
@@ -101,10 +102,7 @@ class Cases(Section):
 
     def _show(self, chosen: Case) -> None:
         """The case alone: its scan, its segmentation or surface, and the outline that was fitted to it."""
-        if self.panel.model is not None:
-            playback.stop(self.panel.model)
-            for node in (self.panel.model.node, self.panel.model.sphere):
-                set_visible(node, False)
+        clear_views()
         show_only(chosen)
         desktop.show_slices(chosen.scan, chosen.fit)
         desktop.centre_3d_views()

@@ -1,24 +1,19 @@
 """The Explore section: moving, colouring, plotting and exporting the chosen shape model."""
 
-from collections.abc import Callable
-from pathlib import Path
-
 import numpy as np
 import qt
 from numpy.typing import ArrayLike
 
 from shapemc.errors import InputError
 from ShapeMCLib import playback, tasks
-from ShapeMCLib.cases import show_only
 from ShapeMCLib.nodes.colours import PARTS, is_visible, set_visible
 from ShapeMCLib.nodes.scene import Node
-from ShapeMCLib.nodes.watching import watch
-from ShapeMCLib.panel import desktop
+from ShapeMCLib.panel import desktop, files
 from ShapeMCLib.panel.mode_sliders import ModeSliders
 from ShapeMCLib.panel.section import Section, plain_label, spin_box
+from ShapeMCLib.panel.views import clear_views
 from ShapeMCLib.shape_model import DISPLACEMENT, ROLE, VARIABILITY, ShapeModel
 
-_FILES = "ShapeMC models (*.shapemc)"
 _COLOURINGS = {
     "Plain": "",
     "Displacement from the mean": DISPLACEMENT,
@@ -31,13 +26,12 @@ class Explore(Section):
     title = "Explore"
 
     def setup(self) -> None:
-        self._watched: Node | None = None
-        self._unwatch: Callable[[], object] = lambda: None
-        self._moving = False
         self.selector = desktop.node_selector(["vtkMRMLModelNode"], ROLE)
         self.on(self.selector, "nodeActivated(vtkMRMLNode*)", self._choose)  # unlike a change, only by the user
-        save = self.button("Save…", "Write the model to a file, which holds no case names.", self._save)
-        self.row(self.selector, self.button("Open…", "Open a .shapemc model file.", self._open), save, label="Model:")
+        tip = "Write the model to a file, which holds no case names. End its name in .h5 for Statismo and Scalismo."
+        load = self.button("Open…", "Open a ShapeMC, Statismo or Scalismo model.", lambda: files.open_models(self))
+        save = self.button("Save…", tip, lambda: files.save_model(self, self.shown.node))
+        self.row(self.selector, load, save, label="Model:")
         self.modes, self.volume = ModeSliders(self, self._slide), plain_label()
         self.row(self.modes.widget)
         count = self.bind("modes_shown", spin_box(1, 2000), "How many modes get a slider.")
@@ -61,39 +55,39 @@ class Explore(Section):
             self.button("As segmentation", "Copy this shape to a segmentation.", lambda: self._export(True)),
         )
         self.row(*exports, label="Export:")
-        self._controls = (save, count, reset, random, self.play, self.played, self.colouring, *plots, *exports)
+        reports = files.report_buttons(self, "build", lambda: self.shown.node)
+        self.row(*reports)
+        self._controls = (
+            *reports,
+            save,
+            count,
+            reset,
+            random,
+            self.play,
+            self.played,
+            self.colouring,
+            *plots,
+            *exports,
+        )
 
     @property
     def shown(self) -> ShapeModel:
-        if self.panel.model is None:
-            raise InputError("There is no model yet. Build or open one.")
-        return self.logic.shape_model(self.panel.model.node)
+        return self.panel.shown
 
     def refresh(self) -> None:
         shown = self.panel.model
         for control in self._controls:
             control.enabled = shown is not None
         self.modes.widget.visible = self.volume.visible = shown is not None
+        self.follow(shown and shown.node)
         if shown is None:
-            self.close()
             return
-        if shown.node is not self._watched:
-            self.close()
-            self._watched, self._unwatch = shown.node, watch(shown.node, ["ModifiedEvent"], self._on_modified)
         self.selector.setCurrentNode(shown.node)
         self.modes.show(self.settings.modes_shown, shown.model.variances, shown.coefficients)
         self.played.maximum = shown.model.rank
         self.play.text = "Stop" if playback.is_playing(shown) else "Play mode"
         self.colouring.currentText = next((t for t, by in _COLOURINGS.items() if by == shown.colouring), "Plain")
         self._show_volume(shown)
-
-    def close(self) -> None:
-        self._unwatch()
-        self._watched = None
-
-    def _on_modified(self) -> None:
-        if not self._moving:  # so the console has moved it
-            self.panel.refresh_soon()
 
     def _show_volume(self, shown: ShapeModel) -> None:
         self.volume.text = "" if np.isnan(shown.litres) else f"Volume: {shown.litres:#.3g} litres"
@@ -106,7 +100,7 @@ class Explore(Section):
         """The model, brought back if a case or a sequence had taken its place."""
         shown = self.shown
         if not is_visible(shown.node):
-            show_only(None)
+            clear_views()
             playback.stop(shown)
             desktop.centre_3d_views()
             self.panel.refresh_soon()
@@ -116,11 +110,8 @@ class Explore(Section):
         shown = self._in_view()
         coefficients = shown.coefficients
         coefficients[mode] = value
-        self._moving = True
-        try:
+        with self.quietly():
             shown.show(coefficients)
-        finally:
-            self._moving = False
         self._show_volume(shown)
 
     def _move(self, coefficients: ArrayLike) -> None:
@@ -152,18 +143,6 @@ class Explore(Section):
     def _export(self, segmentation: bool) -> None:
         node = self.logic.instance(self.shown.node, segmentation=segmentation)
         self.panel.status.say(f"Added {node.GetName()} to the scene.")
-
-    def _open(self) -> None:
-        for path in desktop.ask_files("Open a shape model", _FILES):
-            self.panel.choose(self.logic.open_model(path))
-
-    def _save(self) -> None:
-        if path := desktop.ask_new_file("Save the shape model", f"{self.shown.node.GetName()}.shapemc", _FILES):
-            named = path if path.lower().endswith(".shapemc") else f"{path}.shapemc"
-            if named != path and Path(named).exists():  # the dialog did not ask about this one
-                raise InputError(f"{named} exists already. To replace it, choose it by its full name.")
-            self.logic.save_model(self.shown.node, named)
-            self.panel.status.say(f"Saved {named}.")
 
 
 def _plot(chart: Node | None) -> None:

@@ -7,7 +7,6 @@ import qt
 import slicer
 
 from shapemc.errors import Cancelled, InputError
-from ShapeMCLib import playback
 from ShapeMCLib.jobs.job import Job
 from ShapeMCLib.jobs.task import Result, Task
 from ShapeMCLib.logic import ShapeMCLogic
@@ -17,13 +16,19 @@ from ShapeMCLib.nodes.watching import watch
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.build import Build
 from ShapeMCLib.panel.cases import Cases
+from ShapeMCLib.panel.correct import Correct
 from ShapeMCLib.panel.desktop import Widget
+from ShapeMCLib.panel.edit import Edit
+from ShapeMCLib.panel.evaluate import Evaluate
 from ShapeMCLib.panel.explore import Explore
+from ShapeMCLib.panel.motion import Motion
+from ShapeMCLib.panel.motion_model import MotionModel
 from ShapeMCLib.panel.section import Action, Section
 from ShapeMCLib.panel.status import Status
+from ShapeMCLib.panel.views import clear_views
 from ShapeMCLib.shape_model import ROLE, ModelView, ShapeModel
 
-SECTIONS: tuple[type[Section], ...] = (Cases, Build, Explore)
+SECTIONS: tuple[type[Section], ...] = (Cases, Build, Explore, Evaluate, Correct, Edit, MotionModel, Motion)
 
 
 class Panel:
@@ -62,14 +67,19 @@ class Panel:
         for stop in (*self._watches, self._poller.stop, self._refresher.stop):
             stop()
 
+    @property
+    def shown(self) -> ShapeModel:
+        """The chosen model, for an action that cannot do without one."""
+        if self.model is None:
+            raise InputError("There is no model yet. Build or open one.")
+        return self.logic.shape_model(self.model.node)
+
     def choose(self, node: Node) -> None:
         """Make this the shape model that the sections work on, and the only one in view."""
         self.logic.settings.model = node
-        for other in nodes_of("Model", ROLE):
-            view = ModelView(other)
-            playback.stop(view)
-            set_visible(other, other is node)
-            set_visible(view.sphere, other is node and colouring_of(other) == PARTS)
+        clear_views()
+        set_visible(node, True)
+        set_visible(ModelView(node).sphere, colouring_of(node) == PARTS)
         self.refresh()
         desktop.centre_3d_views()
 

@@ -1,10 +1,13 @@
 """What every section of the panel is made of."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import qt
 
+from ShapeMCLib.nodes.scene import Node
+from ShapeMCLib.nodes.watching import watch
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.desktop import Widget
 
@@ -43,6 +46,9 @@ class Section:
         self.panel, self.logic, self.settings = panel, panel.logic, panel.logic.settings
         self.box, self.form = desktop.collapsible(self.title, collapsed=self.collapsed)
         self._bound: dict[str, tuple[Widget, str, Mapping[str, Any]]] = {}
+        self._selectors: dict[str, Widget] = {}
+        self._unwatch: Callable[[], object] = lambda: None
+        self._followed, self._quiet = None, False
         self.setup()
 
     def setup(self) -> None:
@@ -53,6 +59,27 @@ class Section:
 
     def close(self) -> None:
         """Let go of any nodes that are being watched."""
+        self.follow(None)
+
+    def follow(self, node: Node | None) -> None:
+        """Refresh whenever this node, and no earlier one, is modified, as by the console."""
+        if node is not self._followed:
+            self._unwatch()
+            self._followed = node
+            self._unwatch = watch(node, ["ModifiedEvent"], self._on_modified) if node else lambda: None
+
+    @contextmanager
+    def quietly(self) -> Iterator[None]:
+        """Change the followed node without a refresh, as a slider must."""
+        self._quiet = True
+        try:
+            yield
+        finally:
+            self._quiet = False
+
+    def _on_modified(self) -> None:
+        if not self._quiet:
+            self.panel.refresh_soon()
 
     def on(self, widget: Widget, signal: str, action: Action) -> None:
         """Run the action when the user causes the signal. An InputError from it becomes the panel's message."""
@@ -83,7 +110,16 @@ class Section:
         self.on(widget, signal, lambda: setattr(self.settings, name, choices.get(now := getattr(widget, value), now)))
         return widget
 
+    def select(self, name: str, kinds: Sequence[str], tip: str, role: str = "") -> Widget:
+        """A node selector that is tied to the `Linked` attribute `name` of `Settings`."""
+        selector = self._selectors[name] = desktop.node_selector(kinds, role, optional=True)
+        selector.toolTip = f"<p>{tip}</p>"
+        self.on(selector, "nodeActivated(vtkMRMLNode*)", lambda: setattr(self.settings, name, selector.currentNode()))
+        return selector
+
     def show_settings(self) -> None:
+        for name, selector in self._selectors.items():
+            selector.setCurrentNode(getattr(self.settings, name))
         for name, (widget, value, choices) in self._bound.items():
             stored = getattr(self.settings, name)
             wanted = next((text for text, meant in choices.items() if meant == stored), stored)

@@ -13,6 +13,8 @@ from ShapeMCLib.panel.section import plain_label
 _IN_THE_PANEL = {
     "use --mirror": "tick Mirror under Advanced",
     "as in --labels": "under Advanced, as in Labels:",
+    "; a field that takes exhale to inhale belongs in the column inverse_field": ", or change what the transform lays",
+    "Exchange the columns field and inverse_field": "Change what the transform lays",
     "with --structure": "by typing its name as the Structure",
 }
 

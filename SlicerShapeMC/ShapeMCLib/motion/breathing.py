@@ -1,0 +1,152 @@
+"""A predicted breath in the scene: a transform node that follows its modes and its phase."""
+
+from io import BytesIO
+from zipfile import BadZipFile
+
+import numpy as np
+import SimpleITK as sitk
+import slicer
+from numpy.typing import ArrayLike
+
+from shapemc.errors import InputError
+from shapemc.geometry.alignment import Affine
+from shapemc.geometry.grid import Grid
+from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.images import image_on
+from shapemc.imaging.masks import Mask
+from shapemc.imaging.motion.modes import Modes
+from shapemc.motion import Prediction
+from ShapeMCLib.nodes.colours import colour_voxels, set_visible
+from ShapeMCLib.nodes.model_data import DATA, attached
+from ShapeMCLib.nodes.scene import DERIVED, Node, add_node, folder_of, remove
+from ShapeMCLib.nodes.transforms import set_resampling
+from ShapeMCLib.nodes.volumes import add_volume
+from ShapeMCLib.settings import Linked, Noted
+
+ROLE = "ShapeMC.Breathing"
+LABEL = "(population prediction)"
+_CYCLE = ((1 - np.cos(np.linspace(0, 2 * np.pi, 16, endpoint=False))) / 2).round(2).tolist()
+
+
+class BreathingView:
+    """The nodes that belong to a prediction's lung surface, reached without loading its fields.
+
+    Attributes:
+        transform: carries whatever is placed under it from the scan's phase to the one that is shown.
+        scan, tumour: copies, under the transform.
+        envelope: the space that the tumour sweeps in the most probable breath, and its 95% margin.
+        fraction: from 0 at the scan's phase to 1 at the other end of the breath.
+    """
+
+    transform, scan, tumour, envelope, browser = Linked(), Linked(), Linked(), Linked(), Linked()
+    name, coefficients, fraction = Noted(""), Noted([]), Noted(0.0)
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    @property
+    def is_playing(self) -> bool:
+        return self.browser is not None and bool(self.browser.GetPlaybackActive())
+
+    def stop(self) -> None:
+        """Pause at the frame that is shown."""
+        if self.is_playing:
+            self.browser.SetPlaybackActive(False)
+            self.fraction = _CYCLE[self.browser.GetSelectedItemNumber() % len(_CYCLE)]
+
+    def set_visible(self, visible: bool) -> None:
+        for node in (self.node, self.tumour, self.envelope):
+            set_visible(node, visible)
+
+
+class Breathing(BreathingView):
+    """`prediction` is the library's, in LPS, with the leading modes alone. All of it is saved with the node."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        try:
+            self.prediction = _unpacked(attached(node, DATA))
+        except (EOFError, ValueError, KeyError, BadZipFile):
+            raise InputError(f"{node.GetName()} has no data: it was deleted or not saved. Predict again.") from None
+        modes = self.prediction.modes.at(self.prediction.lungs.points)[1]
+        self.litres = self.prediction.tidal_volume
+        self.variances = np.einsum("kpd,kpd->k", modes, modes)
+
+    def show(self, coefficients: ArrayLike | None = None, fraction: float | None = None) -> None:
+        """Move to these coefficients, in standard deviations, and this fraction of the breath. None leaves either."""
+        self.stop()
+        given = np.atleast_1d(np.asarray(self.coefficients if coefficients is None else coefficients, float))
+        fraction = self.fraction if fraction is None else float(fraction)
+        field = self.prediction.resampling_field(given, fraction)
+        self._remove_sequence()  # which would put its own frame back
+        set_resampling(self._transform(), field)
+        self.coefficients, self.fraction = given.tolist(), fraction
+
+    def play(self) -> Node:
+        """Play one whole breath, over and over, as a sequence of transforms. Returns its browser."""
+        transform = self._transform()
+        self._remove_sequence()
+        sequence = add_node("Sequence", f"{self.name} breath {LABEL}", folder_of(self.node))
+        sequence.SetIndexName("frame")
+        sequence.SetIndexUnit("")
+        fields = {part: self.prediction.resampling_field(self.coefficients, part) for part in set(_CYCLE)}
+        for number, fraction in enumerate(_CYCLE):
+            frame = slicer.vtkMRMLTransformNode()
+            frame.SetAttribute(DERIVED, "1")  # the proxy takes on its frame's attributes
+            set_resampling(frame, fields[fraction])
+            sequence.SetDataNodeAtValue(frame, str(number))
+        browser = self.browser = add_node("SequenceBrowser", f"{self.name} breath player")
+        browser.SetAndObserveMasterSequenceNodeID(sequence.GetID())
+        browser.AddProxyNode(transform, sequence, False)
+        browser.SetPlaybackRateFps(4)  # a breath in four seconds
+        browser.SetPlaybackActive(True)
+        return browser
+
+    def jacobian(self) -> Node:
+        """A volume of the factor by which each place's volume changes in the whole breath, at the modes as shown.
+
+        It is 0 outside the lungs, where the field was not learned.
+        """
+        transform, coarse = self._transform(), self.prediction.grid
+        grid = coarse.part(np.zeros(3), tuple(3 * size - 2 for size in coarse.size), 1 / 3)  # to follow their outline
+        inside = Mask.of_mesh(self.prediction.lungs, grid).inside
+        fine = sitk.Resample(self.prediction.jacobian(self.coefficients), image_on(grid, inside.astype(np.uint8)))
+        ratios = sitk.GetArrayFromImage(fine) * inside
+        node = add_volume(image_on(grid, ratios), f"{self.name} Jacobian {LABEL}", folder_of(self.node))
+        node.SetAndObserveTransformNodeID(transform.GetID())
+        colour_voxels(node, "Predicted\nvolume ratio", *np.percentile(ratios[inside], [1, 99]))
+        return node
+
+    def _transform(self) -> Node:
+        if self.transform is None:
+            raise InputError(f"The transform of {self.node.GetName()} was deleted. Predict again.")
+        return self.transform
+
+    def _remove_sequence(self) -> None:
+        if browser := self.browser:
+            remove(browser, browser.GetMasterSequenceNode())
+
+
+def packed(prediction: Prediction) -> bytes:
+    file, modes, lungs, grid = BytesIO(), prediction.modes, prediction.lungs, prediction.grid
+    np.savez(
+        file,
+        mean=modes.mean,
+        modes=modes.modes,
+        noise=modes.noise,
+        size=grid.size,
+        axes=grid.to_world.matrix,
+        origin=grid.to_world.offset,
+        phase=prediction.phase,
+        points=lungs.points,
+        faces=lungs.faces,
+        corners=prediction.corners,
+    )
+    return file.getvalue()
+
+
+def _unpacked(content: bytes) -> Prediction:
+    saved = np.load(BytesIO(content))
+    grid = Grid(tuple(saved["size"].tolist()), Affine(saved["axes"], saved["origin"]))
+    modes = Modes(saved["mean"], saved["modes"], float(saved["noise"]), grid)
+    return Prediction(modes, saved["phase"].item(), Mesh(saved["points"], saved["faces"]), saved["corners"])

@@ -1,0 +1,160 @@
+"""A correction or a fit in the scene, for the user to look at and then accept. The case itself is never changed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+import slicer
+
+from shapemc.errors import InputError
+from shapemc.geometry.mesh import Mesh
+from shapemc.geometry.spaces import RAS_TO_LPS
+from shapemc.imaging.lung_labels import lung_named
+from shapemc.io.points import in_3d
+from shapemc.workflows.correct import Correction, correct
+from shapemc.workflows.fit import Fit, fit
+from ShapeMCLib.building import OBSERVED
+from ShapeMCLib.jobs.task import Task
+from ShapeMCLib.nodes.colours import colour_by_length, is_visible, set_visible
+from ShapeMCLib.nodes.scene import Node, folder_of, remove, require
+from ShapeMCLib.nodes.segmentations import add_segmentation, scan_of, segment_id, segment_names
+from ShapeMCLib.nodes.surfaces import add_surface, set_point_values
+from ShapeMCLib.nodes.values import segment_of
+from ShapeMCLib.settings import Linked, Noted, Settings
+from ShapeMCLib.shape_model import ShapeModel
+
+SUSPICION, UNCERTAINTY = "Suspicion", "Uncertainty"
+CAUTION = "A resection or a collapse looks like a fault. Compare with the CT before you accept."
+_PROPOSED, _PREDICTED = (0.2, 0.8, 1.0), (1.0, 0.55, 0.1)
+
+
+@dataclass
+class Review:
+    """`node` is the case's surface coloured by suspicion, or the fitted one coloured by uncertainty in mm.
+
+    Attributes:
+        surface: the proposed surface.
+        segmentation: the proposed segments, if the case had voxels.
+        predicted: of a fit, the part that was not seen.
+        figures: "litres", with "added_ml" and "removed_ml", or with the 90% "interval".
+    """
+
+    node: Node
+
+    model, scan = Linked(), Linked()
+    surface, segmentation, predicted, accepted = Linked(), Linked(), Linked(), Linked()
+    name, summary, figures = Noted(""), Noted(""), Noted({})
+    focus = Noted()  # the RAS place of the largest fault
+
+    @property
+    def is_previewed(self) -> bool:
+        return self.surface is not None and is_visible(self.surface)
+
+    def preview(self, proposal: bool = True) -> None:
+        """Show what would be accepted, or else the colours."""
+        for node, visible in ((self.node, not proposal), (self.surface, proposal), (self.segmentation, proposal)):
+            set_visible(node, visible)
+        set_visible(self.predicted, True)
+
+    def hide(self) -> None:
+        for node in (self.node, self.surface, self.segmentation, self.predicted):
+            set_visible(node, False)
+
+    def accept(self) -> Node:
+        """Keep the proposal: a new segmentation or, for a case without voxels, a new model."""
+        if self.accepted is None:
+            if (proposal := self.segmentation if self.figures["voxels"] else self.surface) is None:
+                raise InputError("The preview was deleted. Correct or fit the case again.")
+            self.preview()
+            proposal.SetName(slicer.mrmlScene.GetUniqueNameByString(self.name))
+            self.accepted = proposal
+        return self.accepted
+
+    def discard(self) -> None:
+        """Remove all of it but what was accepted."""
+        own = (self.predicted, self.segmentation, self.surface, self.node)
+        remove(*(node for node in own if node is not self.accepted))
+
+
+def correcting(shown: ShapeModel, case: Node, segment: str = "", **options: Any) -> Task[Review]:
+    def finish(result: Correction) -> Review:
+        review = _add(shown, case, segment, "corrected", result.original, result.mesh, result.labels)
+        set_point_values(review.node, SUSPICION, result.original_suspicion)
+        colour_by_length(review.node, SUSPICION, 1.0, unit="")
+        review.figures |= {"litres": result.volume, "added_ml": result.added_ml, "removed_ml": result.removed_ml}
+        lines = [f"A {f.kind} of {f.millilitres:.0f} mL, {f.depth:.0f} mm deep." for f in result.faults]
+        if lines:
+            review.focus = RAS_TO_LPS(np.array(result.faults[0].centre)).tolist()
+            change = f"Correcting adds {result.added_ml:.0f} mL and removes {result.removed_ml:.0f} mL"
+            lines += [f"{change}, which leaves {result.volume:#.3g} litres.", CAUTION]
+        elif len(result.mesh.faces) or not result.notes:
+            lines = ["No dent or leak was found."]
+        review.summary = "\n".join([*lines, *(note.replace("`fit`", "Fit") for note in result.notes)])
+        return review
+
+    return Task("Looking for faults", _call(correct, shown, case, segment, options), finish, [shown.node, case])
+
+
+def fitting(shown: ShapeModel, case: Node, segment: str = "", **options: Any) -> Task[Review]:
+    def finish(result: Fit) -> Review:
+        review, unseen = (
+            _add(shown, case, segment, "fit", result.mesh, result.detailed, result.labels),
+            ~result.observed,
+        )
+        set_point_values(review.node, OBSERVED, result.observed.astype(np.uint8))
+        set_point_values(review.node, UNCERTAINTY, result.uncertainty)
+        colour_by_length(review.node, UNCERTAINTY, float(result.uncertainty.max()))
+        if (faces := np.logical_and.reduce(unseen[result.mesh.faces], axis=1)).any():
+            name = f"{review.name}, predicted part"
+            review.predicted = _add_outline(result.mesh.only(faces), name, folder_of(review.node), _PREDICTED)
+            review.predicted.GetDisplayNode().SetVisibility3D(False)  # it would hide the colours
+            review.predicted.GetDisplayNode().SetSliceIntersectionThickness(5)
+        low, high = map(float, result.volume_interval)
+        review.figures |= {"litres": result.volume, "interval": [low, high]}
+        lines = [f"Volume: {result.volume:#.3g} litres (90% interval {low:#.3g} to {high:#.3g})."] * bool(low < np.inf)
+        if unseen.any():
+            spread = f"{result.uncertainty[unseen].mean():.1f} mm (one standard deviation, on average)"
+            lines.append(f"{unseen.mean():.0%} of the shape was not seen. It is predicted, give or take {spread}.")
+        review.summary = "\n".join(lines)
+        return review
+
+    return Task("Fitting", _call(fit, shown, case, segment, options), finish, [shown.node, case])
+
+
+def _call(work: Callable[..., Any], shown: ShapeModel, case: Node, segment: str, options: dict[str, Any]) -> Any:
+    require(case, "", "a segmentation, a volume or a model")
+    if segment:
+        name = segment_names(case)[segment_id(case, segment)]
+        options = {"structure": lung_named(name) or name, **options}
+    return partial(work, shown.model, segment_of(case, segment), **options)
+
+
+def _add(
+    shown: ShapeModel, case: Node, segment: str, outcome: str, coloured: Mesh, new: Mesh, labels: sitk.Image | None
+) -> Review:
+    """The nodes, beside the case."""
+    folder, names = folder_of(case), segment_names(case)
+    name = " ".join(filter(None, [case.GetName(), names.get(segment, segment), outcome]))
+    review = Review(_add_outline(coloured, f"{name}, colours", folder, _PROPOSED))
+    review.name, review.model, review.figures = name, shown.node, {"voxels": labels is not None}
+    review.scan = scan_of(case) if names else case if case.IsA("vtkMRMLVolumeNode") else None
+    review.surface = _add_outline(new, f"{name}, surface", folder, _PROPOSED)
+    if labels is not None:
+        review.segmentation = add_segmentation(labels, f"{name}, preview", folder, derived=True)
+        if review.scan:  # without its geometry, which a fit outgrows
+            review.segmentation.SetNodeReferenceID(
+                review.segmentation.GetReferenceImageGeometryReferenceRole(), review.scan.GetID()
+            )
+    review.preview(False)
+    Settings().review = review.node
+    return review
+
+
+def _add_outline(mesh: Mesh, name: str, folder: int, colour: tuple[float, float, float]) -> Node:
+    node = add_surface(mesh.at(in_3d(mesh.points)), name, folder)
+    node.GetDisplayNode().SetColor(colour)
+    node.GetDisplayNode().SetVisibility2D(True)
+    return node
