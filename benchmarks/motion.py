@@ -24,6 +24,7 @@ import shapemc
 from common import DATA, seconds
 from shapemc import motion
 from shapemc.arrays import Floats, dots, lengths
+from shapemc.geometry.deformation import AtlasToCase
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import grid_of
 from shapemc.imaging.motion.frame import Frame
@@ -74,11 +75,13 @@ def sagittal_fields(folder: Path) -> tuple[Floats, Floats]:
     """(cases, pixels, 2) in-plane vectors and their (pixels, 2) positions, through the atlas's right lung."""
     motion.build(CASES, folder, method="pca")
     shapes = shapemc.correspond([case.inhale for case in CASES], structure="lungs", points=1000)
+    assert shapes.domain.atlas is not None
     right = shapes.domain.meshes(shapes.domain.atlas)[0].points
     centre = (right.min(axis=0) + right.max(axis=0)) / 2
     pixels = 1.5 * (np.indices((160, 200)).reshape(2, -1).T - [79.5, 99.5]) + centre[1:]
     points, fields = np.c_[np.full(len(pixels), right[:, 0].mean()), pixels], []
     for case, deformation in zip(CASES, shapes.deformations, strict=True):
+        assert isinstance(deformation, AtlasToCase)
         field = read_transform(folder / "fields" / f"{case.case}.nrrd")
         fields.append(Frame.of(deformation, shapes.domain.atlas).vectors(field, points)[:, 1:])
     return np.stack(fields), pixels
@@ -100,8 +103,8 @@ def slices(folder: Path) -> None:
 def vtk_image(values: Floats, grid: Grid) -> vtkImageData:
     image = vtkImageData()
     image.SetDimensions(grid.size)
-    image.SetOrigin(grid.to_world.offset)
-    image.SetSpacing(grid.spacing)
+    image.SetOrigin(list(grid.to_world.offset))
+    image.SetSpacing(list(grid.spacing))
     image.GetPointData().SetScalars(numpy_to_vtk(values.reshape(np.prod(grid.size), -1)))
     return image
 
@@ -114,8 +117,8 @@ def slider(folder: Path) -> None:
     view.SetInputData(vtk_image(sitk.GetArrayViewFromImage(ct), scan))
     view.SetResliceTransform(transform)
     view.SetInterpolationModeToLinear()
-    view.SetOutputOrigin(scan.to_world(np.array([0, 256, 0])))
-    view.SetOutputSpacing(scan.spacing * scan.size / 512)
+    view.SetOutputOrigin(list(scan.to_world(np.array([0, 256, 0]))))
+    view.SetOutputSpacing(list(scan.spacing * scan.size / 512))
     view.SetOutputExtent(0, 511, 0, 0, 0, 511)
 
     def move(coefficients: Floats, fraction: float) -> None:
