@@ -65,7 +65,7 @@ def split_lungs(mask: Mask) -> dict[str, Mask] | None:
     steps = np.maximum(1, 3 // mask.grid.spacing).astype(int)
     coarse, spacing = mask.inside[:: steps[2], :: steps[1], :: steps[0]], (mask.grid.spacing * steps)[::-1]
     depth = ndimage.distance_transform_edt(np.pad(coarse, 1), spacing)[1:-1, 1:-1, 1:-1]
-    for peel in (0, 4, 8, 12):  # mm taken off until the junction and the airways let go
+    for peel in (0, 4, 8, 12, 18, 24):  # mm taken off until the junction and the airways let go
         pieces, count = ndimage.label(depth > peel)
         sizes = np.bincount(pieces.ravel())[1:]
         if count >= 2 and np.sort(sizes)[-2] > 0.15 * sizes.max():

@@ -25,3 +25,11 @@ def load(source: Model | FilePath) -> Model:
     if Path(source).is_dir():
         return model_file.load(Path(source) / MODEL_NAME)
     return read_statismo(source) if ending(source) in STATISMO_FORMATS else model_file.load(source)
+
+
+def shape_model(source: Model | FilePath) -> Model:
+    """The model, if it describes shapes."""
+    model = load(source)
+    if not model.domain.holds_coordinates(model.mean.shape[1]):
+        raise InputError("This model describes motion or intensities, not shapes. Give a shape model.")
+    return model

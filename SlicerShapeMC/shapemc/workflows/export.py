@@ -12,7 +12,7 @@ from shapemc.geometry.alignment import fit_pose
 from shapemc.geometry.mesh import Mesh
 from shapemc.io.files import FilePath, check_distinct, ending
 from shapemc.io.meshes import read_mesh, write_mesh
-from shapemc.io.models import load
+from shapemc.io.models import shape_model
 from shapemc.io.points import in_3d
 from shapemc.io.shapes import SHAPE_FORMATS, write_shape
 from shapemc.io.shapeworks import write_project
@@ -96,13 +96,6 @@ def sample(
     write_table(Path(out) / f"coefficients_{seed}.csv", score_rows(names, coefficients))
     progress("Sampling", count, count)
     return [Path(out) / f"{name}{kind}" for name in names]
-
-
-def shape_model(source: Model | FilePath) -> Model:
-    model = load(source)
-    if not model.domain.holds_coordinates(model.mean.shape[1]):
-        raise InputError("This model's values are displacements or intensities, not shapes. Give a shape model.")
-    return model
 
 
 def _write_summary(

@@ -30,9 +30,9 @@ class Output:
         return self.store.folder / "drafts"
 
     def publish(self, spare: set[Path], job: str = "build") -> list[str]:
-        """Replace the files of the last `job` of this kind by the drafts, and return notes on the files that had to be kept.
+        """Replace the last such `job`'s files by the drafts, and return notes on the files that had to be kept.
 
-        A file that no build wrote, or that was changed since, is moved to `kept/` and not overwritten.
+        A file that no such job wrote, or that was changed since, is moved to `kept/` and not overwritten.
         The files in `spare`, which are the inputs, are never removed.
         """
         ledger = self.store.folder / f"{job}-files.json"
@@ -48,7 +48,7 @@ class Output:
             ours = path.is_file() and [name, file_digest(path)] in written + fresh
             if name in drafts:
                 if path.exists() and not ours:
-                    notes.append(f"{name} was changed outside the build, so it is now {self._keep(path)}.")
+                    notes.append(f"{name} was changed, or written by something else, so it is now {self._keep(path)}.")
                 path.parent.mkdir(exist_ok=True)
                 drafts[name].replace(path)
             elif ours and path.resolve() not in spare:

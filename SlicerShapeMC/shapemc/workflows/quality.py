@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shapemc.geometry.alignment import Affine
+from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.registration.pose import is_mirrored, is_turned
 from shapemc.models.outliers import unusualness
 from shapemc.workflows.correspondence import Correspondence
-from shapemc.workflows.screening import Screening, screen
+from shapemc.workflows.screening import Screening
 
 _CUT_OFF = 0.005  # of the landmarks; fewer are a graze of the scan's border
 
@@ -33,9 +34,9 @@ class Quality:
     unusualness: float | None = None
 
 
-def assess(found: Correspondence, screening: Screening | None = None) -> list[Quality]:
+def assess(found: Correspondence, screening: Screening) -> list[Quality]:
     """Skipped cases first, then the others by how much there is to check."""
-    strange, missing = unusualness(found.cohort), (screening or screen(found)).missing
+    strange, missing = unusualness(found.cohort), screening.missing
     rated = [_rated(found, index, strange[index], missing[index]) for index in range(len(found.cohort))]
     rated.sort(key=lambda pair: (pair[1].status == "ok", -pair[0], pair[1].case))
     return [Quality(name, "skipped", cause) for name, cause in found.intake.skipped.items()] + [row for _, row in rated]
@@ -70,8 +71,10 @@ def _rated(found: Correspondence, index: int, strange: float, missing: float) ->
             least_jacobian=_rounded(placement.least_jacobian),
             folded_points=placement.crossing_points,
         )
+        spacing = Mesh(placement.points, np.asarray(cohort.domain.faces)).spacing
+        tolerance = max(0.025 * sketch.samples.size, spacing / 4)
         concerns |= {
-            "poor fit": max(placement.to_case[1], placement.from_case[1]) / (0.025 * sketch.samples.size),
+            "poor fit": max(placement.to_case[1], placement.from_case[1]) / tolerance,
             "folds": 3.0 * (placement.crossing_points > 0 or placement.least_jacobian <= 0),
             "detached pieces left out": sketch.dropped / 0.01,
             _turn_note(turn): float(is_turned(turn)),

@@ -24,6 +24,7 @@ from shapemc.workflows.build import Build
 from shapemc.workflows.correspondence import establish
 from shapemc.workflows.options import Options
 from shapemc.workflows.quality import assess
+from shapemc.workflows.screening import screen
 from shapemc.workflows.sources import gather
 from shapemc.workflows.store import Store
 
@@ -54,7 +55,8 @@ def _registered(inputs: Any, options: Options, store: Store) -> Subjects:
     found = establish(sources, options, store)
     notes += [f"Skipped {name}: {cause}" for name, cause in found.intake.skipped.items()]
     paths = {source.data.resolve() for source in sources if isinstance(source.data, Path)}
-    return Subjects(found.cohort, None, [asdict(row) for row in assess(found)], notes, paths)
+    screening = screen(found, options.progress)
+    return Subjects(screening.cohort, None, [asdict(row) for row in assess(found, screening)], notes, paths)
 
 
 def _in_correspondence(data: Any, options: Options) -> Subjects | None:
@@ -89,7 +91,6 @@ def _without(found: Subjects, exclude: Any) -> Subjects:
         found,
         cohort=Cohort(tuple(cohort.names[i] for i in kept), cohort.shapes[kept], cohort.observed[kept], cohort.domain),
         quality=[row for row in found.quality if row["case"] not in unwanted],
-        notes=[f"Excluded {name}." for name in sorted(unwanted)],
     )
 
 

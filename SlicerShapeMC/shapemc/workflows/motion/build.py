@@ -12,12 +12,14 @@ from shapemc.blas import one_blas_thread
 from shapemc.errors import InputError
 from shapemc.geometry.spaces import Space
 from shapemc.io.files import FilePath
+from shapemc.io.models import MODEL_NAME
 from shapemc.io.tables import write_table
 from shapemc.io.transforms import write_field
 from shapemc.models.cohort import Cohort
 from shapemc.models.learn import checked_settings, learn
 from shapemc.models.model import Model
 from shapemc.progress import Progress, silent
+from shapemc.report.page import write_report
 from shapemc.workflows.correspondence import establish
 from shapemc.workflows.motion.cohort import SPACING, checked_spacing, motion_cohort
 from shapemc.workflows.motion.measure import Measured, lungs_source, measure
@@ -127,12 +129,14 @@ def build(
         causes = {s.name: s.data.unnamed(faults[s.name]) for s in named if s.name in faults}
         quality = [MotionQuality(name, "skipped", cause) for name, cause in (causes | shapes.intake.skipped).items()]
         quality += _assessed({name: measured[name] for name in cohort.names})
-        model.save(output.drafts / "model.shapemc")
-        write_table(output.drafts / "cases.csv", [asdict(row) for row in quality])
+        model.save(output.drafts / MODEL_NAME)
+        rows = [asdict(row) for row in quality]
+        write_table(output.drafts / "cases.csv", rows)
+        write_report(output.drafts / "report.html", model, cohort.names, rows)
         for name in cohort.names:
             path = output.drafts / "fields" / f"{name}.nrrd"
             write_field(measured[name].field, path, "modeling", "ShapeMC: moves points from inhale to exhale")
-        notes += excluded + output.publish(inputs)
+        notes += excluded + output.publish(inputs, "motion")
     return MotionBuild(model, cohort, quality, notes, output.folder)
 
 
