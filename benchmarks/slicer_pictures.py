@@ -150,6 +150,7 @@ def main() -> None:
     sheet.paste(whole.crop((0, split, whole.width, whole.height)), (whole.width, 0))
     save(sheet, "sections")
     user.leave()
+    host.close_scene()  # as the desktop does; left to the end of Python, views and nodes go in the wrong order
 
 
 if __name__ == "__main__":

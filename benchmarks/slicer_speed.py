@@ -29,6 +29,7 @@ from slicer_host.user import User  # noqa: E402
 from slicer_host.views import Views  # noqa: E402
 
 MODES = 200
+CLOCKS = {"main thread": time.thread_time, "all threads": time.process_time, "elapsed": time.perf_counter}
 START = """
 import sys, time, types, slicer, slicer_host.scripted
 sys.modules["slicer.ScriptedLoadableModule"] = slicer_host.scripted
@@ -58,7 +59,7 @@ def slider_milliseconds(user: User, points: int) -> np.ndarray:
 
 
 def milliseconds(user: User, act: Callable[[int], object], clock: Callable[[], float] = time.thread_time) -> np.ndarray:
-    """Each of 200 moves, on the processor, which other work on the machine does not lengthen."""
+    """Each of 200 moves; by default on the processor, which other work on the machine does not lengthen."""
     user.wait()
     times = []
     for move in range(200):
@@ -94,7 +95,7 @@ def time_drags(user: User) -> None:
 
 
 def time_breathing(user: User) -> None:
-    """A default motion model, a 1 mm CT, and Slicer's own resampling of one 512 × 512 coronal slice, on all threads."""
+    """A default motion model, a 1 mm CT, and Slicer's own resampling of one 512 × 512 coronal slice."""
     from ShapeMCLib.motion.building import add_motion_model
 
     phases = [[chest_phantom(seed, 4, inhale=inhale).labels for inhale in (1.0, 0.3)] for seed in range(3)]
@@ -116,7 +117,8 @@ def time_breathing(user: User) -> None:
             pixels.Update()
             assert pixels.GetOutput().GetMTime() > before, "The slice was not resampled."
 
-        report(f"{name} slider and one slice", milliseconds(user, move, time.process_time), 30)
+        for kind, clock in CLOCKS.items():
+            report(f"{name} slider and one slice, {kind}", milliseconds(user, move, clock), 30)
 
 
 def report(what: str, times: np.ndarray, target: int) -> None:

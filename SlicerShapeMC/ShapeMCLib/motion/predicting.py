@@ -45,6 +45,7 @@ def predicting(model: Node, scan: Node, tumour: Node | None = None, segment: str
             made.scan = add_volume(image, f"{name} breathing {LABEL}", folder)
         if labels is not None and envelope is not None:
             made.tumour = add_segmentation(labels, f"{name} moving tumour {LABEL}", folder, derived=True)
+            made.tumour.GetSegmentation().GetNthSegment(0).SetColor(1.0, 0.6, 0.1)  # unlike its envelope
             made.tumour.CreateClosedSurfaceRepresentation()
             made.envelope = add_segmentation(envelope, f"{name} tumour envelope {LABEL}", folder, derived=True)
             made.envelope.GetDisplayNode().SetOpacity2DFill(0.1)
