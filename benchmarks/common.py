@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 from types import ModuleType
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -32,8 +33,10 @@ def seconds(work: Callable[[], object], repeats: int = 3) -> float:
 def measured_command(command: Sequence[object]) -> tuple[float, float]:
     """The wall seconds and peak GB of a command that succeeds. Needs Linux."""
     start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
+    with TemporaryFile() as log:
+        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            log.seek(0)
+            raise RuntimeError(f"{command} failed:\n{log.read().decode()}")
     return time.perf_counter() - start, usage.ru_maxrss / 2**20

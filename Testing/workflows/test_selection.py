@@ -73,6 +73,17 @@ def test_both_lungs_under_one_label_are_told_apart(phantom, lungs):
     assert counts(phantom.labels == 1, "right-lung") == [(lungs == 1).sum()]
 
 
+def test_lungs_that_cannot_be_told_apart_are_not_taken_for_one(phantom):
+    with pytest.raises(InputError, match="as wide as both lungs"):
+        counts(sitk.BinaryMorphologicalClosing(phantom.labels > 0, [20, 1, 1]), "right-lung")
+
+
+def test_every_real_pair_of_lungs_under_one_label_is_told_apart(data):
+    for path in sorted((data / "copd_lung_pairs" / "masks").glob("case_0[16]*")):
+        right, left = counts(read_image(path), "lungs")
+        assert 0.6 < right / left < 1.6
+
+
 @pytest.mark.parametrize("top", [1, 255])
 @pytest.mark.parametrize("blur", [0, 2])
 def test_a_float_mask_is_cut_at_half_its_height(phantom, lungs, top, blur):

@@ -28,10 +28,10 @@ def run(
     import numpy as np
 
     from shapemc.errors import InputError
+    from shapemc.io.models import shape_model
     from shapemc.io.points import read_points
     from shapemc.models.editing import Editor
     from shapemc.workflows.fit import corresponding
-    from shapemc.workflows.patient import shape_model
 
     check_outputs(out, model, source, targets, starts or targets, images=False)
     loaded = shape_model(model)

@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from shapemc.errors import InputError
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.masks import Mask
 
 RIGHT_LUNG, LEFT_LUNG = "right-lung", "left-lung"
 _LITRES = (0.15, 7.0)  # what one lung can hold, from a child's or a cut-off one to a large one in emphysema
 _APART = 40.0  # mm between the two lungs' centres, at least
+_WIDE = 1.1  # one lung spreads less than this from side to side, over its spread from front to back; two spread more
+_BOTH_WIDTH = 55.0  # mm of standard deviation from side to side, which no single lung reaches
 
 # (right, left) in each convention, and whether it may hold other labels too.
 _CONVENTIONS: tuple[tuple[tuple[int, ...], tuple[int, ...], bool], ...] = (
@@ -61,21 +64,26 @@ def lung_named(name: str) -> str | None:
 
 
 def split_lungs(mask: Mask) -> dict[str, Mask] | None:
-    """The two lungs of a mask that holds both under one label, even if they touch; None if it holds just one body."""
+    """The two lungs of a mask that holds both under one label, even if they touch; None if it holds just one."""
     steps = np.maximum(1, 3 // mask.grid.spacing).astype(int)
     coarse, spacing = mask.inside[:: steps[2], :: steps[1], :: steps[0]], (mask.grid.spacing * steps)[::-1]
+    width, depth_of_chest, _ = mask.grid.to_world(np.argwhere(coarse)[:, ::-1] * steps).std(axis=0)
+    if width < _WIDE * depth_of_chest:
+        return None
     depth = ndimage.distance_transform_edt(np.pad(coarse, 1), spacing)[1:-1, 1:-1, 1:-1]
     for peel in (0, 4, 8, 12, 18, 24):  # mm taken off until the junction and the airways let go
         pieces, count = ndimage.label(depth > peel)
         sizes = np.bincount(pieces.ravel())[1:]
         if count >= 2 and np.sort(sizes)[-2] > 0.15 * sizes.max():
-            break
+            cores = np.argsort(sizes)[-2:] + 1
+            centres = np.array(ndimage.center_of_mass(coarse, pieces, cores))
+            across = mask.grid.to_world(centres[:, ::-1] * steps)[:, 0]
+            if np.ptp(across) > _APART:
+                break
     else:
-        return None
-    cores = np.argsort(sizes)[-2:] + 1
-    across = mask.grid.to_world(np.array(ndimage.center_of_mass(coarse, pieces, cores))[:, ::-1] * steps)[:, 0]
-    if np.ptp(across) < _APART:
-        return None
+        if width < _BOTH_WIDTH:
+            return None
+        raise InputError("The mask is as wide as both lungs, but they cannot be told apart. Label them separately.")
     nearest = ndimage.distance_transform_edt(~np.isin(pieces, cores), spacing, False, True)
     is_right = pieces[tuple(nearest)] == cores[across.argmin()]
     rows = (

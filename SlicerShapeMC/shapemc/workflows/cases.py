@@ -133,10 +133,15 @@ def read_case(data: Any, reading: Reading) -> Surfaces | PointSet:
         return PointSet(mesh.points[:, :2] if flat else mesh.points, mesh.faces if len(mesh.faces) else None)
     if not is_image(data):
         return PointSet(read_points(data, reading.space))
-    lobes = lobe_files(data) if isinstance(data, Path) and data.is_dir() else []
-    found = find_structures(_from_lobe_files(lobes) if lobes else read_image(data), reading.selection)
+    found = find_structures(read_case_image(data), reading.selection)
     outlines = tuple(Outline.of_mask(mask, found.scan) for mask in found.masks.values())
     return Surfaces(tuple(found.masks), outlines, found.segmentation)
+
+
+def read_case_image(data: Any) -> sitk.Image:
+    """An image, or the lungs of a folder that holds a file for each lobe."""
+    lobes = lobe_files(data) if isinstance(data, Path) and data.is_dir() else []
+    return _from_lobe_files(lobes) if lobes else read_image(data)
 
 
 def read_surfaces(data: Any, reading: Reading) -> Surfaces:

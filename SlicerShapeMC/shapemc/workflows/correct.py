@@ -27,10 +27,11 @@ from shapemc.imaging.images import grid_of, image_on
 from shapemc.imaging.label_maps import as_labels
 from shapemc.imaging.outline import Outline
 from shapemc.imaging.registration.target import Target
+from shapemc.io.models import shape_model
 from shapemc.io.segmentations import segments_of
 from shapemc.models.model import Model
 from shapemc.progress import Progress, silent
-from shapemc.workflows.patient import Patient, read_patient, shape_model
+from shapemc.workflows.patient import Patient, read_patient
 from shapemc.workflows.selection import Labels, StructureNames
 
 _MOST_CHANGED = 0.4  # of the volume, or of the points

@@ -24,15 +24,15 @@ from shapemc.imaging.fitting.points import fit_known, fit_unknown
 from shapemc.imaging.fitting.surface import POINTS, Scene
 from shapemc.imaging.fitting.uncertainty import point_deviations, volume_interval
 from shapemc.imaging.fitting.working_model import single_precision, tempered, widened
-from shapemc.imaging.images import grid_of, image_on
-from shapemc.imaging.masks import Mask
+from shapemc.imaging.images import grid_of
 from shapemc.imaging.registration.target import Target
 from shapemc.io.images import is_image
-from shapemc.io.segmentations import with_segments
+from shapemc.io.models import shape_model
+from shapemc.io.shapes import labels_of
 from shapemc.models.model import Model
 from shapemc.progress import Progress, silent
 from shapemc.workflows.cases import PointSet, Reading, read_case
-from shapemc.workflows.patient import Patient, read_patient, shape_model
+from shapemc.workflows.patient import Patient, read_patient
 from shapemc.workflows.selection import Labels, Selection, StructureNames
 
 _STEPS = ((1.5, 1000),) * 3 + ((1.0, POINTS),) * 4 + ((0.7, POINTS),) * 3  # noise in units, and pairs
@@ -174,8 +174,4 @@ def _labels(estimate: Estimate, grid: Grid, *, grow: bool) -> sitk.Image:
             np.maximum(np.ceil(places.max(axis=0)) + 1, grid.size),
         )
         grid = grid.part(start, tuple((stop - start).astype(int).tolist()))
-    domain, voxels = estimate.model.domain, np.zeros(grid.shape, np.uint8)
-    for label, mesh in enumerate(domain.meshes(estimate.points), 1):
-        voxels[Mask.of_mesh(mesh, grid).inside] = label
-    names = [structure.name for structure in domain.structures] or ["fit"]
-    return with_segments(image_on(grid, voxels), dict(enumerate(names, 1)))
+    return labels_of(estimate.points, estimate.model.domain, grid)

@@ -15,12 +15,10 @@ from shapemc.geometry.spaces import Space
 from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.outline import Outline
-from shapemc.io.images import is_image, read_image
-from shapemc.io.models import load
+from shapemc.io.images import is_image
 from shapemc.models.model import Model
-from shapemc.workflows.cases import Reading, Surfaces, read_case
+from shapemc.workflows.cases import Reading, Surfaces, read_case, read_case_image
 from shapemc.workflows.selection import UNNAMED, Found, Labels, Selection, StructureNames, find_structures
-from shapemc.workflows.sources import lobe_files
 
 _FLAT_END = 0.3  # of the widest slice: anatomy tapers to less than this in its last one
 _LEAST_SLICES = 20
@@ -35,26 +33,16 @@ class Patient:
     masks: tuple[Mask, ...] = ()
 
 
-def shape_model(model: Model | str | PathLike[str]) -> Model:
-    """The model, or the one in that file, if it describes shapes."""
-    found = load(model) if isinstance(model, str | PathLike) else model
-    if not isinstance(found, Model):
-        raise InputError(f"A {type(model).__name__} is not a model. Give a Model or a .shapemc file first.")
-    if found.domain.positions is not None or found.mean.shape[1] not in (2, 3):
-        raise InputError("This model describes motion or intensities, not shapes. Give a shape model.")
-    return found
-
-
 def read_patient(
     model: Model, source: Any, structure: StructureNames, labels: Labels, space: Space | None
 ) -> Patient | Floats:
     """The case's surfaces or, if it has none, its (n, dims) points. By default it is read as the model's cases were."""
     selections = [Selection.of(structure, labels)] if structure or labels is not None else _selections(model)
     source = Path(source) if isinstance(source, str | PathLike) else source
-    if not is_image(source) or (isinstance(source, Path) and source.is_dir() and lobe_files(source)):
+    if not is_image(source):
         read = read_case(source, Reading(selections[0], space, in_correspondence=model.domain.faces is None))
         return _checked(model, Patient(read.outlines)) if isinstance(read, Surfaces) else _points(model, read.points)
-    image = read_image(source)
+    image = read_case_image(source)
     found = _find(image, selections)
     for name, own in zip(found.masks, model.domain.structures, strict=False):
         if {name, own.name} == {RIGHT_LUNG, LEFT_LUNG}:

@@ -1,0 +1,30 @@
+"""Files of each released format version, made from phantoms. They are never made again: every release opens them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shapemc
+from shapemc.imaging.phantom import chest_phantom
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def test_a_shape_model_of_version_1_opens_whole():
+    model, saved = shapemc.load(FIXTURES / "shape_v1.shapemc"), np.load(FIXTURES / "shape_v1.shapemc")
+    assert [(s.name, s.start, s.stop) for s in model.domain.structures] == [
+        ("right-lung", 0, 150),
+        ("left-lung", 150, 300),
+    ]
+    assert (model.align, model.settings["method"], model.scores.shape) == ("rigid", "local", (5, 6))
+    assert model.domain.litres(model.instance([2])) == pytest.approx(6.230614)
+    assert np.array_equal(model.domain.atlas, saved["atlas"])
+    assert np.array_equal(model.density.centres, saved["centres"])
+
+
+def test_a_motion_model_of_version_1_still_predicts():
+    model = shapemc.load(FIXTURES / "motion_v1.shapemc")
+    assert (model.rank, model.settings["reference"]) == (4, "inhale")
+    rise = shapemc.motion.predict(model, chest_phantom(7, 5).labels).field().vectors[..., 2].max()
+    assert rise == pytest.approx(20, abs=3)
