@@ -158,7 +158,7 @@ def test_a_transform_is_read_in_the_direction_that_slicer_applies_it(chests, mov
         breath.inputs()
 
 
-def test_pairs_transforms_and_sequences_make_one_model(host, user, chests):
+def test_pairs_transforms_and_sequences_make_one_model(host, user, chests, tmp_path, monkeypatch):
     section, sequence = user.unfold("Motion model"), host.scene.AddNewNodeByClass("vtkMRMLSequenceNode", "4D")
     for number, inhale in enumerate([0.7, 0.3, 1.0]):
         frame = volume_from(chest_phantom(0, 5, inhale=inhale).labels, "Frame")
@@ -185,6 +185,9 @@ def test_pairs_transforms_and_sequences_make_one_model(host, user, chests):
     ]
     assert tidal["4D"] == pytest.approx(litres[0] - litres[1], rel=0.15)
     assert tidal["Registered"] == pytest.approx(litres[2] * (1 - np.linalg.det(SHRINK)), rel=0.05)
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "motion.html"), ""))
+    user.press("Save motion report…")
+    assert "Registered" in (tmp_path / "motion.html").read_text(encoding="utf-8")
     host.scene.RemoveNode(out)
     user.wait()
     section.cases.currentRow = 0

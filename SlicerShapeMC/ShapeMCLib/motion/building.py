@@ -10,7 +10,7 @@ from shapemc.motion import MotionQuality
 from ShapeMCLib.jobs.motion_calls import built
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.motion.cases import Breath, rows_of
-from ShapeMCLib.nodes.model_data import attach_model
+from ShapeMCLib.nodes.model_data import REPORT, attach, attach_model
 from ShapeMCLib.nodes.scene import Node, add_folder, folder_of
 from ShapeMCLib.nodes.surfaces import add_surface
 from ShapeMCLib.nodes.tables import add_rows
@@ -35,6 +35,7 @@ def add_motion_model(model: Model, name: str) -> Node:
 def building(chosen: list[Breath], out: Path, **options: Any) -> Task[tuple[Node, list[MotionQuality]]]:
     def finish(result: tuple[Model, list[MotionQuality]]) -> tuple[Node, list[MotionQuality]]:
         node = add_motion_model(result[0], "Motion model")
+        attach(node, REPORT, (out / "report.html").read_bytes(), folder_of(node))
         add_rows(result[1], f"{node.GetName()} quality", folder_of(node))
         return node, result[1]
 

@@ -7,6 +7,7 @@ from shapemc.motion import MotionQuality
 from ShapeMCLib.motion.building import building
 from ShapeMCLib.motion.cases import add_breath, breaths
 from ShapeMCLib.nodes.scene import Node, remove
+from ShapeMCLib.panel.files import report_buttons
 from ShapeMCLib.panel.section import Section
 
 SCANS = ("vtkMRMLScalarVolumeNode", "vtkMRMLSegmentationNode")
@@ -38,12 +39,16 @@ class MotionModel(Section):
         tip = "Learn how both lungs move. The method, modes and seed are those under Build."
         self.start = self.button("Build motion model", tip, self._build)
         self.row(self.start)
+        self._reports = report_buttons(self, "motion", lambda: self.settings.motion_model)
+        self.row(*self._reports)
 
     def refresh(self) -> None:
         inhale, exhale, titles = self.settings.inhale, self.settings.exhale, [breath.title for breath in breaths()]
         self.exhale.enabled = not (inhale and inhale.IsA("vtkMRMLSequenceNode"))
         self.moves.enabled = bool(exhale and exhale.IsA("vtkMRMLTransformNode"))
         self.start.enabled = not self.panel.is_busy
+        for button in self._reports:
+            button.enabled = self.settings.motion_model is not None
         if titles != [self.cases.item(row).text() for row in range(self.cases.count)]:
             self.cases.clear()
             self.cases.addItems(titles)
