@@ -157,6 +157,7 @@ set(MODULE_SCRIPTS
   shapemc/io/files.py
   shapemc/io/hdf.py
   shapemc/io/images.py
+  shapemc/io/itk.py
   shapemc/io/markups.py
   shapemc/io/mesh_lengths.py
   shapemc/io/meshes.py

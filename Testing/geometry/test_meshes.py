@@ -88,3 +88,9 @@ def test_each_hole_gets_a_lid():
     fixed, own = repaired(mesh.only((height > height.min() + 6) & (height < height.max() - 4)))
     assert (fixed.is_sphere, len(fixed.points) - own) == (True, 2)
     assert 0.9 * mesh.volume < fixed.volume < mesh.volume
+
+
+def test_a_very_fine_mesh_has_its_exact_count():
+    mesh = remesh(bean(0), 10_001)
+    assert (len(mesh.points), mesh.is_sphere) == (10_001, True)
+    assert np.abs(distances_to(bean(0), mesh.points)).mean() < 0.02

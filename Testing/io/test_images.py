@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import nibabel
 import numpy as np
 import pytest
@@ -62,6 +64,15 @@ def test_a_file_cut_short_is_refused_by_name(oblique, tmp_path, ending, compress
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(InputError, match=f"short{ending}"):
         read_image(path)
+
+
+def test_many_damaged_files_at_once_do_not_crash(oblique, tmp_path):
+    path = tmp_path / "short.nrrd"
+    sitk.WriteImage(oblique, path, useCompression=True)
+    path.write_bytes(path.read_bytes()[:-200])
+    with ThreadPoolExecutor(4) as threads:
+        results = [threads.submit(read_image, path) for _ in range(1000)]
+    assert all(isinstance(result.exception(), InputError) for result in results)
 
 
 def test_too_many_voxels_are_refused_from_the_header(tmp_path):

@@ -117,7 +117,8 @@ def test_a_shapeworks_project_comes_back_as_the_same_cohort(built, tmp_path):
     assert (tmp_path / "a_particles" / "four_world.particles").read_bytes().endswith(b"\n")
     cohort = shapemc.correspond(tmp_path / "a.swproj")
     assert (cohort.names, cohort.shapes.tolist()) == (built.cohort.names, built.cohort.shapes.tolist())
-    assert len(shapemc.correspond(tmp_path / "a_particles")) == 4
+    with pytest.warns(UserWarning, match="Passed over 4 files"):
+        assert len(shapemc.correspond(tmp_path / "a_particles")) == 4
 
 
 def test_a_model_is_not_written_over_itself(built):

@@ -9,9 +9,13 @@ from shapemc.errors import InputError
 from shapemc.geometry.closest import blend, closest_in_triangles, tree_of
 from shapemc.geometry.mesh import Mesh
 
+_MOST_RELAXED = 10_000  # points
+
 
 def remesh(surface: Mesh, count: int) -> Mesh:
     """A closed surface meshed again with `count` evenly spaced points."""
+    if count > _MOST_RELAXED:  # splitting the faces of an even mesh leaves it even, and is far quicker
+        return _reduced(_subdivided(remesh(surface, count // 4 + 2 * int(surface.pieces.max()) + 3)), count)
     while len(surface.points) < 3 * count:
         surface = _subdivided(surface)
     # Normals take part in the search, so that a point never jumps to the other side of a thin sheet.
@@ -30,8 +34,7 @@ def remesh(surface: Mesh, count: int) -> Mesh:
 
     mesh = surface
     for stage in (2 * count, int(1.2 * count), count):
-        while len(mesh.points) > stage:
-            mesh = _collapsed(mesh, len(mesh.points) - stage)
+        mesh = _reduced(mesh, stage)
         for _ in range(10 if stage == count else 2):
             mesh = _flipped(mesh, _delaunay_gain)
             mesh = mesh.at(projected(_centred(mesh), mesh.point_normals))
@@ -48,6 +51,12 @@ def _subdivided(mesh: Mesh) -> Mesh:
     (a, b, c), (ab, bc, ca) = mesh.faces.T, middle.reshape(-1, 3).T + len(mesh.points)
     faces = np.array([[a, ab, ca], [b, bc, ab], [c, ca, bc], [ab, bc, ca]]).transpose(2, 0, 1).reshape(-1, 3)
     return Mesh(np.r_[mesh.points, mesh.points[np.stack(np.divmod(ends, len(mesh.points)))].mean(axis=0)], faces)
+
+
+def _reduced(mesh: Mesh, count: int) -> Mesh:
+    while len(mesh.points) > count:
+        mesh = _collapsed(mesh, len(mesh.points) - count)
+    return mesh
 
 
 def _collapsed(mesh: Mesh, most: int) -> Mesh:

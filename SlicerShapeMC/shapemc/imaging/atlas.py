@@ -7,6 +7,7 @@ import numpy as np
 
 from shapemc.arrays import Floats
 from shapemc.geometry.alignment import procrustes
+from shapemc.geometry.closest import signed_distances
 from shapemc.geometry.intersections import untangled
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.remesh import remesh
@@ -18,6 +19,7 @@ from shapemc.imaging.topology import without_false_handles
 
 MOST_DRIVING_POINTS = 5000  # of a structure; more do not change the deformation, and only ride along in it
 _ROUGH_POINTS = 700
+_HAIR = 0.04  # of the points' spacing
 
 Mapper = Callable[[Callable[[Target], Floats], Sequence[Target]], Sequence[Floats]]
 
@@ -32,7 +34,8 @@ def mean_atlas(seed: Sequence[Mesh], targets: Sequence[Target], points: int, eac
     for count, depth in ((_ROUGH_POINTS, 2), (min(points, MOST_DRIVING_POINTS), 3)):
         template = evenly(meshes, count)
         shapes = np.stack(each(partial(_laid_on, template, depth), targets))
-        meshes = tuple(map(untangled, template.at(procrustes(shapes, "similarity").mean(axis=0)).meshes))
+        mean = template.at(procrustes(shapes, "similarity").mean(axis=0))
+        meshes = tuple(map(untangled, _parted(mean.meshes)))
     return Template(meshes) if points <= MOST_DRIVING_POINTS else evenly(meshes, points)
 
 
@@ -46,6 +49,18 @@ def driver_of(atlas: Template) -> Template:
     if len(atlas.mesh.points) > MOST_DRIVING_POINTS * len(atlas.meshes) and atlas.mesh.is_closed:
         return evenly(atlas.meshes, MOST_DRIVING_POINTS)
     return atlas
+
+
+def _parted(meshes: Sequence[Mesh]) -> list[Mesh]:
+    """Structures that touch, drawn a hair apart. One deformation then keeps them from overlapping in any case."""
+    parted = []
+    for mesh in meshes:
+        gaps = [signed_distances(other, mesh.points) for other in meshes if other is not mesh]
+        lack = (_HAIR * mesh.spacing - np.min([np.full(len(mesh.points), np.inf), *gaps], axis=0)).clip(
+            0, mesh.spacing / 4
+        )
+        parted.append(mesh.at(mesh.points - lack[:, None] / 2 * mesh.point_normals))
+    return parted
 
 
 def _laid_on(template: Template, depth: int, target: Target) -> Floats:

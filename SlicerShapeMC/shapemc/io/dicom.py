@@ -16,7 +16,8 @@ from shapemc.geometry.alignment import Affine
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import image_on
 from shapemc.io.files import is_dicom, visible_files
-from shapemc.io.images import check_size, itk_reading
+from shapemc.io.images import check_size
+from shapemc.io.itk import itk_reading
 
 _LEAST_SLICES = 8  # fewer are a scout or a screen capture
 _SAME_PLACE = 0.01  # mm
@@ -128,7 +129,7 @@ def _stack(slices: list[_Slice]) -> sitk.Image:
 
 def _pixels(path: Path) -> sitk.Image:
     """SimpleITK decodes every usual compression, and applies each file's own slope and intercept."""
-    with itk_reading(f"DICOM, at {path.name}"):
+    with itk_reading(path, f"DICOM, at {path.name}"):
         return sitk.ReadImage(str(path), imageIO="GDCMImageIO")
 
 

@@ -3,8 +3,6 @@
 import gzip
 import math
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,6 +16,7 @@ from shapemc.geometry.grid import Grid
 from shapemc.geometry.spaces import RAS_TO_LPS
 from shapemc.imaging.images import image_on, squared
 from shapemc.io.files import FilePath, checked_ending, ending, existing, is_dicom, replacing
+from shapemc.io.itk import itk_reading, itk_writing
 
 MAX_VOXELS = 2**31  # 1024 × 1024 × 2048
 IMAGE_FORMATS = {
@@ -61,25 +60,6 @@ def check_size(*sizes: int) -> None:
         raise InputError(f"{math.prod(sizes):,} voxels are over the limit of {MAX_VOXELS:,}. Crop or resample it.")
 
 
-@contextmanager
-def itk_reading(kind: str) -> Iterator[None]:
-    """Turn SimpleITK's failure to read into an InputError."""
-    try:
-        yield
-    except RuntimeError as error:
-        cause = str(error).strip().splitlines()[-1].rpartition("): ")[2].rstrip(".")
-        raise InputError(f"Cannot read this as {kind} ({cause}). Copy or export it again.") from error
-
-
-@contextmanager
-def itk_writing(path: FilePath) -> Iterator[None]:
-    """Turn SimpleITK's failure to write into an OSError."""
-    try:
-        yield
-    except RuntimeError as error:
-        raise OSError(f"Cannot write {path}. Is the disk full, or the folder read-only?") from error
-
-
 def _read_path(path: Path) -> sitk.Image:
     if path.is_dir() or is_dicom(path):
         from shapemc.io.dicom import read_dicom  # pydicom is slow to import
@@ -88,7 +68,7 @@ def _read_path(path: Path) -> sitk.Image:
     reader = sitk.ImageFileReader()
     reader.SetImageIO(IMAGE_FORMATS[checked_ending(path, IMAGE_FORMATS)])
     reader.SetFileName(str(path))
-    with itk_reading("an image"):
+    with itk_reading(path, "an image"):
         try:
             reader.ReadImageInformation()
         except RuntimeError as error:

@@ -16,7 +16,8 @@ from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.spaces import RAS_TO_LPS
 from shapemc.imaging.images import grid_of, image_on
 from shapemc.io.files import FilePath, checked_ending, ending, existing, replacing
-from shapemc.io.images import IMAGE_FORMATS, is_image, itk_reading, itk_writing, read_image, write_image
+from shapemc.io.images import IMAGE_FORMATS, is_image, read_image, write_image
+from shapemc.io.itk import itk_reading, itk_writing
 
 TRANSFORM_FORMATS = (".h5", ".tfm", ".txt", ".mat")
 
@@ -47,7 +48,7 @@ def read_transform(source: Any) -> PointMap:
         if checked_ending(source, (*TRANSFORM_FORMATS, *IMAGE_FORMATS)) in IMAGE_FORMATS:
             field = _field(read_image(source))
             return DisplacementField(RAS_TO_LPS(field.vectors), field.grid) if _is_ras_nrrd(Path(source)) else field
-        with itk_reading("a transform"):
+        with itk_reading(source, "a transform"):
             return read_transform(sitk.ReadTransform(str(existing(source))))
 
 

@@ -70,7 +70,7 @@ def build(
     sources, notes = gather(inputs, given.exclude, given.anonymize)
     with claimed(out) as output:
         found = establish(sources, given, output.store)
-        screening = screen(found, given.progress)
+        screening = screen(found, given)
         quality, found = assess(found, screening), replace(found, cohort=screening.cohort)
         model = learn(found.cohort, progress=given.progress, **learning)
         model.save(output.drafts / MODEL_NAME)
@@ -95,9 +95,10 @@ def correspond(inputs: Inputs, **options: Any) -> Cohort:
     with TemporaryDirectory() as folder:
         found = establish(sources, given, Store(Path(folder)))
         moves = [move.deformation() if isinstance(move, Registration) else move for move in found.cohort.deformations]
+        cohort = screen(found, given).cohort
     for note in [*notes, *(f"Skipped {name}: {cause}" for name, cause in found.intake.skipped.items())]:
         warn(note, stacklevel=2)
-    return replace(screen(found, given.progress).cohort, deformations=moves)
+    return replace(cohort, deformations=moves)
 
 
 def _write_cases(found: Correspondence, folder: Path, save_transforms: bool, options: Options) -> None:

@@ -1,11 +1,11 @@
 """The search for faults among a build's own cases, so that its model does not learn a tumour's dent as shape."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from shapemc.arrays import Bools, Floats, dots
-from shapemc.blas import one_blas_thread
 from shapemc.geometry.alignment import fit_pose, procrustes
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.fitting.faults import BARS, Findings, find_faults
@@ -21,8 +21,10 @@ from shapemc.models.local.learner import learn_local
 from shapemc.models.model import Model
 from shapemc.models.outliers import normal_variety
 from shapemc.models.training import canonical_order
-from shapemc.progress import Progress, silent
 from shapemc.workflows.correspondence import Correspondence
+from shapemc.workflows.options import Options
+from shapemc.workflows.runner import Runner, running
+from shapemc.workflows.store import key_of
 
 _SAMPLES = 8000
 _MOST_TEACHERS = 16
@@ -38,39 +40,42 @@ class Screening:
     missing: Floats
 
 
-@one_blas_thread()
-def screen(found: Correspondence, progress: Progress = silent) -> Screening:
+def screen(found: Correspondence, options: Options) -> Screening:
     """Judge each registered case by a model of other cases. Faults in what the user segmented are only measured."""
     cohort, intake = found.cohort, found.intake
     if not found.placements or not Mesh(cohort.shapes[0], np.asarray(cohort.domain.faces)).is_closed:
         return Screening(cohort, np.full(len(cohort), np.nan))
     automatic = np.array([intake.sketches[case].segmented for case in intake.cases])
-    faulty, missing = find_in_cohort(cohort, automatic, progress)
+    store, key = intake.cases[0].store, key_of(cohort.shapes, cohort.observed, automatic)
+    store.keep_only("faults", [key])
+    with running(options.jobs, None, options.progress) as runner:
+        faulty, missing = store.remember("faults", key, partial(find_in_cohort, cohort, automatic, runner))
     return Screening(replace(cohort, observed=cohort.observed & ~(faulty & automatic[:, None])), missing)
 
 
-def find_in_cohort(cohort: Cohort, thorough: Bools, progress: Progress) -> tuple[Bools, Floats]:
+def find_in_cohort(cohort: Cohort, thorough: Bools, runner: Runner) -> tuple[Bools, Floats]:
     """(N, points) what lies in faults, and (N,) the dents' mm³. Unless `thorough` (N,), only odd cases are searched."""
     count, order = len(cohort), canonical_order(cohort.shapes, scale_free=False)
-    faulty, missing = np.zeros(cohort.observed.shape, bool), np.zeros(count)
     resampling = Resampling.of(cohort.shapes[order[count // 2]], cohort.domain)
-    folds, done = 2 if count >= 10 else min(count, 3), 0
+    folds, judges = 2 if count >= 10 else min(count, 3), {}
     for fold in range(folds):
         others = np.delete(order, slice(fold, None, folds))
         others = others[:: len(others) // (_MOST_TEACHERS + 1) + 1]
         model = _model_of(np.stack([resampling(cohort.shapes[other]) for other in others]), resampling.domain)
-        variety = normal_variety(model)
-        for case in order[fold::folds]:
-            progress(_STAGE, done, count)
-            done += 1
-            shape, seen = resampling(cohort.shapes[case]), resampling(1.0 * cohort.observed[case]) > 0.5
-            if seen.mean() > 0.3 and (thorough[case] or _oddness(model, variety, shape, seen) > _ODD):
-                findings = _search(model, shape, seen, len(others))
-                parts = enumerate(cohort.domain.meshes(cohort.shapes[case]))
-                faulty[case] = np.concatenate([findings.covers(mesh.points, number) for number, mesh in parts])
-                missing[case] = dent_volume(model.domain.meshes(shape), findings)
-    progress(_STAGE, count, count)
-    return faulty, missing
+        judges |= dict.fromkeys(order[fold::folds].tolist(), (model, normal_variety(model), len(others)))
+
+    def judged(case: int) -> tuple[Bools, float]:
+        model, variety, teachers = judges[case]
+        shape, seen = resampling(cohort.shapes[case]), resampling(1.0 * cohort.observed[case]) > 0.5
+        if seen.mean() <= 0.3 or not (thorough[case] or _oddness(model, variety, shape, seen) > _ODD):
+            return np.zeros(cohort.observed.shape[1], bool), 0.0
+        findings = _search(model, shape, seen, teachers)
+        parts = enumerate(cohort.domain.meshes(cohort.shapes[case]))
+        faulty = np.concatenate([findings.covers(mesh.points, number) for number, mesh in parts])
+        return faulty, dent_volume(model.domain.meshes(shape), findings)
+
+    faulty, missing = zip(*runner.map(_STAGE, judged, range(count)), strict=True)
+    return np.stack(faulty), np.array(missing, float)
 
 
 def _model_of(shapes: Floats, domain: Domain) -> Model:

@@ -55,7 +55,7 @@ def _registered(inputs: Any, options: Options, store: Store) -> Subjects:
     found = establish(sources, options, store)
     notes += [f"Skipped {name}: {cause}" for name, cause in found.intake.skipped.items()]
     paths = {source.data.resolve() for source in sources if isinstance(source.data, Path)}
-    screening = screen(found, options.progress)
+    screening = screen(found, options)
     return Subjects(screening.cohort, None, [asdict(row) for row in assess(found, screening)], notes, paths)
 
 
