@@ -8,6 +8,7 @@ import SimpleITK as sitk
 import slicer
 from numpy.typing import ArrayLike
 
+from shapemc.blas import one_blas_thread
 from shapemc.errors import InputError
 from shapemc.geometry.alignment import Affine
 from shapemc.geometry.grid import Grid
@@ -72,6 +73,7 @@ class Breathing(BreathingView):
         self.litres = self.prediction.tidal_volume
         self.variances = np.einsum("kpd,kpd->k", modes, modes)
 
+    @one_blas_thread()  # its idle threads would spin while Slicer resamples
     def show(self, coefficients: ArrayLike | None = None, fraction: float | None = None) -> None:
         """Move to these coefficients, in standard deviations, and this fraction of the breath. None leaves either."""
         self.stop()

@@ -8,7 +8,7 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from shapemc.errors import InputError
-from shapemc.io.images import itk_writing
+from shapemc.io.itk import itk_writing
 from shapemc.io.meshes import write_mesh
 from shapemc.io.points import write_points
 from ShapeMCLib.nodes.scene import Node

@@ -57,7 +57,8 @@ def find_in_cohort(cohort: Cohort, thorough: Bools, runner: Runner) -> tuple[Boo
     """(N, points) what lies in faults, and (N,) the dents' mm³. Unless `thorough` (N,), only odd cases are searched."""
     count, order = len(cohort), canonical_order(cohort.shapes, scale_free=False)
     resampling = Resampling.of(cohort.shapes[order[count // 2]], cohort.domain)
-    folds, judges = 2 if count >= 10 else min(count, 3), {}
+    folds = 2 if count >= 10 else min(count, 3)
+    judges: dict[int, tuple[Model, Floats, int]] = {}
     for fold in range(folds):
         others = np.delete(order, slice(fold, None, folds))
         others = others[:: len(others) // (_MOST_TEACHERS + 1) + 1]
