@@ -223,6 +223,7 @@ set(MODULE_SCRIPTS
   shapemc/workflows/evaluation_folder.py
   shapemc/workflows/export.py
   shapemc/workflows/fit.py
+  shapemc/workflows/folders.py
   shapemc/workflows/intake.py
   shapemc/workflows/motion/__init__.py
   shapemc/workflows/motion/build.py
@@ -233,10 +234,12 @@ set(MODULE_SCRIPTS
   shapemc/workflows/motion/prediction.py
   shapemc/workflows/motion/register.py
   shapemc/workflows/motion/table.py
+  shapemc/workflows/names.py
   shapemc/workflows/options.py
   shapemc/workflows/output.py
   shapemc/workflows/patient.py
   shapemc/workflows/quality.py
+  shapemc/workflows/reading.py
   shapemc/workflows/runner.py
   shapemc/workflows/score_tables.py
   shapemc/workflows/screening.py

@@ -125,6 +125,16 @@ def test_a_bad_option_is_refused_before_any_work(paths, tmp_path, options):
         shapemc.build(paths, tmp_path, progress=lambda *_: pytest.fail("work began"), **options)
 
 
+def test_an_anonymous_build_writes_no_name_even_of_a_skipped_case(paths, tmp_path):
+    twin, junk = tmp_path / "bean_twin.mha", tmp_path / "bean_junk.nrrd"
+    sitk.WriteImage(bean_image(1), twin)
+    junk.write_text("junk")
+    shapemc.build([*paths, twin, junk], tmp_path / "out", anonymize=True, skip_bad=True, **QUICK)
+    written = contents(tmp_path / "out")
+    assert len(written) > 5
+    assert not [path for path, content in written.items() if b"bean_" in content or "bean_" in path.name]
+
+
 def test_one_case_is_not_enough(paths, tmp_path):
     with pytest.raises(InputError, match="at least two"):
         shapemc.build(paths[:1], tmp_path)

@@ -103,6 +103,12 @@ def test_a_foreign_model_with_a_skew_basis_keeps_its_covariance(tmp_path, old, n
     assert (model.mean[1].tolist(), model.noise) == ([3, 4, 5], pytest.approx(0.5))
 
 
+def test_an_imported_model_fits_a_new_case_in_another_place(built, tmp_path):
+    shapemc.export(built.model, tmp_path / "a.h5")
+    moved = bean(9).at(bean(9).points + np.array([80.0, 0, -50]))
+    assert shapemc.fit(tmp_path / "a.h5", moved).volume == pytest.approx(moved.volume / 1e6, rel=0.1)
+
+
 def test_an_inflated_or_foreign_hdf5_file_is_refused(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("model/mean", (10**9,), np.float32, chunks=True)

@@ -13,7 +13,7 @@ from shapemc.imaging.images import grid_of, image_on
 from shapemc.imaging.phantom import chest_phantom
 from shapemc.io.points import write_points
 from shapemc.io.segmentations import segments_of, with_segments
-from shapemc.workflows.cases import Reading, read_surfaces
+from shapemc.workflows.reading import Reading, read_surfaces
 from shapemc.workflows.selection import Selection
 
 voxels = sitk.GetArrayFromImage

@@ -6,7 +6,7 @@ from shapemc import InputError
 from shapemc.imaging.phantom import chest_phantom
 from shapemc.io.images import read_image, write_image
 from shapemc.io.segmentations import with_segments
-from shapemc.workflows.cases import Reading, read_surfaces
+from shapemc.workflows.reading import Reading, read_surfaces
 from shapemc.workflows.selection import Selection, find_structures
 
 

@@ -53,3 +53,14 @@ def test_a_case_is_excluded_by_name_or_path_and_a_typo_is_an_error(tmp_path):
     assert names(paths, exclude=["a", "b.nrrd", str(paths[2])]) == ["d"]
     with pytest.raises(InputError, match="Cannot exclude e"):
         gather(paths, exclude=["e"])
+
+
+def test_numbered_lungs_are_cases_and_named_lobes_are_one(tmp_path):
+    touch(
+        tmp_path,
+        "a/right_lung_01.nrrd",
+        "a/right_lung_02.nrrd",
+        "b/p1/lung_upper_lobe_left.nii.gz",
+        "b/p1/liver.nii.gz",
+    )
+    assert (names(tmp_path / "a"), names(tmp_path / "b")) == (["right_lung_01", "right_lung_02"], ["p1"])

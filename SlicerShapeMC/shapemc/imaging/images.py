@@ -25,6 +25,15 @@ def image_on(grid: Grid, voxels: NDArray[Any]) -> sitk.Image:
     return image
 
 
+def copy_of(image: sitk.Image) -> sitk.Image:
+    """A copy with its metadata. SimpleITK's own shares the voxels, and loses the metadata when it stops sharing."""
+    copy = sitk.Image(image)
+    copy.MakeUnique()
+    for key in image.GetMetaDataKeys():
+        copy.SetMetaData(key, image.GetMetaData(key))
+    return copy
+
+
 def squared(image: sitk.Image) -> sitk.Image:
     """The image on perpendicular axes. One whose slices are sheared, as by a tilted gantry, is resampled in plane."""
     grid = grid_of(image)

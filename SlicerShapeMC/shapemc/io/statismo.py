@@ -1,6 +1,7 @@
 """Models of Statismo and Scalismo. The format records no space or unit, so LPS mm is assumed."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -78,4 +79,4 @@ def _model(tree: Mapping[str, NDArray[Any]]) -> Model:
     if faces is not None and not 0 <= faces.min() <= faces.max() < count:
         raise ValueError("its cells name points that do not exist")
     atlas = mean if faces is not None and dims == 3 else None
-    return model_from_factor(mean, factor, Domain(faces=faces, atlas=atlas), None, noise)
+    return replace(model_from_factor(mean, factor, Domain(faces=faces, atlas=atlas), None, noise), align="rigid")

@@ -11,7 +11,8 @@ from scipy.spatial.distance import cdist
 from shapemc.arrays import Floats, lengths
 from shapemc.geometry.alignment import fit_pose
 from shapemc.geometry.closest import tree_of
-from shapemc.workflows.cases import Case, PointSet, Sketch
+from shapemc.workflows.cases import Case, Sketch
+from shapemc.workflows.reading import PointSet
 
 Trait = TypeVar("Trait", bound=Hashable)
 Faults = dict[Case, str]
@@ -80,7 +81,7 @@ def _copies(summaries: Mapping[Case, Sketch | PointSet]) -> Faults:
     tolerance = 2e-5 * np.median([size_of(summary) for summary in summaries.values()])
     firsts = (cdist(marks, marks, "chebyshev") <= tolerance).argmax(axis=1)
     return {
-        case: f"It is the same as {cases[first].source}. Give each case once."
+        case: f"It is the same as {cases[first].source.name}. Give each case once."
         for case, first in zip(cases, firsts, strict=True)
         if cases[first] is not case
     }

@@ -17,7 +17,7 @@ from shapemc.geometry.spaces import Space
 from shapemc.imaging.fitting.arrival import arrive
 from shapemc.imaging.fitting.faults import SAMPLES, Findings, find_faults
 from shapemc.imaging.fitting.points import fit_known, mended, outlying
-from shapemc.imaging.fitting.relabel import repaired_image
+from shapemc.imaging.fitting.relabel import repair_image
 from shapemc.imaging.fitting.repair import repaired_mesh
 from shapemc.imaging.fitting.surface import Scene
 from shapemc.imaging.fitting.suspects import Suspect
@@ -160,7 +160,7 @@ def _repaired_labels(
         image = image_on(grid_of(image), np.asarray(as_labels(sitk.GetArrayViewFromImage(image))))
     meshes, sizes = [], []
     for number, (mask, outline) in enumerate(zip(patient.masks, patient.outlines, strict=True)):
-        image, repaired, changed = repaired_image(image, mask, findings, number)
+        repaired, changed = repair_image(image, mask, findings, number)
         meshes.append(Outline.of_mask(repaired, None).mesh if changed else outline.mesh)
         sizes += changed
     gain = sum(-size if fault.lens.is_leak else size for fault, size in sizes)

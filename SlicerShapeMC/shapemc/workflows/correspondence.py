@@ -1,7 +1,7 @@
 """From cases to a cohort: one atlas, and its landmarks carried to every case."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import call
 
@@ -18,10 +18,11 @@ from shapemc.imaging.registration.target import Target
 from shapemc.imaging.registration.template import Template
 from shapemc.models.cohort import Cohort
 from shapemc.models.domain import Domain, Structure
-from shapemc.workflows.cases import Case, Reading
+from shapemc.workflows.cases import Case
 from shapemc.workflows.consistency import most_common
 from shapemc.workflows.intake import Intake, by_size, take_in
 from shapemc.workflows.options import Options
+from shapemc.workflows.reading import Reading
 from shapemc.workflows.runner import Runner, running
 from shapemc.workflows.selection import UNNAMED, Selection
 from shapemc.workflows.sources import Source
@@ -76,6 +77,8 @@ def establish(sources: Sequence[Source], options: Options, store: Store) -> Corr
     given = None if options.template is None else read_template(options.template, reading, options.points)
     with running(options.jobs, options.executor, options.progress) as runner:
         intake = take_in(sources, reading, store, runner, skip_bad=options.skip_bad, mirror=options.mirror)
+        if options.anonymize:  # a cause may quote a file's name
+            intake = replace(intake, skipped=dict.fromkeys(intake.skipped, "Run without --skip-bad to see why."))
         if intake.typical is None:
             return Correspondence(_given_cohort(intake, reading.selection), intake)
         atlas = given or _atlas(intake, intake.typical, options.points, runner)

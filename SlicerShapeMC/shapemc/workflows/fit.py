@@ -31,8 +31,8 @@ from shapemc.io.models import shape_model
 from shapemc.io.shapes import labels_of
 from shapemc.models.model import Model
 from shapemc.progress import Progress, silent
-from shapemc.workflows.cases import PointSet, Reading, read_case
 from shapemc.workflows.patient import Patient, read_patient
+from shapemc.workflows.reading import PointSet, Reading, read_case
 from shapemc.workflows.selection import Labels, Selection, StructureNames
 
 _STEPS = ((1.5, 1000),) * 3 + ((1.0, POINTS),) * 4 + ((0.7, POINTS),) * 3  # noise in units, and pairs

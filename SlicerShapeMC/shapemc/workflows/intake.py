@@ -9,8 +9,9 @@ import numpy as np
 from shapemc.errors import InputError
 from shapemc.geometry.alignment import Affine
 from shapemc.imaging.registration.pose import find_turn, is_mirrored, is_turned
-from shapemc.workflows.cases import Case, PointSet, Reading, Sketch, open_case
+from shapemc.workflows.cases import Case, Sketch, open_case
 from shapemc.workflows.consistency import inconsistent, most_common, size_of
+from shapemc.workflows.reading import PointSet, Reading
 from shapemc.workflows.runner import Runner
 from shapemc.workflows.sources import Source
 from shapemc.workflows.store import Store

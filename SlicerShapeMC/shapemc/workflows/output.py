@@ -11,7 +11,7 @@ from pathlib import Path
 
 from shapemc.errors import InputError
 from shapemc.io.files import FilePath, replacing
-from shapemc.workflows.sources import WORK_FOLDER
+from shapemc.workflows.folders import WORK_FOLDER
 from shapemc.workflows.store import Store, file_digest
 
 

@@ -12,12 +12,13 @@ from shapemc.arrays import Floats
 from shapemc.errors import InputError
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.spaces import Space
+from shapemc.imaging.images import copy_of
 from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.outline import Outline
 from shapemc.io.images import is_image
 from shapemc.models.model import Model
-from shapemc.workflows.cases import Reading, Surfaces, read_case, read_case_image
+from shapemc.workflows.reading import Reading, Surfaces, read_case, read_case_image
 from shapemc.workflows.selection import UNNAMED, Found, Labels, Selection, StructureNames, find_structures
 
 _FLAT_END = 0.3  # of the widest slice: anatomy tapers to less than this in its last one
@@ -26,7 +27,7 @@ _LEAST_SLICES = 20
 
 @dataclass(frozen=True, eq=False)
 class Patient:
-    """A case's surfaces, in the order of the model's structures. One from an image has its labels and masks too."""
+    """A case's surfaces, in the order of the model's structures. One from an image has masks, and labels of its own."""
 
     outlines: tuple[Outline, ...]
     labels: sitk.Image | None = None
@@ -49,6 +50,7 @@ def read_patient(
             raise InputError(f"This is the {name}, but the model describes the {own.name}. Use a model of that side.")
     masks = tuple(found.masks.values())
     outlines = tuple(Outline.of_mask(mask, _seen_part(mask, found.scan)) for mask in masks)
+    image = image if isinstance(source, Path) else copy_of(image)
     return _checked(model, Patient(outlines, image if found.segmentation is None else found.segmentation, masks))
 
 

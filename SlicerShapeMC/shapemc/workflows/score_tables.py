@@ -11,7 +11,7 @@ from shapemc.errors import InputError
 from shapemc.io.files import FilePath
 from shapemc.io.tables import read_table
 from shapemc.models.model import Model
-from shapemc.workflows.sources import stem
+from shapemc.workflows.names import stem
 
 Rows = list[dict[str, Any]]
 

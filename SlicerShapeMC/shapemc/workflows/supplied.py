@@ -19,10 +19,11 @@ from shapemc.io.files import ending, existing, visible_files
 from shapemc.io.images import IMAGE_FORMATS
 from shapemc.io.meshes import is_mesh, read_mesh
 from shapemc.io.transforms import TRANSFORM_FORMATS, read_transform
-from shapemc.workflows.cases import Case, Reading, read_surfaces
+from shapemc.workflows.cases import Case
 from shapemc.workflows.intake import Intake
+from shapemc.workflows.names import stem
+from shapemc.workflows.reading import Reading, read_surfaces
 from shapemc.workflows.runner import Runner
-from shapemc.workflows.sources import stem
 
 _ASTRAY = 0.05  # of the case's size: a field that leaves the template this far off, on average, is not for this case
 

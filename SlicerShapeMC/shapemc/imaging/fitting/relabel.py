@@ -16,24 +16,24 @@ from shapemc.imaging.images import grid_of, image_on
 from shapemc.imaging.masks import Mask
 
 
-def repaired_image(
+def repair_image(
     image: sitk.Image, mask: Mask, findings: Findings, structure: int
-) -> tuple[sitk.Image, Mask, list[tuple[Suspect, float]]]:
-    """A copy of the labels with one structure's faults replaced, its new mask, and the mm³ that each fault changed."""
+) -> tuple[Mask, list[tuple[Suspect, float]]]:
+    """Replace one structure's faults in the labels themselves. Returns its new mask, and the mm³ that each changed."""
     if not any(fault.lens.structure == structure for fault in findings.faults):
-        return sitk.Image(image), mask, []
+        return mask, []
     grid = grid_of(image)
     part = part_around(np.r_[mask.grid.corners(), findings.patch_of(structure).points], grid)
     repaired, changes = repaired_mask(mask, part, findings, structure)
     box = box_of(part, grid)
     voxels = sitk.GetArrayViewFromImage(image)[box].copy()
     counts = _relabel(voxels.reshape(*part.shape, -1), mask, part, changes)
-    changed = sitk.Image(image)  # after the view, which would otherwise copy the whole image
-    changed[box[::-1]] = image_on(part, voxels)
+    tags = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
+    image[box[::-1]] = image_on(part, voxels)
     extent = " ".join(f"0 {size - 1}" for size in grid.size)  # Slicer crops each segment to the extent that it states
-    for key in image.GetMetaDataKeys():
-        changed.SetMetaData(key, extent if key.endswith("_Extent") else image.GetMetaData(key))
-    return changed, repaired, [(c.fault, count * grid.voxel_volume) for c, count in zip(changes, counts, strict=True)]
+    for key, value in tags.items():
+        image.SetMetaData(key, extent if key.endswith("_Extent") else value)
+    return repaired, [(c.fault, count * grid.voxel_volume) for c, count in zip(changes, counts, strict=True)]
 
 
 def _relabel(layers: NDArray[Any], mask: Mask, grid: Grid, changes: list[Change]) -> list[int]:

@@ -20,10 +20,11 @@ from shapemc.imaging.motion.pair import Phase, field_between
 from shapemc.io.images import is_image, read_image
 from shapemc.io.point_pairs import read_point_pairs
 from shapemc.io.transforms import read_transform
-from shapemc.workflows.cases import Case, Reading, open_case
+from shapemc.workflows.cases import Case, open_case
 from shapemc.workflows.motion import checks
 from shapemc.workflows.motion.register import phase_of
 from shapemc.workflows.motion.table import MotionCase
+from shapemc.workflows.reading import Reading
 from shapemc.workflows.sources import Source
 from shapemc.workflows.store import Store, key_of
 

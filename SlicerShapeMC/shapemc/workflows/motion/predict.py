@@ -24,11 +24,11 @@ from shapemc.io.models import load
 from shapemc.io.point_pairs import read_point_pairs
 from shapemc.models.model import Model
 from shapemc.progress import Progress, silent
-from shapemc.workflows.cases import Reading
 from shapemc.workflows.motion.checks import check_landmarks
 from shapemc.workflows.motion.cohort import SPACING, checked_spacing
 from shapemc.workflows.motion.prediction import PhaseName, Prediction
 from shapemc.workflows.motion.register import read_phase
+from shapemc.workflows.reading import Reading
 from shapemc.workflows.selection import Labels, Selection
 
 _MARGIN = 25.0  # mm of grid around the lungs, at both ends of the breath

@@ -23,8 +23,8 @@ from shapemc.io.images import is_image, read_image
 from shapemc.io.point_pairs import read_point_pairs
 from shapemc.io.transforms import write_field
 from shapemc.progress import Progress, silent
-from shapemc.workflows.cases import Reading, read_surfaces
 from shapemc.workflows.motion.checks import check_landmarks, check_order, check_overlap, volume_ratio
+from shapemc.workflows.reading import Reading, read_surfaces
 from shapemc.workflows.selection import Labels, Selection, StructureNames
 
 
