@@ -56,13 +56,8 @@ def take_in(
         odd |= {case: _MIRRORED for case, turn in turns.items() if is_mirrored(turn)}
     faults |= {case.source: f"{case.source}: {fault}" for case, fault in odd.items()}
 
-    listed = "".join(f"\n  {faults[source]}" for source in sources if source in faults)
-    if faults and not skip_bad:
-        raise InputError(
-            f"{len(faults)} of {len(sources)} cases cannot be used (--skip-bad goes on without them):{listed}"
-        )
-    if len(sources) - len(faults) < 2:
-        raise InputError(f"A model needs at least two cases, but {len(sources) - len(faults)} can be used.{listed}")
+    causes = [faults[source] for source in sources if source in faults]
+    check_usable(causes, len(sources), skip_bad=skip_bad)
     return Intake(
         {case: sketch for case, sketch in sketches.items() if case not in odd},
         {case: s for case, s in summaries.items() if isinstance(s, PointSet) and case not in odd},
@@ -70,6 +65,15 @@ def take_in(
         turns,
         {source.name: faults[source].removeprefix(f"{source}: ") for source in sources if source in faults},
     )
+
+
+def check_usable(causes: Sequence[str], count: int, *, skip_bad: bool) -> None:
+    """Stop with every cause, unless the bad ones among `count` cases may be skipped and two are left."""
+    listed = "".join(f"\n  {cause}" for cause in causes)
+    if causes and not skip_bad:
+        raise InputError(f"{len(causes)} of {count} cases cannot be used (--skip-bad goes on without them):{listed}")
+    if count - len(causes) < 2:
+        raise InputError(f"A model needs at least two cases, but {count - len(causes)} can be used.{listed}")
 
 
 def by_size(sketches: Mapping[Case, Sketch]) -> list[Case]:

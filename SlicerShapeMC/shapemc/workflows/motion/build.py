@@ -21,6 +21,7 @@ from shapemc.models.model import Model
 from shapemc.progress import Progress, silent
 from shapemc.report.page import write_report
 from shapemc.workflows.correspondence import establish
+from shapemc.workflows.intake import check_usable
 from shapemc.workflows.motion.cohort import SPACING, checked_spacing, motion_cohort
 from shapemc.workflows.motion.measure import Measured, lungs_source, measure
 from shapemc.workflows.motion.register import lung_reading
@@ -102,11 +103,7 @@ def build(
     with claimed(out) as output, running(jobs, None, progress) as runner:
         results = runner.map("Measuring motion", partial(measure, reading, output.store), [s.data for s in named])
         faults = {s.name: str(r) for s, r in zip(named, results, strict=True) if isinstance(r, InputError)}
-        if faults and not skip_bad:
-            lines = "".join(f"\n  {fault}" for fault in faults.values())
-            raise InputError(
-                f"{len(faults)} of {len(named)} cases cannot be used (--skip-bad goes on without them):{lines}"
-            )
+        check_usable(list(faults.values()), len(named), skip_bad=skip_bad)
         measured = {s.name: r for s, r in zip(named, results, strict=True) if isinstance(r, Measured)}
         sources = [lungs_source(s.name, s.data.inhale, s.data.mask) for s in named if s.name in measured]
         options = Options(
