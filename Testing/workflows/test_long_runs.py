@@ -37,7 +37,7 @@ def model_bytes(folder):
 
 
 def kept_work(folder):
-    return {path.name: path.stat().st_mtime_ns for path in (folder / ".shapemc-work").glob("*.npz")}
+    return {path.name: path.stat().st_mtime_ns for path in (folder / ".shapemc-work").glob("*.zip")}
 
 
 def test_a_moved_build_redoes_only_what_has_changed(paths, finished, tmp_path):
@@ -62,7 +62,7 @@ def test_a_changed_file_is_read_again(tmp_path):
 
 def test_damaged_work_is_done_again(paths, finished, tmp_path):
     folder = shutil.copytree(finished, tmp_path / "damaged")
-    for path in sorted((folder / ".shapemc-work").glob("*.npz"))[::2]:
+    for path in sorted((folder / ".shapemc-work").glob("*.zip"))[::2]:
         path.write_bytes(path.read_bytes()[:300])
     shapemc.build(paths, folder, **QUICK)
     assert model_bytes(folder) == model_bytes(finished)
@@ -73,7 +73,7 @@ def test_a_build_killed_at_random_moments_resumes_to_the_same_model(paths, finis
     for attempt, files in enumerate(np.random.default_rng(0).choice(np.arange(1, 18), 3, replace=False)):
         folder = tmp_path / str(attempt)
         process = subprocess.Popen([sys.executable, "-m", "shapemc", "build", *paths, "-o", folder, *FLAGS])
-        while len(list(folder.glob(".shapemc-work/*.npz"))) < files and process.poll() is None:
+        while len(list(folder.glob(".shapemc-work/*.zip"))) < files and process.poll() is None:
             time.sleep(0.002)
         process.kill()
         process.wait()

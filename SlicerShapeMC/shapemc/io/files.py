@@ -1,8 +1,10 @@
 """File names and text, and writing so that a failure never damages an earlier file."""
 
-import secrets
+import os
+import re
+import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
@@ -10,6 +12,11 @@ from shapemc.errors import InputError
 
 FilePath = str | PathLike[str]
 _DOUBLE_ENDINGS = (".nii.gz", ".seg.nrrd", ".seg.nhdr", ".mrk.json", ".h5.json")
+# What file managers, archivers and office programs leave, and what lies at the top of a drive.
+_HIDDEN = re.compile(
+    r"(?is)(\.|~\$|\$recycle|__macosx).*|thumbs\.db|desktop\.ini|icon\r|system volume information|lost\+found"
+)
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6)  # seconds
 
 
 def ending(path: FilePath) -> str:
@@ -26,7 +33,7 @@ def checked_ending(path: FilePath, allowed: Collection[str]) -> str:
 
 def existing(path: FilePath) -> Path:
     """The path, if it is a folder or a file with something in it."""
-    found = Path(path)
+    found = Path(path).expanduser()
     if not found.exists():
         raise InputError(f"{path}: There is no such file or folder. Check the path.")
     if found.is_file() and not found.stat().st_size:
@@ -36,14 +43,24 @@ def existing(path: FilePath) -> Path:
 
 def check_distinct(output: FilePath, *inputs: object) -> None:
     """Refuse to write over any of the inputs that are paths."""
-    paths = [Path(given) for given in inputs if isinstance(given, str | PathLike)]
-    if Path(output).exists() and any(path.exists() and path.samefile(output) for path in paths):
+    target, *paths = (Path(given).expanduser() for given in (output, *inputs) if isinstance(given, str | PathLike))
+    if target.exists() and any(path.exists() and path.samefile(target) for path in paths):
         raise InputError(f"{output}: This is an input, which is never overwritten. Choose another name.")
 
 
+def check_spelling(path: FilePath) -> None:
+    """Refuse a name that is not Unicode, as from an old archive. ITK and VTK cannot take it."""
+    if re.search("[\ud800-\udfff]", str(path)):
+        raise InputError(f"The name {Path(path).name!a}, or a folder's above it, is not in UTF-8. Rename it.")
+
+
 def visible_files(folder: Path) -> list[Path]:
-    """The files directly in a folder, by name, without the hidden ones."""
-    return sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    """The files directly in a folder, by name, without hidden ones and the system's own."""
+    return [path for path in _visible(folder) if path.is_file()]
+
+
+def visible_folders(folder: Path) -> list[Path]:
+    return [path for path in _visible(folder) if path.is_dir()]
 
 
 def is_dicom(path: Path) -> bool:
@@ -62,11 +79,36 @@ def read_text(path: FilePath) -> str:
 @contextmanager
 def replacing(path: FilePath) -> Iterator[Path]:
     """Give a draft path with the same ending, and move it onto `path` once the block has succeeded."""
-    final = Path(path)
-    final.parent.mkdir(parents=True, exist_ok=True)
-    draft = final.with_name(f".draft-{secrets.token_hex(6)}{ending(final)}")
+    final = Path(path).expanduser()
+    draft = final.parent / f".draft-{os.urandom(6).hex()}{ending(final)}"
+    try:
+        final.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch()
+    except (PermissionError, FileExistsError, NotADirectoryError) as error:
+        raise InputError(f"{path}: Cannot write here ({error.strerror}). Choose another folder.") from error
     try:
         yield draft
-        draft.replace(final)
+        if final.is_dir():
+            raise InputError(f"{path}: This is a folder. Give the name of a file.")
+        move(draft, final)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def move(source: Path, target: Path) -> None:
+    """Put a file in the place of another. Moving one onto itself checks that no other program holds it.
+
+    Windows moves no file that is open. A virus scanner or an indexer soon lets go, and a spreadsheet does not.
+    """
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    held = target if target.exists() else source
+    raise InputError(f"{held}: The file is open in another program, or read-only. Close it, and try again.")
+
+
+def _visible(folder: Path) -> list[Path]:
+    """In the same order on every system, which that of paths is not."""
+    return sorted((path for path in folder.iterdir() if not _HIDDEN.fullmatch(path.name)), key=str)

@@ -1,9 +1,13 @@
-"""Nested dataclasses of arrays and plain values, as one `.npz` without pickle."""
+"""Nested dataclasses of arrays and plain values, as a zip of a JSON outline and each array's bytes.
+
+An `.npz` would not do: NumPy parses its headers with `ast`, which fails on two threads at once in early Python 3.11.
+"""
 
 import json
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +18,10 @@ from shapemc.io.files import FilePath, replacing
 def write_record(value: Any, path: FilePath) -> None:
     arrays: list[NDArray[Any]] = []
     outline = json.dumps(flattened(value, arrays))
-    with replacing(path) as draft:
-        np.savez(draft, *arrays, outline=np.frombuffer(outline.encode(), np.uint8))
+    with replacing(path) as draft, ZipFile(draft, "w") as archive:
+        archive.writestr("outline", outline)
+        for number, array in enumerate(arrays):
+            archive.writestr(str(number), array.tobytes())
 
 
 def read_record(path: FilePath, types: Iterable[type]) -> Any:
@@ -25,24 +31,22 @@ def read_record(path: FilePath, types: Iterable[type]) -> Any:
     def rebuilt(node: Any) -> Any:
         if isinstance(node, list):
             return tuple(map(rebuilt, node))
-        if isinstance(node, dict):
-            return archive[f"arr_{node['array']}"] if "array" in node else known[node["type"]](*rebuilt(node["fields"]))
-        return node
+        if isinstance(node, dict) and "array" in node:
+            return np.frombuffer(archive.read(node["array"]), node["type"]).reshape(node["shape"]).copy()
+        return known[node["type"]](*rebuilt(node["fields"])) if isinstance(node, dict) else node
 
-    with np.load(path, allow_pickle=False) as archive:
-        return rebuilt(json.loads(archive["outline"].tobytes()))
+    with ZipFile(path) as archive:
+        return rebuilt(json.loads(archive.read("outline")))
 
 
 def flattened(value: Any, arrays: list[NDArray[Any]]) -> Any:
     """The value as JSON values, with its arrays moved to the end of `arrays`."""
     if isinstance(value, np.ndarray):
         arrays.append(value)
-        return {"array": len(arrays) - 1}
+        return {"array": str(len(arrays) - 1), "type": value.dtype.str, "shape": value.shape}
     if is_dataclass(value):
-        return {
-            "type": type(value).__name__,
-            "fields": [flattened(getattr(value, f.name), arrays) for f in fields(value)],
-        }
+        parts = [flattened(getattr(value, field.name), arrays) for field in fields(value)]
+        return {"type": type(value).__name__, "fields": parts}
     if isinstance(value, tuple | list):
         return [flattened(item, arrays) for item in value]
     return value.item() if isinstance(value, np.generic) else value

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from shapemc.imaging.lung_labels import lung_named
-from shapemc.io.files import ending, is_dicom, visible_files
+from shapemc.io.files import ending, is_dicom, visible_files, visible_folders
 from shapemc.io.images import IMAGE_FORMATS
 from shapemc.io.meshes import MESH_FORMATS
 from shapemc.io.points import POINT_FORMATS
 from shapemc.workflows.names import stem
 
 WORK_FOLDER = ".shapemc-work"  # marks an output folder
-_NEVER_CASES = (".raw", ".zraw", ".gz", ".md", ".db", ".ini", ".mtl")  # the data of a header file, and clutter
+_NEVER_CASES = (".raw", ".zraw", ".gz", ".md", ".mtl")  # the data of a header file, and clutter
 
 
 def cases_in(folder: Path) -> list[Path]:
@@ -46,6 +46,5 @@ def lobe_files(folder: Path) -> list[Path]:
 
 
 def _folders_in(folder: Path) -> list[Path]:
-    """Without hidden ones, and earlier results."""
-    inner = (path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__")))
-    return sorted(path for path in inner if not (path / WORK_FOLDER).exists())
+    """Without earlier results."""
+    return [path for path in visible_folders(folder) if not (path / WORK_FOLDER).exists()]

@@ -28,7 +28,7 @@ class Store:
 
     folder: Path
 
-    def path(self, kind: str, key: str, ending: str = ".npz") -> Path:
+    def path(self, kind: str, key: str, ending: str = ".zip") -> Path:
         return self.folder / f"{kind}-{key}{ending}"
 
     def remember(self, kind: str, key: str, make: Callable[[], Value], *types: type) -> Value:
@@ -41,7 +41,7 @@ class Store:
         return value
 
     def keep_only(self, kind: str, keys: Collection[str]) -> None:
-        for path in set(self.folder.glob(f"{kind}-*.npz")) - {self.path(kind, key) for key in keys}:
+        for path in set(self.folder.glob(f"{kind}-*.zip")) - {self.path(kind, key) for key in keys}:
             path.unlink()
 
 
@@ -50,7 +50,6 @@ def key_of(*values: Any) -> str:
     arrays: list[NDArray[Any]] = []
     digest = hashlib.sha256(_code() + json.dumps(flattened(values, arrays)).encode())
     for array in arrays:
-        digest.update(f"{array.dtype}{array.shape}".encode())
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:32]
 
