@@ -127,11 +127,11 @@ set(MODULE_SCRIPTS
   shapemc/imaging/lungs/flood.py
   shapemc/imaging/lungs/grid.py
   shapemc/imaging/lungs/hounsfield.py
-  shapemc/imaging/lungs/morphology.py
   shapemc/imaging/lungs/outline.py
   shapemc/imaging/lungs/seeds.py
   shapemc/imaging/lungs/segment.py
   shapemc/imaging/masks.py
+  shapemc/imaging/morphology.py
   shapemc/imaging/motion/__init__.py
   shapemc/imaging/motion/contacts.py
   shapemc/imaging/motion/envelope.py

@@ -6,7 +6,10 @@ from os import PathLike
 
 
 class InputError(ValueError):
-    """A fault in what the user gave. The message names the input, the cause and the remedy."""
+    """A fault in what the user gave. The message names the input, the cause and the remedy.
+
+    It names an option by its keyword in backticks, which the command line shows as its flag.
+    """
 
 
 class Cancelled(Exception):

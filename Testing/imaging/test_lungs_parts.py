@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from shapemc.imaging.lungs.flood import flooded
 from shapemc.imaging.lungs.grid import WorkingGrid
-from shapemc.imaging.lungs.morphology import closed, dilated
+from shapemc.imaging.morphology import closed, dilated
 
 
 @pytest.mark.parametrize("spacing", [(2, 2, 2), (5, 1.9, 1.9), (10, 3, 3)])

@@ -60,7 +60,7 @@ def test_each_convention_gives_the_lungs_by_name(phantom, lungs, right, left, ot
 
 def test_an_unknown_convention_asks(phantom, lungs):
     image = like(phantom, in_lobes(lungs, [1, 2], [3, 4, 5]))
-    with pytest.raises(InputError, match=r"labels 1, 2, 3, 4, 5 mark right-lung.*--labels"):
+    with pytest.raises(InputError, match=r"labels 1, 2, 3, 4, 5 mark right-lung.*`labels`"):
         counts(image, "right-lung")
     assert counts(image, labels=[[1, 2], [3, 4, 5]]) == [(lungs == 1).sum(), (lungs == 2).sum()]
     with pytest.raises(InputError, match="labels in use are 1, 2, 3, 4, 5"):

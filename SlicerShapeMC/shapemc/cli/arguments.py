@@ -1,5 +1,6 @@
 """Options that several commands share. One that is not given is not passed, so the library's default holds."""
 
+import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from typing import Any
@@ -69,6 +70,11 @@ def add_learning(parser: ArgumentParser) -> None:
     add("--parts", dest="part_count", type=int, metavar="N", help="pimc: parts to cut a shape into (default: 10)")
     add("--sparsity", type=float, metavar="P", help="pimc: the share of a virtual sample that is seen (default: 0.3)")
     add("--seed", type=int, metavar="S", help="for the methods that draw at random (default: 0)")
+
+
+def with_flags(message: str) -> str:
+    """The library's message, with each `keyword` as its flag."""
+    return re.sub(r"(?<=[ (])`([a-z_]+)`", lambda found: "--" + found[1].replace("_", "-"), message)
 
 
 def whole_numbers(text: str) -> list[int]:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from shapemc.cli.arguments import Commands, add_cases, add_command, add_learning
+from shapemc.cli.arguments import Commands, add_cases, add_command, add_learning, with_flags
 from shapemc.cli.bars import progress_bars
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def summarize(result: "Build") -> None:
         print(note)
     for row in result.quality:
         if row.status == "skipped":
-            print(f"Skipped {row.case}: {row.notes}")
+            print(f"Skipped {row.case}: {with_flags(row.notes)}")
     doubtful = [row for row in result.quality if row.status == "check"]
     for row in doubtful[:_MOST_LISTED]:
         print(f"Check {row.case}: {row.notes}")

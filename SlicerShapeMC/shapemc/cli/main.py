@@ -7,6 +7,7 @@ from io import TextIOWrapper
 
 from shapemc import __version__
 from shapemc.cli import build, correct, demo, edit, evaluate, export, fit, motion, segment, view
+from shapemc.cli.arguments import with_flags
 from shapemc.errors import InputError
 
 # Each has `add_to(commands)`, which adds its parser and sets `run`.
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options.pop("run")(**options)
     except (InputError, OSError, MemoryError) as error:
-        print(f"shapemc: {str(error) or 'out of memory'}", file=sys.stderr)
+        print(f"shapemc: {with_flags(str(error)) or 'out of memory'}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("shapemc: stopped", file=sys.stderr)

@@ -10,11 +10,13 @@ from shapemc.geometry.mesh import Mesh
 def crossing_faces(mesh: Mesh) -> Bools:
     """(t,) true for each face that cuts another face of the same mesh."""
     first, second = _close_pairs(mesh)
-    crossing = np.zeros(len(mesh.faces), bool)
-    for cutter, cut in ((first, second), (second, first)):
-        hits = _pierces(mesh, cutter, cut)
-        crossing[cutter[hits]] = crossing[cut[hits]] = True
-    return crossing
+    for _ in range(2):  # each must reach both sides of the other's plane, which few neighbours do
+        a, b, c = _heights(mesh, first, second).T
+        astride = (a * b < 0) | (b * c < 0) | (c * a < 0)
+        first, second = second[astride], first[astride]
+    cutter, cut = np.r_[first, second], np.r_[second, first]
+    hits = _pierces(mesh, cutter, cut)
+    return np.bincount(np.r_[cutter[hits], cut[hits]], minlength=len(mesh.faces)) > 0
 
 
 def untangled(mesh: Mesh) -> Mesh:
@@ -44,18 +46,22 @@ def _close_pairs(mesh: Mesh) -> tuple[Ints, Ints]:
     return first[meet], second[meet]
 
 
+def _heights(mesh: Mesh, cutter: Ints, cut: Ints) -> Floats:
+    """(pairs, 3) how far each corner of the `cutter` face lies above the plane of the `cut` face, times its area."""
+    heights = np.einsum("pcd,pd->pc", mesh.corners.take(cutter, axis=0), mesh.face_vectors.take(cut, axis=0))
+    heights -= dots(mesh.face_vectors, mesh.face_centres)[cut, None]
+    return heights * (np.abs(heights) > 1e-8 * mesh.spacing**3)  # a shared corner lies in the plane, and only touches
+
+
 def _pierces(mesh: Mesh, cutter: Ints, cut: Ints) -> Ints:
     """The pairs in which an edge of the `cutter` face passes through the inside of the `cut` face."""
-    normals = mesh.face_vectors.take(cut, axis=0)
-    levels = dots(mesh.face_vectors, mesh.face_centres)[cut]
-    heights = np.einsum("pcd,pd->pc", mesh.corners.take(cutter, axis=0), normals) - levels[:, None]
-    # A shared corner lies in the plane, and touching is no crossing.
-    heights[np.abs(heights) <= 1e-8 * mesh.spacing**3] = 0
+    heights = _heights(mesh, cutter, cut)
     pair, corner = np.nonzero(heights * heights[:, [1, 2, 0]] < 0)
     following = (corner + 1) % 3
     start, end = mesh.corners[cutter[pair], corner], mesh.corners[cutter[pair], following]
     share = heights[pair, corner] / (heights[pair, corner] - heights[pair, following])
-    return pair[_within(start + share[:, None] * (end - start), mesh.corners[cut[pair]], normals[pair])]
+    places = start + share[:, None] * (end - start)
+    return pair[_within(places, mesh.corners[cut[pair]], mesh.face_vectors[cut[pair]])]
 
 
 def _within(points: Floats, corners: Floats, normals: Floats) -> Bools:

@@ -90,7 +90,8 @@ class Mesh:
     @cached_property
     def edges(self) -> Ints:
         """(e, 2) each edge once, lower index first."""
-        return np.stack(sparse.triu(self.adjacency).nonzero(), axis=1).astype(np.intp)
+        start, end = np.repeat(np.arange(len(self.points)), np.diff(self.adjacency.indptr)), self.adjacency.indices
+        return np.c_[start, end].compress(start <= end, axis=0)
 
     @cached_property
     def pieces(self) -> Ints:

@@ -60,21 +60,34 @@ def _reduced(mesh: Mesh, count: int) -> Mesh:
 
 
 def _collapsed(mesh: Mesh, most: int) -> Mesh:
-    """Up to `most` short edges, no two of them neighbours, shrunk to their middles."""
+    """Up to `most` short edges shrunk to their middles."""
     edges, adjacency = mesh.edges, mesh.adjacency
-    order = np.argsort(lengths(mesh.points[edges[:, 0]] - mesh.points[edges[:, 1]]))
-    for short in (edges[order[: len(order) // 4]], edges[order]):
+    order = np.argsort(lengths(mesh.points.take(edges[:, 0], axis=0) - mesh.points.take(edges[:, 1], axis=0)))
+    for short in (edges[order[: len(order) // 3]], edges[order]):
         # The link condition: the ends may share only the two points opposite the edge.
         short = short[np.diff(adjacency[short[:, 0]].multiply(adjacency[short[:, 1]]).indptr) == 2]
         if len(short):
             break
     else:
         raise InputError(f"A surface with {mesh.handles} handles needs more than {len(mesh.points)} points.")
-    kept, dropped = short[_first_claims(short, mesh, apart=True)][:most].T
-    points, target = mesh.points.copy(), np.arange(len(mesh.points))
-    points[kept], target[dropped] = (points[kept] + points[dropped]) / 2, kept
-    faces = target[mesh.faces]
-    return Mesh(points, faces).only((faces != faces[:, [1, 2, 0]]).all(axis=1))
+    pairs = short[_first_claims(short, len(mesh.points))][:most]
+    while True:
+        merged = _merged(mesh, pairs)
+        # Neighbouring collapses can pinch the surface between them. The later of the two waits.
+        crowded = np.stack((merged.adjacency > 2).nonzero())
+        if not crowded.size:
+            return merged
+        pairs = np.delete(pairs, crowded.max(axis=0), axis=0)
+
+
+def _merged(mesh: Mesh, pairs: Ints) -> Mesh:
+    """The mesh with each of the (n, 2) pairs made one point. These come first, in their order."""
+    single = np.ones(len(mesh.points), bool)
+    single[pairs] = False
+    numbers = np.cumsum(single) + (len(pairs) - 1)
+    numbers[pairs] = np.arange(len(pairs))[:, None]
+    a, b, c = faces = numbers[mesh.faces.T]
+    return Mesh(np.r_[mesh.points[pairs].mean(axis=1), mesh.points[single]], faces.T[(a != b) & (b != c) & (c != a)])
 
 
 def _flipped(mesh: Mesh, gain: Callable[[Mesh, Ints], Floats]) -> Mesh:
@@ -87,7 +100,7 @@ def _flipped(mesh: Mesh, gain: Callable[[Mesh, Ints], Floats]) -> Mesh:
     wanted = np.flatnonzero(gains > 1e-6)
     wanted = wanted[~np.isin(mesh.edge_keys(quads[wanted, 2:]), keys)]
     wanted = wanted[np.argsort(-gains[wanted])]
-    chosen = wanted[_first_claims(quads[wanted], mesh, apart=False)]
+    chosen = wanted[_first_claims(quads[wanted], len(mesh.points))]
     faces = mesh.faces.copy()
     faces[one[chosen] // 3], faces[other[chosen] // 3] = quads[chosen][:, [0, 3, 2]], quads[chosen][:, [1, 2, 3]]
     return Mesh(mesh.points, faces)
@@ -122,16 +135,13 @@ def _on_rims(mesh: Mesh, surface: Mesh) -> Floats:
     return mesh.points + np.linalg.solve(planes + hold, pulls[..., None])[..., 0]
 
 
-def _first_claims(groups: Ints, mesh: Mesh, *, apart: bool) -> Bools:
-    """Choose among (n, g) groups of points, earlier ones first, so that none share a point or, if `apart`, an edge."""
-    chosen, waiting = np.zeros(len(groups), bool), np.arange(len(groups))
+def _first_claims(groups: Ints, point_count: int) -> Bools:
+    """Choose among (n, g) groups of points, earlier ones first, so that none share a point."""
+    chosen, waiting, taken = np.zeros(len(groups), bool), np.arange(len(groups)), np.zeros(point_count, bool)
     for _ in range(4):
-        claim = np.full(len(mesh.points), len(groups))
+        claim = np.full(point_count, len(groups))
         np.minimum.at(claim, groups[waiting].ravel(), np.repeat(waiting, groups.shape[1]))
-        if apart:
-            claim = np.minimum(claim, np.minimum.reduceat(claim[mesh.adjacency.indices], mesh.adjacency.indptr[:-1]))
-        chosen[waiting[(claim[groups[waiting]] == waiting[:, None]).all(axis=1)]] = True
-        taken = np.bincount(groups[chosen].ravel(), minlength=len(mesh.points))
-        taken = taken + mesh.adjacency @ taken if apart else taken
-        waiting = waiting[~taken[groups[waiting]].any(axis=1)]
+        chosen[waiting[(claim[groups[waiting].T] == waiting).all(axis=0)]] = True
+        taken[groups[chosen]] = True
+        waiting = waiting[~taken[groups[waiting].T].any(axis=0)]
     return chosen

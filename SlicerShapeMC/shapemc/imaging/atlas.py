@@ -1,7 +1,8 @@
 """The atlas: the cohort's mean surface, evenly meshed."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,32 +12,41 @@ from shapemc.geometry.closest import signed_distances
 from shapemc.geometry.intersections import untangled
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.remesh import remesh
-from shapemc.imaging.registration.elastic import LEVELS, deform
+from shapemc.imaging.registration.elastic import LEVELS, Descent
 from shapemc.imaging.registration.pose import find_affine
 from shapemc.imaging.registration.target import Target
 from shapemc.imaging.registration.template import Template
 from shapemc.imaging.topology import without_false_handles
 
-MOST_DRIVING_POINTS = 5000  # of a structure; more do not change the deformation, and only ride along in it
-_ROUGH_POINTS = 700
+_MOST_DRIVING_POINTS = 5000  # of a structure; more do not change the deformation, and only ride along in it
+MOST_CASES = 20  # the mean of more is no different to the registration
+_ROUGH_POINTS, _ROUGH_CASES = 700, 6
 _HAIR = 0.04  # of the points' spacing
 
+Item = TypeVar("Item")
 Mapper = Callable[[Callable[[Target], Floats], Sequence[Target]], Sequence[Floats]]
 
 
 def mean_atlas(seed: Sequence[Mesh], targets: Sequence[Target], points: int, each: Mapper) -> Template:
     """The mean of targets that lie the same way up, with `points` for each structure.
 
-    The `seed` gives only the topology. It is laid on every case and replaced by their mean, meshed afresh; a second
-    round from that mean removes what is left of its shape. `each` calls a function on all targets.
+    The `seed` gives only the topology. It is laid roughly on a few targets and replaced by their mean, meshed afresh;
+    a second round from that mean, on all, removes what is left of its shape. `each` calls a function on targets.
     """
     meshes = tuple(map(without_false_handles, seed))
-    for count, depth in ((_ROUGH_POINTS, 2), (min(points, MOST_DRIVING_POINTS), 3)):
+    rough = _ROUGH_POINTS, 2, spread_over(targets, _ROUGH_CASES)
+    for count, depth, chosen in (rough, (min(points, _MOST_DRIVING_POINTS), 3, targets)):
         template = evenly(meshes, count)
-        shapes = np.stack(each(partial(_laid_on, template, depth), targets))
+        shapes = np.stack(each(partial(_laid_on, template, depth), chosen))
         mean = template.at(procrustes(shapes, "similarity").mean(axis=0))
         meshes = tuple(map(untangled, _parted(mean.meshes)))
-    return Template(meshes) if points <= MOST_DRIVING_POINTS else evenly(meshes, points)
+    return Template(meshes) if points <= _MOST_DRIVING_POINTS else evenly(meshes, points)
+
+
+def spread_over(items: Sequence[Item], most: int) -> list[Item]:
+    """Up to `most` of the items, each from the middle of an equal stretch of them."""
+    count = min(len(items), most)
+    return [items[(2 * number + 1) * len(items) // (2 * count)] for number in range(count)]
 
 
 def evenly(meshes: Sequence[Mesh], points: int) -> Template:
@@ -46,8 +56,8 @@ def evenly(meshes: Sequence[Mesh], points: int) -> Template:
 
 def driver_of(atlas: Template) -> Template:
     """The template that finds the atlas's deformations: the atlas itself, unless that is needlessly fine."""
-    if len(atlas.mesh.points) > MOST_DRIVING_POINTS * len(atlas.meshes) and atlas.mesh.is_closed:
-        return evenly(atlas.meshes, MOST_DRIVING_POINTS)
+    if len(atlas.mesh.points) > _MOST_DRIVING_POINTS * len(atlas.meshes) and atlas.mesh.is_closed:
+        return evenly(atlas.meshes, _MOST_DRIVING_POINTS)
     return atlas
 
 
@@ -56,12 +66,12 @@ def _parted(meshes: Sequence[Mesh]) -> list[Mesh]:
     parted = []
     for mesh in meshes:
         gaps = [signed_distances(other, mesh.points) for other in meshes if other is not mesh]
-        lack = (_HAIR * mesh.spacing - np.min([np.full(len(mesh.points), np.inf), *gaps], axis=0)).clip(
-            0, mesh.spacing / 4
-        )
+        nearest = np.min([np.full(len(mesh.points), np.inf), *gaps], axis=0)
+        lack = (_HAIR * mesh.spacing - nearest).clip(0, mesh.spacing / 4)
         parted.append(mesh.at(mesh.points - lack[:, None] / 2 * mesh.point_normals))
     return parted
 
 
 def _laid_on(template: Template, depth: int, target: Target) -> Floats:
-    return deform(template, target, find_affine(template.samples, target), LEVELS[:depth])[1]
+    start = Descent.of(template, target, find_affine(template.samples, target))
+    return reduce(Descent.through, LEVELS[:depth], start).mesh.points

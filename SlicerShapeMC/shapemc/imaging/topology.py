@@ -6,6 +6,7 @@ from scipy import ndimage
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.masks import Mask, contour
+from shapemc.imaging.morphology import closed
 from shapemc.imaging.outline import main_pieces, radius
 
 # Balls of these shares of the structure's radius are tried. The largest is 19 mm in a lung, and 5 mm in a vertebra.
@@ -17,13 +18,12 @@ def without_false_handles(mesh: Mesh) -> Mesh:
     if mesh.is_sphere:
         return mesh
     size = radius(mesh.volume)
-    grid = Grid.around(mesh.points, size / 25, (_CLOSINGS[-1] + 0.15) * size)
-    outside = ndimage.distance_transform_edt(~Mask.of_mesh(mesh, grid).inside, grid.spacing[0])
-    tried = []
+    grid = Grid.around(mesh.points, size / 25, 0.25 * size)
+    inside, tried = Mask.of_mesh(mesh, grid).inside, []
     for share in _CLOSINGS:
-        closed = ndimage.distance_transform_edt(outside <= share * size, grid.spacing[0]) > share * size
+        solid = closed(inside, share * size, grid.spacing)
         # The blur also breaks the thin bridges that a closing cannot fill behind.
-        soft = ndimage.gaussian_filter(closed.astype(np.float32), 0.7 + 4 * share)
+        soft = ndimage.gaussian_filter(solid.astype(np.float32), 0.7 + 4 * share)
         tried.append(main_pieces(contour(soft, grid))[0])
         if not tried[-1].handles:
             break

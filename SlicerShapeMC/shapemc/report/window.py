@@ -41,7 +41,7 @@ def plot(model: Model, coefficients: ArrayLike = (), screenshot: FilePath | None
         plotter = pyvista.Plotter(off_screen=screenshot is not None or None, window_size=[1100, 750], title="ShapeMC")
     try:
         if not plotter.off_screen and _window_class() in ("vtkEGLRenderWindow", "vtkOSOpenGLRenderWindow"):
-            raise OSError(f"There is no display for a window. Save a picture with --screenshot FILE, {_OR_REPORT}.")
+            raise OSError(f"There is no display for a window. Save a picture with `screenshot`, {_OR_REPORT}.")
         Explorer(model, plotter, coefficients)
         if screenshot is None:
             plotter.show()

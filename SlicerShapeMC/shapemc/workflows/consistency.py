@@ -5,7 +5,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from shapemc.arrays import Floats, lengths
@@ -117,6 +116,8 @@ def _misfit(points: Floats, reference: Floats) -> float:
 
 def _reordering_gain(points: Floats, reference: Floats) -> float:
     """How many times closer the points would fit in their best order."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and only point sets need it
+
     seen = np.isfinite(points + reference)[:, 0]
     moved, reference = fit_pose(points, reference, "similarity")(points)[seen], reference[seen]
     if len(moved) > 500:  # dense points are always near some other point, so see whether the surface is torn

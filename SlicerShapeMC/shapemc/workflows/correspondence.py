@@ -11,7 +11,7 @@ from shapemc.arrays import Floats
 from shapemc.geometry.alignment import Affine
 from shapemc.geometry.deformation import AtlasToCase, PointMap
 from shapemc.geometry.spaces import MIRROR
-from shapemc.imaging.atlas import driver_of, mean_atlas
+from shapemc.imaging.atlas import MOST_CASES, driver_of, mean_atlas, spread_over
 from shapemc.imaging.registration.placement import Placement, place, register
 from shapemc.imaging.registration.pose import is_mirrored
 from shapemc.imaging.registration.target import Target
@@ -28,8 +28,6 @@ from shapemc.workflows.selection import UNNAMED, Selection
 from shapemc.workflows.sources import Source
 from shapemc.workflows.store import Store, key_of
 from shapemc.workflows.supplied import place_by_fields, read_template, turns_from
-
-_MOST_FOR_ATLAS = 40  # cases; the mean of more is no different to the registration
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +76,7 @@ def establish(sources: Sequence[Source], options: Options, store: Store) -> Corr
     with running(options.jobs, options.executor, options.progress) as runner:
         intake = take_in(sources, reading, store, runner, skip_bad=options.skip_bad, mirror=options.mirror)
         if options.anonymize:  # a cause may quote a file's name
-            intake = replace(intake, skipped=dict.fromkeys(intake.skipped, "Run without --skip-bad to see why."))
+            intake = replace(intake, skipped=dict.fromkeys(intake.skipped, "Run without `skip_bad` to see why."))
         if intake.typical is None:
             return Correspondence(_given_cohort(intake, reading.selection), intake)
         atlas = given or _atlas(intake, intake.typical, options.points, runner)
@@ -109,8 +107,7 @@ def _upright_target(case: Case, turn: Affine) -> Target:
 
 
 def _atlas(intake: Intake, typical: Case, points: int, runner: Runner) -> Template:
-    ordered = by_size(intake.sketches)
-    cases = [ordered[i] for i in np.unique(np.linspace(0, len(ordered) - 1, _MOST_FOR_ATLAS).round().astype(int))]
+    cases = spread_over(by_size(intake.sketches), MOST_CASES)
 
     def find() -> Template:
         loaders = [partial(_upright_target, case, intake.turns[case]) for case in cases]

@@ -16,7 +16,7 @@ from shapemc.workflows.runner import Runner
 from shapemc.workflows.sources import Source
 from shapemc.workflows.store import Store
 
-_MIRRORED = "It is a mirror image of the others, like a left lung among right ones. Leave it out, or use --mirror."
+_MIRRORED = "It is a mirror image of the others, like a left lung among right ones. Leave it out, or use `mirror`."
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ def check_usable(causes: Sequence[str], count: int, *, skip_bad: bool) -> None:
     """Stop with every cause, unless the bad ones among `count` cases may be skipped and two are left."""
     listed = "".join(f"\n  {cause}" for cause in causes)
     if causes and not skip_bad:
-        raise InputError(f"{len(causes)} of {count} cases cannot be used (--skip-bad goes on without them):{listed}")
+        raise InputError(f"{len(causes)} of {count} cases cannot be used (`skip_bad` goes on without them):{listed}")
     if count - len(causes) < 2:
         raise InputError(f"A model needs at least two cases, but {count - len(causes)} can be used.{listed}")
 

@@ -99,7 +99,7 @@ def _from_labels(voxels: NDArray[Any], grid: Grid, selection: Selection) -> dict
     example = ",".join(map(str, used[:3]))
     wanted = " and ".join(selection.names) or "the structure"
     raise InputError(
-        f"It is not certain which of the labels {_listed(used)} mark {wanted}. Say so, as in --labels {example}."
+        f"It is not certain which of the labels {_listed(used)} mark {wanted}. Say so, as in `labels` {example}."
     )
 
 
@@ -126,7 +126,7 @@ def _from_segments(layers: NDArray[Any], grid: Grid, segments: list[Segment], se
         chosen = [matching(name) for name in selection.names or (RIGHT_LUNG,)]
     if not all(chosen):
         wanted = f"for {selection.names[chosen.index([])]}" if selection.names else "that is plainly the one to model"
-        raise InputError(f"There is no segment {wanted}. Choose among {known}, with --structure.")
+        raise InputError(f"There is no segment {wanted}. Choose among {known}, with `structure`.")
     return {name: merged(group) for name, group in zip(selection.names or (RIGHT_LUNG,), chosen, strict=True)}
 
 

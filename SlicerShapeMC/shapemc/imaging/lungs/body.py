@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from shapemc.arrays import Bools, Floats
 from shapemc.imaging.lungs.hounsfield import AERATED
-from shapemc.imaging.lungs.morphology import dilated, eroded
+from shapemc.imaging.morphology import dilated, eroded
 
 _IN_PLANE = np.array([np.inf, 1, 1])  # as a spacing: measure in voxels, and keep within a slice
 

@@ -10,7 +10,7 @@ from shapemc.errors import InputError
 from shapemc.imaging.lungs.body import padding, spine_column, walled_in
 from shapemc.imaging.lungs.grid import bounds, corner
 from shapemc.imaging.lungs.hounsfield import AERATED
-from shapemc.imaging.lungs.morphology import blurred, eroded, local_mean
+from shapemc.imaging.morphology import blurred, eroded, local_mean
 
 WALL = 100.0  # HU above the surrounding air at which a voxel counts as a wall or a vessel
 

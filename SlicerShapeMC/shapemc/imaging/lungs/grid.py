@@ -1,10 +1,10 @@
 """The coarse grid that the segmentation works on, and the way back to the scan's own."""
 
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 import SimpleITK as sitk
-from scipy.optimize import linear_sum_assignment
 
 from shapemc.arrays import Bools, Floats, Ints
 
@@ -25,8 +25,8 @@ class WorkingGrid:
     @classmethod
     def of(cls, scan: sitk.Image) -> "WorkingGrid":
         cosines = np.reshape(scan.GetDirection(), (3, 3))[::-1, ::-1]
-        axes, order = linear_sum_assignment(np.abs(cosines), maximize=True)
-        flips = tuple(slice(None, None, 1 if cosine > 0 else -1) for cosine in cosines[axes, order])
+        order = np.array(max(permutations(range(3)), key=lambda order: np.abs(cosines[:, order]).trace()))
+        flips = tuple(slice(None, None, 1 if cosine > 0 else -1) for cosine in cosines[:, order].diagonal())
         spacing = np.array(scan.GetSpacing())[::-1][order]
         factors = np.maximum(np.round(VOXEL / spacing), 1).astype(int)
         return cls(order, flips, factors, spacing * factors)

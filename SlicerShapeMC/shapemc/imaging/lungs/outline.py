@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from shapemc.arrays import Bools, Floats
 from shapemc.imaging.lungs.hounsfield import AERATED
-from shapemc.imaging.lungs.morphology import blurred, closed, grown, largest, local_mean
+from shapemc.imaging.morphology import blurred, closed, grown, largest, local_mean
 
 _CLOSING = 8.0  # mm; bridges the vessels, and small nodules on the pleura
 _CONTRAST = 900.0  # HU from lung to chest wall

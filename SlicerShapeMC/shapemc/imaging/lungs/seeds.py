@@ -5,7 +5,7 @@ import numpy as np
 from shapemc.arrays import Bools, Floats, Ints
 from shapemc.imaging.lungs.chest import Chest, no_lungs
 from shapemc.imaging.lungs.grid import bounds
-from shapemc.imaging.lungs.morphology import Pieces, dilated, eroded
+from shapemc.imaging.morphology import Pieces, dilated, eroded
 
 RIGHT, LEFT, AIRWAY, GAS = 1, 2, 3, 4
 

@@ -8,9 +8,9 @@ from shapemc.imaging.lungs.chest import WALL, Chest
 from shapemc.imaging.lungs.flood import flooded
 from shapemc.imaging.lungs.grid import WorkingGrid, bounds, corner
 from shapemc.imaging.lungs.hounsfield import check_volume, hounsfield
-from shapemc.imaging.lungs.morphology import grown
 from shapemc.imaging.lungs.outline import lung_share
 from shapemc.imaging.lungs.seeds import LEFT, RIGHT, seeds_of
+from shapemc.imaging.morphology import grown
 
 __all__ = ["LEFT", "RIGHT", "segment"]
 

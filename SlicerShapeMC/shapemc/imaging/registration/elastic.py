@@ -1,13 +1,14 @@
 """The deformable stage: small B-spline steps from coarse to fine, each a least-squares fit to closest points."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import accumulate
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from shapemc.arrays import Floats, Ints
+from shapemc.arrays import Floats, Ints, dots
 from shapemc.geometry.alignment import Affine
 from shapemc.geometry.deformation import AtlasToCase, Step, lattice_around, spline_weights
 from shapemc.geometry.grid import Grid
@@ -49,27 +50,30 @@ LEVELS = (
 )
 
 
-def deform(
-    template: Template, target: Target, affine: Affine, levels: Sequence[Level] = LEVELS
-) -> tuple[AtlasToCase, Floats]:
-    """The deformation that lays the template on the target, and the template's (points, 3) moved by it.
+@dataclass(frozen=True, eq=False)
+class Descent:
+    """A deformation on its way from coarse to fine, and the template's mesh as it has moved it."""
 
-    Space never folds, but flat triangles still can in a thin rim. That is rare, so only then is each step checked.
-    """
-    deformation, points = _descend(template, target, affine, levels, careful=False)
-    if template.crossing_points(points).any() and template.is_clean:
-        return _descend(template, target, affine, levels, careful=True)
-    return deformation, points
+    template: Template
+    target: Target
+    start: Mesh  # under the affine map alone
+    mesh: Mesh
+    steps: tuple[Step, ...] = ()
 
+    @classmethod
+    def of(cls, template: Template, target: Target, affine: Affine) -> "Descent":
+        start = template.mesh.at(affine(template.mesh.points))
+        return cls(template, target, start, start)
 
-def _descend(
-    template: Template, target: Target, affine: Affine, levels: Sequence[Level], *, careful: bool
-) -> tuple[AtlasToCase, Floats]:
-    start = mesh = template.mesh.at(affine(template.mesh.points))
-    count = len(mesh.points) / len(template.meshes)
-    unit = mesh.spacing * np.sqrt(count / _USUAL_POINTS)
-    steps = []
-    for level in levels:
+    @property
+    def crosses(self) -> bool:
+        return bool(self.template.crossing_points(self.mesh.points).any())
+
+    def through(self, level: Level, *, careful: bool = False) -> "Descent":
+        """After one more level. If `careful`, no step makes a structure cut itself."""
+        template, target, mesh, steps = self.template, self.target, self.mesh, list(self.steps)
+        count = len(mesh.points) / len(template.meshes)
+        unit = self.start.spacing * np.sqrt(count / _USUAL_POINTS)
         samples = round(level.samples * max(count, _USUAL_POINTS))
         matcher = Matcher(target.thinned(samples), target.thinned(4 * samples), template.structures, level.reach * unit)
         membrane = template.membrane * np.float32(level.stiffness * count / _USUAL_POINTS)
@@ -77,16 +81,27 @@ def _descend(
             lattice = lattice_around(mesh.points, level.spacing * unit)
             nodes, weights = _pulling_nodes(lattice, mesh.points)
             rows, gaps = matcher.pairs(mesh).system(len(mesh.points), level.tolerance * unit)
-            step = Step.safe(lattice, nodes, _solve(weights, rows, gaps, membrane, mesh.points - start.points))
-            if careful:
-                step = _held_back(step, weights, template, mesh)
-            steps.append(step)
-            moves = weights @ step.shifts
-            across = np.abs((moves * mesh.point_normals).sum(axis=1))
+            step = Step.safe(lattice, nodes, _solve(weights, rows, gaps, membrane, mesh.points - self.start.points))
+            steps.append(_held_back(step, weights, template, mesh) if careful else step)
+            moves = weights @ steps[-1].shifts
+            across = np.abs(dots(moves, mesh.point_normals))
             mesh = mesh.at(mesh.points + moves)
             if np.quantile(across, 0.99) < _SETTLED * level.spacing * unit:
                 break
-    return AtlasToCase(affine, tuple(steps)), mesh.points
+        return replace(self, mesh=mesh, steps=tuple(steps))
+
+
+def deform(template: Template, target: Target, affine: Affine) -> AtlasToCase:
+    """The deformation that lays the template on the target.
+
+    Space never folds, but flat triangles still can in a thin rim. That is rare, so only then are the levels since
+    the last clean one run again, with each step checked.
+    """
+    stages = list(accumulate(LEVELS, Descent.through, initial=Descent.of(template, target, affine)))
+    while template.is_clean and len(stages) > 1 and stages[-1].crosses:
+        stages.pop()
+    done = reduce(partial(Descent.through, careful=True), LEVELS[len(stages) - 1 :], stages[-1])
+    return AtlasToCase(affine, done.steps)
 
 
 def _pulling_nodes(lattice: Grid, points: Floats) -> tuple[Ints, sparse.csr_array]:

@@ -38,7 +38,7 @@ class Placement:
 def register(template: Template, target: Target, turn: Affine | None = None) -> AtlasToCase:
     """The deformation that lays the template on the target; `turn` first lays it the same way up."""
     upright = target if turn is None else target.turned(turn.inverse())
-    deformation = deform(template, upright, find_affine(template.samples, upright))[0]
+    deformation = deform(template, upright, find_affine(template.samples, upright))
     return deformation if turn is None else deformation.then(turn)
 
 

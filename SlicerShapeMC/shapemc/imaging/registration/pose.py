@@ -30,18 +30,18 @@ def find_turn(template: Target, target: Target) -> Affine:
     """
     few, fewer = (template.thinned(300), target.thinned(300)), (template.thinned(100), target.thinned(100))
     misfit = _settle(*few, np.eye(3), 6)[1]
-    mistakes = (_settle(*few, usual.matrix, 6)[1] for usual in (RAS_TO_LPS, MIRROR))
-    if misfit < _CLOSE * few[1].size ** 2 and misfit < _TURN_GAIN * min(mistakes):
+    mistakes = [_settle(*few, usual.matrix, 6) for usual in (RAS_TO_LPS, MIRROR)]
+    if misfit < min(_CLOSE * few[1].size ** 2, *(_TURN_GAIN * left for _, left in mistakes)):
         return Affine.identity()
 
-    def best(usual: Affine) -> tuple[Affine, float]:
+    def best(usual: tuple[Affine, float], handed: int) -> tuple[Affine, float]:
         """Of the usual mistake, and the likeliest ways of its handedness to match principal axes."""
-        turns = [] if target.cut.any() else _axis_turns(few[0].points, few[1].points, np.linalg.det(usual.matrix))
+        turns = [] if target.cut.any() else _axis_turns(few[0].points, few[1].points, handed)
         turns.sort(key=lambda turn: _refine(*fewer, _start(*fewer, turn), 4)[1])
-        pose, least = min((_settle(*few, turn, 6) for turn in [usual.matrix, *turns[:4]]), key=lambda tried: tried[1])
+        pose, least = min([usual, *(_settle(*few, turn, 6) for turn in turns[:4])], key=lambda tried: tried[1])
         return Affine(pose.matrix / np.cbrt(abs(np.linalg.det(pose.matrix))), np.zeros(3)), least
 
-    (rotation, turned), (reflection, mirrored) = best(RAS_TO_LPS), best(MIRROR)
+    (rotation, turned), (reflection, mirrored) = map(best, mistakes, (1, -1))
     # The other side's organ is a rough mirror image, but it is mirrored from left to right and no other way.
     other_side = not is_turned(reflection.then(MIRROR)) and mirrored < min(0.75 * misfit, 1.2 * turned)
     if other_side or mirrored < _TURN_GAIN * min(misfit, turned):
@@ -82,7 +82,7 @@ def _grown(start: Affine, target: Target) -> list[Affine]:
     return [start.then(Affine(matrix, anchor - matrix @ anchor)) for matrix in stretches]
 
 
-def _axis_turns(source: Floats, target: Floats, handed: float) -> list[Floats]:
+def _axis_turns(source: Floats, target: Floats, handed: int) -> list[Floats]:
     """The 24 rotations (`handed` 1) or reflections (−1) that lay principal axes on principal axes."""
     old, new = (np.linalg.eigh(np.cov(points.T))[1] for points in (source, target))
     flips = list(product((1, -1), repeat=3))
