@@ -3,22 +3,23 @@ set(MODULE_SCRIPTS
   ShapeMC.py
   ShapeMCLib/__init__.py
   ShapeMCLib/building.py
+  ShapeMCLib/calls/__init__.py
+  ShapeMCLib/calls/motion.py
+  ShapeMCLib/calls/shapes.py
   ShapeMCLib/cases.py
   ShapeMCLib/editing.py
   ShapeMCLib/evaluating.py
   ShapeMCLib/jobs/__init__.py
-  ShapeMCLib/jobs/calls.py
+  ShapeMCLib/jobs/child.py
+  ShapeMCLib/jobs/copies.py
   ShapeMCLib/jobs/job.py
-  ShapeMCLib/jobs/motion_calls.py
   ShapeMCLib/jobs/runner.py
   ShapeMCLib/jobs/task.py
   ShapeMCLib/jobs/worker.py
   ShapeMCLib/jobs/workspace.py
   ShapeMCLib/logic.py
-  ShapeMCLib/logics/__init__.py
-  ShapeMCLib/logics/core.py
-  ShapeMCLib/logics/motion.py
-  ShapeMCLib/logics/patients.py
+  ShapeMCLib/mending.py
+  ShapeMCLib/model_files.py
   ShapeMCLib/motion/__init__.py
   ShapeMCLib/motion/breathing.py
   ShapeMCLib/motion/building.py
@@ -27,6 +28,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/nodes/__init__.py
   ShapeMCLib/nodes/colours.py
   ShapeMCLib/nodes/handles.py
+  ShapeMCLib/nodes/held.py
   ShapeMCLib/nodes/live_surface.py
   ShapeMCLib/nodes/model_data.py
   ShapeMCLib/nodes/scene.py
@@ -55,12 +57,14 @@ set(MODULE_SCRIPTS
   ShapeMCLib/panel/section.py
   ShapeMCLib/panel/status.py
   ShapeMCLib/panel/views.py
+  ShapeMCLib/parts.py
   ShapeMCLib/playback.py
   ShapeMCLib/reviewing.py
+  ShapeMCLib/samples.py
   ShapeMCLib/self_test.py
   ShapeMCLib/settings.py
   ShapeMCLib/shape_model.py
-  ShapeMCLib/tasks.py
+  ShapeMCLib/steps.py
   shapemc/__init__.py
   shapemc/__main__.py
   shapemc/arrays.py

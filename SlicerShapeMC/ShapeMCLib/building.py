@@ -15,8 +15,8 @@ from shapemc.models.cohort import Cohort
 from shapemc.models.domain import Domain
 from shapemc.workflows.build import Build
 from shapemc.workflows.quality import Quality
+from ShapeMCLib.calls.shapes import built
 from ShapeMCLib.cases import Case
-from ShapeMCLib.jobs.calls import built
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.colours import set_visible
 from ShapeMCLib.nodes.model_data import REPORT, attach
@@ -24,7 +24,6 @@ from ShapeMCLib.nodes.scene import Node, add_folder, is_present
 from ShapeMCLib.nodes.surfaces import add_surface, set_point_values
 from ShapeMCLib.nodes.tables import add_rows
 from ShapeMCLib.nodes.transforms import add_transform
-from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import ShapeModel
 
 OBSERVED = "Observed"  # 0 where a point lies beyond its scan
@@ -65,8 +64,8 @@ def add_cohort(cohort: Cohort, folder: int) -> Matched:
     return Matched(atlas, shapes, transforms, domain)
 
 
-def building(chosen: Mapping[str, Case], out: Path, **options: Any) -> Task[tuple[ShapeModel, list[Quality]]]:
-    """Build a model of the cases, and note on each how it went. `out` keeps finished work for the next build."""
+def building(chosen: Mapping[str, Case], workspace: Path, **options: Any) -> Task[tuple[ShapeModel, list[Quality]]]:
+    """Build a model, and note on each case how it went. The workspace keeps finished work for the next build."""
 
     def finish(result: Build) -> tuple[ShapeModel, list[Quality]]:
         names = [structure.name.replace("-", " ") for structure in result.model.domain.structures]
@@ -81,8 +80,7 @@ def building(chosen: Mapping[str, Case], out: Path, **options: Any) -> Task[tupl
             if is_present((case := chosen[row.case]).node):
                 set_visible(case.fit, False)
                 case.quality, case.place, case.fit = asdict(row), place, matched.shapes.get(row.case)
-        Settings().model = shown.node
         return shown, result.quality
 
     inputs = {name: case.data for name, case in chosen.items()}
-    return Task("Starting the build", partial(built, inputs, out, **options), finish)
+    return Task("Starting the build", partial(built, inputs, workspace / "build", **options), finish)

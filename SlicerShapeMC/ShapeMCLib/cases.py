@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import slicer
 
@@ -64,9 +65,11 @@ def cases() -> list[Case]:
 
 def add_cases(given: Iterable[Node | FilePath]) -> tuple[list[Case], list[str]]:
     """The cases for these nodes, files and folders, and notes for the user. None is added twice."""
-    listed = list(given)
-    files, notes = gather([existing(one) for one in listed if isinstance(one, str | PathLike)])
-    nodes = [require(one, "", "a node") for one in listed if not isinstance(one, str | PathLike)]
+    given = listed(given)
+    files, notes = gather([one for one in given if isinstance(one, str | PathLike)])
+    for source in files:
+        existing(source.data)
+    nodes = [require(one, "", "a node") for one in given if not isinstance(one, str | PathLike)]
     for node in nodes:
         ending_for(node)
     known = {held: case for case in cases() for held in case.holdings}
@@ -85,6 +88,11 @@ def add_cases(given: Iterable[Node | FilePath]) -> tuple[list[Case], list[str]]:
         known |= dict.fromkeys(case.holdings, case)
         added.append(case)
     return list(dict.fromkeys(added)), notes
+
+
+def listed(given: Any) -> list[Any]:
+    """One node or path stands for a list of one."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def usable_nodes() -> list[Node]:

@@ -9,8 +9,8 @@ from typing import Any
 from shapemc.errors import InputError
 from shapemc.models.evaluation import Evaluation
 from shapemc.report.charts import METHOD_STYLES, evaluation_charts
+from ShapeMCLib.calls.shapes import evaluated
 from ShapeMCLib.cases import Case
-from ShapeMCLib.jobs.calls import evaluated
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.model_data import REPORT, attach
 from ShapeMCLib.nodes.scene import Node, add_folder

@@ -19,7 +19,7 @@ from ShapeMCLib.nodes.scene import Node, add_folder, folder_of
 from ShapeMCLib.nodes.segmentations import add_filled
 from ShapeMCLib.nodes.surfaces import add_surface, point_values, set_point_values
 from ShapeMCLib.nodes.tables import add_chart, add_table
-from ShapeMCLib.settings import Linked
+from ShapeMCLib.settings import Linked, Settings
 
 ROLE = "ShapeMC.Model"
 DISPLACEMENT, VARIABILITY = "Displacement", "Variability"
@@ -56,7 +56,7 @@ class ShapeModel(ModelView):
 
     @classmethod
     def add(cls, model: Model, name: str, case_names: Sequence[str] = ()) -> "ShapeModel":
-        """Put the model in a new folder of the scene, with its charts."""
+        """Put the model in a new folder of the scene, with its charts, and make it the one that the panel works on."""
         if not model.domain.holds_coordinates(model.mean.shape[1]) or model.mean.shape[1] > 3:
             raise InputError(f"{name} models values on a grid or a line, so it has no shape to show.")
         folder, faces = add_folder(name), model.domain.faces
@@ -64,6 +64,7 @@ class ShapeModel(ModelView):
         shown = cls(add_surface(mean, name, folder, role=ROLE), model)
         attach_model(shown.node, model, folder)
         shown._add_charts(case_names, add_folder("Charts", folder, expanded=False))
+        Settings().model = shown.node
         return shown
 
     @property

@@ -25,7 +25,7 @@ def test_the_wrong_kind_of_node_is_named(logic):
         logic.segment(surface)
     with pytest.raises(InputError, match="Body 1 is not a model"):
         logic.partition(volume)
-    with pytest.raises(InputError, match="Surface 2 has no model data"):
+    with pytest.raises(InputError, match="Surface 2 is not a shape model"):
         logic.instance(surface)
     with pytest.raises(InputError, match="same number of points"):
         logic.learn([surface, specimens.surface(3)])

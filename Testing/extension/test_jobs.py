@@ -1,8 +1,10 @@
-"""Every job here runs behind a launcher, on the bundled libraries alone, with the package not importable."""
+"""Every worker here runs behind a launcher, on the bundled libraries alone, with the package not importable."""
 
+import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,6 +24,11 @@ def workers(folder):
         with suppress(OSError):
             found += [int(path.parent.name)] * (str(folder).encode() in path.read_bytes())
     return found
+
+
+def finished(host, job):
+    host.run_until(job.poll)
+    return job.result()
 
 
 @pytest.fixture
@@ -45,8 +52,9 @@ def test_the_launcher_sees_only_what_slicer_bundles(name, tmp_path):
 
 def test_cancel_ends_the_worker_and_removes_the_copies_of_the_cases(host, user, building):
     assert not user.button("Build model").isEnabled()
+    busy = set(workers(building))
     user.press("Cancel")
-    host.run_until(lambda: not workers(building), 5)
+    host.run_until(lambda: not busy & set(workers(building)), 5)
     assert user.message == "Cancelled." and user.panel.model is None
     assert not list(building.glob("job-*")) and user.button("Build model").isEnabled()
 
@@ -67,7 +75,7 @@ def test_deleting_a_case_ends_the_worker(host, user, building):
 
 def test_a_killed_launcher_is_reported_and_its_child_ends(host, user, building):
     (job,) = user.panel._jobs
-    job.process.kill()
+    job.worker.process.kill()
     user.wait()
     host.run_until(lambda: not workers(building), 5)
     assert "stopped unexpectedly" in user.message
@@ -76,10 +84,10 @@ def test_a_killed_launcher_is_reported_and_its_child_ends(host, user, building):
 CRASH = """
 import os, time
 from ShapeMCLib.jobs.runner import Runner
-from ShapeMCLib.tasks import calls, partial, Task
+from ShapeMCLib.samples import Task, partial, sample_scans
 
 runner = Runner()
-job = runner.start(Task("", partial(calls.sample_scans, {str(seed): seed for seed in range(500)}), print))
+job = runner.start(Task("", partial(sample_scans, {str(seed): seed for seed in range(500)}), print))
 while not job.poll() and not job.progress[2]:
     time.sleep(0.02)
 print(runner.folder, job.is_over, flush=True)
@@ -101,6 +109,23 @@ def test_a_new_workspace_removes_abandoned_ones_and_spares_live_ones():
     Workspace().close()
     assert live.folder.exists() and not dead.exists()
     assert live.folder.stat().st_mode & 0o077 == 0
+
+
+def test_a_worker_waits_while_the_module_is_open_and_serves_one_job_after_another(host, user):
+    host.run_until(lambda: workers(user.logic.jobs.folder), 5)
+    first, second = (finished(host, user.logic.jobs.start(Task("", os.getpid, int))) for _ in range(2))
+    assert first == second and first in workers(user.logic.jobs.folder)
+    assert {path.name for path in user.logic.jobs.folder.rglob("*") if path.is_file()}.isdisjoint({"request", "reply"})
+    user.widget.exit()
+    host.run_until(lambda: not workers(user.logic.jobs.folder), 5)
+
+
+def test_jobs_run_in_a_temporary_folder_that_is_not_ascii_or_was_swept_away(host, logic, tmp_path, monkeypatch):
+    (folder := tmp_path / "Zoë 肺 100%").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    shutil.rmtree(logic.jobs.folder)
+    task = Task("Cutting", partial(shapemc.partition, specimens.surface(1), 4), set)
+    assert finished(host, logic.jobs.start(task)) == {0, 1, 2, 3} and logic.jobs.folder.parent == folder
 
 
 def test_any_library_call_runs_as_a_task_and_a_fault_names_its_node(logic):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from PySide6.QtWidgets import QFileDialog
 
-from ShapeMCLib.logics import core
+from ShapeMCLib import model_files
 from slicer_host.specimens import egg_model, points_of
 
 
@@ -20,7 +20,7 @@ def pip(monkeypatch):
         pip.installed = True
 
     monkeypatch.setitem(sys.modules, "slicer.packaging", SimpleNamespace(pip_ensure=pip_ensure))
-    monkeypatch.setattr(core, "find_spec", lambda _: pip.installed)
+    monkeypatch.setattr(model_files, "find_spec", lambda _: pip.installed)
     return pip
 
 

@@ -131,9 +131,9 @@ def test_the_ct_and_the_tumour_move_as_the_population_does(host, user, section, 
 def test_closing_the_scene_ends_a_prediction(host, user, section):
     user.press("Predict motion", wait=False)
     (job,) = user.panel._jobs
-    host.run_until(lambda: job.process is not None)
+    host.run_until(lambda: job.worker.is_asked)
     host.close_scene()
-    host.run_until(lambda: job.process.poll() is not None, 10)
+    host.run_until(lambda: job.worker.process.poll() is not None, 10)
     assert not user.message and not section.start.enabled
 
 

@@ -1,4 +1,7 @@
-"""A `PythonSlicer` like Slicer's: a launcher whose child sees the bundled libraries and no module path."""
+"""A `PythonSlicer` like Slicer's: a launcher whose child sees the bundled libraries and no module path.
+
+As some versions do on Windows, it garbles the characters of its arguments that are not ASCII.
+"""
 
 import shlex
 import sys
@@ -15,5 +18,6 @@ def write_launcher(folder):
         (libraries / name).symlink_to(Path(find_spec(name).origin).parent)
     launcher = Path(folder) / "PythonSlicer"
     python = f"PYTHONPATH={shlex.quote(str(libraries))} {shlex.quote(sys.executable)} -S"
-    launcher.write_text(f'#!/bin/sh\n{python} "$@"\nexit $?\n')  # no exec: the launcher stays in between
+    garbling = 'for one; do shift; set -- "$@" "$(printf %s "$one" | LC_ALL=C tr -c " -~" "?")"; done'
+    launcher.write_text(f'#!/bin/sh\n{garbling}\n{python} "$@"\nexit $?\n')  # no exec: the launcher stays in between
     launcher.chmod(0o755)

@@ -1,1 +1,1 @@
-"""Library calls in a child process. It loads `worker`, `workspace` and `calls`, which must not import Slicer."""
+"""Running a `Task`: at once, or in a worker. A worker imports `child` and `workspace`, without Slicer."""

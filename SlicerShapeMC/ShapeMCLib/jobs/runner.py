@@ -1,44 +1,67 @@
-"""All of one logic's jobs, and the folder that they share."""
+"""All of one logic's jobs and workers, and the folder that they share."""
 
-import time
 from pathlib import Path
 from typing import Any
 
+from ShapeMCLib.jobs.copies import Copies
 from ShapeMCLib.jobs.job import Job
 from ShapeMCLib.jobs.task import Result, Task
+from ShapeMCLib.jobs.worker import Worker
 from ShapeMCLib.jobs.workspace import Workspace
 
 
 class Runner:
     def __init__(self) -> None:
         self._workspace: Workspace | None = None
-        self._started: list[Job[Any]] = []
+        self._jobs: list[Job[Any]] = []
+        self._workers: list[Worker] = []
 
     @property
     def folder(self) -> Path:
         """For workflows' output, in a subfolder each. It lasts until `clear`, so a repeated build can resume."""
-        if self._workspace is None:
+        if self._workspace is None or not self._workspace.folder.exists():  # systems sweep their temporary folders
             self._workspace = Workspace()
         return self._workspace.folder
 
-    def start(self, task: Task[Result]) -> Job[Result]:
-        self._started = [*(job for job in self._started if not job.is_over), Job(task, self.folder)]
-        return self._started[-1]
-
     def run(self, task: Task[Result]) -> Result:
-        """Wait for the task."""
-        job = self.start(task)
+        """Do the task in Slicer's own process, which waits for it."""
+        copies = Copies(task.call, self.folder)
         try:
-            while not job.poll():
-                time.sleep(0.01)
+            list(copies.write())
+            with copies.naming_nodes():
+                value = copies.call()
         finally:
-            job.cancel()
-        return job.result()
+            copies.remove()
+        return task.finish(value)
+
+    def start(self, task: Task[Result]) -> Job[Result]:
+        """Begin the task in a worker, so that Slicer stays usable and the work can be cancelled."""
+        job = Job(task, Copies(task.call, self.folder), self.spare())
+        self._jobs.append(job)
+        return job
+
+    def spare(self) -> Worker:
+        """A worker with no job. Asking for it ahead spares the next job the wait for its start."""
+        if not self._idle():
+            self._workers.append(Worker(self.folder))
+            return self._workers[-1]
+        return self._idle()[0]
+
+    def rest(self) -> None:
+        """Let the workers that have no job go, and their memory with them."""
+        for worker in self._idle():
+            worker.dismiss()
 
     def clear(self) -> None:
         """Cancel everything, and remove the folder."""
-        while self._started:
-            self._started.pop().cancel()
+        for job in self._jobs:
+            job.cancel()
+        self.rest()
         if self._workspace is not None:
             self._workspace.close()
             self._workspace = None
+
+    def _idle(self) -> list[Worker]:
+        self._jobs = [job for job in self._jobs if not job.is_over]
+        self._workers = [worker for worker in self._workers if worker.is_alive]
+        return [worker for worker in self._workers if all(job.worker is not worker for job in self._jobs)]

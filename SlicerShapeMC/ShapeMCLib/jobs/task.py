@@ -11,13 +11,13 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Task(Generic[Result]):
-    """A library call for the child process, and what to make of its value.
+    """A library call, and what to make of its value.
 
     Attributes:
         title: what the progress bar says first.
         call: a `partial` of any function that imports without Slicer. Volume, segmentation, model and markups nodes
-            among its arguments, at any depth, arrive as paths of files in world coordinates. So does an `Extract`.
-            If it takes `progress` or any keyword, it is given `progress`.
+            among its arguments, also in lists, tuples and dicts, arrive as paths of files in world coordinates. So
+            does an `Extract`. If it takes `progress` or any keyword, a worker gives it `progress`.
         finish: turns the call's value into nodes, back in Slicer.
         needs: other nodes that `finish` uses. Deleting one of them, or an argument, cancels the work.
 

@@ -63,10 +63,10 @@ class BreathingView:
 class Breathing(BreathingView):
     """`prediction` is the library's, in LPS, with the leading modes alone. All of it is saved with the node."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, prediction: Prediction | None = None) -> None:
         super().__init__(node)
         try:
-            self.prediction = _unpacked(attached(node, DATA))
+            self.prediction = prediction or _unpacked(attached(node, DATA))
         except (EOFError, ValueError, KeyError, BadZipFile):
             raise InputError(f"{node.GetName()} has no data: it was deleted or not saved. Predict again.") from None
         modes = self.prediction.modes.at(self.prediction.lungs.points)[1]

@@ -7,7 +7,7 @@ from typing import Any
 from shapemc.geometry.mesh import Mesh
 from shapemc.models.model import Model
 from shapemc.motion import MotionQuality
-from ShapeMCLib.jobs.motion_calls import built
+from ShapeMCLib.calls.motion import built
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.motion.cases import Breath, rows_of
 from ShapeMCLib.nodes.model_data import REPORT, attach, attach_model
@@ -32,7 +32,9 @@ def add_motion_model(model: Model, name: str) -> Node:
     return node
 
 
-def building(chosen: list[Breath], out: Path, **options: Any) -> Task[tuple[Node, list[MotionQuality]]]:
+def building(chosen: list[Breath], workspace: Path, **options: Any) -> Task[tuple[Node, list[MotionQuality]]]:
+    out = workspace / "motion"
+
     def finish(result: tuple[Model, list[MotionQuality]]) -> tuple[Node, list[MotionQuality]]:
         node = add_motion_model(result[0], "Motion model")
         attach(node, REPORT, (out / "report.html").read_bytes(), folder_of(node))

@@ -6,7 +6,7 @@ from typing import Any
 import SimpleITK as sitk
 
 from shapemc.motion import Prediction
-from ShapeMCLib.jobs.motion_calls import predicted
+from ShapeMCLib.calls.motion import predicted
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.motion import breathing, building
 from ShapeMCLib.motion.breathing import LABEL, Breathing, packed
@@ -19,15 +19,16 @@ from ShapeMCLib.nodes.volumes import add_volume, image_of
 from ShapeMCLib.settings import Settings
 
 
-def predicting(model: Node, scan: Node, tumour: Node | None = None, segment: str = "", **options: Any) -> Task[Node]:
-    """The task gives the lung surface, which `Breathing` stands behind."""
+def predicting(
+    model: Node, scan: Node, tumour: Node | None = None, segment: str = "", **options: Any
+) -> Task[Breathing]:
     require_role(model, building.ROLE, "a motion model")
     require(scan, "", "a CT or a lung segmentation")
     if tumour is not None:
         require(tumour, "Segmentation", "a segmentation")
         segment = segment and segment_id(tumour, segment)
 
-    def finish(result: tuple[Prediction, sitk.Image | None]) -> Node:
+    def finish(result: tuple[Prediction, sitk.Image | None]) -> Breathing:
         (prediction, envelope), name = result, scan.GetName()
         volume = (
             scan_of(scan) if scan.IsA("vtkMRMLSegmentationNode") else scan if scan.IsA("vtkMRMLVolumeNode") else None
@@ -38,7 +39,7 @@ def predicting(model: Node, scan: Node, tumour: Node | None = None, segment: str
         lungs.GetDisplayNode().SetOpacity(0.35)
         lungs.GetDisplayNode().SetVisibility2D(image is None)
         attach(lungs, DATA, packed(prediction), folder)
-        made = Breathing(lungs)
+        made = Breathing(lungs, prediction)
         made.name, made.transform = name, add_node("Transform", f"{name} motion {LABEL}", folder)
         made.show()
         if image is not None:
@@ -52,7 +53,7 @@ def predicting(model: Node, scan: Node, tumour: Node | None = None, segment: str
         for node in filter(None, (lungs, made.scan, made.tumour)):
             node.SetAndObserveTransformNodeID(made.transform.GetID())
         Settings().breathing = lungs
-        return lungs
+        return made
 
     swept: Node = tumour and segment_of(tumour, segment)
     call = partial(predicted, attached_model(model), scan, swept, **options)

@@ -34,8 +34,10 @@ def attach_model(owner: Node, model: Model, folder: int = 0) -> None:
         attach(owner, DATA, path.read_bytes(), folder)
 
 
-def has_model(owner: Node) -> bool:
-    return owner.GetNodeReference(DATA) is not None
+def require_data(owner: Node) -> Node:
+    if owner.GetNodeReference(DATA) is None:
+        raise _without_data(owner)
+    return owner
 
 
 def attached_model(owner: Node) -> Model:
@@ -44,12 +46,14 @@ def attached_model(owner: Node) -> Model:
             path.write_bytes(attached(owner, DATA))
             return load(path)
     except ValueError:
-        raise InputError(
-            f"{owner.GetName()} has no model data: it was deleted or not saved. Open or build the model again."
-        ) from None
+        raise _without_data(owner) from None
 
 
 def attached_report(owner: Node) -> bytes:
     if not (page := attached(owner, REPORT)):
         raise InputError(f"{owner.GetName()} has no report. One comes with each build and each evaluation.")
     return page
+
+
+def _without_data(owner: Node) -> InputError:
+    return InputError(f"{owner.GetName()} has no model data: it was deleted or not saved. Open or build it again.")

@@ -65,7 +65,7 @@ class Build(Section):
         self.fields["sparsity"][1].enabled = self.settings.method == "pimc"
 
     def _build(self) -> None:
-        task = building(named(ticked()), self.logic.jobs.folder / "build", skip_bad=True, **options(self.settings))
+        task = building(named(ticked()), self.logic.jobs.folder, skip_bad=True, **options(self.settings))
         self.panel.start(task, lambda made: self._report(*made))
 
     def _report(self, shown: ShapeModel, quality: list[Quality]) -> None:

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from shapemc.errors import InputError
-from ShapeMCLib import tasks
 from ShapeMCLib.cases import Case, add_cases, cases, forget_deleted, remove_case, show_only, usable_nodes
 from ShapeMCLib.jobs.job import Job
+from ShapeMCLib.mending import can_preview, mending, previewing
 from ShapeMCLib.nodes.colours import set_visible
 from ShapeMCLib.nodes.values import ENDINGS
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.case_table import CaseTable
 from ShapeMCLib.panel.section import Section, plain_label
 from ShapeMCLib.panel.views import clear_views
+from ShapeMCLib.samples import sampling
 
 SAMPLE_COUNT = 6
 
@@ -76,7 +77,7 @@ class Cases(Section):
             self._add([folder])
 
     def _make_samples(self) -> None:
-        self.panel.start(tasks.sampling(SAMPLE_COUNT), lambda made: self._show(made[0]))
+        self.panel.start(sampling(SAMPLE_COUNT), lambda made: self._show(made[0]))
 
     def _tick(self) -> None:
         for case, ticked in self.table.ticks().items():
@@ -93,12 +94,8 @@ class Cases(Section):
         if not (case := self.table.selected):
             return
         self._show(case)
-        if self._loading is not None and not self._loading.is_over:
-            if case.node in self._loading.task.needs:
-                return
-            self.panel.drop(self._loading)
-        if tasks.can_preview(case):
-            self._loading = self.panel.start(tasks.previewing(case), lambda _: self._show(case))
+        if can_preview(case) and (self._loading is None or self._loading.is_over):
+            self._loading = self.panel.start(previewing(case), lambda _: self._select())  # which may be another by then
 
     def _show(self, chosen: Case) -> None:
         """The case alone: its scan, its segmentation or surface, and the outline that was fitted to it."""
@@ -112,7 +109,7 @@ class Cases(Section):
             if case.segmentation is not None:
                 self._edit(case)
             else:
-                self.panel.start(tasks.mending(case), lambda _: self._edit(case))
+                self.panel.start(mending(case), lambda _: self._edit(case))
 
     def _edit(self, case: Case) -> None:
         self._show(case)

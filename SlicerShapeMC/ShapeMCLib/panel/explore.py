@@ -5,13 +5,14 @@ import qt
 from numpy.typing import ArrayLike
 
 from shapemc.errors import InputError
-from ShapeMCLib import playback, tasks
+from ShapeMCLib import playback
 from ShapeMCLib.nodes.colours import PARTS, is_visible, set_visible
 from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.panel import desktop, files
 from ShapeMCLib.panel.mode_sliders import ModeSliders
 from ShapeMCLib.panel.section import Section, plain_label, spin_box
 from ShapeMCLib.panel.views import clear_views
+from ShapeMCLib.parts import mapping
 from ShapeMCLib.shape_model import DISPLACEMENT, ROLE, VARIABILITY, ShapeModel
 
 _COLOURINGS = {
@@ -135,7 +136,7 @@ class Explore(Section):
         shown, by = self._in_view(), _COLOURINGS[self.colouring.currentText]
         set_visible(shown.sphere, False)
         if by == PARTS:
-            task = tasks.mapping(shown, self.settings.part_count, self.settings.seed)
+            task = mapping(shown, self.settings.part_count, self.settings.seed)
             self.panel.start(task, lambda _: desktop.centre_3d_views())
         else:
             shown.colour(by)

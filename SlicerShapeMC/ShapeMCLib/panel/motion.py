@@ -106,7 +106,7 @@ class Motion(Section):
             raise InputError("Choose the patient's scan.")
         known: dict[str, Any] = {name: getattr(settings, name) or None for name in ("tidal_volume", "diaphragm")}
         chosen: tuple[Node, ...] = settings.motion_model, settings.scan, settings.tumour, self.tumour.segment
-        self.panel.start(predicting(*chosen, phase=settings.scan_phase, **known), self._show)
+        self.panel.start(predicting(*chosen, phase=settings.scan_phase, **known), lambda made: self._show(made.node))
 
     def _show(self, node: Node | None) -> None:
         if node is not None:

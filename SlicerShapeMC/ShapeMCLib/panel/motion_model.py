@@ -66,7 +66,7 @@ class MotionModel(Section):
 
     def _build(self) -> None:
         options = {"method": self.settings.method, "rank": self.settings.rank or None, "seed": self.settings.seed}
-        task = building(breaths(), self.logic.jobs.folder / "motion", skip_bad=True, **options)
+        task = building(breaths(), self.logic.jobs.folder, skip_bad=True, **options)
         self.panel.start(task, lambda made: self._report(*made))
 
     def _report(self, node: Node, quality: list[MotionQuality]) -> None:

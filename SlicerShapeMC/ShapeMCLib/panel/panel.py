@@ -39,7 +39,8 @@ class Panel:
         self.model: ShapeModel | None = None
         self._jobs: dict[Job[Any], Callable[[Any], object] | None] = {}
         self._refreshing, self._entered = True, True
-        self._poller, self._refresher = _timer(40, self._poll), _timer(0, self.refresh)
+        self._poller, self._refresher = _timer(20, self._poll), _timer(0, self.refresh)
+        self._provider = _timer(1000, self._provide_worker)
         self.status = Status(layout, self.cancel)
         self.sections = {kind.title: kind(self) for kind in SECTIONS}
         for section in self.sections.values():
@@ -56,15 +57,17 @@ class Panel:
 
     def enter(self) -> None:
         self._entered = True
+        self._provider.start()
         self.refresh()
 
     def exit(self) -> None:
         """Jobs go on while the user is in another module."""
         self._entered = False
+        self._provider.start()
 
     def close(self) -> None:
         self._on_close()
-        for stop in (*self._watches, self._poller.stop, self._refresher.stop):
+        for stop in (*self._watches, self._poller.stop, self._refresher.stop, self._provider.stop):
             stop()
 
     @property
@@ -100,11 +103,6 @@ class Panel:
     def cancel(self) -> None:
         for job in self._jobs:
             job.cancel()
-
-    def drop(self, job: Job[Any]) -> None:
-        """Cancel one job without a word."""
-        job.cancel()
-        self._jobs.pop(job, None)
 
     def attempt(self, action: Action, section: Section | None = None) -> None:
         """Do what the user asked for, and show any fault as a message."""
@@ -153,8 +151,14 @@ class Panel:
                     self._conclude(job)
         finally:
             self.status.show_job(next(iter(self._jobs), None))
-            if self._jobs:
-                self._poller.start()
+            (self._poller if self._jobs else self._provider).start()
+
+    def _provide_worker(self) -> None:
+        """One waits while the user is in this module, so that a job begins at once."""
+        if not self._entered:
+            self.logic.jobs.rest()
+        elif not self.is_busy:
+            self.logic.jobs.spare()
 
     def _conclude(self, job: Job[Any]) -> None:
         then = self._jobs.pop(job, None) or (lambda _: None)
@@ -164,6 +168,7 @@ class Panel:
     def _on_close(self) -> None:
         self.cancel()
         self._jobs.clear()
+        self._provider.start()
         self.model = None
         self.status.show_job(None)
         self.status.say("")

@@ -1,4 +1,4 @@
-"""The few calls for the child process that the library does not offer in one piece."""
+"""The calls for shape models."""
 
 from dataclasses import fields, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from shapemc.imaging.phantom import chest_phantom
 from shapemc.io.images import read_image
 from shapemc.io.segmentations import segments_of, with_segments
 from shapemc.models.evaluation import Evaluation
-from shapemc.progress import Progress
+from shapemc.progress import Progress, silent
 from shapemc.workflows.build import Build, build
 from shapemc.workflows.correspondence import Registration
 from shapemc.workflows.evaluate import evaluate
@@ -42,7 +42,7 @@ def evaluated(inputs: Inputs, folder: Path, **options: Any) -> tuple[Evaluation,
     return replace(result, notes=notes), (folder / "evaluation" / "report.html").read_bytes()
 
 
-def sample_scans(seeds: dict[str, int], progress: Progress) -> dict[str, sitk.Image]:
+def sample_scans(seeds: dict[str, int], progress: Progress = silent) -> dict[str, sitk.Image]:
     scans = {}
     for done, (name, seed) in enumerate(seeds.items()):
         progress("Making synthetic CTs", done, len(seeds))

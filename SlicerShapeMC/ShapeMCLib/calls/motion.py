@@ -1,4 +1,4 @@
-"""The child process's calls for breathing motion."""
+"""The calls for breathing motion."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,14 +11,14 @@ import SimpleITK as sitk
 from shapemc import motion
 from shapemc.errors import blaming
 from shapemc.models.model import Model
-from shapemc.progress import Progress
+from shapemc.progress import Progress, silent
 from shapemc.workflows.motion.register import lung_reading, read_phase
 
 KEPT_MODES = 10  # for the sliders: each is a whole field, and all of them would add some 100 MB to the scene
 
 
 def built(
-    cases: Sequence[Mapping[str, Any]], out: Path, progress: Progress, **options: Any
+    cases: Sequence[Mapping[str, Any]], out: Path, progress: Progress = silent, **options: Any
 ) -> tuple[Model, list[motion.MotionQuality]]:
     """Of a case that has "frames", the two with the largest and the smallest lungs are inhale and exhale."""
     reading, rows = lung_reading(options.get("structure"), options.get("labels"), None), []
