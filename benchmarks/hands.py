@@ -76,7 +76,7 @@ def figures(made: dict[str, shapemc.Model], hand: Floats, rng: np.random.Generat
         start = made["PCA"].mean
         editors = {"PCA": shapemc.Editor(made["PCA"], start, paper=True, steps=0)}
         editors["PCA+KD"] = shapemc.Editor(made["PCA+KD"], start, paper=True)
-        editors |= {f"edit, {key}": shapemc.Editor(made[key], start) for key in ("local", "local+KD")}
+        editors |= {f"edit, {key}": shapemc.Editor(made[key], start, reach=np.inf) for key in ("local", "local+KD")}
         yield name, (start, rows, {key: editor.move(rows, hand[rows]).points for key, editor in editors.items()})
 
 

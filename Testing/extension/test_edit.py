@@ -43,16 +43,16 @@ def test_the_surface_follows_a_drag_and_a_pin_holds(host, user, section):
     assert host.logic.GetSelectionNode().GetActivePlaceNodeID() == points.GetID()
     assert host.logic.GetInteractionNode().GetCurrentInteractionMode() == slicer.vtkMRMLInteractionNode.Place
     click(points, start[40] + 0.3)
-    click(points, start[90])
+    click(points, start[42])
     assert points_of(surface) == pytest.approx(start, abs=1e-3)
     user.press("Pin")
     drag(points, 0, [6, -3, 4])
     dragged = points_of(surface)
-    assert dragged[[40, 90]] == pytest.approx(start[[40, 90]] + [[6, -3, 4], [0, 0, 0]], abs=0.1)
+    assert dragged[[40, 42]] == pytest.approx(start[[40, 42]] + [[6, -3, 4], [0, 0, 0]], abs=0.1)
     assert np.linalg.norm(dragged[41] - start[41]) > 1 and points.GetNthControlPointLocked(1)
 
     user.press("Remove")
-    assert np.linalg.norm(points_of(surface)[90] - start[90]) > 0.1
+    assert np.linalg.norm(points_of(surface)[42] - start[42]) > 0.1
     user.press("Undo")
     assert points_of(surface) == pytest.approx(dragged, abs=1e-3) and points.GetNthControlPointLocked(1)
     user.press("Undo")  # the whole drag

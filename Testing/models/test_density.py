@@ -98,18 +98,29 @@ def test_displaced_points_are_the_most_implausible_in_any_pose(population):
     assert set(shapemc.implausibility(model, posed(shape[None])[0]).argsort()[-3:]) == {5, 80, 200}
 
 
-@pytest.mark.parametrize("dense", [False, True])
-def test_an_edit_meets_its_points_and_leaves_an_unmoved_shape_alone(population, dense):
+@pytest.mark.parametrize(("dense", "reach"), [(False, None), (False, np.inf), (True, np.inf)])
+def test_an_edit_meets_its_points_and_leaves_an_unmoved_shape_alone(population, dense, reach):
     model, shape = shapemc.with_density(population[0]) if dense else population[0], posed(population[1][None])[0]
     indices = np.arange(10) * 29
     targets = shape[indices] + np.random.default_rng(0).normal(0, 4, (10, 3))
-    editor = shapemc.Editor(model, shape)
+    editor = shapemc.Editor(model, shape, reach=reach)
     result = editor.move(indices, targets)
     assert result.points[indices] == pytest.approx(targets, abs=1e-3)
     assert result.note == ""
     assert 1 < distance(result.points, shape) < 8
     assert editor.move(indices, shape[indices]).points == pytest.approx(shape, abs=1e-6)
     assert (editor.move([], []).points == shape).all()
+
+
+@pytest.mark.parametrize("rank", [2, 200])
+def test_a_drag_is_local_and_smooth_however_few_the_modes(population, rank):
+    model, shape = population[0].truncate(rank), posed(population[1][None])[0]
+    spans = np.linalg.norm(shape - shape[7], axis=1)
+    for reach, drag in ((None, [6, 8, 0]), (50, [0, 0, 3])):
+        moves = shapemc.edit(model, shape, [7], [shape[7] + drag], reach=reach) - shape
+        assert not moves[spans > 50].any()
+        assert np.linalg.norm(moves, axis=1).max() < 1.05 * np.linalg.norm(drag)
+        assert (moves[spans < 12] @ drag > 0.5 * np.dot(drag, drag)).sum() == (spans < 12).sum() > 1
 
 
 def test_the_papers_start_solves_its_lagrange_system(population):
@@ -135,7 +146,7 @@ def test_contradictory_or_too_many_points_give_a_soft_fit_and_say_so(population)
         edited = shapemc.edit(model, shape, [3, 3], shape[3] + [[4, 0, 0], [8, 0, 0]])
     assert edited[3] == pytest.approx(shape[3] + [6, 0, 0], abs=1e-3)
     with pytest.warns(UserWarning, match="too many for 2 modes"):
-        shapemc.edit(model.truncate(2), shape, [3, 90], shape[[3, 90]] + 5)
+        shapemc.edit(model.truncate(2), shape, [3, 90], shape[[3, 90]] + 5, reach=np.inf)
 
 
 def test_bad_input_is_refused(population):
@@ -144,5 +155,7 @@ def test_bad_input_is_refused(population):
         shapemc.implausibility(model, shape[:-1])
     with pytest.raises(InputError, match="from 0 to 299"):
         shapemc.edit(model, shape, [300], [[0, 0, 0]])
+    with pytest.raises(InputError, match="reach must be above 0"):
+        shapemc.Editor(model, shape, reach=0)
     with pytest.raises(InputError, match="'wide'"):
         shapemc.with_density(model, width="wide")

@@ -13,6 +13,9 @@ def add_to(commands: Commands) -> None:
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--from", dest="starts", metavar="POINTS", help="where they are (default: nearest to --to)")
     group.add_argument("--indices", type=whole_numbers, metavar="3,17,80", help="or which model points they are")
+    parser.add_argument(
+        "--reach", type=float, metavar="MM", help="how far a move is felt; inf for the whole shape (default: five moves)"
+    )
 
 
 def run(
@@ -22,6 +25,7 @@ def run(
     targets: str,
     starts: str | None = None,
     indices: list[int] | None = None,
+    reach: float | None = None,
     **options: Any,
 ) -> None:
     """Move control points of a shape, and let the rest follow plausibly."""
@@ -40,7 +44,7 @@ def run(
     if places.shape != goals.shape or goals.shape[1] != dims or np.isnan(places + goals).any():
         raise InputError(f"{targets}: Give one placed {dims}D target for each control point.")
     shape = corresponding(loaded, source, **options)
-    editor = Editor(loaded, shape)
+    editor = Editor(loaded, shape, reach=reach)
     result = editor.move(indices or [editor.nearest(place) for place in places], goals)
     write_outputs(out, shape.at(result.points), {"moved": np.linalg.norm(result.points - shape.points, axis=1)}, None)
     print(result.note or f"Met all {len(goals)} control points.", f"Wrote {', '.join(out)}", sep="\n")

@@ -1,19 +1,25 @@
-"""Editing by control points: the nearest shape that meets them, then uphill without letting them go."""
+"""Editing by control points, which the rest of a shape follows: near them, or as a whole."""
 
 from dataclasses import dataclass
 from warnings import warn
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
 
-from shapemc.arrays import Floats, lengths
+from shapemc.arrays import Floats, Ints, lengths
 from shapemc.blas import one_blas_thread
+from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh
 from shapemc.models.model import Model
 from shapemc.models.plausibility import SETTLED, STRIDE, located
 
 _FURTHEST = 60.0  # standard deviations: points that ask for more contradict each other
 _MET = 1e-3  # of the shape's radius
+_STEP = 0.05  # of the radius: the height of a bump that counts as one standard deviation
+_LEAST_REACH = 0.7  # of the radius
+_DRAGS = 5.0  # a window of this many times its height has under half the slope that would fold space
+_PLAIN = 1.0  # of the mean variance: how much the neighbours just follow the drag
 _SLACKS = np.geomspace(1e-14, 1e4, 145)  # variances of the control points, relative to the strongest constraint
 
 
@@ -37,20 +43,27 @@ class Edit:
 class Editor:
     """A shape in correspondence, in any pose, prepared for dragging. Each edit starts afresh from that shape.
 
-    The patient's own detail rides along, and the ascent stops once the shape is as probable as it was. With `paper`,
-    the start is the nearest in mm rather than in standard deviations, and the ascent goes on to the top.
+    The patient's own detail rides along. Around each control point the shape moves as the model says that it moves
+    with that point, fading to nothing at `reach` mm: by default five times the drag, and at least 0.7 radii.
+
+    With an infinite `reach` the whole shape follows by its modes, and climbs until it is as probable as it was. With
+    `paper` it does so too, but starts from the nearest in mm rather than in standard deviations, and climbs to the top.
 
     Example:
-        >>> editor = shapemc.Editor(model, shapemc.fit(model, "case.nrrd").mesh)
+        >>> editor = shapemc.Editor(model, shapemc.fit(model, "case.nrrd").detailed)
         >>> index = editor.nearest(clicked)
         >>> editor.move([index], [dragged_to]).points
     """
 
-    def __init__(self, model: Model, shape: ArrayLike | Mesh, *, paper: bool = False, steps: int = 60) -> None:
-        self.model, self._paper, self._steps = model, paper, steps
+    def __init__(
+        self, model: Model, shape: ArrayLike | Mesh, *, reach: float | None = None, paper: bool = False, steps: int = 60
+    ) -> None:
+        if reach is not None and (not reach > 0 or (paper and reach < np.inf)):
+            raise InputError(f"The reach must be above 0 mm, and infinite for the paper's editing, not {reach!r}.")
+        self.model, self._reach, self._paper, self._steps = model, np.inf if paper else reach, paper, steps
         self.points, self._pose, self._start = located(model, shape)
         self._modes = model.basis.reshape(*model.mean.shape, -1)
-        self._tolerance = _MET * np.sqrt(self.points.var(axis=0).sum())
+        self._radius = float(np.sqrt(self.points.var(axis=0).sum()))
 
     def nearest(self, position: ArrayLike, points: Floats | None = None) -> int:
         """The number of the point nearest to a position, on the unedited shape or on an edit's `points`."""
@@ -59,21 +72,44 @@ class Editor:
     @one_blas_thread()
     def move(self, indices: ArrayLike, targets: ArrayLike) -> Edit:
         """The shape with its points `indices` (n,) at `targets` (n, dims). A pin is a point whose target stays."""
-        model = self.model
+        model, is_whole = self.model, self._reach == np.inf
         if not np.size(indices) and not np.size(targets):
             return Edit(self.points.copy(), self._start.copy(), np.zeros(0), "")
         known, goals = model.checked_points(indices, targets)
-        rows = (self._pose.matrix @ self._modes[known] * model.deviations).reshape(goals.size, -1)
-        metric = 1 / model.deviations if self._paper else np.ones(model.rank)
-        change = self._climb(rows, _nearest(rows, (goals - self.points[known]).ravel(), metric))
-        points = self.points + (model.instance(change) - model.mean) @ self._pose.matrix.T
+        drags = np.linalg.solve(self._pose.matrix, (goals - self.points[known]).T).T  # in the model's frame
+        moves = self._whole(known, drags) if is_whole else self._local(known, drags)
+        points = self.points + moves @ self._pose.matrix.T
         misses, note = lengths(points[known] - goals), ""
-        if misses.max() > self._tolerance:
-            cause = f"are too many for {model.rank} modes" if goals.size > model.rank else "contradict each other"
-            note = (
-                f"The control points {cause}, so this is the best soft fit. It misses by up to {misses.max():.3g} mm."
-            )
-        return Edit(points, self._start + change, misses, note)
+        if misses.max() > _MET * self._radius:
+            too_many = is_whole and goals.size > model.rank
+            cause = f"are too many for {model.rank} modes" if too_many else "contradict each other"
+            note = f"The control points {cause}, so this is the best soft fit. It misses by up to {misses.max():.3g} mm."
+        return Edit(points, self._start + model.coefficients(model.mean + moves), misses, note)
+
+    def _local(self, known: Ints, drags: Floats) -> Floats:
+        """(points, dims) a sum of bumps: each control point's regression on the others, under a Wendland window."""
+        model, scale = self.model, lengths(self._pose.matrix[0])
+        spans = cdist(self.points, self.points[known])
+        reaches = np.maximum(_DRAGS * scale * lengths(drags), _LEAST_REACH * self._radius)
+        reaches = self._reach or (reaches - spans[known] / 2).max(axis=1)  # a pin holds as widely as a near drag pulls
+        shares = (spans / reaches).clip(0, 1)
+        windows = (1 - shares) ** 4 * (1 + 4 * shares)
+        # Few cases make a point's covariance flat, and a drag across it would throw its neighbours sideways.
+        rows, plain = self._modes[known], _PLAIN * model.variances.sum() / model.mean.size
+        covariances = np.tensordot(rows, rows * model.variances, (2, 2)).swapaxes(1, 2) + plain * np.eye(rows.shape[1])
+        gains = np.linalg.inv(np.einsum("iiab->iab", covariances)) * _STEP * self._radius / scale
+        system = (windows[known, :, None, None] * covariances @ gains).swapaxes(1, 2).reshape(drags.size, -1)
+        pulls = np.einsum("iab,ib->ia", gains, _nearest(system, drags.ravel(), np.ones(drags.size)).reshape(drags.shape))
+        coefficients = (np.einsum("iak,ia->ki", rows, pulls) * model.variances[:, None]).astype(rows.dtype)
+        bumps = (model.basis @ coefficients).reshape(*model.mean.shape, -1) + plain * pulls.T
+        return np.einsum("pai,pi->pa", bumps, windows)
+
+    def _whole(self, known: Ints, drags: Floats) -> Floats:
+        """(points, dims) the nearest shape that meets the points, and then uphill without letting them go."""
+        model = self.model
+        rows = (self._modes[known] * model.deviations).reshape(drags.size, -1)
+        metric = 1 / model.deviations if self._paper else np.ones(model.rank)
+        return model.instance(self._climb(rows, _nearest(rows, drags.ravel(), metric))) - model.mean
 
     def _climb(self, rows: Floats, change: Floats) -> Floats:
         """Ascent within the null space of the constraints' `rows`."""
@@ -98,16 +134,17 @@ class Editor:
 
 
 def edit(
-    model: Model, shape: ArrayLike | Mesh, indices: ArrayLike, targets: ArrayLike, *, paper: bool = False
+    model: Model, shape: ArrayLike | Mesh, indices: ArrayLike, targets: ArrayLike, *, reach: float | None = None, paper: bool = False
 ) -> Floats:
     """The (points, dims) shape with its points `indices` moved to `targets`, and the rest following plausibly.
 
-    Points that cannot all be met give the best soft fit and a warning. For many edits of one shape, use `Editor`.
+    Points that cannot all be met give the best soft fit and a warning. `Editor` explains the keywords,
+    and is quicker for many edits of one shape.
 
     Example:
         >>> edited = shapemc.edit(model, shape, [120], [shape[120] + (0, 0, 10)])
     """
-    result = Editor(model, shape, paper=paper).move(indices, targets)
+    result = Editor(model, shape, reach=reach, paper=paper).move(indices, targets)
     if result.note:
         warn(result.note, stacklevel=2)
     return result.points

@@ -141,7 +141,7 @@ def _correct_surfaces(model: Model, patient: Patient, progress: Progress) -> Cor
         nearest = tree_of(findings.patch.points).query(mesh.points[replaced])[1]
         uncertainty[replaced] = point_deviations(findings.estimate, findings.estimate)[nearest]
     if scene.target.cut.mean() > _CUT_OFF:
-        notes.append("The structure is cut off, and stays so. `fit` predicts the rest.")
+        notes.append("The structure is cut off, and stays so. Fit the model to predict the rest.")
     elif image is not None and not scene.target.cut.any():
         beyond = findings.patch.points[grid_of(image).depths(findings.patch.points).min(axis=(1, 2)) < -scene.unit / 2]
         if any(findings.covers(beyond, number).any() for number in range(len(after))):
@@ -175,7 +175,7 @@ def _fault(suspect: Suspect, volume: float) -> Fault:
 
 def _correct_points(model: Model, shape: Floats, progress: Progress) -> Correction:
     if shape.shape != model.mean.shape or np.isnan(shape).any():
-        raise InputError(f"Correcting points needs all {len(model.mean)}, in the model's order. For fewer, use `fit`.")
+        raise InputError(f"Correcting points needs all {len(model.mean)}, in the model's order. Fit it to fewer.")
     everything = np.arange(len(shape))
     scores, wrong = outlying(estimate := fit_known(model, everything, shape, robust=True), shape)
     if estimate.mesh.is_closed:  # points slide along a surface without harm, so judge the surface itself

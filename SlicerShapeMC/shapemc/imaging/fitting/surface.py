@@ -112,8 +112,3 @@ class Scene:
         pairs = self.contacts(estimate.mesh, count)
         precisions = pairs.weights(tolerance * self.unit, doubt) * POINTS / (2 * count) / (noise * self.unit) ** 2
         return estimate.improved(pairs.points, pairs.directions, pairs.gaps, precisions)
-
-    def misfit(self, estimate: Estimate) -> float:
-        """The median miss in units."""
-        misses = self.contacts(estimate.mesh, 500).misses
-        return float(np.median(misses)) / self.unit if len(misses) else np.inf

@@ -54,8 +54,8 @@ def check_order(ratio: float) -> None:
     """For the lungs' volume at exhale over that at inhale."""
     if ratio > _ALIKE:
         raise InputError(
-            f"The phases look swapped: the lungs are {ratio - 1:.0%} larger at exhale than at inhale. Exchange them; "
-            "a field that takes exhale to inhale belongs in the column inverse_field."
+            f"The phases look swapped: the lungs are {ratio - 1:.0%} larger at exhale than at inhale. Exchange them or, "
+            "if you gave a field or transform, say that it runs the other way (in a table, as inverse_field)."
         )
 
 
@@ -66,7 +66,7 @@ def check_field(field: DisplacementField, voxels: Grid | None, start: Phase, end
     readings = {
         "looks to be in voxels. Give its vectors in mm": (moves @ grid.to_world.matrix.T, moves * grid.spacing),
         "looks to hold RAS vectors. Give them in LPS, or as NIfTI with intent code 1006": (RAS_TO_LPS(moves),),
-        "looks to run the other way. Exchange the columns field and inverse_field": (-moves,),
+        "looks to run the other way. Say so (in a table, exchange field and inverse_field)": (-moves,),
     }
     gap, still = (surface_gap(ours, theirs, ours.points + step) for step in (moves, 0 * moves))
     gaps = {fault: min(surface_gap(ours, theirs, ours.points + m) for m in tried) for fault, tried in readings.items()}

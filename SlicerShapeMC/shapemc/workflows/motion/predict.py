@@ -104,7 +104,7 @@ def predict(
 def _atlas_of(model: Model) -> Template:
     points, faces, parts = model.domain.hull, model.domain.hull_faces, model.domain.hull_parts
     if points is None or faces is None or parts is None or model.settings.get("reference") != "inhale":
-        raise InputError("This is not a motion model. Build one with `shapemc motion build`.")
+        raise InputError("This is not a motion model. Build one from pairs of inhale and exhale scans.")
     return Template(tuple(Mesh(points, faces).only(parts[faces[:, 0]] == part) for part in np.unique(parts)))
 
 
