@@ -146,7 +146,12 @@ def test_the_wrong_side_organ_or_units_are_refused(model, healthy, truth, verb):
     block = pv.Cube(x_length=60, y_length=200, z_length=200).triangulate().subdivide(3)
     egg = pv.Sphere().scale(np.ptp(truth.points, axis=0))
     small = truth.at(truth.points / 10)
-    for source, cause in ((healthy == 2, "other side"), (block, "far outside"), (egg, "another organ"), (small, "wide")):
+    for source, cause in (
+        (healthy == 2, "other side"),
+        (block, "far outside"),
+        (egg, "another organ"),
+        (small, "wide"),
+    ):
         with pytest.raises(InputError, match=cause):
             verb(model, source, space="LPS")
 

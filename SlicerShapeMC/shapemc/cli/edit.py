@@ -14,7 +14,10 @@ def add_to(commands: Commands) -> None:
     group.add_argument("--from", dest="starts", metavar="POINTS", help="where they are (default: nearest to --to)")
     group.add_argument("--indices", type=whole_numbers, metavar="3,17,80", help="or which model points they are")
     parser.add_argument(
-        "--reach", type=float, metavar="MM", help="how far a move is felt; inf for the whole shape (default: five moves)"
+        "--reach",
+        type=float,
+        metavar="MM",
+        help="how far a move is felt; inf for the whole shape (default: five moves)",
     )
 
 

@@ -83,7 +83,9 @@ class Editor:
         if misses.max() > _MET * self._radius:
             too_many = is_whole and goals.size > model.rank
             cause = f"are too many for {model.rank} modes" if too_many else "contradict each other"
-            note = f"The control points {cause}, so this is the best soft fit. It misses by up to {misses.max():.3g} mm."
+            note = (
+                f"The control points {cause}, so this is the best soft fit. It misses by up to {misses.max():.3g} mm."
+            )
         return Edit(points, self._start + model.coefficients(model.mean + moves), misses, note)
 
     def _local(self, known: Ints, drags: Floats) -> Floats:
@@ -99,7 +101,9 @@ class Editor:
         covariances = np.tensordot(rows, rows * model.variances, (2, 2)).swapaxes(1, 2) + plain * np.eye(rows.shape[1])
         gains = np.linalg.inv(np.einsum("iiab->iab", covariances)) * _STEP * self._radius / scale
         system = (windows[known, :, None, None] * covariances @ gains).swapaxes(1, 2).reshape(drags.size, -1)
-        pulls = np.einsum("iab,ib->ia", gains, _nearest(system, drags.ravel(), np.ones(drags.size)).reshape(drags.shape))
+        pulls = np.einsum(
+            "iab,ib->ia", gains, _nearest(system, drags.ravel(), np.ones(drags.size)).reshape(drags.shape)
+        )
         coefficients = (np.einsum("iak,ia->ki", rows, pulls) * model.variances[:, None]).astype(rows.dtype)
         bumps = (model.basis @ coefficients).reshape(*model.mean.shape, -1) + plain * pulls.T
         return np.einsum("pai,pi->pa", bumps, windows)
@@ -134,7 +138,13 @@ class Editor:
 
 
 def edit(
-    model: Model, shape: ArrayLike | Mesh, indices: ArrayLike, targets: ArrayLike, *, reach: float | None = None, paper: bool = False
+    model: Model,
+    shape: ArrayLike | Mesh,
+    indices: ArrayLike,
+    targets: ArrayLike,
+    *,
+    reach: float | None = None,
+    paper: bool = False,
 ) -> Floats:
     """The (points, dims) shape with its points `indices` moved to `targets`, and the rest following plausibly.
 

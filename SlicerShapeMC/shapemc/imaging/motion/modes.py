@@ -35,7 +35,9 @@ class Modes:
         """In the atlas, continued smoothly outside the lungs."""
         lattice = None if model.domain.positions is None else Lattice.of(model.domain.positions)
         if lattice is None or lattice.indices.shape != model.mean.shape:
-            raise InputError("The model's vectors do not lie on a grid. Build it from pairs of inhale and exhale scans.")
+            raise InputError(
+                "The model's vectors do not lie on a grid. Build it from pairs of inhale and exhale scans."
+            )
         grid, nodes = lattice.boxed(_MARGIN)
         fields = np.empty((model.rank + 1, np.prod(grid.size), 3), np.float32)
         columns = np.vstack([model.mean.ravel(), (model.basis * model.deviations).T]).reshape(len(fields), -1, 3)

@@ -54,8 +54,8 @@ def check_order(ratio: float) -> None:
     """For the lungs' volume at exhale over that at inhale."""
     if ratio > _ALIKE:
         raise InputError(
-            f"The phases look swapped: the lungs are {ratio - 1:.0%} larger at exhale than at inhale. Exchange them or, "
-            "if you gave a field or transform, say that it runs the other way (in a table, as inverse_field)."
+            f"The phases look swapped: the lungs are {ratio - 1:.0%} larger at exhale than at inhale. Exchange them "
+            "or, if you gave a field or transform, say that it runs the other way (in a table, as inverse_field)."
         )
 
 
