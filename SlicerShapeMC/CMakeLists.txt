@@ -79,6 +79,7 @@ set(MODULE_SCRIPTS
   shapemc/cli/evaluate.py
   shapemc/cli/export.py
   shapemc/cli/fit.py
+  shapemc/cli/info.py
   shapemc/cli/main.py
   shapemc/cli/motion.py
   shapemc/cli/segment.py
@@ -211,6 +212,7 @@ set(MODULE_SCRIPTS
   shapemc/progress.py
   shapemc/report/__init__.py
   shapemc/report/charts.py
+  shapemc/report/figures.py
   shapemc/report/page.py
   shapemc/report/scene.py
   shapemc/report/svg.py
@@ -245,6 +247,7 @@ set(MODULE_SCRIPTS
   shapemc/workflows/quality.py
   shapemc/workflows/reading.py
   shapemc/workflows/runner.py
+  shapemc/workflows/sample.py
   shapemc/workflows/score_tables.py
   shapemc/workflows/screening.py
   shapemc/workflows/selection.py

@@ -32,7 +32,7 @@ _HOMES = {
     "parameterize": "workflows.steps",
     "partition": "workflows.steps",
     "propagate": "workflows.steps",
-    "sample": "workflows.export",
+    "sample": "workflows.sample",
     "segment_lungs": "workflows.steps",
     "with_density": "models.density_learning",
 }
@@ -61,9 +61,9 @@ if TYPE_CHECKING:
     from shapemc.workflows.evaluate import evaluate as evaluate
     from shapemc.workflows.evaluation_folder import load_evaluation as load_evaluation
     from shapemc.workflows.export import export as export
-    from shapemc.workflows.export import sample as sample
     from shapemc.workflows.fit import Fit as Fit
     from shapemc.workflows.fit import fit as fit
+    from shapemc.workflows.sample import sample as sample
     from shapemc.workflows.steps import parameterize as parameterize
     from shapemc.workflows.steps import partition as partition
     from shapemc.workflows.steps import propagate as propagate

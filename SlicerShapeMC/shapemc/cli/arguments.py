@@ -62,7 +62,7 @@ def add_cases(parser: ArgumentParser) -> None:
 
 def add_learning(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
-    add("--method", choices=("local", "pimc", "pca", "fem"), help="how to learn (default: local)")
+    add("--method", type=str.lower, choices=("local", "pimc", "pca", "fem"), help="how to learn (default: local)")
     add("--rank", type=int, metavar="K", help="the most modes to keep (default: chosen from the cases)")
     add(
         "--align", choices=("rigid", "similarity", "none"), help="the pose to remove (default: rigid, which keeps size)"

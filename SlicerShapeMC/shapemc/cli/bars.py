@@ -13,23 +13,23 @@ def progress_bars() -> Iterator[Progress]:
     """One bar for each stage; in a log, one line."""
     from tqdm import tqdm
 
-    current: Any = None
-    last = None
+    bars: dict[str, Any] = {}
 
     def show(stage: str, done: int, total: int) -> None:
-        nonlocal current, last
-        if stage != last:
-            if current is not None:
-                current.close()
-            layout = "{desc:<22}{bar} {n_fmt}/{total_fmt} {elapsed}"
-            current, last = tqdm(desc=stage, total=total, bar_format=layout, disable=None), stage
-            if current.disable:
+        if stage not in bars:
+            close()
+            layout = "{desc:<26}{bar} {n_fmt}/{total_fmt} {elapsed}"
+            bars[stage] = tqdm(desc=stage, total=total, bar_format=layout, disable=None)
+            if bars[stage].disable:
                 print(f"{stage}...", file=sys.stderr)
-        current.total = total
-        current.update(done - current.n)
+        bars[stage].total = total
+        bars[stage].update(done - bars[stage].n)
+
+    def close() -> None:
+        for bar in bars.values():
+            bar.close()
 
     try:
         yield show
     finally:
-        if current is not None:
-            current.close()
+        close()

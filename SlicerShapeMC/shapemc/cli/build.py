@@ -42,4 +42,4 @@ def summarize(result: "Build") -> None:
     model = result.model
     names = " and ".join(structure.name for structure in model.domain.structures) or "the points"
     print(f"Modelled {names} from {len(result.cohort)} cases: {len(model.mean)} points, {model.rank} modes.")
-    print(f"The results are in {result.folder}")
+    print(f"The results are in {result.folder}. Start with report.html.")

@@ -103,7 +103,7 @@ def _contours(points: Floats, groups: Ints) -> Ints:
     if len(points) < 3 or np.median(steps) > 2 * np.median(KDTree(points).query(some, 2)[0][:, 1]):
         return np.empty((0, 2), int)
     lines = []
-    padded = np.pad(steps, 1)
+    padded = np.pad(steps, 1, constant_values=np.inf)
     jumps = steps > np.minimum(4 * np.median(steps), 2.5 * np.maximum(padded[:-2], padded[2:]))
     breaks = jumps | (np.diff(groups) != 0)
     for run in np.split(np.arange(len(points)), np.flatnonzero(breaks) + 1):

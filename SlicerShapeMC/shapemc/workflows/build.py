@@ -92,7 +92,7 @@ def correspond(inputs: Inputs, **options: Any) -> Cohort:
     """
     given = Options(**options)
     sources, notes = gather(inputs, given.exclude, given.anonymize)
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         found = establish(sources, given, Store(Path(folder)))
         moves = [move.deformation() if isinstance(move, Registration) else move for move in found.cohort.deformations]
         cohort = screen(found, given).cohort

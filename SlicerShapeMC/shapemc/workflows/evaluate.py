@@ -23,7 +23,8 @@ from shapemc.models.learn import checked_settings, learn
 from shapemc.models.splits import FOLDS, default_sizes, random_draws
 from shapemc.models.training import canonical_order
 from shapemc.models.trials import Trial, score_of, tradeoff_of
-from shapemc.workflows.evaluation_folder import evaluation_folder, publish_evaluation
+from shapemc.report.page import write_report
+from shapemc.workflows.evaluation_folder import evaluation_folder, write_evaluation
 from shapemc.workflows.options import Options
 from shapemc.workflows.output import claimed
 from shapemc.workflows.runner import running
@@ -78,14 +79,18 @@ def evaluate(
 
     with ExitStack() as stack:
         output = None if out is None else stack.enter_context(claimed(evaluation_folder(out)))
-        store = output.store if output else Store(Path(stack.enter_context(TemporaryDirectory())))
+        store = (
+            output.store if output else Store(Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))))
+        )
         subjects = subjects_of(data, given, store, faces, parts, positions)
         cohort, learning["align"] = subjects.cohort, align or subjects.align
         evaluation = _compare(cohort, methods, _fitting(wanted, len(cohort)), draws, learning, given)
         evaluation = replace(evaluation, notes=tuple(subjects.notes))
         if output:
             model = learn(cohort, method=methods[0], progress=given.progress, **learning)
-            evaluation = publish_evaluation(evaluation, model, subjects, output)
+            write_evaluation(evaluation, output.drafts)
+            write_report(output.drafts / "report.html", model, cohort.names, subjects.quality, evaluation)
+            evaluation = replace(evaluation, notes=(*evaluation.notes, *output.publish(subjects.paths, "evaluation")))
     return evaluation
 
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, replace
+from os import PathLike
 from pathlib import Path
 
 from shapemc.errors import InputError
@@ -9,10 +10,6 @@ from shapemc.io.files import FilePath
 from shapemc.io.models import MODEL_NAME
 from shapemc.io.tables import write_table
 from shapemc.models.evaluation import Evaluation, Score, TradeOff
-from shapemc.models.model import Model
-from shapemc.report.page import write_report
-from shapemc.workflows.output import Output
-from shapemc.workflows.subjects import Subjects
 
 _RECORD = "evaluation.json"
 
@@ -23,22 +20,29 @@ def evaluation_folder(out: FilePath) -> Path:
     return folder / "evaluation" if (folder / MODEL_NAME).exists() else folder
 
 
-def publish_evaluation(evaluation: Evaluation, model: Model, subjects: Subjects, output: Output) -> Evaluation:
-    """Write the files, and add to the notes any earlier file that had to be moved aside."""
+def write_evaluation(evaluation: Evaluation, folder: Path) -> None:
+    """Write the tables, and the record that `load_evaluation` reads."""
     record = asdict(replace(evaluation, notes=()))  # the notes name paths
-    write_table(output.drafts / "evaluation.csv", record["scores"])
-    write_table(output.drafts / "tradeoff.csv", record["tradeoff"])
-    (output.drafts / _RECORD).write_text(json.dumps(record), encoding="utf-8")
-    write_report(output.drafts / "report.html", model, subjects.cohort.names, subjects.quality, evaluation)
-    return replace(evaluation, notes=(*evaluation.notes, *output.publish(subjects.paths, "evaluation")))
+    write_table(folder / "evaluation.csv", record["scores"])
+    write_table(folder / "tradeoff.csv", record["tradeoff"])
+    (folder / _RECORD).write_text(json.dumps(record), encoding="utf-8")
 
 
-def load_evaluation(out: FilePath) -> Evaluation:
+def is_evaluation(source: object) -> bool:
+    """Whether this is an evaluation, or a folder that holds one and no build."""
+    if not isinstance(source, str | PathLike):
+        return isinstance(source, Evaluation)
+    return (Path(source).expanduser() / _RECORD).is_file() and not (Path(source).expanduser() / MODEL_NAME).exists()
+
+
+def load_evaluation(out: Evaluation | FilePath) -> Evaluation:
     """The evaluation that was written to the folder `out`, without its notes.
 
     Example:
         >>> shapemc.load_evaluation("out").scores
     """
+    if isinstance(out, Evaluation):
+        return out
     places = (evaluation_folder(out) / _RECORD, Path(out).expanduser() / _RECORD)
     path = next((place for place in places if place.is_file()), None)
     if path is None:

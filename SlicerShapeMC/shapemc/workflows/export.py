@@ -1,5 +1,6 @@
 """Results out: shapes, modes, scores and synthetic cohorts, and other programs' formats."""
 
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +11,25 @@ from shapemc.arrays import Floats
 from shapemc.errors import InputError
 from shapemc.geometry.alignment import fit_pose
 from shapemc.geometry.mesh import Mesh
-from shapemc.io.files import FilePath, check_distinct, ending
+from shapemc.io.files import FilePath, check_distinct, checked_ending, ending, replacing
 from shapemc.io.meshes import read_mesh, write_mesh
-from shapemc.io.models import shape_model
+from shapemc.io.models import load, shape_model
 from shapemc.io.points import in_3d
 from shapemc.io.shapes import SHAPE_FORMATS, write_shape
 from shapemc.io.shapeworks import write_project
 from shapemc.io.statismo import write_statismo
 from shapemc.io.tables import read_table, write_table
+from shapemc.models.evaluation import Evaluation
 from shapemc.models.model import Model
-from shapemc.progress import Progress, silent
-from shapemc.workflows.score_tables import joined_to, score_rows, variance_rows
+from shapemc.report.charts import evaluation_charts
+from shapemc.workflows.evaluation_folder import is_evaluation, load_evaluation
+from shapemc.workflows.score_tables import joined_to, variance_rows
 
-_MOST_SAMPLES = 100_000
+FIGURE_FORMATS = (".png", ".pdf", ".svg")
 
 
 def export(
-    source: Model | FilePath,
+    source: Model | Evaluation | FilePath,
     out: FilePath,
     *,
     coefficients: ArrayLike | None = None,
@@ -40,6 +43,8 @@ def export(
 
     - a mesh, label map or point file: the shape at `coefficients`, by default the mean;
     - `.h5` or `.shapemc`: the model, for Statismo and Scalismo or for ShapeMC;
+    - `.png`, `.pdf` or `.svg`: a figure of the first `modes` at ± `deviations`, or of the curves if `source` is an
+      evaluation or its folder;
     - `.swproj`: a build's cases, as a ShapeWorks project;
     - none, so a folder: the mean and the first `modes` at ± `deviations` as files of `format`, `variances.csv`, and
       a build's `scores.csv` with the columns of the table `join`, whose `case` column names the cases.
@@ -49,14 +54,20 @@ def export(
     Example:
         >>> shapemc.export("out", "deep.stl", coefficients=[2.0])
     """
-    model, kind, path = shape_model(source), ending(out), Path(out)
+    kind, path = ending(out), Path(out).expanduser()
     check_distinct(out, source, join)
+    if not (isinstance(modes, Integral) and modes >= 0 and 0 < deviations < np.inf):
+        raise InputError(f"`modes` must be a count and `deviations` above 0, not {modes!r} and {deviations!r}.")
     if coefficients is not None and kind not in SHAPE_FORMATS:
         raise InputError(f"{out}: Coefficients give one shape. End the name in one of {', '.join(SHAPE_FORMATS)}.")
     if not kind or path.is_dir():
-        return _write_summary(model, source, path, modes, deviations, _ending_of(format), spacing, join)
+        return _write_summary(_shapes_of(source), source, path, modes, deviations, shape_ending(format), spacing, join)
     if join is not None:
         raise InputError(f"{out}: Joined scores are written to a folder. Give a name with no ending.")
+    if checked_ending(out, (*SHAPE_FORMATS, *FIGURE_FORMATS, ".h5", ".swproj", ".shapemc")) in FIGURE_FORMATS:
+        _write_figure(source, path, modes, deviations)
+        return [path]
+    model = _shapes_of(source)
     if kind == ".swproj":
         _write_shapeworks(model, _build_folder(source), path)
     elif kind == ".h5":
@@ -68,34 +79,21 @@ def export(
     return [path]
 
 
-def sample(
-    source: Model | FilePath,
-    out: FilePath,
-    count: int = 10,
-    *,
-    seed: int = 0,
-    format: str = "vtp",
-    spacing: float | None = None,
-    progress: Progress = silent,
-) -> list[Path]:
-    """Write random shapes as files of `format` in the folder `out`, and their coefficients. Returns the shapes' files.
+def _write_figure(source: Any, path: Path, modes: int, deviations: float) -> None:
+    from shapemc.report.figures import chart_figure, modes_figure  # Slicer has no matplotlib
 
-    Example:
-        >>> shapemc.sample("out/model.shapemc", "synthetic", 100, seed=1, format="nii.gz")
-    """
-    model, kind = shape_model(source), _ending_of(format)
-    if not 1 <= count <= _MOST_SAMPLES or seed < 0:
-        raise InputError(
-            f"The count must be from 1 to {_MOST_SAMPLES:,} and the seed at least 0, not {count} and {seed}."
-        )
-    coefficients = np.random.default_rng(seed).standard_normal((count, model.rank))
-    names = [f"synthetic_{seed}_{number:05}" for number in range(1, count + 1)]
-    for done, (name, row) in enumerate(zip(names, coefficients, strict=True)):
-        progress("Sampling", done, count)
-        write_shape(model.instance(row), model.domain, Path(out) / f"{name}{kind}", spacing)
-    write_table(Path(out) / f"coefficients_{seed}.csv", score_rows(names, coefficients))
-    progress("Sampling", count, count)
-    return [Path(out) / f"{name}{kind}" for name in names]
+    if is_evaluation(source):
+        figure = chart_figure(evaluation_charts(load_evaluation(source)))
+    else:
+        figure = modes_figure(load(source), max(modes, 1), deviations)
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=300)
+
+
+def _shapes_of(source: Any) -> Model:
+    if is_evaluation(source):
+        raise InputError(f"An evaluation is exported as a figure. End the name in one of {', '.join(FIGURE_FORMATS)}.")
+    return shape_model(source)
 
 
 def _write_summary(
@@ -130,17 +128,17 @@ def _write_shapeworks(model: Model, folder: Path, path: Path) -> None:
 
 
 def _is_build(source: Any) -> bool:
-    return not isinstance(source, Model) and Path(source).is_dir()
+    return not isinstance(source, Model) and Path(source).expanduser().is_dir()
 
 
 def _build_folder(source: Any) -> Path:
     if not _is_build(source):
         raise InputError("A model file holds no cases or case names. Give the folder of its build.")
-    return Path(source)
+    return Path(source).expanduser()
 
 
-def _ending_of(format: str) -> str:
+def shape_ending(format: str) -> str:
     kind = f".{format.lower().lstrip('.')}"
     if kind not in SHAPE_FORMATS:
-        raise InputError(f"format must be one of {', '.join(known[1:] for known in SHAPE_FORMATS)}, not {format!r}.")
+        raise InputError(f"`format` must be one of {', '.join(known[1:] for known in SHAPE_FORMATS)}, not {format!r}.")
     return kind

@@ -1,5 +1,6 @@
 """Reading and checking all cases, before any long work."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -68,12 +69,20 @@ def take_in(
 
 
 def check_usable(causes: Sequence[str], count: int, *, skip_bad: bool) -> None:
-    """Stop with every cause, unless the bad ones among `count` cases may be skipped and two are left."""
-    listed = "".join(f"\n  {cause}" for cause in causes)
+    """Stop with every cause, unless the bad ones among `count` cases may be skipped and two are left.
+
+    Each of the `causes` begins with its case. One that many share is said once.
+    """
+    culprits = defaultdict(list)
+    for name, _, cause in (message.partition(": ") for message in causes):
+        culprits[cause].append(name)
+    listed = "".join(f"\n  {', '.join(names)}{cause and ': '}{cause}" for cause, names in culprits.items())
+    left = count - len(causes)
     if causes and not skip_bad:
-        raise InputError(f"{len(causes)} of {count} cases cannot be used (`skip_bad` goes on without them):{listed}")
-    if count - len(causes) < 2:
-        raise InputError(f"A model needs at least two cases, but {count - len(causes)} can be used.{listed}")
+        remedy = " (`skip_bad` goes on without them)" * (left >= 2)
+        raise InputError(f"{len(causes)} of {count} cases cannot be used{remedy}:{listed}")
+    if left < 2:
+        raise InputError(f"A model needs at least two cases, but {left} of the {count} found can be used.{listed}")
 
 
 def by_size(sketches: Mapping[Case, Sketch]) -> list[Case]:

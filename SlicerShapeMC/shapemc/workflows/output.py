@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath, replacing
+from shapemc.io.files import FilePath, move, replacing
 from shapemc.workflows.folders import WORK_FOLDER
 from shapemc.workflows.store import Store, file_digest
 
@@ -41,16 +41,18 @@ class Output:
         if clashes := [name for name in drafts if (self.folder / name).resolve() in spare]:
             raise InputError(f"The input {self.folder / clashes[0]} would be overwritten. Build into another folder.")
         fresh = [[name, file_digest(path)] for name, path in drafts.items()]
+        paths = {name: self.folder / name for name in sorted({name for name, _ in written} | drafts.keys())}
+        for path in filter(Path.is_file, paths.values()):
+            move(path, path)  # stop before the first change if a spreadsheet holds one
         _write_json(ledger, written + fresh)  # both are ours, wherever a crash stops the moves
         notes = []
-        for name in sorted({name for name, _ in written} | drafts.keys()):
-            path = self.folder / name
+        for name, path in paths.items():
             ours = path.is_file() and [name, file_digest(path)] in written + fresh
             if name in drafts:
                 if path.exists() and not ours:
                     notes.append(f"{name} was changed, or written by something else, so it is now {self._keep(path)}.")
                 path.parent.mkdir(exist_ok=True)
-                drafts[name].replace(path)
+                move(drafts[name], path)
             elif ours and path.resolve() not in spare:
                 path.unlink()
         _write_json(ledger, fresh)
@@ -60,7 +62,8 @@ class Output:
         places = (self.folder / "kept" / str(number) / path.name for number in count(1))
         place = next(place for place in places if not place.exists())
         place.parent.mkdir(parents=True, exist_ok=True)
-        return path.replace(place).relative_to(self.folder).as_posix()
+        move(path, place)
+        return place.relative_to(self.folder).as_posix()
 
 
 @contextmanager

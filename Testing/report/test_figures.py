@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+import shapemc
+from beans import bean
+from shapemc.report.charts import evaluation_charts
+from shapemc.report.figures import chart_figure, modes_figure
+
+
+@pytest.fixture(scope="module")
+def balls():
+    """Shapes that differ in size alone."""
+    return np.stack([bean(0, 2).points * size for size in (0.8, 0.9, 1.1, 1.2)])
+
+
+def test_the_modes_are_drawn_to_scale(balls):
+    model = shapemc.learn(balls, faces=bean(0, 2).faces, method="pca", align="none")
+    mean, *ends, _ = modes_figure(model, modes=1, deviations=1.5).axes
+    heights = sorted(axes.dataLim.height for axes in ends)
+    assert mean.dataLim.height == pytest.approx(np.ptp(model.mean[:, 2]))
+    assert heights == pytest.approx(sorted(np.ptp(model.instance([sd])[:, 2]) for sd in (-1.5, 1.5)))
+
+
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_fields_and_bare_points_are_drawn_too(balls, dims, tmp_path):
+    model = shapemc.learn(balls[..., :dims], positions=None if dims == 2 else balls[0], method="pca")
+    shapemc.export(model, tmp_path / "modes.png")
+    red, _, blue, _ = imread(tmp_path / "modes.png").T
+    assert ((red - blue)[: len(red) * 3 // 4] > 0.4).any()  # left of the colour bar
+
+
+def test_an_evaluation_is_exported_as_its_curves(balls, tmp_path):
+    evaluation = shapemc.evaluate(balls, tmp_path, methods="pca", sizes=[2, 3], draws=1)
+    curve = chart_figure(evaluation_charts(evaluation)).axes[1].lines[0]
+    assert list(curve.get_ydata()) == [evaluation.score("pca", size).generalization for size in (2, 3)]
+    for source, name in ((tmp_path, "curves.svg"), (evaluation, "again.svg")):
+        shapemc.export(source, tmp_path / name)
+        assert "Training cases" in (tmp_path / name).read_text("utf-8")
+    with pytest.raises(shapemc.InputError, match="as a figure"):
+        shapemc.export(tmp_path, tmp_path / "mean.stl")
