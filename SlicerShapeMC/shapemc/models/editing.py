@@ -92,8 +92,8 @@ class Editor:
         """(points, dims) a sum of bumps: each control point's regression on the others, under a Wendland window."""
         model, scale = self.model, lengths(self._pose.matrix[0])
         spans = cdist(self.points, self.points[known])
-        reaches = np.maximum(_DRAGS * scale * lengths(drags), _LEAST_REACH * self._radius)
-        reaches = self._reach or (reaches - spans[known] / 2).max(axis=1)  # a pin holds as widely as a near drag pulls
+        own = np.maximum(_DRAGS * scale * lengths(drags), _LEAST_REACH * self._radius)
+        reaches = self._reach or (own - spans[known] / 2).max(axis=1)  # a pin holds as widely as a near drag pulls
         shares = (spans / reaches).clip(0, 1)
         windows = (1 - shares) ** 4 * (1 + 4 * shares)
         # Few cases make a point's covariance flat, and a drag across it would throw its neighbours sideways.

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import cho_factor, cho_solve, expm, solve_triangular
 
 from shapemc.arrays import Floats, Ints
@@ -57,11 +58,14 @@ class Estimate:
     def rows(self, indices: Ints, directions: Floats) -> Floats:
         """(n, k + poses) how far each parameter moves the points `indices` along their (n, dims) directions."""
         model, along = self.model, directions @ self.pose.matrix
-        modes = model.basis.reshape(*model.mean.shape, -1)
-        bends = (along[:, None].astype(modes.dtype) @ modes[indices])[:, 0] * model.deviations.astype(modes.dtype)
+        dims, kind = along.shape[1], model.basis.dtype
+        values = (dims * indices[:, None] + np.arange(dims)).ravel()
+        picks = along.astype(kind).ravel(), values, np.arange(0, along.size + 1, dims)
+        bends = sparse.csr_array(picks, shape=(len(along), model.mean.size)) @ model.basis
+        bends *= model.deviations.astype(kind)
         centre, radius, generators = self._motions
         turns = np.einsum("gni,ni->ng", (self.shape[indices] - centre) @ generators.swapaxes(1, 2), along)
-        return np.concatenate([bends, turns, radius * along], axis=1, dtype=modes.dtype)
+        return np.concatenate([bends, turns, radius * along], axis=1, dtype=kind)
 
     def improved(self, indices: Ints, directions: Floats, gaps: Floats, precisions: Floats) -> "Estimate":
         """One Gauss-Newton step to the most probable estimate, given that points should move by `gaps` mm."""

@@ -72,5 +72,5 @@ class Gauge:
         above[~target.sees(mesh.points) | target.cut[nearest]] = 0
         discs = Discs(mesh.points, mesh.point_normals, structures)
         below = discs.heights(target.points, target.structures, 0.7 * mesh.spacing)[0] * ~target.cut
-        fitted = Side(mesh.points, mesh.adjacency, structures, above, discs)
+        fitted = Side(mesh.points, self.scene.links, structures, above, discs)
         return fitted, Side(target.points, self._links, target.structures, below, self.samples)

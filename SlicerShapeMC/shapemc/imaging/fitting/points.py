@@ -58,7 +58,7 @@ def mended(estimate: Estimate, shape: Floats, wrong: Bools) -> Floats:
     """The shape with its `wrong` points taken from the estimate, and bent to meet the others."""
     links = (neighbour_graph(estimate.model.mean, estimate.model.domain.faces) > 0).astype(float)
     weights = 10.0 * ~wrong
-    detail = plate(links, weights, weights[:, None] * np.nan_to_num(shape - estimate.points))
+    detail = plate(links, weights, weights[:, None] * (offsets := shape - estimate.points), offsets * ~wrong[:, None])
     return np.where(wrong[:, None], estimate.points + detail, shape)
 
 

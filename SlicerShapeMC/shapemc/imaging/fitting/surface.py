@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.spatial import KDTree
 
 from shapemc.arrays import Bools, Floats, Ints, dots, lengths, unit
@@ -62,6 +63,11 @@ class Scene:
         """(points,) the number of each point's structure."""
         sizes = [len(mesh.points) for mesh in self.model.domain.meshes(self.model.mean)]
         return np.repeat(np.arange(len(sizes)), sizes)
+
+    @cached_property
+    def links(self) -> sparse.csr_array:
+        """The adjacency of the model's points."""
+        return Mesh(self.model.mean, np.asarray(self.model.domain.faces)).adjacency
 
     @cached_property
     def unit(self) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from shapemc.arrays import Floats, dots
 
 _MOST_BALLS = 200
-_CHUNK = 4096
+_CHUNK = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +34,16 @@ class Zone:
     def distances(self, points: Floats, most: float) -> Floats:
         """(n,) mm from each point to the zone, negative inside; infinite for those well beyond `most`."""
         (low, high), result = self.box(most), np.full(len(points), np.inf)
-        near, centres = np.flatnonzero(((points >= low) & (points <= high)).all(axis=1)), self.centres - low
+        near = np.arange(len(points))
+        for axis in range(3):
+            near = near[np.abs(points[near, axis] - (low + high)[axis] / 2) <= (high - low)[axis] / 2]
+        centres = self.centres - low
+        # |c − p|² is the product of (−2c, |c|², 1) and (p, 1, |p|²).
+        balls = np.c_[-2 * centres, dots(centres, centres), np.ones(len(centres))].astype(np.float32)
         for rows in np.array_split(near, len(near) // _CHUNK + 1):
-            here = points[rows] - low
-            squares = dots(here, here)[:, None] + (dots(centres, centres) - 2 * here @ centres.T)
-            result[rows] = (np.sqrt(np.abs(squares)) - self.radii).min(axis=1)
+            here = (points[rows] - low).T
+            spans = balls @ np.vstack([here, np.ones(len(rows)), dots(here.T, here.T)], dtype=np.float32)
+            np.sqrt(np.abs(spans, out=spans), out=spans)
+            spans -= self.radii[:, None].astype(np.float32)
+            result[rows] = spans.min(axis=0)
         return result
