@@ -5,7 +5,6 @@
 PYTHON is an interpreter with NumPy and SimpleITK ≥ 2.6, which includes elastix.
 """
 
-import subprocess
 import sys
 from argparse import ArgumentParser
 from itertools import combinations
@@ -18,16 +17,18 @@ from scipy.spatial import KDTree
 
 import shapemc
 from common import DATA, measured_command, scorer
+from peers import register
 from shapemc.arrays import Floats, Ints, lengths
 from shapemc.geometry.deformation import jacobians
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.intersections import crossing_faces
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.polydata import to_polydata
-from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.images import grid_of
 from shapemc.imaging.masks import Mask
 from shapemc.io.meshes import read_mesh
 from shapemc.io.transforms import read_transform
+from soft_masks import soft_mask
 
 FOLDER = DATA / "lidc_lobe_masks"
 MASKS = sorted(FOLDER.glob("*.nrrd"))
@@ -92,27 +93,24 @@ def peers(result: "shapemc.Build", python: str, count: int, folder: Path) -> Non
     """Each method lays our atlas on the same cases. The atlas's lobes are the vote of the other cases."""
     chosen = np.flatnonzero(~TUNED_ON)[np.linspace(0, (~TUNED_ON).sum() - 1, count).astype(int)]
     atlas = read_mesh(result.folder / "atlas.vtp")
-    np.save(folder / "points.npy", atlas.points)
-    masks = {"fixed": Mask.of_mesh(atlas, Grid.around(atlas.points, 1.0, 1.0))}
-    for i in chosen:
-        image = sitk.ReadImage(MASKS[i])
-        masks[f"moving-{i}"] = Mask.of_labels(sitk.GetArrayViewFromImage(image), grid_of(image), RIGHT)
-    for name, mask in masks.items():
-        values, grid = mask.blurred(np.full(3, 2.0), 2.0)
-        sitk.WriteImage(sitk.ConstantPad(image_on(grid, values), [6] * 3, [6] * 3), folder / f"{name}.nrrd")
-    subprocess.run([python, Path(__file__).with_name("peers.py"), folder], check=True)
+    runs: dict[str, list[tuple[Floats, float]]] = {"elastix": [], "demons": []}
+    for image in (sitk.ReadImage(MASKS[i]) for i in chosen):
+        moving = soft_mask(Mask.of_labels(sitk.GetArrayViewFromImage(image), grid_of(image), RIGHT))
+        for method, run in runs.items():
+            field, taken = register(python, method, soft_mask(atlas), moving)
+            move = sitk.DisplacementFieldTransform(field).TransformPoint
+            run.append((np.array([move(point) for point in atlas.points.tolist()]), taken))
     command = [sys.executable, "-m", "shapemc", "build", FOLDER, "--labels", ",".join(map(str, RIGHT))]
     seconds, gigabytes = measured_command([*command, "-o", folder / "timed"])
     ours = seconds / len(MASKS)
 
     others = [lobes_at(MASKS[i], [result.cohort.shapes[i]])[0] for i in range(len(MASKS)) if i not in chosen]
     voted = 4 + np.argmax([np.equal(others, lobe).sum(axis=0) for lobe in (4, 5, 6)], axis=0)
-    runs = {method: [np.load(folder / f"{method}-moving-{i}.npz") for i in chosen] for method in ("elastix", "demons")}
-    shapes = [[result.cohort.shapes[i], *(run[k]["points"] for run in runs.values())] for k, i in enumerate(chosen)]
+    shapes = [[result.cohort.shapes[i], *(run[k][0] for run in runs.values())] for k, i in enumerate(chosen)]
     same = np.mean([np.equal(lobes_at(MASKS[i], s), voted) for i, s in zip(chosen, shapes, strict=True)], axis=(0, 2))
     print(f"shapemc: {ours:.2f} s a case from files to model, {gigabytes:.2f} GB; on the atlas's lobe {same[0]:.1%}")
     for (method, run), share in zip(runs.items(), same[1:], strict=True):
-        theirs = np.mean([case["seconds"] for case in run])
+        theirs = np.mean([taken for _, taken in run])
         print(f"{method}: {theirs:.1f} s a registration ({theirs / ours:.1f}× ours); on the atlas's lobe {share:.1%}")
 
 

@@ -6,13 +6,10 @@ The real pairs have no landmarks, so their error is the root mean square differe
 The simulated pairs have a known motion. ShapeMC's time includes finding the lungs; elastix is given them.
 """
 
-import subprocess
 import time
 from argparse import ArgumentParser
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import SimpleITK as sitk
@@ -21,6 +18,7 @@ from scipy import ndimage
 import shapemc.motion
 from common import DATA
 from motion_simulation import Pair, breathed_out
+from peers import register
 from shapemc.geometry.field import DisplacementField
 from shapemc.imaging.images import grid_of
 
@@ -45,12 +43,7 @@ PAIRS: dict[str, Callable[[], Pair]] = {
 
 def elastix(python: str, pair: Pair, lungs: sitk.Image) -> tuple[DisplacementField, float]:
     mask = sitk.BinaryDilate(lungs, [max(round(4 / spacing), 1) for spacing in lungs.GetSpacing()])
-    with TemporaryDirectory() as folder:
-        for name, image in {"inhale": pair.inhale, "exhale": pair.exhale, "mask": mask}.items():
-            sitk.WriteImage(image, Path(folder, f"{name}.nrrd"))
-        subprocess.check_output([python, Path(__file__).with_name("motion_peer.py"), folder])
-        seconds = float(Path(folder, "seconds.txt").read_text())
-        field = sitk.ReadImage(Path(folder, "field.nrrd"))
+    field, seconds = register(python, "elastix", pair.inhale, pair.exhale, mask)
     return DisplacementField(sitk.GetArrayFromImage(field), grid_of(field)), seconds
 
 

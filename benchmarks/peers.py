@@ -1,11 +1,6 @@
-"""Register label maps with elastix and with demons. Run by correspondence.py, in an environment with SimpleITK ≥ 2.6.
+"""Registration by elastix and by demons. They run in another Python, whose SimpleITK (≥ 2.6) includes elastix."""
 
-    python peers.py FOLDER
-
-FOLDER holds `fixed.nrrd`, `points.npy` and `moving-*.nrrd`. For each moving image and method, this writes the moved
-points and the seconds that the registration alone took.
-"""
-
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -18,19 +13,35 @@ import SimpleITK as sitk
 Field = Callable[[], sitk.Image]  # made on demand, as making it is not part of the registration
 
 
-def elastix(fixed: sitk.Image, moving: sitk.Image, scratch: str) -> Field:
-    """The default affine and 16 mm B-spline maps, with mean squares."""
-    maps = [sitk.GetDefaultParameterMap("affine"), sitk.GetDefaultParameterMap("bspline", 4, 16.0)]
-    for settings in maps:
-        settings["Metric"] = ["AdvancedMeanSquares", *settings["Metric"][1:]]
-        settings["WriteResultImage"] = ["false"]
-    maps[0]["AutomaticTransformInitialization"] = ["true"]
-    maps[0]["AutomaticTransformInitializationMethod"] = ["CenterOfGravity"]
+def register(python: str, method: str, *images: sitk.Image) -> tuple[sitk.Image, float]:
+    """The field that moves points from the first image to the second, and the seconds of the registration alone."""
+    with TemporaryDirectory() as folder:
+        for number, image in enumerate(images):
+            sitk.WriteImage(image, Path(folder, f"image{number}.nrrd"))
+        subprocess.run([python, Path(__file__).resolve(), method], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        return sitk.ReadImage(Path(folder, "field.nrrd")), float(Path(folder, "seconds").read_text())
+
+
+def elastix(fixed: sitk.Image, moving: sitk.Image, lungs: sitk.Image | None = None) -> Field:
+    """The default affine and B-spline maps, whose grid is 16 mm, or 8 voxels of a soft mask.
+
+    CTs are compared within the `lungs`, by mutual information; soft masks by mean squares, from matched centres.
+    """
+    grid = 8 * fixed.GetSpacing()[0] if lungs is None else 16.0
+    maps = [sitk.GetDefaultParameterMap("affine"), sitk.GetDefaultParameterMap("bspline", 4, grid)]
     registration = sitk.ElastixImageFilter()
+    for settings in maps:
+        settings["WriteResultImage"] = settings["ErodeMask"] = ["false"]
+        if lungs is None:
+            settings["Metric"] = ["AdvancedMeanSquares", *settings["Metric"][1:]]
+    if lungs is None:
+        maps[0]["AutomaticTransformInitialization"] = ["true"]
+        maps[0]["AutomaticTransformInitializationMethod"] = ["CenterOfGravity"]
+    else:
+        registration.SetFixedMask(lungs)
     registration.SetFixedImage(fixed)
     registration.SetMovingImage(moving)
     registration.SetParameterMap(maps)
-    registration.SetOutputDirectory(scratch)
     registration.LogToConsoleOff()
     registration.Execute()
 
@@ -38,7 +49,6 @@ def elastix(fixed: sitk.Image, moving: sitk.Image, scratch: str) -> Field:
         transformix = sitk.TransformixImageFilter()
         transformix.SetTransformParameterMap(registration.GetTransformParameterMaps())
         transformix.SetMovingImage(moving)
-        transformix.SetOutputDirectory(scratch)
         transformix.ComputeDeformationFieldOn()
         transformix.LogToConsoleOff()
         transformix.Execute()
@@ -47,8 +57,8 @@ def elastix(fixed: sitk.Image, moving: sitk.Image, scratch: str) -> Field:
     return field
 
 
-def demons(fixed: sitk.Image, moving: sitk.Image, scratch: str) -> Field:
-    """Diffeomorphic demons on distance maps at three levels, after matching the centres."""
+def demons(fixed: sitk.Image, moving: sitk.Image) -> Field:
+    """Diffeomorphic demons on soft masks' distance maps at three levels, after matching the centres."""
     shift = sitk.CenteredTransformInitializer(fixed, moving, sitk.Euler3DTransform())
     maps = [
         sitk.SignedMaurerDistanceMap(image > 0.5, squaredDistance=False, useImageSpacing=True)
@@ -66,24 +76,15 @@ def demons(fixed: sitk.Image, moving: sitk.Image, scratch: str) -> Field:
         level.SetNumberOfIterations(rounds)
         level.SetStandardDeviations(1.5)
         found = level.Execute(here, there, start)
-    return lambda: sitk.GetImageFromArray(sitk.GetArrayFromImage(found) + shift.GetTranslation(), isVector=True)
-
-
-def main(folder: Path) -> None:
-    fixed, points = sitk.ReadImage(folder / "fixed.nrrd"), np.load(folder / "points.npy")
-    for path in sorted(folder.glob("moving-*.nrrd")):
-        moving = sitk.ReadImage(path)
-        for method in (elastix, demons):
-            with TemporaryDirectory() as scratch:
-                start = time.perf_counter()
-                make_field = method(fixed, moving, scratch)
-                seconds = time.perf_counter() - start
-                field = sitk.Cast(make_field(), sitk.sitkVectorFloat64)
-            field.CopyInformation(fixed)
-            transform = sitk.DisplacementFieldTransform(field)
-            moved = [transform.TransformPoint(point) for point in points.tolist()]
-            np.savez(folder / f"{method.__name__}-{path.stem}.npz", points=moved, seconds=seconds)
+    return lambda: sitk.GetImageFromArray(np.add(sitk.GetArrayFromImage(found), shift.GetTranslation()), isVector=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    first, second, *masks = map(sitk.ReadImage, sorted(Path().glob("image*.nrrd")))
+    first, second = (sitk.Cast(image, sitk.sitkFloat32) for image in (first, second))
+    began = time.perf_counter()
+    make_field = {"elastix": elastix, "demons": demons}[sys.argv[1]](first, second, *masks)
+    Path("seconds").write_text(str(time.perf_counter() - began))
+    result = sitk.Cast(make_field(), sitk.sitkVectorFloat64)
+    result.CopyInformation(first)
+    sitk.WriteImage(result, "field.nrrd")
