@@ -223,6 +223,7 @@ set(MODULE_SCRIPTS
   shapemc/workflows/cases.py
   shapemc/workflows/consistency.py
   shapemc/workflows/correct.py
+  shapemc/workflows/correction.py
   shapemc/workflows/correspondence.py
   shapemc/workflows/demo.py
   shapemc/workflows/evaluate.py
@@ -235,9 +236,12 @@ set(MODULE_SCRIPTS
   shapemc/workflows/motion/build.py
   shapemc/workflows/motion/checks.py
   shapemc/workflows/motion/cohort.py
+  shapemc/workflows/motion/learning.py
   shapemc/workflows/motion/measure.py
+  shapemc/workflows/motion/phases.py
   shapemc/workflows/motion/predict.py
   shapemc/workflows/motion/prediction.py
+  shapemc/workflows/motion/quality.py
   shapemc/workflows/motion/register.py
   shapemc/workflows/motion/table.py
   shapemc/workflows/names.py

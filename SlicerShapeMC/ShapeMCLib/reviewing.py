@@ -14,7 +14,8 @@ from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.spaces import RAS_TO_LPS
 from shapemc.imaging.lung_labels import lung_named
 from shapemc.io.points import in_3d
-from shapemc.workflows.correct import Correction, correct
+from shapemc.workflows.correct import correct
+from shapemc.workflows.correction import Correction
 from shapemc.workflows.fit import Fit, fit
 from ShapeMCLib.building import OBSERVED
 from ShapeMCLib.jobs.task import Task

@@ -10,7 +10,7 @@ _HOMES = {
     "Build": "workflows.build",
     "Cancelled": "errors",
     "Cohort": "models.cohort",
-    "Correction": "workflows.correct",
+    "Correction": "workflows.correction",
     "Editor": "models.editing",
     "Evaluation": "models.evaluation",
     "Fit": "workflows.fit",
@@ -56,8 +56,8 @@ if TYPE_CHECKING:
     from shapemc.workflows.build import Build as Build
     from shapemc.workflows.build import build as build
     from shapemc.workflows.build import correspond as correspond
-    from shapemc.workflows.correct import Correction as Correction
     from shapemc.workflows.correct import correct as correct
+    from shapemc.workflows.correction import Correction as Correction
     from shapemc.workflows.evaluate import evaluate as evaluate
     from shapemc.workflows.evaluation_folder import load_evaluation as load_evaluation
     from shapemc.workflows.export import export as export

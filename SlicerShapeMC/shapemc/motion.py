@@ -6,9 +6,10 @@ Example:
 """
 
 from shapemc.geometry.field import DisplacementField
-from shapemc.workflows.motion.build import MotionBuild, MotionQuality, build
+from shapemc.workflows.motion.build import MotionBuild, build
 from shapemc.workflows.motion.predict import predict
 from shapemc.workflows.motion.prediction import Prediction
+from shapemc.workflows.motion.quality import MotionQuality
 from shapemc.workflows.motion.register import Breath, register, register_phases
 from shapemc.workflows.motion.table import MotionCase
 

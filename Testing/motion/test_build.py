@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+import pyvista as pv
 import SimpleITK as sitk
+from scipy.stats import chi2
 
 import shapemc
 from shapemc import InputError
@@ -9,7 +11,12 @@ from shapemc.geometry.field import DisplacementField
 from shapemc.imaging.images import grid_of, image_on
 from shapemc.io.tables import read_table
 from shapemc.io.transforms import read_transform
+from shapemc.models.cohort import Cohort
+from shapemc.models.domain import Domain
 from shapemc.motion import MotionCase
+from shapemc.progress import silent
+from shapemc.workflows.motion.learning import learn_motion
+from shapemc.workflows.runner import running
 
 
 def test_each_kind_of_case_gives_its_true_field(built, patients):
@@ -25,6 +32,20 @@ def test_the_file_records_the_reference_phase_and_the_lungs(built):
     assert [structure.name for structure in model.domain.structures] == ["right-lung", "left-lung"]
     litres = np.mean([row.inhale_litres for row in built.quality])
     assert len(model.mean) * 12**3 / 1e6 == pytest.approx(litres, rel=0.1)
+    assert pv.read(built.folder / "vectors" / "b.vtp")["displacement"] == pytest.approx(built.cohort.shapes[1])
+
+
+def test_the_widened_ellipsoids_hold_95_percent_of_new_cases_whose_errors_are_far_from_gaussian():
+    rng, positions = np.random.default_rng(0), 8.0 * np.indices((7, 7, 7)).reshape(3, -1).T
+    bumps = np.exp(-np.sum((positions - rng.uniform(0, 48, (220, 1, 3))) ** 2, axis=-1) / 200)
+    new, known = np.split(bumps[..., None] * rng.normal(0, 10, (220, 1, 3)), [200])
+    cohort = Cohort(tuple(map(str, range(20))), known, np.ones(known.shape[:2], bool), Domain(positions=positions))
+    with running(1, None, silent) as runner:
+        model = learn_motion(cohort, 0, 8, runner, method="local", rank=None, seed=0)
+    modes, misses = (model.basis * model.deviations).reshape(-1, 3, model.rank), (new - model.mean)[..., None]
+    squares = misses.mT @ np.linalg.solve(modes @ modes.mT + model.noise * np.eye(3), misses)
+    plain, widened = (np.mean(squares < factor * chi2.ppf(0.95, 3)) for factor in (1, model.settings["widening"]))
+    assert plain < 0.94 < widened < 0.98
 
 
 def test_vectors_turn_with_the_patient_and_those_outside_the_lungs_do_not_count(patient, tmp_path):
@@ -41,7 +62,7 @@ def test_vectors_turn_with_the_patient_and_those_outside_the_lungs_do_not_count(
     ]
     built = shapemc.motion.build(cases, tmp_path, method="pca", spacing=15)
     upright, tilted = built.cohort.shapes
-    assert built.model.noise == pytest.approx(np.mean((upright - tilted) ** 2))
+    assert 1 < built.model.noise / np.mean((upright - tilted) ** 2) < 2
     assert np.linalg.norm(tilted - 1.1 * upright, axis=1).mean() < 0.04 * np.linalg.norm(upright, axis=1).mean()
 
 

@@ -47,6 +47,15 @@ def test_each_measurement_lowers_the_error_and_the_uncertainty(known, usual, bui
     assert informed.tidal_volume == pytest.approx(values["tidal_volume"], rel=0.02 if known == "tidal_volume" else 0.15)
 
 
+def test_landmarks_that_no_mode_explains_widen_the_uncertainty(built, patient):
+    start, end = patient.at_inhale[:20], patient.at_exhale[:20]
+    plain, odd = (
+        shapemc.motion.predict(built.model, patient.inhale.labels, landmarks=(start, end + jumps)).covariances(DOME)
+        for jumps in (0, np.random.default_rng(0).normal(0, 6, end.shape))
+    )
+    assert np.trace(odd[0]) > 4 * np.trace(plain[0])
+
+
 def test_an_exhale_scan_gets_the_field_back_to_inhale(built, patient):
     volume = litres(patient.inhale) - litres(patient.exhale)
     prediction = shapemc.motion.predict(built.model, patient.exhale.labels, phase="exhale", tidal_volume=volume)

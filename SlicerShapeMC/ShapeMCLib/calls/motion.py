@@ -12,7 +12,7 @@ from shapemc import motion
 from shapemc.errors import blaming
 from shapemc.models.model import Model
 from shapemc.progress import Progress, silent
-from shapemc.workflows.motion.register import lung_reading, read_phase
+from shapemc.workflows.motion.phases import lung_reading, read_phase
 
 KEPT_MODES = 10  # for the sliders: each is a whole field, and all of them would add some 100 MB to the scene
 

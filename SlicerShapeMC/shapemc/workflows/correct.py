@@ -1,7 +1,6 @@
 """Finding the implausible regions of a segmentation, and replacing those alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
@@ -31,59 +30,12 @@ from shapemc.io.models import shape_model
 from shapemc.io.segmentations import segments_of
 from shapemc.models.model import Model
 from shapemc.progress import Progress, silent
+from shapemc.workflows.correction import Correction, Fault
 from shapemc.workflows.patient import Patient, read_patient
 from shapemc.workflows.selection import Labels, StructureNames
 
 _MOST_CHANGED = 0.4  # of the volume, or of the points
 _CUT_OFF = 0.02  # of the surface
-
-
-@dataclass(frozen=True)
-class Fault:
-    """A "dent" that was filled or a "leak" that was removed: where in LPS mm, how deep in mm, and its score."""
-
-    kind: str
-    centre: tuple[float, ...]
-    depth: float
-    millilitres: float
-    score: float
-
-
-@dataclass(frozen=True, eq=False)
-class Correction:
-    """A corrected case, in its own LPS mm. Suspicion runs from 0, and from 1 up the surface is replaced.
-
-    Attributes:
-        mesh: the corrected surface; for points, the corrected points.
-        suspicion: for each of its points.
-        uncertainty: for each of its points, a standard deviation in mm; 0 where the input was kept.
-        labels: for an image, its labels on its grid with only the faults changed.
-        original: the surface as it was given.
-        original_suspicion: for each point of that.
-        faults: what was replaced, largest first.
-        coefficients: (k,) of the model's instance beneath, in standard deviations.
-        volume: litres after correction; NaN without faces.
-        notes: sentences for the user.
-    """
-
-    mesh: Mesh
-    suspicion: Floats
-    uncertainty: Floats
-    labels: sitk.Image | None
-    original: Mesh
-    original_suspicion: Floats
-    faults: list[Fault]
-    coefficients: Floats
-    volume: float
-    notes: list[str]
-
-    @property
-    def added_ml(self) -> float:
-        return sum(fault.millilitres for fault in self.faults if fault.kind == "dent")
-
-    @property
-    def removed_ml(self) -> float:
-        return sum(fault.millilitres for fault in self.faults if fault.kind == "leak")
 
 
 @one_blas_thread()

@@ -28,12 +28,15 @@ def draped(
 
 
 def plate(links: sparse.csr_array, weights: Floats, pulls: Floats, start: Floats) -> Floats:
-    """The (n, d) field f on a graph that lowers Σ weights · |f|² − 2 pulls · f plus its bending, sought from `start`."""
+    """The (n, d) field f on a graph that lowers Σ weights · |f|² − 2 pulls · f plus its bending, from a `start`."""
     bend = (sparse.eye_array(len(weights)) - links / links.sum(axis=1).clip(1e-30)[:, None]).tocsr().astype(np.float32)
     back, holds = bend.T, np.repeat(weights + _SAG, pulls.shape[1]).astype(np.float32)
     system, guide = (
         LinearOperator((pulls.size,) * 2, action, dtype=np.float32)
-        for action in (lambda x: (back @ (bend @ x.reshape(pulls.shape))).ravel() + holds * x, lambda x: x / (holds + 1))
+        for action in (
+            lambda x: (back @ (bend @ x.reshape(pulls.shape))).ravel() + holds * x,
+            lambda x: x / (holds + 1),
+        )
     )
     force, first = (values.ravel().astype(np.float32) for values in (pulls, start))
     return cg(system, force, first, rtol=_PRECISION, M=guide)[0].reshape(pulls.shape)

@@ -3,22 +3,34 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import ndimage
-from scipy.signal import fftconvolve
+from scipy import fft, ndimage
+from scipy.special import chdtri
 
-from shapemc.arrays import Bools, Floats, Ints, dots
+from shapemc.arrays import Bools, Floats, Ints, dots, lengths
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.masks import Mask
+from shapemc.imaging.motion.modes import Modes
 
 SWEPT, MARGIN = 1, 2
 
 
-def envelope(segment: Mask, fields: Sequence[DisplacementField], spreads: Floats) -> tuple[Ints, Grid]:
-    """Labels on an extension of the segment's grid: SWEPT where any of the fields takes it, and MARGIN around that.
+def envelope(segment: Mask, modes: Modes, confidence: float) -> tuple[Ints, Grid]:
+    """Labels on an extension of the segment's grid: SWEPT where the mean motion takes it, and MARGIN around that."""
+    voxels = np.argwhere(segment.inside)[:, ::-1].astype(float)
+    points = segment.grid.to_world(voxels[:: len(voxels) // 500 + 1])
+    travel = lengths(modes.field(np.zeros(0))(points) - points).max()
+    fractions = np.linspace(0, 1, int(np.ceil(travel / max(segment.grid.spacing.min(), 1.5))) + 2)
+    # One ellipsoid for the whole segment: its points' mean one, enlarged until it holds each of them.
+    mean = (covariances := modes.covariances(points)).mean(axis=0) + 1e-9 * np.eye(3)
+    spread = mean * np.linalg.eigvals(np.linalg.solve(mean, covariances)).real.max() * chdtri(3, 1 - confidence)
+    return _swept(
+        segment, [modes.field(np.zeros(0), share) for share in fractions], np.multiply.outer(fractions**2, spread)
+    )
 
-    Each field's margin is the ellipsoid xᵀ S⁻¹ x ≤ 1 of its S in `spreads` (fields, 3, 3), in mm².
-    """
+
+def _swept(segment: Mask, fields: Sequence[DisplacementField], spreads: Floats) -> tuple[Ints, Grid]:
+    """Each field's margin is the ellipsoid xᵀ S⁻¹ x ≤ 1 of its S in `spreads` (fields, 3, 3), in mm²."""
     own, to_voxels = segment.grid, np.linalg.inv(segment.grid.to_world.matrix)
     rim = own.to_world(np.argwhere(segment.inside & ~ndimage.binary_erosion(segment.inside))[:, ::-1].astype(float))
     boxes = [_box(own.indices(field(rim))) for field in fields]
@@ -35,7 +47,7 @@ def envelope(segment: Mask, fields: Sequence[DisplacementField], spreads: Floats
             ndimage.map_coordinates(segment.inside, sources, np.float32, 1, "grid-constant").reshape(box.shape) > 0.4
         )
         _paint(swept, moved, start - low)
-        _paint(widened, fftconvolve(moved, kernel) > 0.5, start - low - np.array(kernel.shape[::-1]) // 2)
+        _paint(widened, _dilated(moved, kernel), start - low - np.array(kernel.shape[::-1]) // 2)
     return np.where(swept, SWEPT, MARGIN * widened).astype(np.uint8), grid
 
 
@@ -49,6 +61,14 @@ def _ellipsoid(spread: Floats) -> Bools:
     reach = np.sqrt(np.diag(spread)).astype(int)
     offsets = np.moveaxis(np.indices(tuple(2 * reach[::-1] + 1))[::-1], 0, -1) - reach.astype(float)
     return dots(offsets, offsets @ np.linalg.inv(spread + 1e-9 * np.eye(3))) <= 1
+
+
+def _dilated(inside: Bools, kernel: Bools) -> Bools:
+    """On a box that is larger by the kernel. scipy.signal would do this too, but takes longer to import than to run."""
+    shape = np.add(inside.shape, kernel.shape) - 1
+    padded = [fft.next_fast_len(size, real=True) for size in shape]
+    first, second = (fft.rfftn(part.astype(np.float32), padded) for part in (inside, kernel))
+    return fft.irfftn(first * second, padded)[tuple(map(slice, shape))] > 0.5
 
 
 def _paint(canvas: Bools, patch: Bools, corner: Ints) -> None:

@@ -8,6 +8,8 @@ from shapemc.arrays import Floats
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.motion.modes import Modes
 
+ERROR = 1.0  # mm, of a measured coordinate by default
+_FREEDOM = 5  # measured values that weigh as much as the population in judging how usual a patient is
 _VOLUME_ERROR = 0.01  # litres
 _ROUNDS = 4  # volume is cubic in the coefficients, and nearly linear
 
@@ -29,8 +31,8 @@ class Evidence:
     error: float
 
 
-def conditioned(prior: Modes, lungs: Mesh, evidence: Evidence) -> Modes:
-    """The modes given the evidence. Each stays as near to the prior's mode of its number as it can."""
+def conditioned(prior: Modes, lungs: Mesh, evidence: Evidence, widening: float) -> Modes:
+    """The modes given the evidence, with `widening` times the variance. Each stays near the prior's of its number."""
     rank, deviation = len(prior.modes), np.sqrt(evidence.error**2 + prior.noise)
     rows: Floats = np.zeros((0, rank))
     gaps: Floats = np.zeros(0)
@@ -44,7 +46,8 @@ def conditioned(prior: Modes, lungs: Mesh, evidence: Evidence) -> Modes:
         rows, gaps = np.vstack([rows, modes[:, 0, 2] / deviation]), np.r_[gaps, (rise - mean[0, 2]) / deviation]
     if evidence.litres is not None:
         rows, gaps = _with_volume(rows, gaps, prior, lungs, evidence.litres)
-    return prior.given(*_posterior(rows, gaps)) if len(gaps) else prior
+    centre, root, scale = posterior(rows, gaps)
+    return prior.given(centre, root, scale * widening)
 
 
 def dome_of(lung: Mesh) -> Floats:
@@ -59,17 +62,23 @@ def dome_of(lung: Mesh) -> Floats:
 def _with_volume(rows: Floats, gaps: Floats, prior: Modes, lungs: Mesh, litres: float) -> tuple[Floats, Floats]:
     """With one more row: the change of volume, made linear about the most probable coefficients."""
     mean, modes = prior.at(lungs.points)
-    centre = _posterior(rows, gaps)[0]
+    centre = posterior(rows, gaps)[0]
     for _ in range(_ROUNDS):
         moved = lungs.at(lungs.points + mean + np.tensordot(centre, modes, 1))
         slope = np.tensordot(modes, moved.sum_at_points(moved.face_vectors) / 3e6)
         gap = litres - (moved.volume - lungs.volume) / 1e6 + slope @ centre
         system = np.vstack([rows, slope / _VOLUME_ERROR]), np.r_[gaps, gap / _VOLUME_ERROR]
-        centre = _posterior(*system)[0]
+        centre = posterior(*system)[0]
     return system
 
 
-def _posterior(rows: Floats, gaps: Floats) -> tuple[Floats, Floats]:
-    """The mean and the symmetric root of the covariance of c, given rows @ c = gaps with errors of variance 1."""
+def posterior(rows: Floats, gaps: Floats) -> tuple[Floats, Floats, float]:
+    """Given rows @ c = gaps ± 1: the mean of c, the symmetric root of its covariance, and a scale.
+
+    Some patients are less like the others all over, as under Student's t. So measurements that surprise the model
+    raise every variance by that scale.
+    """
     strengths, axes = np.linalg.eigh(rows.T.astype(float) @ rows)
-    return axes @ (gaps @ rows @ axes / (1 + strengths)), axes / np.sqrt(1 + strengths) @ axes.T
+    centre = axes @ (gaps @ rows @ axes / (1 + strengths))
+    scale = (_FREEDOM + gaps @ (gaps - rows @ centre)) / (_FREEDOM + len(gaps))
+    return centre, axes / np.sqrt(1 + strengths) @ axes.T, max(float(scale), 1.0)

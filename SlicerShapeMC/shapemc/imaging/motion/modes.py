@@ -1,6 +1,6 @@
 """A motion model's mean and modes as fields over a whole grid, in the atlas or in a patient."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -60,6 +60,11 @@ class Modes:
             sampled[:] = weights @ mode
         return weights @ self.mean, modes
 
+    def covariances(self, points: Floats) -> Floats:
+        """(n, 3, 3) in mm², of the vectors at (n, 3) points."""
+        modes = self.at(points)[1].transpose(1, 2, 0).astype(float)
+        return modes @ modes.swapaxes(1, 2) + self.noise * np.eye(3)
+
     def carried(self, grid: Grid, sources: Floats, turns: Floats) -> "Modes":
         """On another grid, whose nodes take the vectors at (nodes, 3) `sources` through (nodes, 3, 3) `turns`."""
         mean, modes = self.at(sources)
@@ -69,7 +74,7 @@ class Modes:
         scale = np.median(np.abs(np.linalg.det(turns[::50]))) ** (2 / 3)
         return Modes(mean, modes, self.noise * float(scale), grid)
 
-    def given(self, centre: Floats, root: Floats) -> "Modes":
-        """With coefficients that have the mean `centre` (k,) and the covariance root @ root.T."""
-        shift = np.tensordot(centre.astype(np.float32), self.modes, 1)
-        return replace(self, mean=self.mean + shift, modes=np.tensordot(root.T.astype(np.float32), self.modes, 1))
+    def given(self, centre: Floats, root: Floats, scale: float = 1.0) -> "Modes":
+        """With coefficients of mean `centre` (k,) and covariance root @ root.T, and then `scale` times all variance."""
+        moved = np.tensordot(np.vstack([centre, np.sqrt(scale) * root.T], dtype=np.float32), self.modes, 1)
+        return Modes(self.mean + moved[0], moved[1:], scale * self.noise, self.grid)

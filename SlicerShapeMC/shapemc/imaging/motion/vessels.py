@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 from shapemc.arrays import Bools, Floats, dots
 from shapemc.geometry.grid import Grid
@@ -101,7 +101,8 @@ class Vessels:
         turns = normal_turns(vectors, self._grid)
         curvature = turns @ (self._curvature * weights[..., None]) @ turns.swapaxes(1, 2)
         force = np.einsum("nij,nj->ni", turns, weights * (self._at.T @ (self._slopes * misfits[:, None])))
-        return Pull(force, lambda step: np.einsum("nij,nj->ni", curvature, step))
+        blocks = sparse.bsr_array((curvature, np.arange(len(force)), np.arange(len(force) + 1)))
+        return Pull(force, lambda step: (blocks @ step.ravel()).reshape(-1, 3))
 
     def _around(self, values: Floats) -> Floats:
         """(nodes,) sums of the samples' values about each node."""

@@ -15,6 +15,17 @@ _STRAY = 15.0  # mm outside the lungs, past which a landmark is not theirs
 _ALIKE = 1.01  # volumes closer than this ratio do not tell the phases apart
 
 
+def check_pair(inhale: Phase, exhale: Phase | None, landmarks: tuple[Floats, Floats] | None) -> None:
+    """All that shows before a registration."""
+    if exhale is not None:
+        check_overlap(inhale, exhale)
+        if not (inhale.samples.cut.any() or exhale.samples.cut.any()):
+            check_order(exhale.litres / inhale.litres)
+    for points, phase, name in zip(landmarks or (), (inhale, exhale), ("inhale", "exhale"), strict=False):
+        if phase is not None:
+            check_landmarks(points, phase, name)
+
+
 def check_overlap(inhale: Phase, exhale: Phase) -> None:
     ours, theirs = inhale.samples.points, exhale.samples.points
     shared = np.minimum(ours.max(axis=0), theirs.max(axis=0)) - np.maximum(ours.min(axis=0), theirs.min(axis=0))

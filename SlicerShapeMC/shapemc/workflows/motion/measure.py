@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from shapemc.arrays import Floats, lengths
+from shapemc.arrays import lengths
 from shapemc.errors import InputError, blaming
 from shapemc.geometry.deformation import PointMap
 from shapemc.geometry.field import DisplacementField
@@ -22,7 +22,7 @@ from shapemc.io.point_pairs import read_point_pairs
 from shapemc.io.transforms import read_transform
 from shapemc.workflows.cases import Case, open_case
 from shapemc.workflows.motion import checks
-from shapemc.workflows.motion.register import phase_of
+from shapemc.workflows.motion.phases import phase_of
 from shapemc.workflows.motion.table import MotionCase
 from shapemc.workflows.reading import Reading
 from shapemc.workflows.sources import Source
@@ -42,6 +42,7 @@ class Measured:
     motion: float
     surface_gap: float
     landmark_error: float
+    detail: float  # the variance of a coordinate that the field misses, in mm²
 
 
 def lungs_source(name: str, scan: Any, mask: Any) -> Source:
@@ -65,12 +66,7 @@ def _measure(case: MotionCase, reading: Reading, store: Store) -> Measured:
     start, end = _phase(case.case, case.inhale, case.mask, reading, store, not supplied), None
     if case.exhale is not None or case.exhale_mask is not None:
         end = _phase(case.case, case.exhale, case.exhale_mask, reading, store, not supplied)
-        checks.check_overlap(start, end)
-        if not (start.samples.cut.any() or end.samples.cut.any()):
-            checks.check_order(end.litres / start.litres)
-    for points, phase, name in zip(pairs or (), (start, end), ("inhale", "exhale"), strict=False):
-        if phase is not None:
-            checks.check_landmarks(points, phase, name)
+    checks.check_pair(start, end, pairs)
 
     if supplied:
         field, source = _supplied(case, start, end), "field"
@@ -83,9 +79,10 @@ def _measure(case: MotionCase, reading: Reading, store: Store) -> Measured:
     checks.check_order(ratio)
     moved = field(surface.points)
     gap = surface_gap(surface, end.samples, moved) if end else np.nan
-    miss = _mean_distance(field(pairs[0]), pairs[1]) if pairs else np.nan
-    motion = _mean_distance(moved, surface.points)
-    return Measured(field, source, start.litres, start.litres * (1 - ratio), motion, gap, miss)
+    misses = lengths(field(pairs[0]) - pairs[1]) if pairs else np.full(1, np.nan)
+    detail = np.mean(misses**2) / 3 if pairs else np.nan_to_num(gap**2, posinf=0)
+    motion, tidal_volume = lengths(moved - surface.points).mean(), start.litres * (1 - ratio)
+    return Measured(field, source, start.litres, tidal_volume, motion, gap, misses.mean(), float(detail))
 
 
 def _phase(name: str, scan: Any, mask: Any, reading: Reading, store: Store, with_ct: bool) -> Phase:
@@ -118,7 +115,3 @@ def _from_inside(move: PointMap, phase: Phase, grid: Grid) -> DisplacementField:
     nodes = np.flatnonzero(core if 2 * core.sum() > inside.sum() else inside)
     points = grid.points().reshape(-1, 3)[nodes]
     return DisplacementField(np.moveaxis(continued((move(points) - points).T, nodes, grid.shape), 0, -1), grid)
-
-
-def _mean_distance(ours: Floats, theirs: Floats) -> float:
-    return float(lengths(ours - theirs).mean())

@@ -1,5 +1,6 @@
 """A new patient's motion, from a model, one scan and whatever was measured."""
 
+from concurrent.futures import ThreadPoolExecutor
 from numbers import Real
 from os import PathLike
 from typing import Any
@@ -12,7 +13,7 @@ from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.spaces import Space
 from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG
-from shapemc.imaging.motion.evidence import Evidence, conditioned, dome_of
+from shapemc.imaging.motion.evidence import ERROR, Evidence, conditioned, dome_of
 from shapemc.imaging.motion.frame import Frame
 from shapemc.imaging.motion.modes import Modes
 from shapemc.imaging.motion.pair import Phase
@@ -26,8 +27,8 @@ from shapemc.models.model import Model
 from shapemc.progress import Progress, silent
 from shapemc.workflows.motion.checks import check_landmarks
 from shapemc.workflows.motion.cohort import SPACING, checked_spacing
+from shapemc.workflows.motion.phases import read_phase
 from shapemc.workflows.motion.prediction import PhaseName, Prediction
-from shapemc.workflows.motion.register import read_phase
 from shapemc.workflows.reading import Reading
 from shapemc.workflows.selection import Labels, Selection
 
@@ -44,7 +45,7 @@ def predict(
     tidal_volume: float | None = None,
     diaphragm: float | None = None,
     landmarks: Any = None,
-    error: float = 1.0,
+    error: float = ERROR,
     labels: Labels = None,
     space: Space | None = None,
     spacing: float = SPACING,
@@ -69,7 +70,7 @@ def predict(
         >>> prediction.save("field.nrrd")
     """
     if phase not in ("inhale", "exhale"):
-        raise InputError(f'phase must be "inhale" or "exhale", not {phase!r}.')
+        raise InputError(f'The phase must be "inhale" or "exhale", not {phase!r}.')
     _check_range("tidal_volume", tidal_volume, 6, "litres")
     _check_range("diaphragm", diaphragm, 120, "mm")
     _check_range("error", error, 50, "mm")
@@ -79,7 +80,9 @@ def predict(
         atlas = _atlas_of(model)
     pairs = None if landmarks is None else read_point_pairs(landmarks, space)
     progress(_STAGE, 0, 3)
-    patient = read_phase(scan, None, Reading(_selection(model, labels), space))
+    with ThreadPoolExecutor(1) as beside:
+        modes = beside.submit(Modes.of, model)
+        patient = read_phase(scan, None, Reading(_selection(model, labels), space))
     if pairs is not None:
         pairs = pairs if phase == "inhale" else pairs[::-1]
         with blaming(landmarks):
@@ -89,12 +92,13 @@ def predict(
 
     progress(_STAGE, 1, 3)
     with blaming(scan):
-        prior, lungs = _placed(Modes.of(model), atlas, patient, phase, spacing)
+        prior, lungs = _placed(modes.result(), atlas, patient, phase, spacing)
     progress(_STAGE, 2, 3)
     outward = 1 if phase == "inhale" else -1
     dome = None if diaphragm is None else (dome_of(lungs.meshes[0]), outward * diaphragm)
     evidence = Evidence(pairs, dome, None if tidal_volume is None else -outward * tidal_volume, error)
-    prediction = Prediction(conditioned(prior, lungs.mesh, evidence), phase, lungs.mesh, patient.corners)
+    informed = conditioned(prior, lungs.mesh, evidence, model.settings.get("widening", 1.0))
+    prediction = Prediction(informed, phase, lungs.mesh, patient.corners)
     if pairs is not None and prediction.tidal_volume < -0.01 * patient.litres:
         raise InputError("The landmarks' phases look swapped: they make the lungs larger at exhale. Exchange them.")
     progress(_STAGE, 3, 3)
@@ -133,4 +137,4 @@ def _placed(modes: Modes, atlas: Template, patient: Phase, phase: PhaseName, spa
 
 def _check_range(name: str, value: float | None, most: float, unit: str) -> None:
     if value is not None and not (isinstance(value, Real) and 0 < value <= most):
-        raise InputError(f"{name} must be above 0 and at most {most:g} {unit}, not {value!r}.")
+        raise InputError(f"Give `{name}` above 0 and at most {most:g} {unit}, not {value!r}.")

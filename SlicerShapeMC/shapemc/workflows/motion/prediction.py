@@ -6,9 +6,8 @@ from typing import Any, Literal
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
-from scipy.special import chdtri
 
-from shapemc.arrays import Floats, Seed, lengths
+from shapemc.arrays import Floats, Seed
 from shapemc.blas import one_blas_thread
 from shapemc.errors import InputError, blaming
 from shapemc.geometry.field import DisplacementField
@@ -18,6 +17,7 @@ from shapemc.geometry.spaces import Space
 from shapemc.imaging.images import image_on
 from shapemc.imaging.label_maps import as_labels, labels_in
 from shapemc.imaging.masks import Mask
+from shapemc.imaging.motion.envelope import MARGIN, SWEPT, envelope
 from shapemc.imaging.motion.modes import Modes
 from shapemc.io.files import FilePath
 from shapemc.io.images import read_image
@@ -95,13 +95,12 @@ class Prediction:
 
     def covariances(self, points: Any, *, space: Space | None = None) -> Floats:
         """(n, 3, 3) in mm², of the place where each of the scan's points ends up."""
-        modes = self.modes.at(_in_space(points, space))[1].transpose(1, 2, 0).astype(float)
-        return modes @ modes.swapaxes(1, 2) + self.modes.noise * np.eye(3)
+        return self.modes.covariances(_in_space(points, space))
 
     def uncertainty(self) -> sitk.Image:
         """The root mean square error to expect of each vector, in mm."""
-        squares = sum(mode**2 for mode in self.modes.modes) + self.modes.noise
-        return self._labelled(np.sqrt(np.sum(squares, axis=1)).reshape(self.grid.shape), self.grid)
+        squares = np.einsum("kni,kni->ni", self.modes.modes, self.modes.modes) + self.modes.noise
+        return self._labelled(np.sqrt(squares.sum(axis=1)).reshape(self.grid.shape), self.grid)
 
     def jacobian(self, coefficients: ArrayLike = (), fraction: float = 1.0) -> sitk.Image:
         """The factor by which each place's volume changes. Its distance from 1 is the ventilation."""
@@ -115,20 +114,13 @@ class Prediction:
         By the model, each point of the segment stays within the two with the probability `confidence`. `structure`
         or `labels` choose the segment, where the label map or segmentation holds several.
         """
-        from shapemc.imaging.motion.envelope import MARGIN, SWEPT, envelope  # scipy.signal is slow to import
-
         if not 0 < confidence < 1:
             raise InputError(f"confidence must lie between 0 and 1, not {confidence!r}.")
         with blaming(segment):
             mask = _segment(read_image(segment), Selection.of(structure, labels))
-            voxels = np.argwhere(mask.inside)[:, ::-1].astype(float)
-            points = mask.grid.to_world(voxels[:: len(voxels) // 500 + 1])
-            if self.grid.depths(points.mean(axis=0)[None]).min() < 0:
+            if self.grid.depths(mask.grid.corners().mean(axis=0)[None]).min() < 0:
                 raise InputError("The segment lies far from the lungs. Give one that was drawn on this scan.")
-        travel = lengths(self.field()(points) - points).max()
-        fractions = np.linspace(0, 1, int(np.ceil(travel / max(mask.grid.spacing.min(), 1.5))) + 2)
-        spreads = np.multiply.outer(fractions**2 * chdtri(3, 1 - confidence), _bound(self.covariances(points)))
-        image = self._labelled(*envelope(mask, [self.field((), fraction) for fraction in fractions], spreads))
+        image = self._labelled(*envelope(mask, self.modes, confidence))
         names = {SWEPT: "swept space", MARGIN: f"{100 * confidence:g}% margin"}
         return with_segments(image, {label: f"{name} (population prediction)" for label, name in names.items()})
 
@@ -169,9 +161,3 @@ def _segment(image: sitk.Image, selection: Selection) -> Mask:
         if len(choices) != 1:
             raise InputError(f"It holds {len(choices)} segments, {choices}. Choose one, by its name or label.")
     return next(iter(find_structures(image, selection).masks.values()))
-
-
-def _bound(covariances: Floats) -> Floats:
-    """(3, 3) the mean of (n, 3, 3) covariances, enlarged until it holds each of them."""
-    mean = covariances.mean(axis=0) + 1e-9 * np.eye(3)
-    return mean * np.linalg.eigvals(np.linalg.solve(mean, covariances)).real.max()

@@ -13,19 +13,20 @@ from shapemc.errors import InputError, blaming
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.spaces import Space
-from shapemc.imaging.images import grid_of, image_on
-from shapemc.imaging.label_maps import as_labels
+from shapemc.imaging.images import image_on
 from shapemc.imaging.motion.contacts import surface_gap
 from shapemc.imaging.motion.pair import Phase, field_between
-from shapemc.imaging.outline import Outline
 from shapemc.io.files import FilePath
-from shapemc.io.images import is_image, read_image
 from shapemc.io.point_pairs import read_point_pairs
 from shapemc.io.transforms import write_field
 from shapemc.progress import Progress, silent
-from shapemc.workflows.motion.checks import check_landmarks, check_order, check_overlap, volume_ratio
-from shapemc.workflows.reading import Reading, read_surfaces
-from shapemc.workflows.selection import Labels, Selection, StructureNames
+from shapemc.workflows.motion.checks import check_order, check_overlap, check_pair, volume_ratio
+from shapemc.workflows.motion.phases import lung_reading, read_phase
+from shapemc.workflows.reading import Reading
+from shapemc.workflows.runner import Runner, running
+from shapemc.workflows.selection import Labels, StructureNames
+
+TO_EXHALE = "ShapeMC registration: moves points from inhale to exhale"
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class Breath:
 
     def save(self, path: FilePath) -> None:
         """Write `to_exhale` as NRRD, NIfTI or MetaImage."""
-        write_field(self.to_exhale, path, "modeling", "ShapeMC registration: moves points from inhale to exhale")
+        write_field(self.to_exhale, path, "modeling", TO_EXHALE)
 
 
 @one_blas_thread()
@@ -84,17 +85,15 @@ def register(
     """
     reading = lung_reading(structure, labels, space)
     pairs = None if landmarks is None else read_point_pairs(landmarks, space)
-    start, end = _read_phases([(inhale, mask), (exhale, exhale_mask)], reading, progress)
+    with running(None, None, progress) as runner:
+        start, end = _read_phases([(inhale, mask), (exhale, exhale_mask)], reading, runner)
     with blaming(exhale):
-        check_overlap(start, end)
-        if pairs is not None:
-            check_landmarks(pairs[0], start, "inhale")
+        check_pair(start, end, pairs)
         breath = _breath(field_between(start, end, pairs, progress), start, end)
         check_order(1 - breath.tidal_volume / start.litres)
     return breath
 
 
-@one_blas_thread()
 def register_phases(
     phases: Sequence[Any] | sitk.Image,
     *,
@@ -112,52 +111,27 @@ def register_phases(
         phases = [phases[:, :, :, index] for index in range(phases.GetSize()[3])]
     if isinstance(phases, str | PathLike | sitk.Image) or len(phases) < 2:
         raise InputError("Give a list of at least two phases, or a 4D SimpleITK image.")
-    found = _read_phases([(phase, None) for phase in phases], lung_reading(structure, labels, space), progress)
-    inhale, breaths = int(np.argmax([phase.litres for phase in found])), []
-    start = found[inhale]
-    for done, (given, end) in enumerate(zip(phases, found, strict=True)):
-        progress("Registering the phases", done, len(found))
-        with blaming(given):
-            check_overlap(start, end)
-        still = DisplacementField.of(np.copy, Grid.around(start.samples.points, 50, 0))
-        breaths.append(_breath(still if end is start else field_between(start, end), start, end))
-    progress("Registering the phases", len(found), len(found))
-    return inhale, breaths
+    with running(None, None, progress) as runner:
+        found = _read_phases([(phase, None) for phase in phases], lung_reading(structure, labels, space), runner)
+        start = max(found, key=lambda phase: phase.litres)
+        for given, end in zip(phases, found, strict=True):
+            with blaming(given):
+                check_overlap(start, end)
+
+        def breath(end: Phase) -> Breath:
+            still = DisplacementField.of(np.copy, Grid.around(start.samples.points, 50, 0))
+            return _breath(still if end is start else field_between(start, end), start, end)
+
+        return found.index(start), runner.map("Registering the phases", breath, found)
 
 
-def lung_reading(structure: StructureNames, labels: Labels, space: Space | None) -> Reading:
-    """Both lungs, unless the user has chosen otherwise."""
-    chosen = Selection.of(structure, labels)
-    return Reading(chosen if chosen.names else Selection.of("lungs"), space)
+def _read_phases(given: Sequence[tuple[Any, Any]], reading: Reading, runner: Runner) -> list[Phase]:
+    def read(item: tuple[Any, Any]) -> Phase:
+        phase = read_phase(*item, reading)
+        _ = phase.samples, phase.air  # cached, while there is a thread for each phase
+        return phase
 
-
-def read_phase(scan: Any, mask: Any, reading: Reading) -> Phase:
-    """From a CT, a mask or a mesh, and perhaps a separate mask of its lungs."""
-    with blaming(scan):
-        image = read_image(scan) if scan is not None and is_image(scan) else None
-    with blaming(scan if mask is None else mask):
-        lungs = read_surfaces(next(x for x in (mask, image, scan) if x is not None), reading).outlines
-    return phase_of(lungs, image)
-
-
-def phase_of(lungs: Sequence[Outline], image: sitk.Image | None) -> Phase:
-    """With the image, if that is a CT."""
-    if image is None:
-        return Phase(lungs)
-    voxels = sitk.GetArrayViewFromImage(image)
-    phase = Phase(lungs, image if voxels.ndim == 3 and as_labels(voxels) is None else None, grid_of(image))
-    if phase.ct is not None and np.mean(grid_of(image).depths(phase.samples.points).min(axis=(1, 2)) > -5) < 0.9:
-        raise InputError("The mask does not overlap its scan. Give the mask that was made from it.")
-    return phase
-
-
-def _read_phases(given: Sequence[tuple[Any, Any]], reading: Reading, progress: Progress) -> list[Phase]:
-    phases = []
-    for done, (scan, mask) in enumerate(given):
-        progress("Finding the lungs", done, len(given))
-        phases.append(read_phase(scan, mask, reading))
-    progress("Finding the lungs", len(given), len(given))
-    return phases
+    return runner.map("Finding the lungs", read, given)
 
 
 def _breath(field: DisplacementField, start: Phase, end: Phase) -> Breath:

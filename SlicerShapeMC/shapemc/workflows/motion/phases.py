@@ -1,0 +1,43 @@
+"""Reading one moment of a breath."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from shapemc.errors import InputError, blaming
+from shapemc.geometry.spaces import Space
+from shapemc.imaging.images import grid_of
+from shapemc.imaging.label_maps import as_labels
+from shapemc.imaging.motion.pair import Phase
+from shapemc.imaging.outline import Outline
+from shapemc.io.images import is_image, read_image
+from shapemc.workflows.reading import Reading, read_surfaces
+from shapemc.workflows.selection import Labels, Selection, StructureNames
+
+
+def lung_reading(structure: StructureNames, labels: Labels, space: Space | None) -> Reading:
+    """Both lungs, unless the user has chosen otherwise."""
+    chosen = Selection.of(structure, labels)
+    return Reading(chosen if chosen.names else Selection.of("lungs"), space)
+
+
+def read_phase(scan: Any, mask: Any, reading: Reading) -> Phase:
+    """From a CT, a mask or a mesh, and perhaps a separate mask of its lungs."""
+    with blaming(scan):
+        image = read_image(scan) if scan is not None and is_image(scan) else None
+    with blaming(scan if mask is None else mask):
+        lungs = read_surfaces(next(x for x in (mask, image, scan) if x is not None), reading).outlines
+    return phase_of(lungs, image)
+
+
+def phase_of(lungs: Sequence[Outline], image: sitk.Image | None) -> Phase:
+    """With the image, if that is a CT."""
+    if image is None:
+        return Phase(lungs)
+    voxels = sitk.GetArrayViewFromImage(image)
+    phase = Phase(lungs, image if voxels.ndim == 3 and as_labels(voxels) is None else None, grid_of(image))
+    if phase.ct is not None and np.mean(grid_of(image).depths(phase.samples.points).min(axis=(1, 2)) > -5) < 0.9:
+        raise InputError("The mask does not overlap its scan. Give the mask that was made from it.")
+    return phase
