@@ -1,6 +1,6 @@
 """A motion model whose uncertainty is as wide as its errors on cases that it has not seen."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -34,18 +34,13 @@ def learn_motion(cohort: Cohort, detail: float, spacing: float, runner: Runner, 
     The setting "widening" is the factor on a prediction's covariance at which 95% ellipsoids held 95% of the vectors
     of left-out cases, with any of `_KNOWN` points tracked.
     """
-    learner, few = partial(_learned, **options), _thinned(cohort)
+    few = _thinned(cohort)
     order = canonical_order(few.samples, scale_free=False)
     folds = [order[first::_FOLDS] for first in range(min(_FOLDS, len(order)))]
-    squares = np.hstack(runner.map("Testing the uncertainty", partial(_tested, learner, few), folds))
+    squares = np.hstack(runner.map("Testing the uncertainty", partial(_tested, few, options), folds))
     widening = max(np.quantile(squares, 0.95, axis=1).max() / chdtri(3, 0.05), 1) if squares.size else _UNTESTED
-    model = learner(cohort, progress=runner.progress)
-    settings = {
-        **model.settings,
-        "reference": "inhale",
-        "spacing": float(spacing),
-        "widening": round(float(widening), 3),
-    }
+    model = _learned(cohort, progress=runner.progress, **options)
+    settings = {**model.settings, "reference": "inhale", "spacing": float(spacing), "widening": float(widening)}
     return replace(model, basis=model.basis.astype(np.float32), noise=model.noise + detail, settings=settings)
 
 
@@ -69,11 +64,11 @@ def _thinned(cohort: Cohort) -> Cohort:
     return Cohort(cohort.names, cohort.shapes[:, kept], cohort.observed[:, kept], domain)
 
 
-def _tested(learner: Callable[[Cohort], Model], cohort: Cohort, fold: Ints) -> Floats:
+def _tested(cohort: Cohort, options: dict[str, Any], fold: Ints) -> Floats:
     """(len(_KNOWN), n) the squared misses at these cases' vectors, in the deviations that the others' model expects."""
     names, shapes, observed = (np.delete(part, fold, 0) for part in (cohort.names, cohort.shapes, cohort.observed))
     try:
-        model = learner(Cohort(tuple(names), shapes, observed, cohort.domain))
+        model = _learned(Cohort(tuple(names), shapes, observed, cohort.domain), **options)
     except InputError:  # one case is left, or only copies of it
         return np.zeros((len(_KNOWN), 0))
     modes, rng = (model.basis * model.deviations).reshape(*model.mean.shape, -1), np.random.default_rng(0)
