@@ -258,6 +258,7 @@ set(MODULE_SCRIPTS
   shapemc/workflows/sources.py
   shapemc/workflows/steps.py
   shapemc/workflows/store.py
+  shapemc/workflows/structures.py
   shapemc/workflows/subjects.py
   shapemc/workflows/supplied.py
   )

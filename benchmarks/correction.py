@@ -28,7 +28,8 @@ from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.images import grid_of, image_on
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.outline import Outline
-from shapemc.workflows.selection import Selection, find_structures
+from shapemc.workflows.selection import Selection
+from shapemc.workflows.structures import find_structures
 
 FILES = sorted(DATA.glob("lidc_lobe_masks/*.nrrd"))
 DEVELOPMENT = "--development" in sys.argv

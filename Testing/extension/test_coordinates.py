@@ -64,7 +64,8 @@ def test_voxels_under_a_bending_transform_are_taken_where_they_are_shown(host, m
 
 
 def test_overlapping_segments_keep_all_their_voxels():
-    from shapemc.workflows.selection import Selection, find_structures
+    from shapemc.workflows.selection import Selection
+    from shapemc.workflows.structures import find_structures
 
     node, other = specimens.segmentation(1), specimens.segmentation(2)
     alone = [find_structures(labels_of(one), Selection()).masks["structure"].volume for one in (node, other)]

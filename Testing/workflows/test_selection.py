@@ -7,7 +7,8 @@ from shapemc.imaging.phantom import chest_phantom
 from shapemc.io.images import read_image, write_image
 from shapemc.io.segmentations import with_segments
 from shapemc.workflows.reading import Reading, read_surfaces
-from shapemc.workflows.selection import Selection, find_structures
+from shapemc.workflows.selection import Selection
+from shapemc.workflows.structures import find_structures
 
 
 @pytest.fixture(scope="module")
@@ -140,3 +141,16 @@ def test_real_conventions_are_recognized(data):
     ]:
         image = read_image(path)
         assert counts(image, "right-lung") == [np.isin(sitk.GetArrayViewFromImage(image), right).sum()]
+
+
+@pytest.mark.parametrize("spelling", ["Left lung", "left_lung", "LEFT-LUNG"])
+def test_a_lung_is_named_in_any_spelling(phantom, lungs, spelling):
+    assert counts(like(phantom, lungs), spelling) == [(lungs == 2).sum()]
+
+
+@pytest.mark.parametrize("names", [{1: "Segment_1"}, {1: "Lungs", 2: "Heart"}])
+def test_both_lungs_in_one_segment_are_told_apart(phantom, lungs, names):
+    image = with_segments(like(phantom, (lungs > 0).astype(np.uint8)), names)
+    assert counts(image, "lungs") == pytest.approx([(lungs == 1).sum(), (lungs == 2).sum()], rel=0.01)
+    with pytest.raises(InputError, match="no segment for right-lung"):
+        counts(with_segments(like(phantom, (lungs == 2).astype(np.uint8)), names), "right-lung")

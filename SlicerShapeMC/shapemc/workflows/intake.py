@@ -15,7 +15,7 @@ from shapemc.workflows.consistency import inconsistent, most_common, size_of
 from shapemc.workflows.reading import PointSet, Reading
 from shapemc.workflows.runner import Runner
 from shapemc.workflows.sources import Source
-from shapemc.workflows.store import Store
+from shapemc.workflows.store import Store, key_of
 
 _MIRRORED = "It is a mirror image of the others, like a left lung among right ones. Leave it out, or use `mirror`."
 
@@ -92,17 +92,25 @@ def by_size(sketches: Mapping[Case, Sketch]) -> list[Case]:
 
 def _orient(sketches: Mapping[Case, Sketch], runner: Runner) -> tuple[Case, dict[Case, Affine]]:
     """The typical case, chosen again if it proves to be the one that is mirrored or turned."""
-    candidates, samples = by_size(sketches), [sketch.samples for sketch in sketches.values()]
+    candidates = by_size(sketches)
     for _ in range(2):
         typical = _most_typical(candidates, sketches)
-        found = runner.map("Checking", partial(find_turn, sketches[typical].samples), samples)
-        turns = dict(zip(sketches, found, strict=True))
+        turns = _turns(typical, sketches, runner)
         mirrored = [case for case in candidates if is_mirrored(turns[case])]
         turned = [case for case in candidates if is_turned(turns[case])]
         candidates = next((group for group in (mirrored, turned) if 2 * len(group) > len(sketches)), [])
         if not candidates:
             break
     return typical, turns
+
+
+def _turns(typical: Case, sketches: Mapping[Case, Sketch], runner: Runner) -> dict[Case, Affine]:
+    def find() -> tuple[Affine, ...]:
+        samples = [sketch.samples for sketch in sketches.values()]
+        return tuple(runner.map("Checking", partial(find_turn, sketches[typical].samples), samples))
+
+    kept = typical.store.remember("turns", key_of(typical.key, [case.key for case in sketches]), find)
+    return dict(zip(sketches, kept, strict=True))
 
 
 def _most_typical(cases: list[Case], sketches: Mapping[Case, Sketch]) -> Case:

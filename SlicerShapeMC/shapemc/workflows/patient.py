@@ -19,7 +19,8 @@ from shapemc.imaging.outline import Outline
 from shapemc.io.images import is_image
 from shapemc.models.model import Model
 from shapemc.workflows.reading import Reading, Surfaces, read_case, read_case_image
-from shapemc.workflows.selection import UNNAMED, Found, Labels, Selection, StructureNames, find_structures
+from shapemc.workflows.selection import UNNAMED, Labels, Selection, StructureNames
+from shapemc.workflows.structures import Found, find_structures
 
 _FLAT_END = 0.3  # of the widest slice: anatomy tapers to less than this in its last one
 _LEAST_SLICES = 20

@@ -19,7 +19,8 @@ from shapemc.io.points import read_points
 from shapemc.io.segmentations import with_segments
 from shapemc.workflows.folders import lobe_files
 from shapemc.workflows.names import stem
-from shapemc.workflows.selection import UNNAMED, Selection, find_structures
+from shapemc.workflows.selection import UNNAMED, Selection
+from shapemc.workflows.structures import find_structures
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Which structures the user wants, and finding them in an image."""
+"""Which structures the user wants."""
 
 import re
 from collections.abc import Sequence
@@ -7,19 +7,12 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
-from numpy.typing import NDArray
 
 from shapemc.errors import InputError
-from shapemc.geometry.grid import Grid
-from shapemc.imaging.images import grid_of
-from shapemc.imaging.label_maps import as_labels, labels_in
-from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG, lung_labels, lung_named, split_lungs
-from shapemc.imaging.lungs.segment import LEFT, RIGHT, segment
-from shapemc.imaging.masks import Mask
-from shapemc.io.segmentations import Segment, scan_of, segments_of, with_segments
+from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG
 
 UNNAMED = "structure"
+_LUNGS = {"right lung": RIGHT_LUNG, "left lung": LEFT_LUNG}
 StructureNames = str | Sequence[str] | None
 Labels = int | Sequence[int] | Sequence[Sequence[int]] | None
 
@@ -35,7 +28,8 @@ class Selection:
     def of(cls, structure: StructureNames = None, labels: Labels = None) -> "Selection":
         """From "lungs", a name or several, and from one list of labels or one list for each structure."""
         given = [structure] if isinstance(structure, str) else list(structure or ())
-        names = tuple(part for name in given for part in ((RIGHT_LUNG, LEFT_LUNG) if name == "lungs" else (name,)))
+        spelt = [_LUNGS.get(plain(name), name) for name in given]
+        names = tuple(part for name in spelt for part in ((RIGHT_LUNG, LEFT_LUNG) if name == "lungs" else (name,)))
         groups = _label_groups(labels)
         names = names or tuple("label " + "+".join(map(str, group)) for group in groups)
         if groups and len(names) != len(groups):
@@ -44,90 +38,10 @@ class Selection:
             raise InputError(f"A structure is named twice in {list(names)}. Name each once.")
         return cls(names, groups)
 
-
-@dataclass(frozen=True, eq=False)
-class Found:
-    """The selected structures of one image, the scan that they lie in, and the lungs' labels if it was a CT."""
-
-    masks: dict[str, Mask]
-    scan: Grid
-    segmentation: sitk.Image | None = None
-
-
-def lungs_of(ct: sitk.Image) -> sitk.Image:
-    """The lungs of a CT, as a label map that names its segments."""
-    return with_segments(segment(ct), {RIGHT: "right lung", LEFT: "left lung"})
-
-
-def find_structures(image: sitk.Image, selection: Selection) -> Found:
-    """The selection in a segmentation, a label map, or a CT, which is segmented for it."""
-    grid, segments, voxels = grid_of(image), segments_of(image), sitk.GetArrayViewFromImage(image)
-    if segments:
-        found = Found(_from_segments(voxels.reshape(*grid.shape, -1), grid, segments, selection), scan_of(image))
-    elif voxels.ndim != 3:
-        raise InputError("The image holds colours or vectors. Give a CT or a label map.")
-    elif (labels := as_labels(voxels)) is not None:
-        found = Found(_from_labels(labels, grid, selection), grid)
-    elif selection.labels or not set(selection.names) <= {RIGHT_LUNG, LEFT_LUNG}:
-        raise InputError("This is a scan, in which only the lungs can be found. Give its label map, or select a lung.")
-    else:
-        lungs = lungs_of(image)
-        return Found(find_structures(lungs, selection).masks, grid, lungs)
-    for name, mask in found.masks.items():
-        if not mask.inside.size:
-            used = _listed(labels_in(voxels))
-            raise InputError(f"No voxel belongs to {name}; the labels in use are {used}. Choose among those.")
-    return found
-
-
-def _from_labels(voxels: NDArray[Any], grid: Grid, selection: Selection) -> dict[str, Mask]:
-    if selection.labels:
-        return {n: Mask.of_labels(voxels, grid, g) for n, g in zip(selection.names, selection.labels, strict=True)}
-    names = selection.names or (RIGHT_LUNG,)
-    wants_lungs = set(names) <= {RIGHT_LUNG, LEFT_LUNG}
-    if wants_lungs and (lungs := lung_labels(voxels, grid)):
-        return {name: Mask.of_labels(voxels, grid, lungs[name]) for name in names}
-    used = labels_in(voxels)
-    if not used:
-        raise InputError("The label map is empty. Segment the structure, or leave the case out.")
-    if len(used) == 1:
-        whole = Mask.of_labels(voxels, grid, used)
-        if selection.names and wants_lungs and (halves := split_lungs(whole)):
-            return {name: halves[name] for name in names}
-        if len(names) == 1:
-            return {selection.names[0] if selection.names else UNNAMED: whole}
-    example = ",".join(map(str, used[:3]))
-    wanted = " and ".join(selection.names) or "the structure"
-    raise InputError(
-        f"It is not certain which of the labels {_listed(used)} mark {wanted}. Say so, as in `labels` {example}."
-    )
-
-
-def _from_segments(layers: NDArray[Any], grid: Grid, segments: list[Segment], selection: Selection) -> dict[str, Mask]:
-    def merged(chosen: list[Segment]) -> Mask:
-        used = sorted({segment.layer for segment in chosen})
-        if len(used) == 1:
-            return Mask.of_labels(layers[..., used[0]], grid, [segment.label for segment in chosen])
-        return Mask.of_labels(np.any([layers[..., s.layer] == s.label for s in chosen], axis=0), grid, [1])
-
-    def matching(name: str) -> list[Segment]:
-        exact = [segment for segment in segments if segment.name == name]
-        alike = exact or [segment for segment in segments if _plain(segment.name) == _plain(name)]
-        return alike or [segment for segment in segments if lung_named(segment.name) == name]
-
-    known = _listed([repr(segment.name) for segment in segments])
-    if not selection.names and len(segments) == 1:
-        return {lung_named(segments[0].name) or UNNAMED: merged(segments)}
-    if selection.labels:
-        chosen = [[s for s in segments if s.label in group] for group in selection.labels]
-        if any(len({s.label for s in group}) < len(group) for group in chosen):
-            raise InputError(f"Overlapping segments share a label. Choose by name instead, among {known}.")
-    else:
-        chosen = [matching(name) for name in selection.names or (RIGHT_LUNG,)]
-    if not all(chosen):
-        wanted = f"for {selection.names[chosen.index([])]}" if selection.names else "that is plainly the one to model"
-        raise InputError(f"There is no segment {wanted}. Choose among {known}, with `structure`.")
-    return {name: merged(group) for name, group in zip(selection.names or (RIGHT_LUNG,), chosen, strict=True)}
+    @property
+    def is_lungs(self) -> bool:
+        """Whether it names nothing but lungs, which can be found without labels."""
+        return not self.labels and set(self.names) <= {RIGHT_LUNG, LEFT_LUNG}
 
 
 def _label_groups(labels: Any) -> tuple[tuple[int, ...], ...]:
@@ -140,9 +54,6 @@ def _label_groups(labels: Any) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(sorted(set(map(int, group)))) for group in groups)
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
+    """A name without its letter case and punctuation."""
     return re.sub(r"[\W_]+", " ", name.casefold()).strip()
-
-
-def _listed(values: Sequence[object], most: int = 20) -> str:
-    return ", ".join(map(str, values[:most])) + (", …" if len(values) > most else "") or "none"

@@ -15,7 +15,7 @@ from shapemc.io.images import read_image
 from shapemc.io.meshes import is_mesh, read_mesh
 from shapemc.io.points import read_points
 from shapemc.io.transforms import read_transform
-from shapemc.workflows.selection import lungs_of
+from shapemc.workflows.structures import lungs_of
 
 
 def segment_lungs(ct: Any) -> sitk.Image:

@@ -25,7 +25,8 @@ from shapemc.io.points import read_points
 from shapemc.io.segmentations import segments_of, with_segments
 from shapemc.io.tables import write_table
 from shapemc.io.transforms import write_field
-from shapemc.workflows.selection import Labels, Selection, find_structures
+from shapemc.workflows.selection import Labels, Selection
+from shapemc.workflows.structures import find_structures
 
 PhaseName = Literal["inhale", "exhale"]
 LABEL = "ShapeMC population prediction (not a measurement of this patient)"
