@@ -158,18 +158,25 @@ set(MODULE_SCRIPTS
   shapemc/imaging/registration/template.py
   shapemc/imaging/topology.py
   shapemc/io/__init__.py
+  shapemc/io/checksums.py
   shapemc/io/dicom.py
+  shapemc/io/dicom_slices.py
   shapemc/io/files.py
   shapemc/io/hdf.py
+  shapemc/io/headers.py
   shapemc/io/images.py
   shapemc/io/itk.py
+  shapemc/io/legacy_vtk.py
   shapemc/io/markups.py
-  shapemc/io/mesh_lengths.py
   shapemc/io/meshes.py
   shapemc/io/model_file.py
   shapemc/io/models.py
+  shapemc/io/nifti.py
+  shapemc/io/obj.py
+  shapemc/io/ply.py
   shapemc/io/point_pairs.py
   shapemc/io/points.py
+  shapemc/io/polygons.py
   shapemc/io/records.py
   shapemc/io/segmentations.py
   shapemc/io/shapes.py

@@ -1,13 +1,15 @@
-"""Every reader that we wrote answers damaged input with a result or with our own error."""
+"""Every reader of points, meshes and models answers damaged input with a result or with our own error."""
 
 import json
 from contextlib import suppress
 
 import numpy as np
 import pytest
+from vtkmodules.vtkIOLegacy import vtkPolyDataWriter
 
 import shapemc
-from beans import bean
+from beans import bean, polydata
+from shapemc.io.meshes import read_mesh, write_mesh
 from shapemc.io.points import read_points, write_points
 from shapemc.io.shapeworks import read_project
 from shapemc.io.tables import read_table
@@ -23,6 +25,7 @@ READERS = {
     "table.tsv": lambda path: read_table(path, "case"),
     "a.swproj": read_project,
     "a.shapemc": shapemc.load,
+    **dict.fromkeys(["a.ply", "text.ply", "a.vtk", "text.vtk", "old.vtk", "strips.vtk", "a.stl", "a.obj"], read_mesh),
 }
 
 
@@ -34,6 +37,14 @@ def folder(tmp_path):
             (tmp_path / name).write_text(TEXTS[name])
         elif reader is read_points:
             write_points(mesh.points, tmp_path / name)
+        elif reader is read_mesh:
+            write_mesh(mesh, tmp_path / name)
+    for name in ("text.ply", "text.vtk"):
+        polydata(mesh).save(tmp_path / name, binary=False)
+    polydata(mesh).strip().save(tmp_path / "strips.vtk")
+    vtkPolyDataWriter(
+        file_name=str(tmp_path / "old.vtk"), file_version=42, file_type=2, input_data=polydata(mesh)
+    ).Write()
     shapemc.learn([bean(seed, 0).points for seed in range(3)], method="pca").save(tmp_path / "a.shapemc")
     return tmp_path
 

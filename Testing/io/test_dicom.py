@@ -1,19 +1,20 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from pydicom import Dataset
+from pydicom import Dataset, dcmread
 from pydicom.dataset import FileMetaDataset
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
+from pydicom.uid import CTImageStorage, EnhancedCTImageStorage, ExplicitVRLittleEndian, RLELossless, generate_uid
 
 from shapemc import InputError
 from shapemc.io.images import read_image
+from shapemc.workflows.folders import cases_in
 
 EVEN = np.arange(12) * 2.5
 SLOPES = np.array([3.0, 5.0, 7.0])  # the scanned world is a ramp, so each voxel tells where it was
 
 
 def write_series(folder, heights=EVEN, *, tilt=0.0, number=1, axes=None, **tags):
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     axes = np.array([[1, 0, 0], [0, np.cos(tilt), np.sin(tilt)]] if axes is None else axes, float)
     series, step = generate_uid(), np.array([0, 0, 1.0] if tilt or axes[1, 1] else [0, 1.0, 0])
     for name, height in zip(np.random.default_rng(number).permutation(len(heights)), heights, strict=True):
@@ -31,6 +32,35 @@ def write_series(folder, heights=EVEN, *, tilt=0.0, number=1, axes=None, **tags)
         one.update(tags)
         one.save_as(folder / f"IM{number}_{name}", enforce_file_format=True)
     return folder
+
+
+def item(**tags):
+    one = Dataset()
+    one.update(tags)
+    return [one]
+
+
+def enhance(folder, path, **tags):
+    """Write the folder's slices as the frames of one file, in the order of their names, each with its own intercept."""
+    slices = [dcmread(file) for file in sorted(folder.iterdir())]
+    one, pixels = slices[0], np.stack([other.pixel_array + np.uint16(10 * n) for n, other in enumerate(slices)])
+    one.SharedFunctionalGroupsSequence = item(
+        PlaneOrientationSequence=item(ImageOrientationPatient=one.ImageOrientationPatient),
+        PixelMeasuresSequence=item(PixelSpacing=one.PixelSpacing),
+    )
+    one.PerFrameFunctionalGroupsSequence = [
+        item(
+            PlanePositionSequence=item(ImagePositionPatient=other.ImagePositionPatient),
+            PixelValueTransformationSequence=item(RescaleSlope=1, RescaleIntercept=-1024 - 10 * n),
+        )[0]
+        for n, other in enumerate(slices)
+    ]
+    del one.ImagePositionPatient, one.ImageOrientationPatient, one.PixelSpacing, one.RescaleSlope, one.RescaleIntercept
+    one.set_pixel_data(pixels, "MONOCHROME2", 16)
+    one.update({"SOPClassUID": EnhancedCTImageStorage, **tags})
+    path.parent.mkdir(exist_ok=True)
+    one.save_as(path, enforce_file_format=True)
+    return path
 
 
 def assert_is_the_ramp(image, margin=0):
@@ -53,6 +83,35 @@ def test_shuffled_names_scouts_and_other_files_make_no_difference(tmp_path):
     assert image.GetSize() == (24, 20, 12)
     assert_is_the_ramp(image)
     assert not image.GetMetaDataKeys()
+
+
+def test_the_frames_of_an_enhanced_file_keep_their_places_and_values_beside_a_segmentation(tmp_path):
+    slices = write_series(tmp_path / "slices")
+    scan = enhance(slices, tmp_path / "case" / "ct")
+    outline = enhance(slices, tmp_path / "case" / "seg", Modality="SEG")
+    assert cases_in(scan.parent) == [scan.parent]
+    assert_is_the_ramp(read_image(scan))
+    assert_is_the_ramp(read_image(scan.parent))
+    with pytest.raises(InputError, match="DICOM segmentation"):
+        read_image(outline)
+
+
+def test_each_slice_has_its_own_slope_and_compression(tmp_path):
+    path = write_series(tmp_path) / "IM1_3"
+    one = dcmread(path)
+    one.RescaleSlope, one.RescaleIntercept = 0.5, -1024.25
+    one.compress(RLELossless, one.pixel_array * 2)
+    one.save_as(path)
+    assert_is_the_ramp(read_image(tmp_path))
+
+
+def test_an_archives_scouts_and_structure_sets_are_no_cases(tmp_path):
+    scan = write_series(tmp_path / "patient" / "study" / "ct")
+    write_series(scan.with_name("scout"), [0.0, 9.0])
+    write_series(scan.parent, [0.0], Modality="SR", ImagePositionPatient=None)
+    assert cases_in(tmp_path) == [scan]
+    with pytest.raises(InputError, match=r"own folder, such as patient.study.ct"):
+        read_image(tmp_path)
 
 
 def test_uneven_slices_keep_their_true_places(tmp_path):

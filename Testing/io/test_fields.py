@@ -31,18 +31,45 @@ def test_nrrd_tells_slicer_the_fields_kind_and_direction(shift, tmp_path):
 
 
 @pytest.mark.parametrize(("code", "expected"), [(1006, [-1, -2, 3]), (1007, [1, 2, 3])])
-def test_niftis_intent_code_says_whether_vectors_are_ras(code, expected, tmp_path):
-    image = nibabel.Nifti1Image(np.tile(np.float32([1, 2, 3]), (4, 4, 4, 1, 1)), np.eye(4))
+@pytest.mark.parametrize("slope", [1, 2])
+def test_niftis_intent_code_says_whether_vectors_are_ras(code, expected, slope, tmp_path):
+    image = nibabel.Nifti1Image(np.tile(np.float32([1, 2, 3]) / slope, (4, 4, 4, 1, 1)), np.eye(4))
     image.header["intent_code"] = code
+    image.header.set_slope_inter(slope, 0)
     nibabel.save(image, tmp_path / "f.nii.gz")
-    assert read_transform(tmp_path / "f.nii.gz")(ORIGIN).tolist() == [expected]
+    for source in (tmp_path / "f.nii.gz", nibabel.load(tmp_path / "f.nii.gz")):
+        assert (read_transform(source).vectors == expected).all()
 
 
-def test_a_nrrd_in_ras_holds_ras_vectors(shift, tmp_path):
+@pytest.mark.parametrize(
+    ("space", "expected"),
+    [
+        (b"right-anterior-superior", [-1, -2, 3]),
+        (b"LAS", [1, -2, 3]),
+        (b"RAS\nmeasurement frame: (0,1,0) (0,0,1) (1,0,0)", [-3, -1, 2]),
+    ],
+)
+def test_a_nrrds_vectors_are_in_its_own_space_and_frame(shift, tmp_path, space, expected):
     path = tmp_path / "f.nrrd"
     write_field(shift, path, "modeling", "a note")
-    path.write_bytes(path.read_bytes().replace(b"left-posterior-superior", b"right-anterior-superior"))
-    assert read_transform(path)(ORIGIN).tolist() == [[-1, -2, 3]]
+    path.write_bytes(path.read_bytes().replace(b"left-posterior-superior", space))
+    assert (read_transform(path).vectors == expected).all()
+
+
+def test_a_text_transform_cut_short_is_not_the_identity(tmp_path):
+    path = tmp_path / "a.tfm"
+    sitk.WriteTransform(sitk.CompositeTransform([sitk.TranslationTransform(3, (1, 2, 3))]), path)
+    assert read_transform(path)(ORIGIN).tolist() == [[1, 2, 3]]
+    path.write_text(path.read_text().partition("Parameters")[0])
+    with pytest.raises(InputError, match="lacks its Parameters"):
+        read_transform(path)
+
+
+def test_a_kind_of_transform_that_simpleitk_lacks_is_named(tmp_path):
+    text = "Transform: InverseBSplineTransform_double_3_3\nParameters: 0\nFixedParameters: 0\n"  # Slicer's own
+    (tmp_path / "a.tfm").write_text(text)
+    with pytest.raises(InputError, match="no InverseBSplineTransform"):
+        read_transform(tmp_path / "a.tfm")
 
 
 @pytest.mark.parametrize(

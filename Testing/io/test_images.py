@@ -1,3 +1,7 @@
+import gzip
+import os
+import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import nibabel
@@ -9,7 +13,8 @@ from scipy.spatial.transform import Rotation
 
 from beans import bean_image
 from shapemc import InputError
-from shapemc.io.images import read_image
+from shapemc.io.images import read_image, write_image
+from shapemc.io.segmentations import segments_of, with_segments
 
 
 def centre_of(image):
@@ -25,9 +30,9 @@ def oblique():
 @pytest.mark.parametrize("ending", [".nrrd", ".nii", ".nii.gz", ".mha", ".mhd", ".nhdr"])
 @pytest.mark.parametrize("spell", [str.lower, str.upper])
 def test_every_format_gives_the_same_volume(oblique, tmp_path, ending, spell):
-    folder = tmp_path / "Müller 肺"
-    folder.mkdir()
-    sitk.WriteImage(oblique, folder / f"a.b{ending}")
+    (tmp_path / "plain").mkdir()
+    sitk.WriteImage(oblique, tmp_path / "plain" / f"a.b{ending}")
+    folder = (tmp_path / "plain").rename(tmp_path / "Müller 肺")
     image = read_image((folder / f"a.b{ending}").rename(folder / f"a.b{spell(ending)}"))
     assert np.array_equal(sitk.GetArrayViewFromImage(image), sitk.GetArrayViewFromImage(oblique))
     assert centre_of(image) == pytest.approx(centre_of(oblique), abs=1e-3)
@@ -38,15 +43,85 @@ def test_a_nibabel_image_lies_where_its_file_does(oblique, tmp_path):
     assert centre_of(read_image(nibabel.load(tmp_path / "a.nii.gz"))) == pytest.approx(centre_of(oblique), abs=1e-3)
 
 
-def test_a_sheared_nifti_is_squared_in_place(tmp_path):
-    voxels = np.zeros((30, 30, 20), np.uint8)
-    voxels[8:14, 10:20, 12:18] = 1
-    affine = np.array([[1.0, 0, 0, 5], [0, 1, 0.6, -3], [0, 0, 2, 7], [0, 0, 0, 1]])
-    nibabel.Nifti1Image(voxels, affine).to_filename(tmp_path / "tilted.nii.gz")
-    image = read_image(tmp_path / "tilted.nii.gz")
+UPRIGHT = np.array([[2.0, 0, 0, 5], [0, 2, 0, -3], [0, 0, 3, 7], [0, 0, 0, 1]])
+TILTED = UPRIGHT + np.outer([0, 1, 0, 0], [0, 0, 1, 0])
+ELSEWHERE = TILTED + np.outer([40, 0, 0, 0], [0, 0, 0, 1])
+BLOCK = np.pad(np.ones((4, 4, 4), np.int16), [(4, 12), (10, 6), (14, 2)])
+
+
+@pytest.mark.parametrize(
+    ("sform", "qform", "expected"),
+    [
+        ((TILTED, "aligned"), (UPRIGHT, "unknown"), TILTED),
+        ((TILTED, "scanner"), (UPRIGHT, "scanner"), TILTED),
+        ((TILTED, "aligned"), (UPRIGHT, "scanner"), TILTED),
+        ((ELSEWHERE, "mni"), (UPRIGHT, "scanner"), UPRIGHT),
+        ((UPRIGHT, "aligned"), (np.eye(4), "unknown"), UPRIGHT),  # the spacing's own field says 1 mm
+        ((TILTED, "unknown"), (UPRIGHT, "scanner"), UPRIGHT),
+    ],
+)
+def test_a_nifti_lies_on_square_axes_where_the_scanner_had_it(tmp_path, sform, qform, expected):
+    saved = nibabel.Nifti1Image(BLOCK, None)
+    saved.set_qform(*qform)
+    saved.header.set_sform(*sform)
+    nibabel.Nifti1Image(BLOCK, None, saved.header).to_filename(tmp_path / "a.nii.gz")
+    image = read_image(tmp_path / "a.nii.gz")
     direction = np.reshape(image.GetDirection(), (3, 3))
     assert direction @ direction.T == pytest.approx(np.eye(3), abs=1e-6)
-    assert centre_of(image) == pytest.approx((affine @ [10.5, 14.5, 14.5, 1])[:3] * [-1, -1, 1], abs=0.3)
+    assert centre_of(image) == pytest.approx((expected @ [5.5, 11.5, 15.5, 1])[:3] * [-1, -1, 1], abs=0.6)
+
+
+@pytest.mark.parametrize("version", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+def test_a_niftis_unit_and_slope_hold_for_the_file_and_the_object(tmp_path, version):
+    saved = version(BLOCK, UPRIGHT * [[1e3], [1e3], [1e3], [1]])
+    saved.header.set_xyzt_units("micron", "sec")
+    saved.header.set_slope_inter(2, 0)
+    saved.to_filename(tmp_path / "a.nii.gz")
+    for image in map(read_image, (tmp_path / "a.nii.gz", nibabel.load(tmp_path / "a.nii.gz"))):
+        assert centre_of(image) == pytest.approx([-16, -20, 53.5])
+        assert sitk.GetArrayViewFromImage(image).max() == 2
+
+
+def test_a_compressed_nifti_is_not_mixed_up_with_its_plain_namesake(tmp_path):
+    nibabel.Nifti1Image(BLOCK, UPRIGHT).to_filename(tmp_path / "a.nii.gz")
+    nibabel.Nifti1Image(7 * BLOCK, UPRIGHT).to_filename(tmp_path / "a.nii")
+    assert [sitk.GetArrayFromImage(read_image(tmp_path / name)).max() for name in ("a.nii.gz", "a.nii")] == [1, 7]
+
+
+def test_a_sheared_segmentation_keeps_its_names(tmp_path):
+    image = sitk.GetImageFromArray(BLOCK)
+    image.SetDirection([1, 0, 0, 0, 1, 0.6, 0, 0, 0.8])
+    write_image(with_segments(image, {1: "Lünge"}), tmp_path / "a.seg.nrrd")
+    assert [segment.name for segment in segments_of(read_image(tmp_path / "a.seg.nrrd"))] == ["Lünge"]
+
+
+@pytest.mark.parametrize("name", ["a.nii.gz", "scaled.nii.gz", "a.nrrd", "a.nhdr", "a.mha", "a.mhd"])
+def test_compressed_voxels_are_inflated_once_and_refused_if_damaged(tmp_path, name, monkeypatch):
+    random = np.random.default_rng(0)
+    voxels = random.normal(0, 9, (20, 60, 60)).astype(np.int16)
+    if name.startswith("scaled"):
+        saved = nibabel.Nifti1Image(voxels.T + 1024, np.eye(4))
+        saved.header.set_slope_inter(1, -1024)
+        saved.to_filename(tmp_path / name)
+    else:
+        sitk.WriteImage(sitk.GetImageFromArray(voxels), tmp_path / name, useCompression=True)
+    with monkeypatch.context() as patch:
+        patch.delattr(gzip, "decompress")
+        patch.delattr(zlib, "decompress")
+        assert np.array_equal(sitk.GetArrayFromImage(read_image(tmp_path / name)), voxels)
+    path = max(tmp_path.iterdir(), key=lambda path: path.stat().st_size)
+    clean = path.read_bytes()
+    for start in random.integers(1000, len(clean) - 600, 12):
+        path.write_bytes(clean[:start] + bytes(512) + clean[start + 512 :])
+        with pytest.raises(InputError, match=name):
+            read_image(tmp_path / name)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems keep names in Unicode")
+def test_a_name_in_an_old_encoding_is_refused_and_crashes_nothing(oblique, tmp_path):
+    write_image(oblique, tmp_path / "a.nrrd")
+    with pytest.raises(InputError, match="not in UTF-8"):
+        read_image((tmp_path / "a.nrrd").rename(tmp_path / os.fsdecode(b"M\xfcller.nrrd")))
 
 
 def test_a_volume_with_one_time_point_is_a_volume(oblique):
@@ -73,6 +148,16 @@ def test_many_damaged_files_at_once_do_not_crash(oblique, tmp_path):
     with ThreadPoolExecutor(4) as threads:
         results = [threads.submit(read_image, path) for _ in range(1000)]
     assert all(isinstance(result.exception(), InputError) for result in results)
+
+
+def test_large_files_are_inflated_side_by_side(tmp_path):
+    image = sitk.GetImageFromArray(np.tile(BLOCK, (4, 6, 6)))
+    write_image(image, tmp_path / "whole.nrrd")
+    (tmp_path / "short.nrrd").write_bytes((tmp_path / "whole.nrrd").read_bytes()[:-200])
+    with ThreadPoolExecutor(4) as threads:
+        results = [threads.submit(read_image, tmp_path / name) for name in ["whole.nrrd", "short.nrrd"] * 50]
+    assert {sitk.Hash(result.result()) for result in results[::2]} == {sitk.Hash(image)}
+    assert all(isinstance(result.exception(), InputError) for result in results[1::2])
 
 
 def test_too_many_voxels_are_refused_from_the_header(tmp_path):

@@ -4,10 +4,11 @@ import json
 import numpy as np
 import pytest
 import pyvista as pv
+from vtkmodules.vtkIOLegacy import vtkDataSetWriter
 
 from beans import bean, polydata
 from shapemc import InputError
-from shapemc.io.meshes import MESH_FORMATS, read_mesh, write_mesh
+from shapemc.io.meshes import MESH_FORMATS, read_mesh, read_mesh_with_data, write_mesh
 from shapemc.io.points import read_points, write_points
 from shapemc.io.tables import read_table, write_table
 
@@ -37,17 +38,70 @@ def test_an_object_must_state_its_space():
     assert read_mesh(polydata(mesh), "RAS").points == pytest.approx(mesh.points * [-1, -1, 1])
 
 
+def test_values_at_the_points_come_back(tmp_path):
+    mesh = bean(0, 1)
+    write_mesh(mesh, tmp_path / "a.vtp", {"observed": mesh.points[:, 0] > 0, "places": mesh.points})
+    _, values = read_mesh_with_data(tmp_path / "a.vtp")
+    assert np.array_equal(values["observed"], mesh.points[:, 0] > 0)
+    assert np.array_equal(values["places"], mesh.points)
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_a_ply_file_with_colours_and_mixed_polygons_reads_as_in_vtk(tmp_path, binary):
+    surface = pv.Cylinder(resolution=9).clean().merge(pv.Cone(center=(3, 0, 0)))
+    surface.save(tmp_path / "a.ply", binary=binary, texture=np.full((surface.n_points, 3), 99, np.uint8))
+    ours, theirs = read_mesh(tmp_path / "a.ply"), pv.read(tmp_path / "a.ply").triangulate()
+    assert ours.points == pytest.approx(theirs.points, abs=1e-6)
+    assert (len(ours.faces), ours.area) == pytest.approx((theirs.n_cells, theirs.area))
+
+
+@pytest.mark.parametrize("version", [42, 51])
+@pytest.mark.parametrize("form", [1, 2], ids=["text", "binary"])
+def test_legacy_files_read_as_the_objects_that_vtk_wrote(tmp_path, version, form):
+    mixed = pv.Cylinder(resolution=9).clean() + pv.Line()
+    for data in (mixed, pv.Sphere().strip(), pv.PolyData(mixed.points), pv.Icosphere(nsub=1).delaunay_3d()):
+        data.field_data["SPACE"] = ["RAS"]
+        data.GetPoints().GetData().GetRange(-1)  # which VTK then writes as metadata
+        vtkDataSetWriter(
+            file_name=str(tmp_path / "a.vtk"), file_version=version, file_type=form, input_data=data
+        ).Write()
+        ours, theirs = read_mesh(tmp_path / "a.vtk"), read_mesh(data)
+        assert ours.points == pytest.approx(theirs.points, abs=1e-5)
+        assert (len(ours.faces), ours.area, ours.volume) == pytest.approx(
+            (len(theirs.faces), theirs.area, theirs.volume), abs=1e-4
+        )
+
+
+def test_a_legacy_image_is_named_as_one(tmp_path):
+    pv.ImageData(dimensions=(2, 2, 2)).save(tmp_path / "a.vtk")
+    with pytest.raises(InputError, match="STRUCTURED_POINTS"):
+        read_mesh(tmp_path / "a.vtk")
+
+
+def test_an_obj_file_keeps_its_points_whatever_their_normals(tmp_path):
+    points = "v 0 0 0\r\nv 1 0 0 0.5 0.5 0.5\r\nv 0 1 0\r\nv 0 0 1 # apex\r\nvn 0 0 1\r\nvn 0 1 0\r\n"
+    (tmp_path / "a.obj").write_bytes(
+        f"{points}g all\nf 3//1 2//1 1//1\nf 1//2 2//2 \\\n4//2\nf -3 -2 -1\nf 1 4 3".encode()
+    )
+    mesh = read_mesh(tmp_path / "a.obj")
+    assert mesh.points.tolist() == [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]]
+    assert mesh.volume == pytest.approx(1 / 6)
+
+
 def test_quads_and_strips_become_triangles():
     for surface in (pv.Cube(), pv.Cube().triangulate().strip()):
         assert abs(read_mesh(surface, "LPS").volume) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("ending", [".vtp", ".vtk", ".ply", ".stl"])  # an OBJ file does not say how long it is
+@pytest.mark.parametrize("ending", MESH_FORMATS)
 @pytest.mark.parametrize("binary", [True, False])
 @pytest.mark.parametrize("share", [0.01, 0.2, 0.5, 0.9])
 def test_a_mesh_cut_short_is_refused_by_name(tmp_path, ending, binary, share):
     path = tmp_path / f"short{ending}"
-    polydata(bean(0, 2)).save(path, binary=binary, recompute_normals=False)
+    if ending == ".obj":
+        write_mesh(bean(0, 2), path)
+    else:
+        polydata(bean(0, 2)).save(path, binary=binary, recompute_normals=False)
     assert len(read_mesh(path).faces) == 320
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(InputError, match=f"short{ending}"):
@@ -70,6 +124,8 @@ def test_points_come_back_exactly(tmp_path, ending):
         ("  1.5  -2.25 3e0\n4 5.5 -6\n-7 8 9.75\n\n", POINTS),
         ('label,r,a,s,defined\n"a, b",1.5,-2.25,3,1\nc,4,5.5,-6,1\nd,-7,8,9.75,1\n', FLIPPED),
         ("apex,1.5,-2.25\nbase,4,5.5\nhilum,-7,8\nTotal,-1.5,11.25\n", POINTS[:, :2]),
+        ("nan nan nan\n4 5.5 -6\n-7 8 9.75\n", POINTS * [[np.nan], [1], [1]]),
+        ("l,p,s,defined\n1.5,-2.25,3,1\n0,0,0,0\n-7,8,9.75,1\n", POINTS * [[1], [np.nan], [1]]),
         ("x,y,z\n1.5,-2.25,3\nNA,NA,NA\n-7,8,9.75\n", POINTS * [[1], [np.nan], [1]]),
         ("x,y,z\n1.5,-2.25,3\n,,\n-7,8,9.75\n", POINTS[[0, 2]]),
     ],
@@ -88,6 +144,8 @@ def test_tables_of_points_as_people_save_them(tmp_path, text, expected):
         ("x,y,z\n1,5,2,5,3,5\n", "more cells"),
         ('x,y,z\n"1,234",2.5,3\n', "Line 2 has '1,234'"),
         ("x,y,z\n1,2,3\n4,5\n", "Line 3"),
+        ("one,2,3\n4,5,6\n7,8,0\n", "Line 1 has 'one'"),
+        ("1 2\n4 5 6\n7 8\n", "Line 2 has more numbers"),
     ],
 )
 def test_an_ambiguous_table_names_its_cause(tmp_path, text, cause):
@@ -96,10 +154,20 @@ def test_an_ambiguous_table_names_its_cause(tmp_path, text, cause):
         read_points(tmp_path / "a.csv")
 
 
-@pytest.mark.parametrize(("system", "expected"), [("0", FLIPPED), ("RAS", FLIPPED), ("1", POINTS), ("LPS", POINTS)])
-def test_a_fiducial_list_is_read_in_its_own_space(tmp_path, system, expected):
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        ("CoordinateSystem = 0", FLIPPED),
+        ("CoordinateSystem = RAS", FLIPPED),
+        ("CoordinateSystem = 1", POINTS),
+        ("CoordinateSystem = LPS", POINTS),
+        ("Markups fiducial file version = 5.0", POINTS),
+        ("Fiducial List file", FLIPPED),
+    ],
+)
+def test_a_fiducial_list_is_read_in_its_own_space(tmp_path, header, expected):
     lines = [f"id,{x},{y},{z},0,0,0,1,1,1,0,F,," for x, y, z in POINTS]
-    (tmp_path / "a.fcsv").write_text("\n".join([f"# CoordinateSystem = {system}", *lines]))
+    (tmp_path / "a.fcsv").write_text("\n".join([f"# {header}", *lines]))
     assert np.array_equal(read_points(tmp_path / "a.fcsv"), expected)
 
 

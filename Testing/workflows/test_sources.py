@@ -1,6 +1,7 @@
 import pytest
 
 from shapemc import InputError
+from shapemc.workflows.names import names_for
 from shapemc.workflows.sources import gather
 
 
@@ -26,7 +27,7 @@ def names(inputs, **options):
     ],
 )
 def test_cases_get_distinct_names_that_windows_accepts(tmp_path, files, expected):
-    assert names(touch(tmp_path, *files)) == expected
+    assert names_for([tmp_path / file for file in files]) == expected
 
 
 def test_a_folder_gives_its_cases_and_says_what_it_passed_over(tmp_path):

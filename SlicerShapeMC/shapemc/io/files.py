@@ -11,6 +11,7 @@ from pathlib import Path
 from shapemc.errors import InputError
 
 FilePath = str | PathLike[str]
+LEAST_SLICES = 8  # fewer DICOM slices are a scout or a screen capture
 _DOUBLE_ENDINGS = (".nii.gz", ".seg.nrrd", ".seg.nhdr", ".mrk.json", ".h5.json")
 # What file managers, archivers and office programs leave, and what lies at the top of a drive.
 _HIDDEN = re.compile(

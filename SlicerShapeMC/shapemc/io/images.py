@@ -1,37 +1,28 @@
 """Volumes: NRRD, NIfTI, MetaImage and DICOM files, and SimpleITK or nibabel objects."""
 
-import gzip
 import math
-import zlib
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import SimpleITK as sitk
 
 from shapemc.errors import InputError, blaming
-from shapemc.geometry.alignment import Affine
-from shapemc.geometry.grid import Grid
-from shapemc.geometry.spaces import RAS_TO_LPS
-from shapemc.imaging.images import image_on, squared
+from shapemc.imaging.images import squared
+from shapemc.io.checksums import check_stream, trailer
 from shapemc.io.files import FilePath, checked_ending, ending, existing, is_dicom, replacing
-from shapemc.io.itk import itk_reading, itk_writing
+from shapemc.io.headers import Header
+from shapemc.io.itk import itk_header, itk_reading, itk_writing
+from shapemc.io.nifti import from_nibabel, read_nifti
 
-MAX_VOXELS = 2**31  # 1024 × 1024 × 2048
-IMAGE_FORMATS = {
-    **dict.fromkeys((".nrrd", ".nhdr", ".seg.nrrd", ".seg.nhdr"), "NrrdImageIO"),
-    **dict.fromkeys((".nii", ".nii.gz"), "NiftiImageIO"),
-    **dict.fromkeys((".mha", ".mhd"), "MetaImageIO"),
-}
+IMAGE_FORMATS = (".nrrd", ".nhdr", ".seg.nrrd", ".seg.nhdr", ".nii", ".nii.gz", ".mha", ".mhd")
 WRITTEN_IMAGES = (".nrrd", ".seg.nrrd", ".nii", ".nii.gz", ".mha")
-_CUT_SHORT = "The file is cut short. Copy or export it again."
 
 
 def is_image(source: Any) -> bool:
     """Whether `read_image` is the reader for this path or object."""
     if isinstance(source, str | PathLike):
-        return ending(source) in IMAGE_FORMATS or existing(source).is_dir() or is_dicom(Path(source))
+        return ending(source) in IMAGE_FORMATS or existing(source).is_dir() or is_dicom(existing(source))
     return isinstance(source, sitk.Image) or hasattr(source, "dataobj") or hasattr(source, "GetDimensions")
 
 
@@ -43,7 +34,7 @@ def read_image(source: Any) -> sitk.Image:
     if isinstance(source, sitk.Image):
         return _volume(source)
     if hasattr(source, "dataobj"):
-        return _volume(_from_nibabel(source))
+        return _volume(from_nibabel(source))
     if hasattr(source, "GetDimensions"):
         raise InputError("A vtkImageData does not say where it lies. In Slicer, pass the volume node to ShapeMCLogic.")
     raise InputError(f"A {type(source).__name__} is not an image. Give a path, or a SimpleITK or nibabel image.")
@@ -51,13 +42,9 @@ def read_image(source: Any) -> sitk.Image:
 
 def write_image(image: sitk.Image, path: FilePath) -> None:
     checked_ending(path, WRITTEN_IMAGES)
+    level = 1 if image.GetNumberOfComponentsPerPixel() > 1 else 2  # for labels 2 is as quick, and halves the file
     with replacing(path) as draft, itk_writing(path):
-        sitk.WriteImage(image, str(draft), useCompression=True, compressionLevel=1)
-
-
-def check_size(*sizes: int) -> None:
-    if math.prod(sizes) > MAX_VOXELS:
-        raise InputError(f"{math.prod(sizes):,} voxels are over the limit of {MAX_VOXELS:,}. Crop or resample it.")
+        sitk.WriteImage(image, str(draft), useCompression=True, compressionLevel=level)
 
 
 def _read_path(path: Path) -> sitk.Image:
@@ -65,68 +52,28 @@ def _read_path(path: Path) -> sitk.Image:
         from shapemc.io.dicom import read_dicom  # pydicom is slow to import
 
         return read_dicom(path)
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO(IMAGE_FORMATS[checked_ending(path, IMAGE_FORMATS)])
-    reader.SetFileName(str(path))
-    with itk_reading(path, "an image"):
-        try:
-            reader.ReadImageInformation()
-        except RuntimeError as error:
-            if "orthonormal" not in str(error):
-                raise
-            return _read_sheared(path)
-        check_size(*reader.GetSize(), reader.GetNumberOfComponents())
-        if reader.GetImageIO() == "NiftiImageIO":
-            _check_nifti(path, reader)
-        return reader.Execute()
-
-
-def _read_sheared(path: Path) -> sitk.Image:
-    """ITK refuses a NIfTI file whose axes are not perpendicular."""
-    try:
-        import nibabel
-
-        return _from_nibabel(nibabel.load(path))
-    except ImportError as error:
-        raise InputError(
-            "Its axes are sheared, which takes nibabel to read. Install it: pip install nibabel"
-        ) from error
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(_CUT_SHORT) from error
-
-
-def _check_nifti(path: Path, header: sitk.ImageFileReader) -> None:
-    """SimpleITK reads a NIfTI file that was cut short without complaint."""
-    values = math.prod(header.GetSize()) * header.GetNumberOfComponents()
-    needed = int(float(header.GetMetaData("vox_offset"))) + values * int(header.GetMetaData("bitpix")) // 8
-    length = path.stat().st_size
-    if ending(path) == ".nii.gz":
-        with path.open("rb") as file:
-            file.seek(-4, 2)
-            if int.from_bytes(file.read(), "little") == needed % 2**32:  # gzip ends with the length of its content
-                return
-        try:
-            with gzip.open(path) as stream:
-                length = stream.seek(needed)
-        except (OSError, EOFError, zlib.error):
-            length = 0
-    if length < needed:
-        raise InputError(_CUT_SHORT)
-
-
-def _from_nibabel(image: Any) -> sitk.Image:
-    check_size(*image.shape)
-    voxels = np.asanyarray(image.dataobj)
-    if voxels.ndim < 3 or math.prod(voxels.shape[3:]) > 1 or image.affine is None:
-        raise InputError(f"The nibabel image has shape {voxels.shape}. Give one 3D volume with an affine.")
-    voxels = voxels.reshape(voxels.shape[:3]).T
-    to_world = Affine(image.affine[:3, :3], image.affine[:3, 3]).then(RAS_TO_LPS)
-    return image_on(Grid(image.shape[:3], to_world), voxels.astype(voxels.dtype.newbyteorder("=")))
+    kind = checked_ending(path, IMAGE_FORMATS)
+    if kind in (".nii", ".nii.gz"):
+        return read_nifti(path)
+    reader, header = itk_header(path, "MetaImageIO" if kind in (".mha", ".mhd") else "NrrdImageIO"), Header.of(path)
+    # Only a failure needs the lock. A large file whose gzip stream states a fitting length inflates without it.
+    count = math.prod(reader.GetSize())
+    stated = int.from_bytes(trailer(header.data)[4:], "little") if header.is_compressed else 0
+    with itk_reading(path, "an image", alone=not (stated >= count > 2**20 and stated % count == 0)):
+        image = reader.Execute()
+    if header.is_compressed:
+        check_stream(header.data, header.start, [sitk.GetArrayViewFromImage(image)])
+    return image
 
 
 def _volume(image: sitk.Image) -> sitk.Image:
-    if image.GetDimension() == 4 and image.GetSize()[3] == 1:
-        image = image[:, :, :, 0]
-    if image.GetDimension() != 3:
-        raise InputError(f"The image has size {image.GetSize()}. Give one 3D volume.")
-    return squared(image)
+    volume = image[:, :, :, 0] if image.GetSize()[3:] == (1,) else image
+    if volume.GetDimension() != 3 or "complex" in image.GetPixelIDTypeAsString():
+        kind = image.GetPixelIDTypeAsString()
+        raise InputError(f"The image has size {image.GetSize()} and type {kind}. Give one 3D volume of real numbers.")
+    volume = squared(volume)
+    if volume is not image:  # a segmentation keeps its names
+        for key in image.GetMetaDataKeys():
+            if key.startswith("Segment"):
+                volume.SetMetaData(key, image.GetMetaData(key))
+    return volume

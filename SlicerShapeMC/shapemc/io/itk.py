@@ -1,25 +1,49 @@
 """Guards around SimpleITK's readers and writers."""
 
 import locale
+import math
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 from threading import Lock
+
+import SimpleITK as sitk
 
 from shapemc.errors import InputError
 from shapemc.io.files import FilePath, check_spelling, ending
 
-# The NRRD and HDF5 libraries inside ITK keep global state, and crash if two threads use them at once.
+MAX_VOXELS = 2**31  # 1024 × 1024 × 2048
+# The NRRD and HDF5 libraries inside ITK keep global state. NRRD's is its list of errors, so two that fail crash.
 _LOCKS = dict.fromkeys((".nrrd", ".seg.nrrd", ".nhdr", ".seg.nhdr"), Lock()) | {".h5": Lock()}
 
 
+def check_size(*sizes: int) -> None:
+    if math.prod(sizes) > MAX_VOXELS:
+        raise InputError(f"{math.prod(sizes):,} voxels are over the limit of {MAX_VOXELS:,}. Crop or resample it.")
+
+
+def itk_header(path: Path, image_io: str) -> sitk.ImageFileReader:
+    """A reader that has read the image's header, and found its size within the limit."""
+    reader = sitk.ImageFileReader()
+    with itk_reading(path, "an image"):
+        reader.SetImageIO(image_io)
+        reader.SetFileName(str(path))
+        reader.ReadImageInformation()
+    check_size(*reader.GetSize(), reader.GetNumberOfComponents())
+    return reader
+
+
 @contextmanager
-def itk_reading(path: FilePath, kind: str) -> Iterator[None]:
-    """Turn a failure to read the file as `kind` into an InputError."""
+def itk_reading(path: FilePath, kind: str, alone: bool = True) -> Iterator[None]:
+    """Turn a failure to read the file as `kind` into an InputError. `alone` waits for others who use its library."""
     try:
-        with _turn_at(path):
+        with _turn_at(path) if alone else nullcontext():
             yield
     except (RuntimeError, UnicodeDecodeError) as error:  # the latter if ITK's message quotes the damage
+        if unknown := re.search(r'create an instance of "?(\w+Transform)', str(error)):
+            raise InputError(f"SimpleITK has no {unknown[1]}. Convert it to a displacement field in Slicer.") from error
         cause = str(error).strip().splitlines()[-1].rpartition("): ")[2].rstrip(".")
         raise InputError(f"Cannot read this as {kind} ({cause}). Copy or export it again.") from error
 

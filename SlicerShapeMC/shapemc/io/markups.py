@@ -12,6 +12,7 @@ from shapemc.geometry.spaces import in_lps
 from shapemc.io.files import FilePath, read_text, replacing
 
 _SCHEMA = "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
+_IS_PLACED = {"defined": True, "undefined": False, "preview": False, "missing": False}
 _MILLIMETRES = {"mm": 1.0, "um": 1e-3, "cm": 10.0, "m": 1e3}
 
 
@@ -23,7 +24,7 @@ def read_markups(path: FilePath) -> Floats:
         if len(markups) != 1:
             raise InputError(f"The file holds {len(markups)} markups. Save one point list to a file.")
         points = [
-            point["position"] if point.get("positionStatus", "defined") == "defined" else [np.nan] * 3
+            point["position"] if _IS_PLACED[point.get("positionStatus", "defined")] else [np.nan] * 3
             for point in markups[0]["controlPoints"]
         ]
         units = markups[0].get("coordinateUnits", "mm")
@@ -38,10 +39,11 @@ def read_markups(path: FilePath) -> Floats:
 
 
 def read_fcsv(path: FilePath) -> Floats:
-    """(n, 3) control points in LPS mm. A file that names no space, or space 0, is RAS."""
+    """(n, 3) control points in LPS mm. Space 0 is RAS, and so is a file of Slicer 3, which names no version."""
     text = read_text(path)
     stated = re.search(r"#\s*CoordinateSystem\s*=\s*(\w+)", text)
-    space = {"0": "RAS", "1": "LPS"}.get(stated[1], stated[1]) if stated else "RAS"
+    unstated = "LPS" if "# Markups fiducial file version" in text else "RAS"
+    space = {"0": "RAS", "1": "LPS"}.get(stated[1], stated[1]) if stated else unstated
     points = []
     for line, content in enumerate(text.splitlines(), 1):
         if content.strip(" ,") and not content.lstrip('"').startswith("#"):

@@ -1,40 +1,41 @@
 """Surfaces: VTP, VTK, PLY, STL and OBJ files, and VTK or pyvista objects."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from vtkmodules.util.numpy_support import numpy_to_vtk
-from vtkmodules.vtkCommonCore import vtkStringArray
+from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkStringArray, vtkStringOutputWindow
 from vtkmodules.vtkCommonDataModel import vtkPointSet, vtkPolyData
-from vtkmodules.vtkFiltersCore import vtkTriangleFilter
-from vtkmodules.vtkFiltersGeometry import vtkGeometryFilter
-from vtkmodules.vtkIOGeometry import vtkOBJReader, vtkSTLReader, vtkSTLWriter
-from vtkmodules.vtkIOLegacy import vtkDataSetReader, vtkPolyDataWriter
-from vtkmodules.vtkIOPLY import vtkPLYReader, vtkPLYWriter
-from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLPolyDataWriter
 
 from shapemc.errors import InputError, blaming
 from shapemc.geometry.mesh import Mesh
-from shapemc.geometry.polydata import from_polydata, to_polydata
+from shapemc.geometry.polydata import to_polydata
 from shapemc.geometry.spaces import Space, in_lps
-from shapemc.io.files import FilePath, checked_ending, ending, existing, replacing
-from shapemc.io.mesh_lengths import is_whole
+from shapemc.io.files import FilePath, check_spelling, checked_ending, ending, existing, replacing
+from shapemc.io.legacy_vtk import parse_vtk
+from shapemc.io.obj import obj_text, parse_obj
+from shapemc.io.ply import parse_ply
+from shapemc.io.polygons import filtered, triangles_of
 
+PointData = dict[str, NDArray[Any]]
 MAX_MESH_BYTES = 2 * 10**9
-MESH_FORMATS: dict[str, Any] = {
-    ".vtp": vtkXMLPolyDataReader,
-    ".vtk": vtkDataSetReader,
-    ".ply": vtkPLYReader,
-    ".stl": vtkSTLReader,
-    ".obj": vtkOBJReader,
-}
+MESH_FORMATS = (".vtp", ".vtk", ".ply", ".stl", ".obj")
+_PARSERS = {".ply": parse_ply, ".obj": parse_obj}
+# By name, since each of VTK's modules takes a while to import.
+_MODULES = {".vtp": "vtkIOXML", ".vtk": "vtkIOLegacy", ".ply": "vtkIOPLY", ".stl": "vtkIOGeometry"}
+_READERS = {".vtp": "vtkXMLPolyDataReader", ".stl": "vtkSTLReader"}
+_WRITERS = {".vtp": "vtkXMLPolyDataWriter", ".vtk": "vtkPolyDataWriter", ".ply": "vtkPLYWriter", ".stl": "vtkSTLWriter"}
 _TAG = "SPACE=LPS"
-_DAMAGED = "Cannot read this as a mesh: it is damaged or cut short. Copy or export it again."
+
+if vtkOutputWindow.GetInstance().GetClassName() == "vtkWin32OutputWindow":  # it opens a window for each complaint
+    vtkOutputWindow.SetInstance(vtkStringOutputWindow())
 
 
 def is_mesh(source: Any) -> bool:
@@ -49,34 +50,42 @@ def read_mesh(source: Any, space: Space | None = None) -> Mesh:
 
     A space tag decides. Without one `space` does; failing that a file is LPS, as in Slicer, and an object is refused.
     """
+    return read_mesh_with_data(source, space)[0]
+
+
+def read_mesh_with_data(source: Any, space: Space | None = None) -> tuple[Mesh, PointData]:
+    """The mesh, and the arrays of values at its points, as they are. Of the files only VTP gives any."""
     if isinstance(source, Mesh):
-        return source
-    if isinstance(source, str | PathLike):
-        with blaming(source):
-            data, tag = _read_file(existing(source))
-            return _mesh(data, tag or space or "LPS")
-    if not isinstance(source, vtkPointSet):
+        return source, {}
+    if not isinstance(source, str | PathLike | vtkPointSet):
         raise InputError(f"A {type(source).__name__} is not a mesh. Give a path, a Mesh, or VTK or pyvista polydata.")
-    stated = _field_tag(source) or space
-    if stated is None:
-        raise InputError('The mesh does not state its space. Pass space="RAS" for a Slicer node\'s, or space="LPS".')
-    return _mesh(source, stated)
+    with blaming(source), _refusing_damage():
+        mesh, values, tag = _unpacked(source) if isinstance(source, vtkPointSet) else _read_file(existing(source))
+        if isinstance(source, vtkPointSet) and not (tag or space):
+            raise InputError(
+                'The mesh does not state its space. Pass space="RAS" for a Slicer node\'s, or space="LPS".'
+            )
+        if not len(mesh.points):
+            raise InputError("The mesh has no points. Export it again.")
+        return mesh.at(in_lps(mesh.points, tag or space or "LPS")), values
 
 
 def write_mesh(mesh: Mesh, path: FilePath, point_data: Mapping[str, NDArray[Any]] | None = None) -> None:
     """Write the mesh, tagged as LPS. Only VTP and VTK files hold `point_data`."""
-    kind, data = checked_ending(path, MESH_FORMATS), tagged_polydata(mesh, point_data)
+    kind = checked_ending(path, MESH_FORMATS)
     with replacing(path) as draft:
-        if kind == ".obj":  # VTK's writer has no place for the tag
-            points = (f"v {x!r} {y!r} {z!r}" for x, y, z in mesh.points.tolist())
-            faces = (f"f {a} {b} {c}" for a, b, c in (mesh.faces + 1).tolist())
-            draft.write_text("\n".join([f"# {_TAG}", *points, *faces, ""]), encoding="ascii")
+        if kind == ".obj":
+            draft.write_bytes(obj_text(mesh, _TAG).encode())
             return
-        writer = _writer(kind)
-        writer.SetInputData(data)
-        writer.SetFileName(str(draft))
+        writer = _opened(draft, _WRITERS)
+        writer.SetInputData(tagged_polydata(mesh, point_data))
+        if kind == ".vtp":
+            writer.SetDataModeToBinary()
+        else:
+            writer.SetFileTypeToBinary()
+            (writer.AddComment if kind == ".ply" else writer.SetHeader)(_TAG)
         if not _succeeds(writer, writer.Write):
-            raise OSError(f"Cannot write {path}. Is the disk full, or the folder read-only?")
+            raise OSError(f"Cannot write {path}. Is the disk full?")
 
 
 def tagged_polydata(mesh: Mesh, point_data: Mapping[str, NDArray[Any]] | None = None) -> vtkPolyData:
@@ -92,25 +101,57 @@ def tagged_polydata(mesh: Mesh, point_data: Mapping[str, NDArray[Any]] | None = 
     return data
 
 
-def _writer(kind: str) -> Any:
-    if kind == ".vtp":
-        return vtkXMLPolyDataWriter(data_mode=vtkXMLPolyDataWriter.Binary)
-    writer: Any = {".vtk": vtkPolyDataWriter, ".ply": vtkPLYWriter, ".stl": vtkSTLWriter}[kind]()
-    writer.SetFileTypeToBinary()
-    (writer.AddComment if kind == ".ply" else writer.SetHeader)(_TAG)
-    return writer
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, LookupError, OverflowError) as error:
+        raise InputError("Cannot read this as a mesh: it is damaged or cut short. Copy or export it again.") from error
 
 
-def _read_file(path: Path) -> tuple[vtkPointSet, str | None]:
+def _read_file(path: Path) -> tuple[Mesh, PointData, str | None]:
+    kind = checked_ending(path, MESH_FORMATS)
     if path.stat().st_size > MAX_MESH_BYTES:
         raise InputError(f"The file is over the limit of {MAX_MESH_BYTES / 1e9:g} GB. Decimate the mesh.")
-    reader = MESH_FORMATS[checked_ending(path, MESH_FORMATS)]()
-    reader.SetFileName(str(path))
-    if not (is_whole(path) and _succeeds(reader, reader.Update) and isinstance(reader.GetOutput(), vtkPointSet)):
-        raise InputError(_DAMAGED)
-    with path.open("rb") as file:
-        tag = re.search(rb"SPACE=(LPS|RAS)", file.read(1024))
-    return reader.GetOutput(), _field_tag(reader.GetOutput()) or (tag[1].decode() if tag else None)
+    content = path.read_bytes()
+    found = re.search(rb"SPACE=(LPS|RAS)", content[:1024])
+    comment = found[1].decode() if found else None
+    if kind in _PARSERS:
+        return _PARSERS[kind](content), {}, comment
+    data, stated = parse_vtk(content) if kind == ".vtk" else (_read_by_vtk(path, content), None)
+    mesh, values, tag = _unpacked(data)
+    return mesh, values, tag or stated or comment
+
+
+def _read_by_vtk(path: Path, content: bytes) -> vtkPointSet:
+    is_text = content.lstrip().lower().startswith(b"solid") and b"endsolid" in content[-1000:].lower()
+    if ending(path) == ".stl" and not is_text and len(content) < 84 + 50 * int.from_bytes(content[80:84], "little"):
+        raise ValueError("There are fewer triangles than the header announces.")
+    reader = _opened(path, _READERS)
+    if not _succeeds(reader, reader.Update):
+        raise ValueError("VTK found no mesh.")
+    return reader.GetOutput()
+
+
+def _unpacked(data: vtkPointSet) -> tuple[Mesh, PointData, str | None]:
+    space = data.GetFieldData().GetAbstractArray("SPACE")
+    tag = space.GetValue(0) if isinstance(space, vtkStringArray) and space.GetNumberOfValues() else None
+    if not isinstance(data, vtkPolyData):
+        data = filtered(data, import_module("vtkmodules.vtkFiltersGeometry").vtkGeometryFilter())
+    arrays = map(data.GetPointData().GetArray, range(data.GetPointData().GetNumberOfArrays()))
+    whole = [array for array in arrays if array is not None and array.GetNumberOfTuples() == data.GetNumberOfPoints()]
+    values = {array.GetName(): vtk_to_numpy(array).copy() for array in whole if not array.IsA("vtkBitArray")}
+    return triangles_of(data), values, tag
+
+
+def _opened(path: Path, classes: Mapping[str, str]) -> Any:
+    """VTK's reader or writer for the file."""
+    check_spelling(path)
+    algorithm = getattr(import_module(f"vtkmodules.{_MODULES[ending(path)]}"), classes[ending(path)])()
+    algorithm.SetFileName(str(path))
+    return algorithm
 
 
 def _succeeds(algorithm: Any, action: Any) -> bool:
@@ -120,31 +161,3 @@ def _succeeds(algorithm: Any, action: Any) -> bool:
         reporter.AddObserver("ErrorEvent", lambda _, event: failures.append(event))
     action()
     return not failures and not algorithm.GetErrorCode()
-
-
-def _field_tag(data: vtkPointSet) -> str | None:
-    array = data.GetFieldData().GetAbstractArray("SPACE")
-    return array.GetValue(0) if isinstance(array, vtkStringArray) and array.GetNumberOfValues() else None
-
-
-def _mesh(data: vtkPointSet, space: str) -> Mesh:
-    if not isinstance(data, vtkPolyData):
-        data = _filtered(data, vtkGeometryFilter())
-    if not data.GetNumberOfPoints():
-        raise InputError("The mesh has no points. Export it again.")
-    if not (
-        data.GetPolys().IsValid() and data.GetPolys().GetConnectivityArray().GetRange()[1] < data.GetNumberOfPoints()
-    ):
-        raise InputError(_DAMAGED)
-    mesh = from_polydata(
-        _filtered(data, vtkTriangleFilter()) if data.GetNumberOfPolys() + data.GetNumberOfStrips() else data
-    )
-    if not np.isfinite(mesh.points).all() or (mesh.faces < 0).any():
-        raise InputError(_DAMAGED)
-    return mesh.at(in_lps(mesh.points, space))
-
-
-def _filtered(data: vtkPointSet, algorithm: Any) -> vtkPolyData:
-    algorithm.SetInputData(data)
-    algorithm.Update()
-    return algorithm.GetOutput()

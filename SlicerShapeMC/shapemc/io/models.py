@@ -22,9 +22,10 @@ def load(source: Model | FilePath) -> Model:
         return source
     if not isinstance(source, str | PathLike):
         raise InputError(f"A {type(source).__name__} is not a model. Give a Model, or the path of its file.")
-    if Path(source).is_dir():
-        return model_file.load(Path(source) / MODEL_NAME)
-    return read_statismo(source) if ending(source) in STATISMO_FORMATS else model_file.load(source)
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return model_file.load(path / MODEL_NAME)
+    return read_statismo(path) if ending(path) in STATISMO_FORMATS else model_file.load(path)
 
 
 def shape_model(source: Model | FilePath) -> Model:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from os import PathLike
 from typing import Any
 
@@ -81,26 +82,38 @@ def _checked(points: Floats, space: str | None) -> Floats:
 
 def _read_table(rows: list[Row]) -> tuple[Floats, str | None]:
     """Columns named x y (z), l p s or r a s; without such a header, the two or three columns of numbers."""
-    rows = [row for row in rows if row is rows[0] or row.cells[0].split()[:1] != ["#"]]
+    rows = [row for row in rows if row is rows[0] or row.cells[0].partition(" ")[0] != "#"]
     for start, row in enumerate(rows[:20]):
         names = column_names(row)
         for axes, space in AXES.items():
             if all(names.count(axis) == 1 for axis in axes):
-                return numbers_below(rows, start, [names.index(axis) for axis in axes]), space
-    numeric = [tuple(i for i, cell in enumerate(row.cells) if number(cell) is not None) for row in rows]
-    columns = Counter(numeric).most_common(1)[0][0] if rows else ()
+                points = numbers_below(rows, start, [names.index(axis) for axis in axes])
+                if "defined" in names:  # Slicer gives a place even to a point that was skipped
+                    points[numbers_below(rows, start, [names.index("defined")])[:, 0] == 0] = np.nan
+                return points, space
+    return _unnamed(rows), None
+
+
+def _unnamed(rows: list[Row]) -> Floats:
+    def numeric(row: Row) -> tuple[int, ...]:
+        return tuple(i for i, c in enumerate(row.cells) if number(c) is not None or (c and c.casefold() in _MISSING))
+
+    top = [numeric(row) for row in rows[:200]]
+    columns = Counter(top).most_common(1)[0][0] if rows else ()
     if len(columns) not in (2, 3):
         raise InputError(f"There are {len(columns)} columns of numbers. Name the coordinates x, y and z in a header.")
-    start = numeric.index(columns)
+    start = next(i for i, found in enumerate(top) if len(found) > 1)  # below any title
+    if wide := next((row for row in rows if len(row.cells) > len(columns) < len(numeric(row))), None):
+        raise InputError(f"Line {wide.line} has more numbers than the others. Give each point a line of its own.")
     points = _numbers(rows[start:], list(columns))
-    if any(len(found) > 1 for found in numeric[:start]) or any(len(found) > len(columns) for found in numeric):
-        raise InputError("The lines do not all hold the same count of numbers. Give each point a line of its own.")
     if len(points) > 3 and (np.diff(points[:, 0]) == 1).all():
         raise InputError("The first column counts the rows. Name the coordinates x, y and z in a header.")
-    return points, None
+    return points
 
 
 def _numbers(rows: list[Row], columns: list[int]) -> Floats:
+    with suppress(ValueError, IndexError):  # all are plain numbers
+        return np.array([row.cells[column] for row in rows for column in columns], float).reshape(-1, len(columns))
     points = np.full((len(rows), len(columns)), np.nan)
     uses_point = any("." in cell for row in rows for i, cell in enumerate(row.cells) if i in columns)
     for point, row in zip(points, rows, strict=True):

@@ -12,7 +12,8 @@ from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.images import image_on
 from shapemc.imaging.masks import Mask
 from shapemc.io.files import FilePath, checked_ending
-from shapemc.io.images import WRITTEN_IMAGES, check_size, write_image
+from shapemc.io.images import WRITTEN_IMAGES, write_image
+from shapemc.io.itk import check_size
 from shapemc.io.meshes import MESH_FORMATS, write_mesh
 from shapemc.io.points import WRITTEN_POINTS, in_3d, write_points
 from shapemc.io.segmentations import with_segments

@@ -31,7 +31,7 @@ def read_rows(path: FilePath) -> list[Row]:
     lines = read_text(path).splitlines(keepends=True)
     preamble = len(list(takewhile(_PREAMBLE.match, lines)))
     lines[:preamble] = ["\n"] * preamble
-    filled = [re.sub(r'"[^"]*"', "", line).strip(" \r\n") for line in lines if line.strip()]
+    filled = [re.sub(r'"[^"]*"', "", line).strip(" \r\n") for line in lines[preamble : preamble + 200] if line.strip()]
     delimiter = next((mark for mark in ";\t," if 2 * sum(mark in line for line in filled) > len(filled)), None)
     if delimiter is None:
         rows = [Row(number, line.split()) for number, line in enumerate(lines, 1)]

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -13,13 +12,14 @@ from shapemc.arrays import Floats
 from shapemc.errors import InputError, blaming
 from shapemc.geometry.deformation import AtlasToCase, PointMap, Step
 from shapemc.geometry.field import DisplacementField
-from shapemc.geometry.spaces import RAS_TO_LPS
 from shapemc.imaging.images import grid_of, image_on
 from shapemc.io.files import FilePath, checked_ending, ending, existing, replacing
+from shapemc.io.headers import Header
 from shapemc.io.images import IMAGE_FORMATS, is_image, read_image, write_image
 from shapemc.io.itk import itk_reading, itk_writing
 
 TRANSFORM_FORMATS = (".h5", ".tfm", ".txt", ".mat")
+_NRRD_SIGNS = {"ras": (-1, -1, 1), "las": (1, -1, 1)}  # the spaces that ITK knows, beside LPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +45,14 @@ def read_transform(source: Any) -> PointMap:
             raise InputError(f"A {type(source).__name__} is not a deformation. Give a transform or a vector image.")
         return _field(read_image(source))
     with blaming(source):
-        if checked_ending(source, (*TRANSFORM_FORMATS, *IMAGE_FORMATS)) in IMAGE_FORMATS:
+        path = existing(source)
+        if (kind := checked_ending(path, (*TRANSFORM_FORMATS, *IMAGE_FORMATS))) in IMAGE_FORMATS:
             field = _field(read_image(source))
-            return DisplacementField(RAS_TO_LPS(field.vectors), field.grid) if _is_ras_nrrd(Path(source)) else field
-        with itk_reading(source, "a transform"):
-            return read_transform(sitk.ReadTransform(str(existing(source))))
+            return _in_lps(field, Header.of(path)) if kind.endswith((".nrrd", ".nhdr")) else field
+        if kind in (".tfm", ".txt"):
+            _check_text(path.read_bytes())
+        with itk_reading(path, "a transform"):
+            return read_transform(sitk.ReadTransform(str(path)))
 
 
 def write_transform(deformation: AtlasToCase, path: FilePath) -> None:
@@ -93,7 +96,17 @@ def _field(image: sitk.Image) -> DisplacementField:
     return DisplacementField(vectors, grid_of(image))
 
 
-def _is_ras_nrrd(path: Path) -> bool:
-    """SimpleITK turns such a file's grid into LPS, but not its vectors, and keeps no trace of having done so."""
-    with path.open("rb") as file:
-        return re.match(rb"(?i)NRRD.*\n(.+\n)*space: *(right-anterior-superior|RAS)\s", file.read(4096)) is not None
+def _in_lps(field: DisplacementField, header: Header) -> DisplacementField:
+    """SimpleITK turns a NRRD file's grid into LPS, but not its vectors, and keeps no trace of having done so."""
+    space = header.fields.get("space", "").lower()
+    turn = np.diag(_NRRD_SIGNS.get("".join(word[0] for word in space.split("-")) if "-" in space else space, (1, 1, 1)))
+    if frame := re.findall(r"[-+.\deE]+", header.fields.get("measurementframe", "")):
+        turn = turn @ np.array(frame, float).reshape(3, 3).T
+    return field if np.array_equal(turn, np.eye(3)) else DisplacementField(field.vectors @ turn.T, field.grid)
+
+
+def _check_text(content: bytes) -> None:
+    """ITK takes a transform that lacks either line for the identity."""
+    kinds = len(re.findall(rb"(?m)^\s*Transform *: *(?! |Composite)", content))
+    if any(len(re.findall(rb"(?m)^\s*%s *:" % line, content)) != kinds for line in (b"Parameters", b"FixedParameters")):
+        raise InputError("A transform lacks its Parameters or FixedParameters. Copy or export the file again.")

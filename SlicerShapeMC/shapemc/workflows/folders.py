@@ -1,9 +1,10 @@
 """Which cases a folder holds."""
 
+from itertools import islice
 from pathlib import Path
 
 from shapemc.imaging.lung_labels import lung_named
-from shapemc.io.files import ending, is_dicom, visible_files, visible_folders
+from shapemc.io.files import LEAST_SLICES, ending, is_dicom, visible_files, visible_folders
 from shapemc.io.images import IMAGE_FORMATS
 from shapemc.io.meshes import MESH_FORMATS
 from shapemc.io.points import POINT_FORMATS
@@ -17,7 +18,7 @@ def cases_in(folder: Path) -> list[Path]:
     """A folder's own images and meshes, else its point files, and its DICOM folders; if it has none, its folders'."""
     files = visible_files(folder)
     own = [path for path in files if ending(path) in (*IMAGE_FORMATS, *MESH_FORMATS)]
-    if lobe_files(folder) or (not own and any(is_dicom(path) for path in files if path.name.upper() != "DICOMDIR")):
+    if lobe_files(folder) or (not own and _holds_scan(folder, files)):
         return [folder]
     below = [case for inner in _folders_in(folder) for case in cases_in(inner)]
     if own:
@@ -43,6 +44,16 @@ def lobe_files(folder: Path) -> list[Path]:
     """
     images = [path for path in visible_files(folder) if ending(path) in IMAGE_FORMATS]
     return [path for path in images if lung_named(stem(path)) and not any(map(str.isdigit, stem(path)))]
+
+
+def _holds_scan(folder: Path, files: list[Path]) -> bool:
+    """Whether its DICOM files are more than a scout, a structure set or a DICOMDIR. Only a few need reading."""
+    found = len(list(islice(filter(is_dicom, files), LEAST_SLICES)))
+    if found in (0, LEAST_SLICES):
+        return found > 0
+    from shapemc.io.dicom import holds_volume  # pydicom is slow to import
+
+    return holds_volume(folder)
 
 
 def _folders_in(folder: Path) -> list[Path]:

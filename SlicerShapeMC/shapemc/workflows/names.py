@@ -31,7 +31,7 @@ def names_for(cases: Sequence[Any]) -> list[str]:
         if isinstance(case, Path):
             path = case.resolve() if case.is_dir() else case.absolute()
             names[index] = stem(path)
-            namesakes[_safe(names[index]).casefold()][index] = path
+            namesakes[safe(names[index]).casefold()][index] = path
     for paths in namesakes.values():
         for index, folders in zip(paths, _telling_folders(list(paths.values())), strict=True):
             names[index] = "_".join([*folders, names[index]])
@@ -41,7 +41,7 @@ def names_for(cases: Sequence[Any]) -> list[str]:
 def distinct(names: Sequence[str]) -> list[str]:
     """The names made safe. Those that collide, also by letter case, get a number."""
     taken: dict[str, str] = {}
-    for name in map(_safe, names):
+    for name in map(safe, names):
         tries = (name if number == 1 else f"{name}_{number}" for number in range(1, len(names) + 2))
         free = next(tried for tried in tries if tried.casefold() not in taken)
         taken[free.casefold()] = free
@@ -58,7 +58,8 @@ def _telling_folders(paths: list[Path]) -> list[tuple[str, ...]]:
     return chosen
 
 
-def _safe(name: str) -> str:
+def safe(name: str) -> str:
+    """The name as every system takes it for a file, with its accents composed as macOS may not have them."""
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]', "_", unicodedata.normalize("NFC", name)).strip(". ")
     name = name.encode()[-_LONGEST_NAME:].decode(errors="ignore")
     return f"_{name}" if not name or _RESERVED.fullmatch(name) else name
