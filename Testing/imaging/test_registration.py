@@ -3,7 +3,8 @@ import pytest
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
-from beans import bean, bean_image, distances_to, height_over_bean, torus
+from beans import bean, bean_centre, bean_image, bean_radius, distances_to, height_over_bean, torus
+from shapemc.arrays import unit
 from shapemc.geometry.alignment import Affine, fit_pose
 from shapemc.geometry.deformation import jacobians
 from shapemc.geometry.grid import Grid
@@ -112,6 +113,15 @@ def test_a_tunnel_is_closed_but_a_true_hole_stays():
     tunnelled = outline_of(image).mesh
     assert (tunnelled.handles, without_false_handles(tunnelled).is_sphere) == (1, True)
     assert without_false_handles(torus()).handles == 1
+
+
+def test_a_symmetric_organ_that_leans_the_other_way_is_no_mirror_image():
+    def leaning(seed, lean):
+        x, y, z = unit(bean(seed).points - bean_centre(seed)).T
+        points = np.c_[x, y, z] * bean_radius(np.c_[abs(x), y, z], seed)[:, None]
+        return target_of(bean(seed).at(points + lean * points[:, [2]] ** 2 * [1, 0, 0]))
+
+    assert not is_mirrored(find_turn(leaning(0, 0.003), leaning(1, -0.003)))
 
 
 def test_the_atlas_does_not_depend_on_its_seed():

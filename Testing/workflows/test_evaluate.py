@@ -174,6 +174,15 @@ def test_a_mirrored_case_is_read_back_on_the_models_side(built):
     assert shapemc.evaluate(built.folder, **QUICK) == expected
 
 
+def test_points_marked_as_not_observed_are_not_learned(meshes, cohort, tmp_path):
+    seen = np.arange(80) >= 10
+    write_mesh(
+        shapemc.Mesh(cohort.shapes[2] + 9 * ~seen[:, None], cohort.domain.faces), meshes / "c.vtp", {"observed": seen}
+    )
+    found = shapemc.correspond(meshes, in_correspondence=True)
+    assert np.array_equal(np.isnan(found.samples).any(axis=2).nonzero(), [[2] * 10, range(10)])
+
+
 def test_a_model_file_is_refused_for_its_folder(built):
     with pytest.raises(shapemc.InputError, match="folder of its build"):
         shapemc.evaluate(built.folder / "model.shapemc")
@@ -181,7 +190,7 @@ def test_a_model_file_is_refused_for_its_folder(built):
 
 def test_a_build_with_a_lost_or_damaged_shape_is_refused(built):
     (built.folder / "shapes" / "c.vtp").write_text("cut short")
-    with pytest.raises(shapemc.InputError, match=r"c\.vtp: This is damaged"):
+    with pytest.raises(shapemc.InputError, match=r"c\.vtp: .* damaged"):
         shapemc.evaluate(built.folder)
     (built.folder / "shapes" / "c.vtp").unlink()
     with pytest.raises(shapemc.InputError, match="does not hold the model's cases"):

@@ -1,6 +1,5 @@
 """A case that is read once, and kept in the store under a key made from its content."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,9 @@ from shapemc.imaging.images import grid_of
 from shapemc.imaging.outline import Outline
 from shapemc.imaging.registration.target import Target
 from shapemc.io.files import ending, existing, visible_files
+from shapemc.io.headers import Header
 from shapemc.io.images import IMAGE_FORMATS, is_image, read_image, write_image
-from shapemc.io.meshes import is_mesh, read_mesh
+from shapemc.io.meshes import is_mesh, read_mesh_with_data
 from shapemc.io.points import read_points
 from shapemc.workflows.folders import lobe_files
 from shapemc.workflows.names import stem
@@ -104,8 +104,11 @@ def _compact(outlines: tuple[Outline, ...]) -> tuple[Outline, ...]:
 def _content(data: Any, reading: Reading) -> Any:
     """All that the result depends on, in a form that `key_of` takes."""
     if not isinstance(data, Path):
+        if is_mesh(data):
+            mesh, arrays = read_mesh_with_data(data, reading.space)
+            return mesh, arrays.get("observed")
         if not is_image(data):
-            return read_mesh(data, reading.space) if is_mesh(data) else read_points(data, reading.space)
+            return read_points(data, reading.space)
         image = read_image(data)
         tags = [(key, image.GetMetaData(key)) for key in image.GetMetaDataKeys() if key.startswith("Segment")]
         return key_of(sitk.GetArrayViewFromImage(image), grid_of(image), tags)
@@ -121,7 +124,6 @@ def _content(data: Any, reading: Reading) -> Any:
 def _companions(path: Path) -> list[Path]:
     """The other files that reading this one may take in."""
     if ending(path) in (".mhd", ".nhdr", ".seg.nhdr"):
-        named = re.search(rb"(?:ElementDataFile *=|data ?file:) *(.+)", path.read_bytes())
-        data = path.parent / named[1].strip().decode(errors="replace") if named else path
+        data = Header.of(path).data
         return [data] if data.is_file() else visible_files(path.parent)
     return visible_files(path.parent) if is_image(path) and ending(path) not in IMAGE_FORMATS else []

@@ -130,10 +130,10 @@ def _domain(atlas: Template, intake: Intake, selection: Selection) -> Domain:
 
 def _given_cohort(intake: Intake, selection: Selection) -> Cohort:
     sets = list(intake.point_sets.values())
-    shapes = np.stack([one.points for one in sets])
+    shapes, observed = np.stack([one.points for one in sets]), np.stack([one.observed for one in sets])
     faces = min(intake.point_sets.items(), key=lambda item: (item[1].faces is None, item[0].key))[1].faces
     structures = (Structure(selection.names[0], 0, shapes.shape[1]),) if len(selection.names) == 1 else ()
-    return Cohort(_names(intake), shapes, np.isfinite(shapes[..., 0]), Domain(faces=faces, structures=structures))
+    return Cohort(_names(intake), shapes, observed, Domain(faces=faces, structures=structures))
 
 
 def _names(intake: Intake) -> tuple[str, ...]:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from shapemc.arrays import Floats, Ints
+from shapemc.arrays import Bools, Floats, Ints
 from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.spaces import Space
 from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG, lung_named
 from shapemc.imaging.outline import Outline
 from shapemc.io.images import is_image, read_image
-from shapemc.io.meshes import is_mesh, read_mesh
+from shapemc.io.meshes import is_mesh, read_mesh_with_data
 from shapemc.io.points import read_points
 from shapemc.io.segmentations import with_segments
 from shapemc.workflows.folders import lobe_files
@@ -47,16 +47,23 @@ class PointSet:
 
     points: Floats
     faces: Ints | None = None
+    guessed: Bools | None = None  # (n,) placed, but not observed
+
+    @property
+    def observed(self) -> Bools:
+        placed = np.isfinite(self.points[:, 0])
+        return placed if self.guessed is None else placed & ~self.guessed
 
 
 def read_case(data: Any, reading: Reading) -> Surfaces | PointSet:
     """The selected structures of an image or a mesh; the points of anything that has no surface."""
     if is_mesh(data):
-        mesh = read_mesh(data, reading.space)
+        mesh, arrays = read_mesh_with_data(data, reading.space)
         if len(mesh.faces) and not reading.in_correspondence:
             return _from_mesh(mesh, reading.selection)
         flat = not len(mesh.faces) and not mesh.points[:, 2].any()
-        return PointSet(mesh.points[:, :2] if flat else mesh.points, mesh.faces if len(mesh.faces) else None)
+        guessed = arrays["observed"] == 0 if "observed" in arrays and arrays["observed"].ndim == 1 else None
+        return PointSet(mesh.points[:, :2] if flat else mesh.points, mesh.faces if len(mesh.faces) else None, guessed)
     if not is_image(data):
         return PointSet(read_points(data, reading.space))
     found = find_structures(read_case_image(data), reading.selection)

@@ -7,20 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from vtkmodules.util.numpy_support import vtk_to_numpy
-from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
 
 from shapemc.arrays import Bools, Floats
 from shapemc.errors import InputError
 from shapemc.geometry.alignment import Align
-from shapemc.geometry.polydata import from_polydata
 from shapemc.geometry.spaces import MIRROR
+from shapemc.io.files import ending, visible_files
+from shapemc.io.meshes import read_mesh_with_data
 from shapemc.io.models import MODEL_NAME, load
 from shapemc.io.tables import read_table
 from shapemc.models.cohort import Cohort
 from shapemc.models.model import Model
 from shapemc.models.training import training_set
-from shapemc.workflows.build import Build
 from shapemc.workflows.correspondence import establish
 from shapemc.workflows.options import Options
 from shapemc.workflows.quality import assess
@@ -64,7 +62,7 @@ def _in_correspondence(data: Any, options: Options) -> Subjects | None:
     path = Path(items[0]).expanduser() if len(items) == 1 and isinstance(items[0], str | PathLike) else None
     if path and path.suffix == ".shapemc":
         raise InputError(f"{path}: A model file holds no cases. Give the folder of its build.")
-    if isinstance(data, Build):
+    if isinstance(getattr(data, "cohort", None), Cohort):  # a build, of shape or motion
         found = Subjects(data.cohort, data.model.align, [asdict(row) for row in data.quality])
     elif isinstance(data, Cohort):
         found = Subjects(data)
@@ -96,23 +94,23 @@ def _without(found: Subjects, exclude: Any) -> Subjects:
 
 def _read_build(folder: Path) -> Subjects:
     model = load(folder / MODEL_NAME)
-    if not model.domain.holds_coordinates(model.mean.shape[1]):
-        raise InputError(f"{folder}: This is a motion model. Pass the cohort of its build to shapemc.evaluate.")
-    paths = sorted((folder / "shapes").glob("[!.]*.vtp"))
+    kind = "shapes" if model.domain.positions is None else "vectors"
+    paths = (
+        [path for path in visible_files(folder / kind) if ending(path) == ".vtp"] if (folder / kind).is_dir() else []
+    )
     if model.scores is None or len(paths) != len(model.scores):
-        raise InputError(f"{folder}: shapes/ does not hold the model's cases. Build again, or give the inputs.")
-    shapes, observed = zip(*(_read_shape(path, model) for path in paths), strict=True)
-    cohort = Cohort(tuple(path.stem for path in paths), np.stack(shapes), np.stack(observed), model.domain)
+        raise InputError(f"{folder}: {kind}/ does not hold the model's cases. Build again.")
+    samples, observed = zip(*(_read_case(path, model) for path in paths), strict=True)
+    cohort = Cohort(tuple(path.stem for path in paths), np.stack(samples), np.stack(observed), model.domain)
     table = folder / "cases.csv"
     return Subjects(cohort, model.align, read_table(table, "case") if table.is_file() else ())
 
 
-def _read_shape(path: Path, model: Model) -> tuple[Floats, Bools]:
-    reader = vtkXMLPolyDataReader(file_name=str(path))
-    reader.Update()
-    observed, faces = reader.GetOutput().GetPointData().GetArray("observed"), model.domain.faces
-    if observed is None or observed.GetNumberOfTuples() != len(model.mean):
+def _read_case(path: Path, model: Model) -> tuple[Floats, Bools]:
+    """A shape's points or a breath's vectors, as the model learned them, and which were observed."""
+    (mesh, arrays), faces = read_mesh_with_data(path), model.domain.faces
+    values = mesh.points if model.domain.positions is None else arrays.get("displacement")
+    if values is None or "observed" not in arrays or len(values) != len(model.mean):
         raise InputError(f"{path}: This is damaged, or was changed since the build. Build again.")
-    mesh = from_polydata(reader.GetOutput())
     mirrored = faces is not None and np.array_equal(mesh.faces, faces[:, ::-1])  # as the build wrote it back
-    return (MIRROR(mesh.points) if mirrored else mesh.points)[:, : model.mean.shape[1]], vtk_to_numpy(observed) > 0
+    return (MIRROR(values) if mirrored else values)[:, : model.mean.shape[1]], arrays["observed"] > 0

@@ -11,6 +11,7 @@ from shapemc.geometry.spaces import MIRROR, RAS_TO_LPS
 from shapemc.imaging.registration.target import Target, features
 
 _TURN_GAIN = 0.6  # a shape is turned over only if that leaves less than this share of the misfit
+_SIDE_GAIN = 0.75
 _CLOSE = 0.011  # of the squared size: the misfit between two patients' organs is mostly below this
 _SAME_WAY = 1 + 2 * np.cos(np.radians(45))  # the trace of a rotation by 45°
 _GROWTHS = (1.1, 1.25, 1.5)  # how much larger a structure may be than the part that the scan shows
@@ -31,7 +32,8 @@ def find_turn(template: Target, target: Target) -> Affine:
     few, fewer = (template.thinned(300), target.thinned(300)), (template.thinned(100), target.thinned(100))
     misfit = _settle(*few, np.eye(3), 6)[1]
     mistakes = [_settle(*few, usual.matrix, 6) for usual in (RAS_TO_LPS, MIRROR)]
-    if misfit < min(_CLOSE * few[1].size ** 2, *(_TURN_GAIN * left for _, left in mistakes)):
+    close = misfit < _CLOSE * few[1].size ** 2
+    if close and all(misfit < _TURN_GAIN * left for _, left in mistakes):
         return Affine.identity()
 
     def best(usual: tuple[Affine, float], handed: int) -> tuple[Affine, float]:
@@ -43,7 +45,9 @@ def find_turn(template: Target, target: Target) -> Affine:
 
     (rotation, turned), (reflection, mirrored) = map(best, mistakes, (1, -1))
     # The other side's organ is a rough mirror image, but it is mirrored from left to right and no other way.
-    other_side = not is_turned(reflection.then(MIRROR)) and mirrored < min(0.75 * misfit, 1.2 * turned)
+    # A symmetric organ fits closely as it is, and its mirror image may fit somewhat better by chance.
+    gain = _TURN_GAIN if close else _SIDE_GAIN
+    other_side = not is_turned(reflection.then(MIRROR)) and mirrored < min(gain * misfit, 1.2 * turned)
     if other_side or mirrored < _TURN_GAIN * min(misfit, turned):
         return reflection
     return rotation if turned < _TURN_GAIN * misfit else Affine.identity()
