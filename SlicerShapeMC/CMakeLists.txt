@@ -33,6 +33,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/nodes/model_data.py
   ShapeMCLib/nodes/scene.py
   ShapeMCLib/nodes/segmentations.py
+  ShapeMCLib/nodes/sequences.py
   ShapeMCLib/nodes/surfaces.py
   ShapeMCLib/nodes/tables.py
   ShapeMCLib/nodes/transforms.py

@@ -27,7 +27,16 @@ class ShapeMC(ScriptedLoadableModule):
         super().__init__(parent)
         parent.title = "ShapeMC"
         parent.categories = ["Shape Analysis"]
-        parent.dependencies = ["Colors", "Markups", "Models", "Plots", "Segmentations", "Sequences", "Transforms"]
+        parent.dependencies = [
+            "Colors",
+            "Markups",
+            "Models",
+            "Plots",
+            "Segmentations",
+            "Sequences",
+            "Tables",
+            "Transforms",
+        ]
         parent.contributors = ["The ShapeMC project"]
         parent.helpText = HELP
         parent.acknowledgementText = "Built on NumPy, SciPy, VTK, SimpleITK and pydicom."

@@ -60,6 +60,7 @@ def patient_pictures(user: User, views: Views) -> None:
         user.choose(section.case.nodes, specimens.volume_from(scan, "Patient"))
         user.press(action)
         print(user.message or section.summary.text)
+        views.three_d.reset()
         views.three_d.renderer.GetActiveCamera().Azimuth(-50)
         views.three_d.renderer.GetActiveCamera().Zoom(0.85)
 
@@ -150,7 +151,6 @@ def main() -> None:
     sheet.paste(whole.crop((0, split, whole.width, whole.height)), (whole.width, 0))
     save(sheet, "sections")
     user.leave()
-    host.close_scene()  # as the desktop does; left to the end of Python, views and nodes go in the wrong order
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""How long sliders and drags take through the real panel on Slicer's core, and what the module adds to its start.
+"""How long sliders, drags and jobs take through the real panel on Slicer's core, and what the module adds to its start.
 
 Run: python benchmarks/slicer_speed.py
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -121,6 +122,21 @@ def time_breathing(user: User) -> None:
             report(f"{name} slider and one slice, {kind}", milliseconds(user, move, clock), 30)
 
 
+def time_jobs(user: User) -> None:
+    """What a job in the panel adds to its call: here, to one that does nothing."""
+    from ShapeMCLib.jobs.task import Task
+
+    def seconds() -> float:
+        start = time.perf_counter()
+        user.panel.start(Task("Nothing", os.getpid, int))
+        user.wait()
+        return time.perf_counter() - start
+
+    user.logic.jobs.rest()
+    print(f"a job with no worker waiting: {seconds():.2f} s")
+    print(f"a job with one waiting: {1e3 * np.median([seconds() for _ in range(20)]):.0f} ms")
+
+
 def report(what: str, times: np.ndarray, target: int) -> None:
     median, slow = np.percentile(times, [50, 95])
     print(f"{what}: median {median:.1f} ms, 95% within {slow:.1f} ms (target {target})")
@@ -128,6 +144,7 @@ def report(what: str, times: np.ndarray, target: int) -> None:
 
 def main() -> None:
     user = User(application())
+    time_jobs(user)
     for points, target in ((2000, 5), (50_000, 16)):
         report(f"slider, {points:,} points", slider_milliseconds(user, points), target)
     time_drags(user)

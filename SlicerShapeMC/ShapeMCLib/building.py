@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from shapemc.geometry.deformation import AtlasToCase
-from shapemc.geometry.mesh import Mesh
-from shapemc.io.points import in_3d
+from shapemc.io.shapes import mesh_of
 from shapemc.models.cohort import Cohort
 from shapemc.models.domain import Domain
 from shapemc.workflows.build import Build
 from shapemc.workflows.quality import Quality
 from ShapeMCLib.calls.shapes import built
-from ShapeMCLib.cases import Case
+from ShapeMCLib.cases import Case, cases
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.colours import set_visible
 from ShapeMCLib.nodes.model_data import REPORT, attach
@@ -50,12 +49,9 @@ class Matched:
 def add_cohort(cohort: Cohort, folder: int) -> Matched:
     """The cohort's nodes, hidden until they are asked for."""
     domain, shapes = cohort.domain, {}
-    faces = np.empty((0, 3), np.intp) if domain.faces is None else domain.faces
-    atlas = None if domain.atlas is None else add_surface(Mesh(domain.atlas, faces), "Atlas", folder, visible=False)
+    atlas = None if domain.atlas is None else add_surface(mesh_of(domain.atlas, domain), "Atlas", folder, visible=False)
     for name, points, observed in zip(cohort.names, cohort.shapes, cohort.observed, strict=True):
-        node = shapes[name] = add_surface(
-            Mesh(np.nan_to_num(in_3d(points)), faces), f"{name} fit", folder, visible=False
-        )
+        node = shapes[name] = add_surface(mesh_of(np.nan_to_num(points), domain), f"{name} fit", folder, visible=False)
         set_point_values(node, OBSERVED, observed.astype(np.uint8))
         node.GetDisplayNode().SetColor(_OUTLINE)
         node.GetDisplayNode().SetVisibility2D(True)
@@ -76,10 +72,14 @@ def building(chosen: Mapping[str, Case], workspace: Path, **options: Any) -> Tas
         shown.quality_table = add_rows(result.quality, f"{shown.node.GetName()} quality", shown.folder)
         attach(shown.node, REPORT, (result.folder / "report.html").read_bytes(), shown.folder)
         shown.atlas = matched.atlas
+        for case in cases():
+            if not case.included:
+                case.place = len(result.quality)
         for place, row in enumerate(result.quality):
             if is_present((case := chosen[row.case]).node):
                 set_visible(case.fit, False)
                 case.quality, case.place, case.fit = asdict(row), place, matched.shapes.get(row.case)
+                case.model = case.fit and shown.node
         return shown, result.quality
 
     inputs = {name: case.data for name, case in chosen.items()}

@@ -10,7 +10,11 @@ from typing import Any
 import slicer
 
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath, existing
+from shapemc.io.files import FilePath, ending, existing
+from shapemc.io.images import is_image
+from shapemc.io.meshes import is_mesh
+from shapemc.io.points import POINT_FORMATS
+from shapemc.workflows.folders import cases_in
 from shapemc.workflows.sources import gather
 from ShapeMCLib.nodes.colours import set_visible
 from ShapeMCLib.nodes.scene import DERIVED, Node, add_node, nodes_of, remove, require
@@ -34,6 +38,7 @@ class Case:
     preview = Linked()  # its file, loaded to be looked at
     mended = Linked()  # the segmentation that builds use in place of the source
     fit = Linked()
+    model = Linked()  # the last one that learned from it
 
     @property
     def data(self) -> Node | Path | None:
@@ -58,7 +63,7 @@ class Case:
 
 
 def cases() -> list[Case]:
-    """Those that no build has seen come first, and then the others, worst first."""
+    """Those that no build has seen come first, then the others, worst first, and last those that were left out."""
     found = [case for case in map(Case, nodes_of("ScriptedModule", _ROLE)) if case.data is not None]
     return sorted(found, key=lambda case: case.place)
 
@@ -68,7 +73,7 @@ def add_cases(given: Iterable[Node | FilePath]) -> tuple[list[Case], list[str]]:
     given = listed(given)
     files, notes = gather([one for one in given if isinstance(one, str | PathLike)])
     for source in files:
-        existing(source.data)
+        _check_kind(existing(source.data))
     nodes = [require(one, "", "a node") for one in given if not isinstance(one, str | PathLike)]
     for node in nodes:
         ending_for(node)
@@ -88,6 +93,14 @@ def add_cases(given: Iterable[Node | FilePath]) -> tuple[list[Case], list[str]]:
         known |= dict.fromkeys(case.holdings, case)
         added.append(case)
     return list(dict.fromkeys(added)), notes
+
+
+def _check_kind(path: Path) -> None:
+    if path.is_dir() and not cases_in(path):
+        raise InputError(f"{path} holds no DICOM series, images, meshes or points. Choose another folder.")
+    if not (is_image(path) or is_mesh(path) or ending(path) in POINT_FORMATS):
+        remedy = "Open it under Explore" if ending(path) == ".shapemc" else "Load it in Slicer, and add its node"
+        raise InputError(f"{path} is no image, mesh or point file that ShapeMC reads. {remedy}.")
 
 
 def listed(given: Any) -> list[Any]:

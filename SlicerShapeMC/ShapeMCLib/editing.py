@@ -11,6 +11,7 @@ from shapemc.arrays import lengths
 from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh
 from shapemc.io.points import in_3d
+from shapemc.io.shapes import mesh_of
 from shapemc.models.editing import Editor
 from shapemc.workflows.fit import corresponding
 from ShapeMCLib.jobs.task import Task
@@ -30,7 +31,17 @@ _ON_SURFACE = 1.0  # mm: a point placed this near to the surface takes hold of i
 _UNDOS = 50
 
 
-class Editing:
+class _Edited:
+    """What is saved with an edited surface."""
+
+    history = Noted([[]])  # the handles after each finished change
+    reach = Noted(np.inf)  # as the library's `Editor` takes it; scenes that do not state it were edited as a whole
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+
+class Editing(_Edited):
     """`node` is the surface, and `points` the markups that it follows, however they are placed, moved or removed.
 
     Attributes:
@@ -38,19 +49,17 @@ class Editing:
         litres: the volume as edited.
     """
 
-    history = Noted([[]])  # the handles after each finished change
-
     def __init__(self, node: Node) -> None:
-        self.node, model = node, attached_model(node)
+        super().__init__(node)
+        model = attached_model(node)
         if (start := point_values(node, _START)) is None or len(start) != len(model.mean):
             raise InputError(
                 f"{node.GetName()} was changed by another module, or saved without its arrays. Start anew."
             )
-        self._editor, self._dims = Editor(model, start[:, : model.mean.shape[1]].copy()), model.mean.shape[1]
-        self._mesh = Mesh(
-            np.array(start), np.empty((0, 3), np.intp) if model.domain.faces is None else model.domain.faces
-        )
-        self._surface, points = LiveSurface(node, self._mesh.faces, len(start)), self.points
+        self._dims = model.mean.shape[1]
+        self._editor = Editor(model, start[:, : self._dims].copy(), reach=self.reach)
+        self._mesh = mesh_of(np.array(start), model.domain)
+        self._surface, points = LiveSurface(node, self._mesh), self.points
         self._handles, self._solved = Handles(points, node), [Handle(-1, [], False, "")]
         self._busy = self._dragging = False
         self.note, self.litres = "", np.nan
@@ -143,24 +152,25 @@ class Editing:
         self.node.GetPolyData().Modified()
 
 
-def of_instance(shown: ShapeModel) -> Node:
+def of_instance(shown: ShapeModel, reach: float | None = None) -> Node:
     """A surface to edit, from the model as and where it is shown."""
     mesh = shown.mesh(shown.coefficients)
-    return _add(shown, shown.node.GetName(), mesh.at(moved(mesh.points, shown.node.GetParentTransformNode())))
+    return _add(shown, shown.node.GetName(), reach, mesh.at(moved(mesh.points, shown.node.GetParentTransformNode())))
 
 
-def of_case(shown: ShapeModel, case: Node) -> Task[Node]:
+def of_case(shown: ShapeModel, case: Node, reach: float | None = None) -> Task[Node]:
     """A surface to edit, from a case brought onto the model's points."""
     name = require(case, "", "a model, a segmentation or a volume").GetName().removesuffix(", surface")
-    return Task("Fitting", partial(corresponding, shown.model, case), partial(_add, shown, name), [shown.node])
+    return Task("Fitting", partial(corresponding, shown.model, case), partial(_add, shown, name, reach), [shown.node])
 
 
-def _add(shown: ShapeModel, name: str, mesh: Mesh) -> Node:
+def _add(shown: ShapeModel, name: str, reach: float | None, mesh: Mesh) -> Node:
     folder, mesh = add_folder(f"{name} edit"), mesh.at(in_3d(mesh.points))
     node = add_surface(mesh, f"{name} edit", folder, role=ROLE)
     node.GetDisplayNode().SetVisibility2D(True)
     set_point_values(node, _START, mesh.points.astype(float))
     node.SetNodeReferenceID(DATA, shown.node.GetNodeReferenceID(DATA))
     node.SetNodeReferenceID(POINTS, Handles.add(f"{node.GetName()} points", folder).GetID())
+    _Edited(node).reach = reach and float(reach)
     Settings().edit = node
     return node

@@ -126,11 +126,15 @@ class ShapeMCLogic:
         """Fit the model to a scan, a segment, a surface or points, and predict what is missing, as `shapemc.fit`."""
         return self.jobs.run(reviewing.fitting(self.shape_model(model), case, segment, **options))
 
-    def edit(self, model: Node, start: Node | None = None) -> Editing:
-        """Begin to edit a copy of the model as it is shown, or of a case, which is fitted first if it has to be."""
+    def edit(self, model: Node, start: Node | None = None, *, reach: float | None = None) -> Editing:
+        """Begin to edit a copy of the model as it is shown, or of a case, which is fitted first if it has to be.
+
+        `reach` is as for `shapemc.Editor`.
+        """
         shown = self.shape_model(model)
-        node = editing.of_instance(shown) if start is None else self.jobs.run(editing.of_case(shown, start))
-        return self.editing(node)
+        if start is None:
+            return self.editing(editing.of_instance(shown, reach))
+        return self.editing(self.jobs.run(editing.of_case(shown, start, reach)))
 
     def editing(self, surface: Node) -> Editing:
         """What stands behind an edited surface. It follows its control points while this logic lives."""

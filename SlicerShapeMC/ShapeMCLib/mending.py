@@ -12,7 +12,7 @@ from shapemc.io.images import is_image, read_image
 from ShapeMCLib.calls.shapes import segments_to_mend
 from ShapeMCLib.cases import Case, cases
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.nodes.scene import Node, folder_of, remove
+from ShapeMCLib.nodes.scene import Node, folder_of, nodes_of, remove
 from ShapeMCLib.nodes.segmentations import add_segmentation
 from ShapeMCLib.nodes.volumes import add_volume
 
@@ -23,16 +23,22 @@ def can_preview(case: Case) -> bool:
 
 
 def previewing(case: Case) -> Task[Node]:
-    """Load the case's file. Only one such volume is kept, apart from those that are being mended."""
+    """Load the case's file. Only one such volume is kept, apart from those that are in use."""
 
     def finish(image: sitk.Image) -> Node:
-        remove(*(other.preview for other in cases() if not other.mended))
+        remove(*(other.preview for other in cases() if other.preview and not _is_in_use(other)))
         if image.GetNumberOfComponentsPerPixel() > 1:  # layers of segments
             image = image_on(grid_of(image), sitk.GetArrayViewFromImage(image).max(axis=-1))
         case.preview = add_volume(image, case.name)
         return case.preview
 
     return Task(f"Loading {case.name}", partial(read_image, Path(case.path)), finish, [case.node])
+
+
+def _is_in_use(case: Case) -> bool:
+    """Whether its loaded file is chosen in the panel, or lies behind a segmentation or a correction."""
+    users = (node for kind in ("ScriptedModule", "Segmentation", "Model") for node in nodes_of(kind))
+    return any(node is not case.node and node.HasNodeReferenceID(None, case.preview.GetID()) for node in users)
 
 
 def mending(case: Case) -> Task[Node]:

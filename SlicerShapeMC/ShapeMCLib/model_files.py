@@ -9,6 +9,8 @@ from subprocess import CalledProcessError
 import shapemc
 from shapemc.errors import InputError
 from shapemc.io.files import FilePath, ending, existing, replacing
+from shapemc.io.meshes import MESH_FORMATS
+from shapemc.io.models import MODEL_NAME
 from shapemc.models.model import Model
 from ShapeMCLib.nodes.model_data import attached_model, attached_report
 from ShapeMCLib.nodes.scene import Node, require
@@ -17,13 +19,19 @@ from ShapeMCLib.nodes.scene import Node, require
 def read_model(path: FilePath) -> tuple[Model, str]:
     """The model, and a name for its node."""
     _offer_h5py(existing(path))
-    return shapemc.load(path), Path(path).name[: -len(ending(path)) or None]
+    whole = Path(path).absolute()
+    name = f"{whole.parent.name} model" if whole.name == MODEL_NAME else whole.name[: -len(ending(path)) or None]
+    return shapemc.load(path), name
 
 
 def save_model(model: Node, path: FilePath) -> None:
     """Write a `.shapemc` file or, if the name ends in `.h5`, a Statismo file."""
-    _offer_h5py(path)
     found = attached_model(require(model, "Model", "a model"))
+    if ending(path) in MESH_FORMATS:
+        raise InputError(
+            f"{path}: A model's file ends in .shapemc or .h5. To save a surface, use slicer.util.saveNode."
+        )
+    _offer_h5py(path)
     if ending(path) == ".h5":
         shapemc.export(found, path)
     else:

@@ -18,6 +18,7 @@ from shapemc.workflows.correct import correct
 from shapemc.workflows.correction import Correction
 from shapemc.workflows.fit import Fit, fit
 from ShapeMCLib.building import OBSERVED
+from ShapeMCLib.cases import cases
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.colours import colour_by_length, is_visible, set_visible
 from ShapeMCLib.nodes.scene import Node, folder_of, remove, require
@@ -25,7 +26,7 @@ from ShapeMCLib.nodes.segmentations import add_segmentation, scan_of, segment_id
 from ShapeMCLib.nodes.surfaces import add_surface, set_point_values
 from ShapeMCLib.nodes.values import segment_of
 from ShapeMCLib.settings import Linked, Noted, Settings
-from ShapeMCLib.shape_model import ShapeModel
+from ShapeMCLib.shape_model import ShapeModel, volume_text
 
 SUSPICION, UNCERTAINTY = "Suspicion", "Uncertainty"
 CAUTION = "A resection or a collapse looks like a fault. Compare with the CT before you accept."
@@ -86,14 +87,17 @@ def correcting(shown: ShapeModel, case: Node, segment: str = "", **options: Any)
         set_point_values(review.node, SUSPICION, result.original_suspicion)
         colour_by_length(review.node, SUSPICION, 1.0, unit="")
         review.figures |= {"litres": result.volume, "added_ml": result.added_ml, "removed_ml": result.removed_ml}
-        lines = [f"A {f.kind} of {f.millilitres:.0f} mL, {f.depth:.0f} mm deep." for f in result.faults]
+        lines = [f"A {f.kind} of {volume_text(f.millilitres / 1e3)}, {f.depth:.0f} mm deep." for f in result.faults]
         if lines:
             review.focus = RAS_TO_LPS(np.array(result.faults[0].centre)).tolist()
-            change = f"Correcting adds {result.added_ml:.0f} mL and removes {result.removed_ml:.0f} mL"
-            lines += [f"{change}, which leaves {result.volume:#.3g} litres.", CAUTION]
+            added, removed = volume_text(result.added_ml / 1e3), volume_text(result.removed_ml / 1e3)
+            change = f"Correcting adds {added} and removes {removed}"
+            lines += [f"{change}, which leaves {volume_text(result.volume)}.", CAUTION]
         elif len(result.mesh.faces) or not result.notes:
             lines = ["No dent or leak was found."]
-        review.summary = "\n".join([*lines, *(note.replace("`fit`", "Fit") for note in result.notes)])
+        if any(known.model is shown.node and case in known.holdings for known in cases()):
+            lines.append("The model learned from this case, which can hide its faults. Untick it and build again.")
+        review.summary = "\n".join([*lines, *result.notes])
         return review
 
     return Task("Looking for faults", _call(correct, shown, case, segment, options), finish, [shown.node, case])
@@ -115,7 +119,9 @@ def fitting(shown: ShapeModel, case: Node, segment: str = "", **options: Any) ->
             review.predicted.GetDisplayNode().SetSliceIntersectionThickness(5)
         low, high = map(float, result.volume_interval)
         review.figures |= {"litres": result.volume, "interval": [low, high]}
-        lines = [f"Volume: {result.volume:#.3g} litres (90% interval {low:#.3g} to {high:#.3g})."] * bool(low < np.inf)
+        lines = [
+            f"Volume: {volume_text(result.volume)} (90% interval {volume_text(low)} to {volume_text(high)})."
+        ] * bool(low < np.inf)
         if unseen.any():
             spread = f"{result.uncertainty[unseen].mean():.1f} mm (one standard deviation, on average)"
             lines.append(f"{unseen.mean():.0%} of the shape was not seen. It is predicted, give or take {spread}.")

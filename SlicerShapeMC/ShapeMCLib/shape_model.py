@@ -10,6 +10,7 @@ from shapemc.arrays import Floats, lengths
 from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh
 from shapemc.io.points import in_3d
+from shapemc.io.shapes import mesh_of
 from shapemc.models.domain import Domain
 from shapemc.models.model import Model
 from ShapeMCLib.nodes.colours import PARTS, colour_by_length, colour_by_parts, colouring_of, uncolour
@@ -47,8 +48,7 @@ class ShapeModel(ModelView):
     def __init__(self, node: Node, model: Model | None = None) -> None:
         super().__init__(node)
         self.model = model or attached_model(node)
-        self.faces = np.empty((0, 3), np.intp) if self.model.domain.faces is None else self.model.domain.faces
-        self._surface = LiveSurface(node, self.faces, len(self.model.mean))
+        self._surface = LiveSurface(node, self.mesh(()))
         self._shown: Floats = np.zeros(self.model.rank)
         self._offsets = np.zeros(self.model.mean.shape)
         self._last_mode = (-1, self._offsets)
@@ -59,9 +59,8 @@ class ShapeModel(ModelView):
         """Put the model in a new folder of the scene, with its charts, and make it the one that the panel works on."""
         if not model.domain.holds_coordinates(model.mean.shape[1]) or model.mean.shape[1] > 3:
             raise InputError(f"{name} models values on a grid or a line, so it has no shape to show.")
-        folder, faces = add_folder(name), model.domain.faces
-        mean = Mesh(in_3d(model.mean), np.empty((0, 3), np.intp) if faces is None else faces)
-        shown = cls(add_surface(mean, name, folder, role=ROLE), model)
+        folder = add_folder(name)
+        shown = cls(add_surface(mesh_of(model.mean, model.domain), name, folder, role=ROLE), model)
         attach_model(shown.node, model, folder)
         shown._add_charts(case_names, add_folder("Charts", folder, expanded=False))
         Settings().model = shown.node
@@ -77,7 +76,7 @@ class ShapeModel(ModelView):
         return self._padded(json.loads(self.node.GetAttribute(_COEFFICIENTS) or "[]"))
 
     def mesh(self, coefficients: ArrayLike) -> Mesh:
-        return Mesh(in_3d(self.model.instance(np.trim_zeros(self._padded(coefficients), "b"))), self.faces)
+        return mesh_of(self.model.instance(np.trim_zeros(self._padded(coefficients), "b")), self.model.domain)
 
     def show(self, coefficients: ArrayLike = ()) -> None:
         """Move the node's points, in place, to these coefficients; the rest are zero."""
@@ -167,3 +166,7 @@ def add_copy(beside: Node, mesh: Mesh, domain: Domain, name: str, *, segmentatio
         raise InputError("Only a closed surface can become a segmentation. Export it as a model instead.")
     node.SetAndObserveTransformNodeID(beside.GetTransformNodeID())
     return node
+
+
+def volume_text(litres: float) -> str:
+    return f"{litres:.2f} litres" if litres >= 0.9995 else f"{1e3 * litres:.3g} mL"

@@ -4,6 +4,7 @@ import SimpleITK as sitk
 import slicer
 from PySide6.QtWidgets import QFileDialog
 
+from shapemc import InputError
 from shapemc.imaging.phantom import chest_phantom
 from ShapeMCLib.cases import cases
 from slicer_host import specimens
@@ -41,12 +42,19 @@ def test_a_clinician_builds_from_cts_looks_at_a_case_mends_it_and_builds_again(h
     assert "from 3 cases" in user.message and "broken _b_ was left out. Cannot read this" in user.message
     states = {row[0]: row[1] for row in user.rows}
     assert states["patient 3"] == "Left out" and states["broken _b_"] == "Failed"
-    assert next(name for name in states if name != "patient 3") == "broken _b_"
+    assert (next(iter(states)), list(states)[-1]) == ("broken _b_", "patient 3")
     truth = chest_phantom(0, 4).labels
     assert litres(user, "patient 0") == pytest.approx(np.sum(sitk.GetArrayFromImage(truth) == 1) * 64e-6, rel=0.06)
 
     user.select("patient 1")  # a file, which is loaded for the look
     assert host.scene.GetNodeByID(view.GetBackgroundVolumeID()).GetName() == "patient 1"
+    correct = user.unfold("Correct")
+    user.choose(correct.case.nodes, chosen := slicer.util.getNode("patient 1"))
+    user.select("patient 2")
+    user.select("patient 3")
+    assert host.scene.IsNodePresent(chosen) and not host.scene.GetFirstNodeByName("patient 2")
+    user.press("Find faults")
+    assert "learned from this case" in correct.summary.text
     user.select("patient 0")
     assert view.GetBackgroundVolumeID() == ct.GetID()
     assert [case.name for case in cases() if case.fit and case.fit.GetDisplayVisibility()] == ["patient 0"]
@@ -107,15 +115,35 @@ def test_cases_with_one_name_are_told_apart_and_go_with_their_nodes(host, user):
     )
 
 
-@pytest.mark.parametrize(("button", "words"), [("Add", "nothing to add"), ("Build model", "at least two cases")])
-def test_a_first_click_on_an_empty_scene_says_what_to_do(user, button, words):
-    user.press(button)
-    assert words in user.message
+def test_a_first_click_on_an_empty_scene_says_what_to_do(user):
+    for title, button, words in (
+        ("Cases", "Add", "nothing to add"),
+        ("Build", "Build model", "at least two cases"),
+        ("Correct", "Find faults", "Choose the case"),
+        ("Edit", "The model", "no model yet"),
+        ("Edit", "The case", "no case yet"),
+        ("Motion", "Predict motion", "no motion model yet"),
+    ):
+        user.unfold(title)
+        user.press(button)
+        assert words in user.message
 
 
-def test_real_cts_make_a_model(host, user, data):
-    for name in ("cip_ct64", "popi_phase00", "slicer_ctchest4"):
+@pytest.mark.parametrize(
+    ("name", "words"), [("", "holds no DICOM"), ("a.shapemc", "Open it"), ("a.pdf", "is no image")]
+)
+def test_what_cannot_be_a_case_is_refused_at_once(logic, tmp_path, name, words):
+    (tmp_path / (name or "notes.doc")).write_text("something")
+    with pytest.raises(InputError, match=words):
+        logic.build(str(tmp_path / name))
+    assert not cases()
+
+
+def test_real_cts_make_a_model(host, user, data, monkeypatch):
+    for name in ("popi_phase00", "slicer_ctchest4"):
         load(host, data / "chest_ct" / f"{name}.nrrd")
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(data / "dicom_series" / "cip_ct64"))
+    user.press("Add folder…")
     user.press("Add all")
     user.logic.settings.points = 500
     user.press("Build model")

@@ -27,6 +27,8 @@ def test_the_wrong_kind_of_node_is_named(logic):
         logic.partition(volume)
     with pytest.raises(InputError, match="Surface 2 is not a shape model"):
         logic.instance(surface)
+    with pytest.raises(InputError, match="getNode"):
+        logic.segment("Body 1")
     with pytest.raises(InputError, match="same number of points"):
         logic.learn([surface, specimens.surface(3)])
 
@@ -48,3 +50,5 @@ def test_a_model_of_plane_contours_opens_and_moves(logic, tmp_path):
     assert specimens.points_of(node) == pytest.approx(np.c_[-model.instance([1.5]), np.zeros(9)], abs=1e-5)
     with pytest.raises(InputError, match="Only a closed surface"):
         logic.instance(node, segmentation=True)
+    with pytest.raises(InputError, match="To save a surface"):
+        logic.save_model(node, tmp_path / "hands.stl")

@@ -62,6 +62,12 @@ def test_the_surface_follows_a_drag_and_a_pin_holds(host, user, section):
     assert not points.GetNumberOfControlPoints() and not section.undo.enabled
 
 
+def test_placing_ends_when_the_points_go_out_of_view(host, user, section):
+    user.press("Place points")
+    user.slide(0, 0.5)
+    assert host.logic.GetInteractionNode().GetCurrentInteractionMode() != slicer.vtkMRMLInteractionNode.Place
+
+
 def test_an_edit_reopens_and_is_kept(user, section, tmp_path):
     start = points_of(section.session.node)
     section.session.place(start[40])
@@ -100,3 +106,16 @@ def test_deleting_a_node_leaves_no_error(host, user, section, name):
     drag(points, 0, [5, 0, 0])
     user.wait()
     assert section.undo.enabled == (name == "Eggs")
+
+
+@pytest.mark.parametrize("stated", [True, False])
+def test_a_saved_edit_keeps_its_reach_and_one_of_the_first_release_moves_as_a_whole(user, tmp_path, stated):
+    edit = user.logic.edit(ShapeModel.add(egg_model(), "Eggs").node, reach=30)
+    start = points_of(edit.node)
+    edit.place(start[40])
+    if not stated:
+        edit.node.RemoveAttribute("ShapeMC.reach")
+    user.reopen(tmp_path / "scene.mrb")
+    drag(slicer.util.getNode("Eggs edit points"), 0, [6, -3, 4])
+    moved = np.linalg.norm(points_of(user.logic.settings.edit) - start, axis=1) > 1e-3
+    assert moved[40] and (np.linalg.norm(start[moved] - start[40], axis=1).max() < 30) == stated

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -113,7 +115,9 @@ def test_the_ct_and_the_tumour_move_as_the_population_does(host, user, section, 
     assert carried(shown.transform, TUMOUR) == pytest.approx(expected, abs=0.2)
     assert np.linalg.norm(expected - exhaled(TUMOUR)) > 1 and (np.diff(shown.variances) <= 0).all()
 
+    transforms = host.scene.GetNumberOfNodesByClass("vtkMRMLTransformNode")
     user.press("Play breath")
+    assert host.scene.GetNumberOfNodesByClass("vtkMRMLTransformNode") == transforms
     shown.browser.SetSelectedItemNumber(8)
     user.press("Pause")
     user.reopen(tmp_path / "playing.mrb")
@@ -128,13 +132,29 @@ def test_the_ct_and_the_tumour_move_as_the_population_does(host, user, section, 
     assert "was deleted" in user.message
 
 
+def test_tracked_landmarks_count_where_they_are_shown_and_mistakes_are_named(host, logic, model, chests):
+    places = np.array([TUMOUR, [-70, -10, -10], [60, 0, 40]])
+    deep, parent = places + 1.6 * (exhaled(places) - places), pose([0, 0, 90], [30, 0, 0])
+    inhale, exhale = (host.scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode") for _ in range(2))
+    exhale.SetAndObserveTransformNodeID(transform_node(parent).GetID())
+    for node, points in ((inhale, places), (exhale, deep)):
+        slicer.util.updateMarkupsControlPointsFromArray(node, points, world=True)
+    predict = partial(logic.predict_motion, add_motion_model(model, "Breaths"), volume_from(chests[3].labels, "Lungs"))
+    (breath := predict(landmarks=(inhale, exhale), error=0.1)).show(fraction=1)
+    assert np.array([carried(breath.transform, place) for place in places]) == pytest.approx(deep, abs=1)
+    with pytest.raises(InputError, match="two point lists"):
+        predict(landmarks=inhale)
+    with pytest.raises(InputError, match="from 0 to 1"):
+        breath.show(fraction=50)
+
+
 def test_closing_the_scene_ends_a_prediction(host, user, section):
     user.press("Predict motion", wait=False)
     (job,) = user.panel._jobs
     host.run_until(lambda: job.worker.is_asked)
     host.close_scene()
     host.run_until(lambda: job.worker.process.poll() is not None, 10)
-    assert not user.message and not section.start.enabled
+    assert not user.message and not user.panel.is_busy
 
 
 @pytest.mark.parametrize("moves", ["inhale", "exhale"])

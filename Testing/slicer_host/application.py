@@ -12,7 +12,8 @@ import slicer
 import slicer.util
 from PySide6.QtCore import qInstallMessageHandler
 from PySide6.QtWidgets import QApplication
-from vtkmodules.vtkCommonCore import vtkCollection, vtkObject
+from vtkmodules.util.misc import calldata_type
+from vtkmodules.vtkCommonCore import VTK_OBJECT, vtkCollection, vtkObject
 
 from slicer_host import pythonqt, scripted, widgets
 from slicer_host.launcher import write_launcher
@@ -74,6 +75,8 @@ class Application:
         vtkObject.GlobalWarningDisplayOn()
         self.scene.AddNode(slicer.vtkMRMLLayoutNode())
         self.scene.AddNode(_viridis())
+        self.scene.AddObserver(self.scene.NodeAddedEvent, _file_in_tree, 10.0)
+        self.scene.AddObserver(self.scene.NodeAboutToBeRemovedEvent, _take_from_tree)
 
     def _stand_in(self):
         write_launcher(self.folder.name)
@@ -84,7 +87,10 @@ class Application:
         sys.modules.update({"qt": pythonqt.qt, "ctk": ctk, "slicer.ScriptedLoadableModule": scripted})
         slicer.qMRMLNodeComboBox = pythonqt.Class(widgets.qMRMLNodeComboBox)
         slicer.app = SimpleNamespace(
-            layoutManager=lambda: self.views, applicationLogic=lambda: self.logic, topLevelWidgets=tuple
+            layoutManager=lambda: self.views,
+            applicationLogic=lambda: self.logic,
+            topLevelWidgets=tuple,
+            defaultScenePath=self.folder.name,
         )
         slicer.util.moduleSelector = lambda: SimpleNamespace(selectModule=lambda name: setattr(self, "module", name))
         editor = SimpleNamespace(self=lambda: SimpleNamespace(editor=self.editor))
@@ -123,6 +129,22 @@ class Application:
             if start > deadline:
                 raise TimeoutError(f"still waiting after {seconds} s")
             time.sleep(0.005)
+
+
+@calldata_type(VTK_OBJECT)
+def _file_in_tree(scene, _, node):
+    """The desktop's subject hierarchy does this, and the next, by itself."""
+    if node.IsA("vtkMRMLStorableNode") and not node.GetHideFromEditors() and not scene.IsImporting():
+        tree = scene.GetSubjectHierarchyNode()
+        tree.CreateItem(tree.GetSceneItemID(), node)
+
+
+@calldata_type(VTK_OBJECT)
+def _take_from_tree(scene, _, node):
+    if node.IsA("vtkMRMLStorableNode") and not scene.IsClosing():
+        tree = scene.GetSubjectHierarchyNode()
+        if item := tree.GetItemByDataNode(node):
+            tree.RemoveItem(item, False, False)
 
 
 def _viridis():

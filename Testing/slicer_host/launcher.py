@@ -15,7 +15,9 @@ def write_launcher(folder):
     libraries = Path(folder) / "libraries"
     libraries.mkdir()
     for name in BUNDLED:
-        (libraries / name).symlink_to(Path(find_spec(name).origin).parent)
+        package = Path(find_spec(name).origin).parent
+        for path in (package, *package.parent.glob(f"{name}-*.dist-info")):
+            (libraries / path.name).symlink_to(path)
     launcher = Path(folder) / "PythonSlicer"
     python = f"PYTHONPATH={shlex.quote(str(libraries))} {shlex.quote(sys.executable)} -S"
     garbling = 'for one; do shift; set -- "$@" "$(printf %s "$one" | LC_ALL=C tr -c " -~" "?")"; done'

@@ -74,6 +74,7 @@ class User:
 
     def choose(self, selector, node):
         selector.setCurrentNode(node)
+        assert selector.currentNode() is node, "The selector does not offer this node."
         pythonqt.unwrap(selector).nodeActivated.emit(node)
         self.application.run_until(lambda: True)
 

@@ -1,5 +1,7 @@
 """Slicer's own 3D and slice rendering, off screen, and the layout manager's calls that reach it."""
 
+import atexit
+
 import numpy as np
 import slicer
 import vtkmodules.vtkRenderingFreeType
@@ -45,7 +47,8 @@ class View:
 class ThreeDView(View):
     def __init__(self, application, size):
         node = application.scene.AddNewNodeByClass("vtkMRMLViewNode")
-        managers = ["ModelDisplayableManager", "ColorLegendDisplayableManager", "MarkupsDisplayableManager"]
+        node.SetLayoutName("1")
+        managers = [f"{kind}DisplayableManager" for kind in ("Camera", "Model", "ColorLegend", "Markups")]
         super().__init__(application, node, managers, (size * 3 // 2, size))
         self.renderer.SetBackground(0.3, 0.32, 0.42)
 
@@ -67,6 +70,8 @@ class SliceView(View):
         node.SetOrientation(orientation)
         self.logic.ResizeSliceNode(size, size)
         application.logic.GetSliceLogics().AddItem(self.logic)
+        # It keeps a bare pointer to the application's logic, which VTK may delete first when Python ends.
+        atexit.register(self.logic.SetMRMLApplicationLogic, None)
         managers = ["ModelSliceDisplayableManager", "SegmentationsDisplayableManager2D"]
         self.mapper, actor = vtkImageMapper(), vtkActor2D()
         self.mapper.SetColorWindow(255)
@@ -88,4 +93,4 @@ class Views:
         slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(application.scene)
         self.three_d = ThreeDView(application, size)
         self.slices = [SliceView(application, *kind, size) for kind in (("Red", "Axial"), ("Green", "Coronal"))]
-        self.resetThreeDViews, self.mrmlSliceLogics = self.three_d.reset, application.logic.GetSliceLogics
+        self.mrmlSliceLogics = application.logic.GetSliceLogics

@@ -2,7 +2,7 @@
 
 import slicer
 from PySide6.QtCore import Property, Qt, Signal
-from PySide6.QtWidgets import QComboBox, QDoubleSpinBox, QGroupBox, QHBoxLayout, QSlider, QWidget
+from PySide6.QtWidgets import QComboBox, QDoubleSpinBox, QGroupBox, QHBoxLayout, QSizePolicy, QSlider, QWidget
 
 
 def _stored(kind, name):
@@ -51,6 +51,7 @@ class ctkCollapsibleButton(QGroupBox):
     def __init__(self):
         super().__init__()
         self._values = {"text": "", "collapsed": False}
+        self.setSizePolicy(QSizePolicy.Minimum, QSizePolicy.Preferred)
 
     def _set(self, name, value):
         self._values[name] = value
@@ -63,13 +64,14 @@ class ctkCollapsibleButton(QGroupBox):
 class qMRMLNodeComboBox(QWidget):
     """Lists the scene's unhidden nodes of `nodeTypes`, and chooses the first if it must have a choice."""
 
-    currentNodeIDChanged, nodeActivated = Signal(str), Signal(object)
+    nodeActivated = Signal(object)
 
     def __init__(self):
         super().__init__()
         self._values = {"nodeTypes": [], "addEnabled": True, "removeEnabled": True, "noneEnabled": False}
         self._box, self._attributes, self._scene, self._current = QComboBox(), {}, None, None
-        self._box.setSizeAdjustPolicy(QComboBox.AdjustToMinimumContentsLengthWithIcon)
+        self._box.setSizeAdjustPolicy(QComboBox.AdjustToContents)  # as it is when first shown
+        self.setSizePolicy(QSizePolicy.Preferred, QSizePolicy.Fixed)
         _side_by_side(self, self._box)
 
     def _set(self, name, value):
@@ -102,8 +104,6 @@ class qMRMLNodeComboBox(QWidget):
             and (kind not in self._attributes or found.GetAttribute(self._attributes[kind]) is not None)
         ]
         fallback = None if self._values["noneEnabled"] else next(iter(listed), None)
-        before, self._current = self._current, node if node in listed else fallback
+        self._current = node if node in listed else fallback
         self._box.clear()
-        self._box.addItem(self._current.GetName() if self._current else "None")
-        if self._current is not before:
-            self.currentNodeIDChanged.emit(self._current.GetID() if self._current else "")
+        self._box.addItems([one.GetName() if one else "None" for one in (self._current, *listed)])

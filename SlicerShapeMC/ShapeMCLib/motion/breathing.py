@@ -19,7 +19,8 @@ from shapemc.imaging.motion.modes import Modes
 from shapemc.motion import Prediction
 from ShapeMCLib.nodes.colours import colour_voxels, set_visible
 from ShapeMCLib.nodes.model_data import DATA, attached
-from ShapeMCLib.nodes.scene import DERIVED, Node, add_node, folder_of, remove
+from ShapeMCLib.nodes.scene import Node, folder_of
+from ShapeMCLib.nodes.sequences import add_player, is_playing, remove_player
 from ShapeMCLib.nodes.transforms import set_resampling
 from ShapeMCLib.nodes.volumes import add_volume
 from ShapeMCLib.settings import Linked, Noted
@@ -47,7 +48,7 @@ class BreathingView:
 
     @property
     def is_playing(self) -> bool:
-        return self.browser is not None and bool(self.browser.GetPlaybackActive())
+        return is_playing(self.browser)
 
     def stop(self) -> None:
         """Pause at the frame that is shown."""
@@ -79,30 +80,21 @@ class Breathing(BreathingView):
         self.stop()
         given = np.atleast_1d(np.asarray(self.coefficients if coefficients is None else coefficients, float))
         fraction = self.fraction if fraction is None else float(fraction)
+        if not 0 <= fraction <= 1:
+            raise InputError(f"The fraction of the breath must be from 0 to 1, not {fraction:g}.")
         field = self.prediction.resampling_field(given, fraction)
-        self._remove_sequence()  # which would put its own frame back
+        remove_player(self.browser)  # which would put its own frame back
         set_resampling(self._transform(), field)
         self.coefficients, self.fraction = given.tolist(), fraction
 
     def play(self) -> Node:
-        """Play one whole breath, over and over, as a sequence of transforms. Returns its browser."""
-        transform = self._transform()
-        self._remove_sequence()
-        sequence = add_node("Sequence", f"{self.name} breath {LABEL}", folder_of(self.node))
-        sequence.SetIndexName("frame")
-        sequence.SetIndexUnit("")
-        fields = {part: self.prediction.resampling_field(self.coefficients, part) for part in set(_CYCLE)}
-        for number, fraction in enumerate(_CYCLE):
-            frame = slicer.vtkMRMLTransformNode()
-            frame.SetAttribute(DERIVED, "1")  # the proxy takes on its frame's attributes
-            set_resampling(frame, fields[fraction])
-            sequence.SetDataNodeAtValue(frame, str(number))
-        browser = self.browser = add_node("SequenceBrowser", f"{self.name} breath player")
-        browser.SetAndObserveMasterSequenceNodeID(sequence.GetID())
-        browser.AddProxyNode(transform, sequence, False)
-        browser.SetPlaybackRateFps(4)  # a breath in four seconds
-        browser.SetPlaybackActive(True)
-        return browser
+        """Play one whole breath in four seconds, over and over, as a sequence of transforms. Returns its browser."""
+        transform, frames = self._transform(), {part: slicer.vtkMRMLTransformNode() for part in set(_CYCLE)}
+        remove_player(self.browser)
+        for part, frame in frames.items():
+            set_resampling(frame, self.prediction.resampling_field(self.coefficients, part))
+        self.browser = add_player([frames[part] for part in _CYCLE], transform, f"{self.name} breath {LABEL}", 4)
+        return self.browser
 
     def jacobian(self) -> Node:
         """A volume of the factor by which each place's volume changes in the whole breath, at the modes as shown.
@@ -123,10 +115,6 @@ class Breathing(BreathingView):
         if self.transform is None:
             raise InputError(f"The transform of {self.node.GetName()} was deleted. Predict again.")
         return self.transform
-
-    def _remove_sequence(self) -> None:
-        if browser := self.browser:
-            remove(browser, browser.GetMasterSequenceNode())
 
 
 def packed(prediction: Prediction) -> bytes:

@@ -4,7 +4,9 @@ from functools import partial
 from typing import Any
 
 import SimpleITK as sitk
+import slicer
 
+from shapemc.errors import InputError
 from shapemc.motion import Prediction
 from ShapeMCLib.calls.motion import predicted
 from ShapeMCLib.jobs.task import Task
@@ -24,6 +26,8 @@ def predicting(
 ) -> Task[Breathing]:
     require_role(model, building.ROLE, "a motion model")
     require(scan, "", "a CT or a lung segmentation")
+    if isinstance(options.get("landmarks"), slicer.vtkMRMLNode):
+        raise InputError("Give the landmarks as two point lists: (at inhale, at exhale).")
     if tumour is not None:
         require(tumour, "Segmentation", "a segmentation")
         segment = segment and segment_id(tumour, segment)

@@ -4,18 +4,20 @@ import numpy as np
 from scipy import sparse
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
-from shapemc.arrays import Floats, Ints
+from shapemc.arrays import Floats
 from shapemc.errors import InputError
+from shapemc.geometry.mesh import Mesh
 from ShapeMCLib.nodes.scene import Node
 
 
 class LiveSurface:
     """Writes points and normals in place. It works on rows of x, y and z, which is thrice as fast as `Mesh`'s way."""
 
-    def __init__(self, node: Node, faces: Ints, points: int) -> None:
+    def __init__(self, node: Node, mesh: Mesh) -> None:
+        faces = mesh.faces
         self.node, self._corners = node, np.ascontiguousarray(faces.T, np.intp)
         entries = np.ones(faces.size, np.float32), (faces.ravel(), np.arange(faces.size) // 3)
-        self._around = sparse.csr_array(entries, shape=(points, len(faces)))
+        self._around = sparse.csr_array(entries, shape=(len(mesh.points), len(faces)))
 
     def move(self, points: Floats) -> float:
         """Move to (n, 2 or 3) LPS points, and return the enclosed mm³. The caller marks the polydata as modified."""

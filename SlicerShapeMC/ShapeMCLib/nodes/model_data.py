@@ -2,10 +2,12 @@
 
 from base64 import b64decode, b64encode
 
+import slicer
+
 from shapemc.errors import InputError
 from shapemc.io.model_file import load
 from shapemc.models.model import Model
-from ShapeMCLib.nodes.scene import Node, add_node, passing_file
+from ShapeMCLib.nodes.scene import DERIVED, Node, add_node, nodes_of, passing_file, remove
 
 DATA, REPORT = "ShapeMC.Data", "ShapeMC.Report"
 
@@ -14,8 +16,10 @@ def attach(owner: Node, role: str, content: bytes, folder: int = 0) -> None:
     """Keep the bytes with the node that they belong to.
 
     The text node is not hidden: Slicer's Save dialog passes over hidden nodes, so a `.mrml` scene would lose it.
+    But the Data module must not list it, because it makes a tooltip of a node's whole text.
     """
     node = add_node("Text", f"{owner.GetName()} {role.removeprefix('ShapeMC.').lower()}", folder)
+    node.SetAttribute(slicer.vtkMRMLSubjectHierarchyConstants.GetSubjectHierarchyExcludeFromTreeAttributeName(), "1")
     node.SetForceCreateStorageNode(node.CreateStorageNodeAlways)
     node.SetText(b64encode(content).decode())
     node.AddDefaultStorageNode()
@@ -26,6 +30,13 @@ def attached(owner: Node, role: str) -> bytes:
     """Empty if they were deleted or not saved."""
     node = owner.GetNodeReference(role)
     return b64decode(node.GetText()) if node else b""
+
+
+def remove_unowned() -> None:
+    """What was attached to nodes that are gone. The user cannot see it, and a report holds the cases' names."""
+    owners = [*nodes_of("Model"), *nodes_of("Table")]
+    owned = {owner.GetNodeReference(role) for owner in owners for role in (DATA, REPORT)}
+    remove(*(node for node in nodes_of("Text", DERIVED) if node not in owned))
 
 
 def attach_model(owner: Node, model: Model, folder: int = 0) -> None:

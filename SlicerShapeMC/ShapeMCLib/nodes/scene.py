@@ -68,14 +68,15 @@ def require(node: Node, kind: str, wanted: str) -> Node:
     """The node, if it is a `vtkMRML<kind>Node`."""
     if not isinstance(node, getattr(slicer, f"vtkMRML{kind}Node")):
         given = node.GetName() if isinstance(node, slicer.vtkMRMLNode) else repr(node)
-        raise InputError(f"{given} is not {wanted}. Give {wanted} from the scene.")
+        remedy = "the node itself, as slicer.util.getNode finds it" if isinstance(node, str) else "one from the scene"
+        raise InputError(f"{given} is not {wanted}. Give {remedy}.")
     return node
 
 
 def require_role(node: Node, role: str, wanted: str) -> Node:
     """The node, if it is one of ours with this attribute."""
     if not require(node, "", wanted).GetAttribute(role):
-        raise InputError(f"{node.GetName()} is not {wanted}. Give {wanted} from the scene.")
+        raise InputError(f"{node.GetName()} is not {wanted}. Give one from the scene.")
     return node
 
 

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.images import image_on
-from shapemc.io.images import write_image
-from ShapeMCLib.nodes.scene import Node, add_node, passing_file, read_into
+from ShapeMCLib.nodes.scene import Node, add_node, passing_file, read_into, require
 from ShapeMCLib.nodes.surfaces import ras_polydata
-from ShapeMCLib.nodes.volumes import placed
+from ShapeMCLib.nodes.volumes import placed, write_voxels
 
 _LABELS = "Binary labelmap"
 
@@ -61,7 +60,7 @@ def segment_names(node: Node | None) -> dict[str, str]:
 
 def segment_id(node: Node, segment: str) -> str:
     """From a segment's ID or name."""
-    names = segment_names(node)
+    names = segment_names(require(node, "Segmentation", "a segmentation, so it has no segments"))
     found = [segment] if segment in names else [one for one, name in names.items() if name == segment]
     if len(found) != 1:
         raise InputError(
@@ -81,7 +80,7 @@ def add_segmentation(
     """A segmentation node, from an image in world coordinates whose header names its segments."""
     node = add_node("Segmentation", name, folder, derived=derived)
     with passing_file(".seg.nrrd") as path:
-        write_image(labels, path)
+        write_voxels(labels, path)
         read_into(node, slicer.vtkMRMLSegmentationStorageNode(), path)
     node.CreateDefaultDisplayNodes()
     if scan is not None:

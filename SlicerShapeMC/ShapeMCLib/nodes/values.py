@@ -8,13 +8,12 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from shapemc.errors import InputError
-from shapemc.io.itk import itk_writing
 from shapemc.io.meshes import write_mesh
 from shapemc.io.points import write_points
 from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.nodes.segmentations import labels_of, segment_id
 from ShapeMCLib.nodes.surfaces import mesh_of
-from ShapeMCLib.nodes.volumes import image_of
+from ShapeMCLib.nodes.volumes import image_of, write_voxels
 
 ENDINGS = {
     "vtkMRMLScalarVolumeNode": ".nrrd",
@@ -70,6 +69,4 @@ def write_node(node: Node | Extract, path: Path) -> None:
     elif ending == ".mrk.json":
         write_points(mesh_of(node).points, path)
     else:
-        image = node.make() if isinstance(node, Extract) else voxels_of(node)
-        with itk_writing(path):
-            sitk.WriteImage(image, str(path), useCompression=False)  # Slicer waits for this
+        write_voxels(node.make() if isinstance(node, Extract) else voxels_of(node), path)

@@ -1,5 +1,6 @@
 """Volume nodes as SimpleITK images, and back."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from shapemc.geometry.alignment import Affine
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.spaces import RAS_TO_LPS
 from shapemc.imaging.images import grid_of, image_on
+from shapemc.io.itk import itk_writing
 from ShapeMCLib.nodes.scene import Node, add_node, require
 from ShapeMCLib.nodes.transforms import to_world
 
@@ -57,9 +59,15 @@ def add_volume(image: sitk.Image, name: str, folder: int = 0, *, derived: bool =
     matrix.DeepCopy([*np.c_[to_ras.matrix, to_ras.offset].ravel(), 0, 0, 0, 1])
     node = add_node("ScalarVolume", name, folder, derived=derived)
     node.SetIJKToRASMatrix(matrix)
-    node.SetAndObserveImageData(data)
     node.CreateDefaultDisplayNodes()
-    if data.GetScalarRange()[0] < -500:
+    if voxels.min() < -500:
         node.GetDisplayNode().AutoWindowLevelOff()
         node.GetDisplayNode().SetWindowLevel(*_LUNG_WINDOW)
+    node.SetAndObserveImageData(data)  # last, or Slicer would first make a histogram to choose a window
     return node
+
+
+def write_voxels(image: sitk.Image, path: Path) -> None:
+    """Without compression, as Slicer waits for this."""
+    with itk_writing(path):
+        sitk.WriteImage(image, str(path), useCompression=False)

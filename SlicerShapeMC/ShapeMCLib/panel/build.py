@@ -42,6 +42,9 @@ class Build(Section):
         structure.addItems(list(STRUCTURES))
         rank.specialValueText = "Automatic"
         self.form.addRow("Structure:", self.bind("structure", structure, _TIPS["structure"]))
+        self.labels = self.bind("labels", qt.QLineEdit(), _TIPS["labels"])
+        self.labels.placeholderText = "Only for label maps, such as 4, 5, 6"
+        self.form.addRow("Labels:", self.labels)
         self.advanced, form = desktop.collapsible("Advanced", collapsed=True)
         form.addRow("Method:", self.bind("method", qt.QComboBox(), _TIPS["method"], METHODS))
         self.fields = {
@@ -50,7 +53,6 @@ class Build(Section):
             "part_count": ("Parts:", spin_box(1, 100)),
             "sparsity": ("Sparsity:", spin_box(0.05, 1.0, 0.05)),
             "seed": ("Seed:", spin_box(0, 10**6)),
-            "labels": ("Labels:", qt.QLineEdit()),
             "mirror": ("Mirror:", qt.QCheckBox()),
             "transforms": ("Keep transforms:", qt.QCheckBox()),
         }

@@ -6,7 +6,6 @@ from typing import Any
 import qt
 
 from ShapeMCLib.cases import Case
-from ShapeMCLib.panel.status import in_panel_words
 
 _COLUMNS = ("Case", "State", "Fit (mm)", "Litres", "Notes")
 _STATES = {"ok": "Good", "check": "Check", "skipped": "Failed"}
@@ -67,5 +66,10 @@ def _cells(case: Case) -> tuple[str, ...]:
     quality = case.quality
     state = _STATES.get(quality.get("status"), "New") if case.included else "Left out"
     numbers = (quality.get("model_to_case_mean_mm"), quality.get("volume_l"))
-    notes = [in_panel_words(quality.get("notes", "")), f"uses {case.mended.GetName()}" if case.mended else ""]
-    return case.name, state, *("" if n is None else f"{n:.2f}" for n in numbers), "; ".join(filter(None, notes))
+    notes = [quality.get("notes", ""), f"uses {case.mended.GetName()}" if case.mended else ""]
+    return (
+        case.name,
+        state,
+        *("" if n is None else f"{n:.2f}" if n >= 0.1 else f"{n:.2g}" for n in numbers),
+        "; ".join(filter(None, notes)),
+    )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shapemc.errors import InputError
-from ShapeMCLib.cases import Case, add_cases, cases, forget_deleted, remove_case, show_only, usable_nodes
+from ShapeMCLib.cases import Case, add_cases, cases, remove_case, show_only, usable_nodes
 from ShapeMCLib.jobs.job import Job
 from ShapeMCLib.mending import can_preview, mending, previewing
 from ShapeMCLib.nodes.colours import set_visible
@@ -12,7 +12,7 @@ from ShapeMCLib.nodes.values import ENDINGS
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.case_table import CaseTable
 from ShapeMCLib.panel.section import Section, plain_label
-from ShapeMCLib.panel.views import clear_views
+from ShapeMCLib.panel.views import clear_views, look_at, show_slices
 from ShapeMCLib.samples import sampling
 
 SAMPLE_COUNT = 6
@@ -46,7 +46,6 @@ class Cases(Section):
         self.on(self.table.widget, "cellClicked(int,int)", self._select)
 
     def refresh(self) -> None:
-        forget_deleted()
         self.table.show(cases())
         self.notes.text, self.notes.visible = self.table.selected_notes, bool(self.table.selected_notes)
         self.samples.enabled = not self.panel.is_busy
@@ -101,8 +100,8 @@ class Cases(Section):
         """The case alone: its scan, its segmentation or surface, and the outline that was fitted to it."""
         clear_views()
         show_only(chosen)
-        desktop.show_slices(chosen.scan, chosen.fit)
-        desktop.centre_3d_views()
+        show_slices(chosen.scan, drawn := chosen.fit or chosen.segmentation or chosen.source)
+        look_at(drawn)
 
     def _mend(self) -> None:
         if case := self.table.selected:

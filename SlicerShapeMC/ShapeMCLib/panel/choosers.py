@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import qt
 
 from ShapeMCLib.nodes.segmentations import segment_names
-from ShapeMCLib.panel.desktop import Widget
+from ShapeMCLib.panel.desktop import Widget, narrow
 from ShapeMCLib.panel.section import Section
 
 
@@ -17,7 +17,7 @@ class SegmentChooser:
 
     def __init__(self, section: Section, name: str, kinds: Sequence[str], tip: str, whole: str = "") -> None:
         self._settings, self._name, self._whole = section.settings, name, whole
-        self.nodes, self.segments = section.select(name, kinds, tip), qt.QComboBox()
+        self.nodes, self.segments = section.select(name, kinds, tip), narrow(qt.QComboBox())
         section.on(self.segments, "currentIndexChanged(int)", self._choose)
 
     @property
@@ -46,6 +46,3 @@ def set_items(box: Widget, texts: Sequence[str]) -> None:
         box.clear()
         box.addItems(list(texts))
         box.currentIndex = index
-        box.setSizeAdjustPolicy(
-            qt.QComboBox.AdjustToMinimumContentsLengthWithIcon
-        )  # long names must not widen the panel

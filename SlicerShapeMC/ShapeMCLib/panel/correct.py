@@ -7,10 +7,9 @@ import qt
 from shapemc.errors import InputError
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.scene import is_present
-from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.choosers import SegmentChooser
 from ShapeMCLib.panel.section import Section, plain_label
-from ShapeMCLib.panel.views import clear_views
+from ShapeMCLib.panel.views import clear_views, look_at, show_slices
 from ShapeMCLib.reviewing import Review, correcting, fitting
 
 _KINDS = ("vtkMRMLSegmentationNode", "vtkMRMLScalarVolumeNode", "vtkMRMLModelNode")
@@ -43,7 +42,7 @@ class Correct(Section):
         review = self.settings.review and Review(self.settings.review)
         self.case.refresh()
         for button in self._starts:
-            button.enabled = self.panel.model is not None and not self.panel.is_busy
+            button.enabled = not self.panel.is_busy
         self.summary.text = review.summary if review else ""
         self.preview.enabled, self.preview.checked = bool(review), bool(review and review.is_previewed)
         self.accept.enabled = bool(review) and review.accepted is None
@@ -62,8 +61,8 @@ class Correct(Section):
                 before.discard()
         clear_views()
         review.preview(False)
-        desktop.show_slices(review.scan, review.node, review.focus)
-        desktop.centre_3d_views()
+        show_slices(review.scan, review.node, review.focus)
+        look_at(review.node)
         self.panel.refresh()
 
     def _accept(self) -> None:

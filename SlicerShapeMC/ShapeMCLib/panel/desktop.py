@@ -1,4 +1,4 @@
-"""All that the panel needs of the desktop application beyond Qt: Slicer's own widgets, views and modules."""
+"""All that the panel needs of the desktop application beyond Qt: Slicer's own widgets and modules."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,14 +8,14 @@ import ctk
 import qt
 import slicer
 
-from ShapeMCLib.nodes.scene import Node, nodes_of
+from ShapeMCLib.nodes.scene import Node
 
 Widget: TypeAlias = Any
 
 
 def node_selector(kinds: Sequence[str], role: str = "", *, optional: bool = False) -> Widget:
     """A choice among nodes of these classes; with a `role`, among those that have this attribute."""
-    selector = slicer.qMRMLNodeComboBox()
+    selector = narrow(slicer.qMRMLNodeComboBox())
     selector.nodeTypes = list(kinds)
     selector.addEnabled = selector.removeEnabled = False
     selector.noneEnabled = optional
@@ -23,6 +23,13 @@ def node_selector(kinds: Sequence[str], role: str = "", *, optional: bool = Fals
         selector.addAttribute(kind, role)
     selector.setMRMLScene(slicer.mrmlScene)
     return selector
+
+
+def narrow(box: Widget) -> Widget:
+    """Keep long names in a combo box from widening the panel. PythonQt cannot set a selector's `sizeAdjustPolicy`."""
+    box.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+    box.minimumWidth = 110
+    return box
 
 
 def slider(least: float, most: float, step: float, suffix: str = "") -> Widget:
@@ -38,6 +45,7 @@ def collapsible(title: str, *, collapsed: bool = False) -> tuple[Widget, Widget]
     """A box that folds away, and its form layout."""
     box = ctk.ctkCollapsibleButton()
     box.text = title
+    box.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Preferred)  # or its labels would widen it, not wrap
     form = qt.QFormLayout(box)
     box.collapsed = collapsed
     return box, form
@@ -52,22 +60,8 @@ def ask_folder(title: str) -> str:
 
 
 def ask_new_file(title: str, name: str, patterns: str) -> str:
-    return qt.QFileDialog.getSaveFileName(slicer.util.mainWindow(), title, name, patterns)
-
-
-def show_slices(volume: Node | None, through: Node | None, at: Sequence[float] | None = None) -> None:
-    """Put the volume, and no other, in the slice views, and cut through another node: `at` a place, or its middle."""
-    slicer.util.setSliceViewerLayers(background=volume, foreground=None, label=None, fit=volume is not None)
-    if through is not None:
-        bounds = [0.0] * 6
-        through.GetRASBounds(bounds)
-        centre = at or [(low + high) / 2 for low, high in zip(bounds[::2], bounds[1::2], strict=True)]
-        for view in nodes_of("Slice"):
-            (view.JumpSliceByCentering if volume is None else view.JumpSliceByOffsetting)(*centre)
-
-
-def overlay(background: Node | None, volume: Node) -> None:
-    slicer.util.setSliceViewerLayers(background=background, foreground=volume, foregroundOpacity=0.5)
+    proposed = Path(slicer.app.defaultScenePath, name)  # a bare name would lie in Slicer's own folder
+    return qt.QFileDialog.getSaveFileName(slicer.util.mainWindow(), title, proposed.as_posix(), patterns)
 
 
 def place_points(points: Node) -> None:
@@ -76,6 +70,12 @@ def place_points(points: Node) -> None:
     logic.GetSelectionNode().SetReferenceActivePlaceNodeClassName(points.GetClassName())
     logic.GetSelectionNode().SetActivePlaceNodeID(points.GetID())
     logic.GetInteractionNode().SwitchToPersistentPlaceMode()
+
+
+def stop_placing(points: Node) -> None:
+    logic = slicer.app.applicationLogic()
+    if logic.GetSelectionNode().GetActivePlaceNodeID() == points.GetID():
+        logic.GetInteractionNode().SwitchToViewTransformMode()
 
 
 def open_in_browser(page: Path) -> bool:
@@ -87,11 +87,6 @@ def show_table(table: Node) -> None:
         views.setLayout(slicer.modules.tables.logic().GetLayoutWithTable(views.layout))
     slicer.app.applicationLogic().GetSelectionNode().SetActiveTableID(table.GetID())
     slicer.app.applicationLogic().PropagateTableSelection()
-
-
-def centre_3d_views() -> None:
-    if slicer.app.layoutManager() is not None:
-        slicer.util.resetThreeDViews()
 
 
 def show_chart(chart: Node) -> None:

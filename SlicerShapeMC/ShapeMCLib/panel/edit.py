@@ -11,8 +11,9 @@ from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.choosers import set_items
 from ShapeMCLib.panel.section import Section, plain_label
-from ShapeMCLib.panel.views import clear_views
+from ShapeMCLib.panel.views import clear_views, look_at
 from ShapeMCLib.reviewing import Review
+from ShapeMCLib.shape_model import volume_text
 
 
 class Edit(Section):
@@ -20,9 +21,9 @@ class Edit(Section):
     collapsed = True
 
     def setup(self) -> None:
-        self._from_model = self.button("The model", "Edit the shape that the sliders show.", self._edit_model)
+        from_model = self.button("The model", "Edit the shape that the sliders show.", self._edit_model)
         self._from_case = self.button("The case", "Edit the case that was last corrected or fitted.", self._edit_case)
-        self.row(self._from_model, self._from_case, label="Start from:")
+        self.row(from_model, self._from_case, label="Start from:")
         self.selector = self.select("edit", ["vtkMRMLModelNode"], "The surface to edit.", editing.ROLE)
         self.on(self.selector, "nodeActivated(vtkMRMLNode*)", lambda: self._show(self.settings.edit))
         self.row(self.selector, label="Surface:")
@@ -30,7 +31,7 @@ class Edit(Section):
         place = self.button("Place points", tip, lambda: desktop.place_points(self.session.points))
         self.undo = self.button("Undo", "Take back the last change.", lambda: self.session.undo())
         self.row(place, self.undo)
-        self.points, self.state = qt.QComboBox(), plain_label()
+        self.points, self.state = desktop.narrow(qt.QComboBox()), plain_label()
         self.on(self.points, "currentIndexChanged(int)", self.panel.refresh_soon)
         self.pin = self.button("Pin", "A pinned point holds the surface, and cannot be dragged.", self._pin)
         self.remove = self.button("Remove", "Let go here.", lambda: self.session.remove(self.points.currentIndex))
@@ -48,8 +49,7 @@ class Edit(Section):
         return self.logic.editing(self.settings.edit)
 
     def refresh(self) -> None:
-        self._from_model.enabled = self.panel.model is not None
-        self._from_case.enabled = self.settings.review is not None and not self.panel.is_busy
+        self._from_case.enabled = not self.panel.is_busy
         self.follow(self.settings.edit)
         try:
             points, self.state.text = self.settings.edit and self.session.points, ""
@@ -64,13 +64,15 @@ class Edit(Section):
             self.pin.enabled = self.remove.enabled = count > 0
             self.pin.text = "Unpin" if count and points.GetNthControlPointLocked(self.points.currentIndex) else "Pin"
             self.undo.enabled = len(session.history) > 1
-            volume = "" if np.isnan(session.litres) else f"Volume: {session.litres:#.3g} litres."
+            volume = "" if np.isnan(session.litres) else f"Volume: {volume_text(session.litres)}."
             self.state.text = f"{volume} {session.note}".strip()
 
     def _edit_model(self) -> None:
         self._show(editing.of_instance(self.panel.shown))
 
     def _edit_case(self) -> None:
+        if self.settings.review is None:
+            raise InputError("There is no case yet. Under Correct, find its faults or fit it first.")
         review = Review(self.settings.review)
         if review.surface is None or review.model is None:
             raise InputError("The case's surface or its model was deleted. Correct or fit the case again.")
@@ -81,7 +83,7 @@ class Edit(Section):
             clear_views()
             set_visible(node, True)
             set_visible(self.logic.editing(node).points, True)
-            desktop.centre_3d_views()
+            look_at(node)
 
     def _pin(self) -> None:
         index = self.points.currentIndex

@@ -28,7 +28,7 @@ class Evaluate(Section):
         tip = "Learn from some of the ticked cases and test on the others, with the settings under Build."
         self.start = self.button("Compare methods", tip, self._evaluate)
         self.row(self.start)
-        self.summary, self.charts, self.caption = plain_label(), qt.QComboBox(), plain_label()
+        self.summary, self.charts, self.caption = plain_label(), desktop.narrow(qt.QComboBox()), plain_label()
         self.on(self.charts, "activated(int)", self._plot)
         plot = self.button("Plot", "Show this measure. Less is better.", self._plot)
         table = self.button("Table", "Show all the scores.", lambda: desktop.show_table(self.settings.evaluation))

@@ -8,12 +8,13 @@ from shapemc.errors import InputError
 from ShapeMCLib import playback
 from ShapeMCLib.nodes.colours import PARTS, is_visible, set_visible
 from ShapeMCLib.nodes.scene import Node
+from ShapeMCLib.nodes.sequences import is_playing
 from ShapeMCLib.panel import desktop, files
 from ShapeMCLib.panel.mode_sliders import ModeSliders
 from ShapeMCLib.panel.section import Section, plain_label, spin_box
-from ShapeMCLib.panel.views import clear_views
+from ShapeMCLib.panel.views import clear_views, look_at
 from ShapeMCLib.parts import mapping
-from ShapeMCLib.shape_model import DISPLACEMENT, ROLE, VARIABILITY, ShapeModel
+from ShapeMCLib.shape_model import DISPLACEMENT, ROLE, VARIABILITY, ShapeModel, volume_text
 
 _COLOURINGS = {
     "Plain": "",
@@ -86,12 +87,12 @@ class Explore(Section):
         self.selector.setCurrentNode(shown.node)
         self.modes.show(self.settings.modes_shown, shown.model.variances, shown.coefficients)
         self.played.maximum = shown.model.rank
-        self.play.text = "Stop" if playback.is_playing(shown) else "Play mode"
+        self.play.text = "Stop" if is_playing(shown.browser) else "Play mode"
         self.colouring.currentText = next((t for t, by in _COLOURINGS.items() if by == shown.colouring), "Plain")
         self._show_volume(shown)
 
     def _show_volume(self, shown: ShapeModel) -> None:
-        self.volume.text = "" if np.isnan(shown.litres) else f"Volume: {shown.litres:#.3g} litres"
+        self.volume.text = "" if np.isnan(shown.litres) else f"Volume: {volume_text(shown.litres)}"
 
     def _choose(self) -> None:
         if (node := self.selector.currentNode()) is not None:
@@ -103,7 +104,7 @@ class Explore(Section):
         if not is_visible(shown.node):
             clear_views()
             playback.stop(shown)
-            desktop.centre_3d_views()
+            look_at(shown.node)
             self.panel.refresh_soon()
         return shown
 
@@ -126,7 +127,7 @@ class Explore(Section):
         self._move(draws.standard_normal(len(before)).clip(-3, 3).round(2))
 
     def _play(self) -> None:
-        if playback.is_playing(self.shown):
+        if is_playing(self.shown.browser):
             playback.stop(self.shown)
         else:
             playback.play(self._in_view(), self.played.value - 1)
@@ -137,7 +138,7 @@ class Explore(Section):
         set_visible(shown.sphere, False)
         if by == PARTS:
             task = mapping(shown, self.settings.part_count, self.settings.seed)
-            self.panel.start(task, lambda _: desktop.centre_3d_views())
+            self.panel.start(task, lambda sphere: look_at(shown.node, sphere))
         else:
             shown.colour(by)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from shapemc.errors import InputError
+from ShapeMCLib.cases import free_name
 from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.desktop import Widget
@@ -48,7 +49,8 @@ def report_buttons(section: Section, whose: str, owner: Callable[[], Node]) -> t
 def _save(
     section: Section, write: Callable[[Node, str], None], node: Node, patterns: str, endings: Sequence[str]
 ) -> None:
-    if path := desktop.ask_new_file(f"Save {node.GetName()}", f"{node.GetName()}{endings[0]}", patterns):
+    proposed = free_name(node.GetName(), ()) + endings[0]  # with a colon in it, Windows would not open the dialog
+    if path := desktop.ask_new_file(f"Save {node.GetName()}", proposed, patterns):
         named = path if path.lower().endswith(tuple(endings)) else f"{path}{endings[0]}"
         if named != path and Path(named).exists():  # the dialog did not ask about this one
             raise InputError(f"{named} exists already. To replace it, choose it by its full name.")

@@ -17,7 +17,7 @@ from ShapeMCLib.panel.choosers import SegmentChooser
 from ShapeMCLib.panel.mode_sliders import ModeSliders
 from ShapeMCLib.panel.motion_model import SCANS
 from ShapeMCLib.panel.section import Section, plain_label, spin_box
-from ShapeMCLib.panel.views import clear_views
+from ShapeMCLib.panel.views import clear_views, look_at, overlay, show_slices
 
 CAUTION = "This is how patients like this one breathe. It is a population prediction, not a measurement."
 _TIPS = {
@@ -73,7 +73,7 @@ class Motion(Section):
     def refresh(self) -> None:
         self.tumour.refresh()
         self._save.enabled = self.settings.motion_model is not None
-        self.start.enabled = self.settings.motion_model is not None and not self.panel.is_busy
+        self.start.enabled = not self.panel.is_busy
         self.follow(self.settings.breathing)
         try:
             shown = self.settings.breathing and self.shown
@@ -102,6 +102,8 @@ class Motion(Section):
 
     def _predict(self) -> None:
         settings = self.settings
+        if settings.motion_model is None:
+            raise InputError("There is no motion model yet. Build one under Motion model, or open one.")
         if settings.scan is None:
             raise InputError("Choose the patient's scan.")
         known: dict[str, Any] = {name: getattr(settings, name) or None for name in ("tidal_volume", "diaphragm")}
@@ -112,8 +114,8 @@ class Motion(Section):
         if node is not None:
             clear_views()
             self.shown.set_visible(True)
-            desktop.show_slices(self.shown.scan, self.shown.envelope or node)
-            desktop.centre_3d_views()
+            show_slices(self.shown.scan, self.shown.envelope or node)
+            look_at(node)
 
     def _slide(self, mode: int, value: float) -> None:
         coefficients = self._coefficients()
@@ -140,5 +142,5 @@ class Motion(Section):
 
     def _jacobian(self) -> None:
         node = self.shown.jacobian()
-        desktop.overlay(self.shown.scan, node)
+        overlay(self.shown.scan, node)
         self.panel.status.say(f"Added {node.GetName()}. Below 1 the lung shrinks, and above 1 it grows.")

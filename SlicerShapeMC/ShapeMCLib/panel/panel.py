@@ -7,13 +7,14 @@ import qt
 import slicer
 
 from shapemc.errors import Cancelled, InputError
+from ShapeMCLib.cases import forget_deleted
 from ShapeMCLib.jobs.job import Job
 from ShapeMCLib.jobs.task import Result, Task
 from ShapeMCLib.logic import ShapeMCLogic
 from ShapeMCLib.nodes.colours import PARTS, colouring_of, set_visible
+from ShapeMCLib.nodes.model_data import remove_unowned
 from ShapeMCLib.nodes.scene import Node, nodes_of
 from ShapeMCLib.nodes.watching import watch
-from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.build import Build
 from ShapeMCLib.panel.cases import Cases
 from ShapeMCLib.panel.correct import Correct
@@ -25,7 +26,7 @@ from ShapeMCLib.panel.motion import Motion
 from ShapeMCLib.panel.motion_model import MotionModel
 from ShapeMCLib.panel.section import Action, Section
 from ShapeMCLib.panel.status import Status
-from ShapeMCLib.panel.views import clear_views
+from ShapeMCLib.panel.views import clear_views, look_at
 from ShapeMCLib.shape_model import ROLE, ModelView, ShapeModel
 
 SECTIONS: tuple[type[Section], ...] = (Cases, Build, Explore, Evaluate, Correct, Edit, MotionModel, Motion)
@@ -74,7 +75,7 @@ class Panel:
     def shown(self) -> ShapeModel:
         """The chosen model, for an action that cannot do without one."""
         if self.model is None:
-            raise InputError("There is no model yet. Build or open one.")
+            raise InputError("There is no model yet. Build one, or open one under Explore.")
         return self.logic.shape_model(self.model.node)
 
     def choose(self, node: Node) -> None:
@@ -82,9 +83,9 @@ class Panel:
         self.logic.settings.model = node
         clear_views()
         set_visible(node, True)
-        set_visible(ModelView(node).sphere, colouring_of(node) == PARTS)
+        set_visible(sphere := ModelView(node).sphere if colouring_of(node) == PARTS else None, True)
         self.refresh()
-        desktop.centre_3d_views()
+        look_at(node, sphere)
 
     def start(self, task: Task[Result], then: Callable[[Result], object] | None = None) -> Job[Result]:
         """Run the task in the background, with progress and Cancel, and pass what it made to `then`."""
@@ -121,11 +122,14 @@ class Panel:
             raise
 
     def refresh_soon(self) -> None:
-        if self._entered:
-            self._refresher.start()
+        self._refresher.start()
 
     def refresh(self) -> None:
         if slicer.mrmlScene.IsBatchProcessing():
+            return
+        forget_deleted()  # in any module, as the user may go straight on to save the scene
+        remove_unowned()
+        if not self._entered:
             return
         self._refreshing = True
         try:

@@ -89,6 +89,7 @@ class Section:
     def button(self, text: str, tip: str, action: Action) -> Widget:
         button = qt.QPushButton(text)
         button.toolTip = tip
+        self.on(button, "clicked()", self.panel.status.forget_fault)
         self.on(button, "clicked()", action)
         return button
 

@@ -9,14 +9,7 @@ from ShapeMCLib.jobs.job import Job
 from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.section import plain_label
 
-# The library's remedies name options of the command line.
-_IN_THE_PANEL = {
-    "use --mirror": "tick Mirror under Advanced",
-    "as in --labels": "under Advanced, as in Labels:",
-    "; a field that takes exhale to inhale belongs in the column inverse_field": ", or change what the transform lays",
-    "Exchange the columns field and inverse_field": "Change what the transform lays",
-    "with --structure": "by typing its name as the Structure",
-}
+_MOST_LINES = 8
 
 
 class Status:
@@ -51,12 +44,12 @@ class Status:
         if self.near is not None:
             self._layout.removeWidget(self.widget)
             self._layout.insertWidget(self._layout.indexOf(self.near) + 1, self.widget)
-        self.message.text = in_panel_words(text)
+        if len(lines := text.splitlines()) > _MOST_LINES:
+            lines[_MOST_LINES - 1 :] = [f"… and {len(lines) - _MOST_LINES + 1} more."]
+        self.message.text, self._is_fault = "\n".join(lines), fault
         self.message.styleSheet = "border-left: 4px solid #d9480f; padding: 4px" if fault else ""
         self.message.visible = bool(text)
 
-
-def in_panel_words(text: str) -> str:
-    for option, words in _IN_THE_PANEL.items():
-        text = text.replace(option, words)
-    return text
+    def forget_fault(self) -> None:
+        if self._is_fault:
+            self.say("")
