@@ -83,7 +83,7 @@ def require_role(node: Node, role: str, wanted: str) -> Node:
 @contextmanager
 def passing_file(ending: str) -> Iterator[Path]:
     """A path that is gone after the block."""
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # a virus scanner may still hold the file
         yield Path(folder) / f"data{ending}"
 
 
