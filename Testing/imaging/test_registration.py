@@ -119,9 +119,9 @@ def test_a_symmetric_organ_that_leans_the_other_way_is_no_mirror_image():
     def leaning(seed, lean):
         x, y, z = unit(bean(seed).points - bean_centre(seed)).T
         points = np.c_[x, y, z] * bean_radius(np.c_[abs(x), y, z], seed)[:, None]
-        return target_of(bean(seed).at(points + lean * points[:, [2]] ** 2 * [1, 0, 0]))
+        return target_of(bean(seed).at(points + lean * points[:, [2]] * [1, 0, 0]))
 
-    assert not is_mirrored(find_turn(leaning(0, 0.003), leaning(1, -0.003)))
+    assert not is_mirrored(find_turn(leaning(0, 0.14), leaning(1, -0.14)))
 
 
 def test_the_atlas_does_not_depend_on_its_seed():

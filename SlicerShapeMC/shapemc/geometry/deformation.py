@@ -9,6 +9,7 @@ from scipy import sparse
 from shapemc.arrays import Floats, Ints, lengths
 from shapemc.geometry.alignment import Affine
 from shapemc.geometry.grid import Grid
+from shapemc.geometry.sampling import block_weights
 
 # A cubic B-spline is one-to-one if no node moves further along any lattice axis than this share of the
 # spacing (Choi and Lee, "Injectivity conditions of 2D and 3D uniform cubic B-spline functions", 2000).
@@ -38,11 +39,7 @@ def spline_weights(lattice: Grid, points: Floats, dtype: type = np.float64) -> s
     powers = np.stack([np.ones_like(t), t, t * t, t * t * t], axis=-1)
     x, y, z = (powers @ _CUBIC * ((t >= 0) & (t <= 1))[..., None]).astype(dtype)
     weights = np.einsum("na,nb->nab", z, np.einsum("na,nb->nab", y, x).reshape(-1, 16))
-    strides = np.array([1, size[0], size[0] * size[1]])
-    block = (strides[::-1] @ (np.indices((4, 4, 4)).reshape(3, -1) - 1)).astype(np.int32)
-    nodes = (cells @ strides).astype(np.int32)[:, None] + block
-    starts = np.arange(0, weights.size + 1, 64, dtype=np.int32)
-    return sparse.csr_array((weights.ravel(), nodes.ravel(), starts), shape=(len(points), size.prod()))
+    return block_weights(lattice, cells - 1, weights.reshape(-1, 64))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,12 +13,27 @@ def repaired(mesh: Mesh) -> tuple[Mesh, int]:
 
     Also returns how many of its points are the surface's own: the centres of the lids follow them.
     """
-    mesh = _oriented(_welded(mesh))
+    mesh = wound_alike(_welded(mesh))[0]
     closed = _lidded(mesh)
     piece = closed.pieces[closed.faces[:, 0]]
     volumes = np.bincount(piece, dots(closed.face_centres - closed.points.mean(axis=0), closed.face_vectors))
     faces = np.where((volumes[piece] < 0)[:, None], closed.faces[:, ::-1], closed.faces)
     return Mesh(closed.points, faces), len(mesh.points)
+
+
+def wound_alike(mesh: Mesh) -> tuple[Mesh, float]:
+    """The faces turned to agree with the first of their sheet, and the number of sheets. A one-sided one is a half."""
+    start, end = mesh.half_edges.T
+    keys = mesh.edge_keys(mesh.half_edges)
+    order = np.argsort(keys, kind="stable")
+    _, first, counts = np.unique(keys[order], return_index=True, return_counts=True)
+    one, other = order[first[counts == 2]], order[first[counts == 2] + 1]
+    clash, count = start[one] != end[other], len(mesh.faces)
+    # Each face has a node for each way round. Nodes that can go together are joined, and one of each pair is chosen.
+    links = np.r_[one // 3, one // 3 + count], np.r_[other // 3 + count * clash, other // 3 + count * ~clash]
+    sides, side = connected_components(sparse.coo_array((np.ones(2 * len(one)), links), shape=(2 * count,) * 2), False)
+    faces = np.where((side[:count] > side[count:])[:, None], mesh.faces[:, ::-1], mesh.faces)
+    return Mesh(mesh.points, faces), sides / 2
 
 
 def _welded(mesh: Mesh) -> Mesh:
@@ -28,23 +43,6 @@ def _welded(mesh: Mesh) -> Mesh:
     faces = faces[np.unique(np.sort(faces, axis=1), axis=0, return_index=True)[1]]
     faces = np.take_along_axis(faces, (faces.argmin(axis=1)[:, None] + np.arange(3)) % 3, axis=1)
     return Mesh(points, faces).only((faces != faces[:, [1, 2, 0]]).all(axis=1))
-
-
-def _oriented(mesh: Mesh) -> Mesh:
-    """Faces turned to agree with their neighbours."""
-    start, end = mesh.half_edges.T
-    keys = mesh.edge_keys(mesh.half_edges)
-    order = np.argsort(keys, kind="stable")
-    _, first, counts = np.unique(keys[order], return_index=True, return_counts=True)
-    one, other = order[first[counts == 2]], order[first[counts == 2] + 1]
-    clash = start[one] != end[other]
-    if not clash.any():
-        return mesh
-    # Each face has a node for each way round. Nodes that can go together are joined, and one of each pair is chosen.
-    count = len(mesh.faces)
-    links = np.r_[one // 3, one // 3 + count], np.r_[other // 3 + count * clash, other // 3 + count * ~clash]
-    group = connected_components(sparse.coo_array((np.ones(2 * len(one)), links), shape=(2 * count,) * 2))[1]
-    return Mesh(mesh.points, np.where((group[:count] > group[count:])[:, None], mesh.faces[:, ::-1], mesh.faces))
 
 
 def _lidded(mesh: Mesh) -> Mesh:

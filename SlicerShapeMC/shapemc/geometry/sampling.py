@@ -18,12 +18,16 @@ def linear_weights(grid: Grid, points: Floats) -> sparse.csr_array:
     cells = np.minimum(indices.astype(np.int32), size - 2)
     x, y, z = (np.stack([1 - t, t]) for t in (indices - cells).T.astype(np.float32))
     weights = (z[:, None, None] * (y[:, None] * x)).reshape(8, -1).T
-    strides = np.array([1, size[0], size[0] * size[1]])
-    nodes = (cells @ strides).astype(np.int32)[:, None] + (strides[::-1] @ np.indices((2, 2, 2)).reshape(3, 8)).astype(
-        np.int32
-    )
-    starts = np.arange(0, weights.size + 1, 8, dtype=np.int32)
-    return sparse.csr_array((weights.ravel(), nodes.ravel(), starts), shape=(len(points), size.prod()))
+    return block_weights(grid, cells, weights)
+
+
+def block_weights(grid: Grid, corners: Ints, weights: Floats) -> sparse.csr_array:
+    """(n, nodes) from the (n, w³) weights of the w × w × w nodes that begin at each of the (n, 3) `corners`."""
+    width, strides = round(np.cbrt(weights.shape[1])), np.cumprod([1, *grid.size[:2]])
+    block = (strides[::-1] @ np.indices((width,) * 3).reshape(3, -1)).astype(np.int32)
+    nodes = (corners @ strides).astype(np.int32)[:, None] + block
+    starts = np.arange(0, weights.size + 1, width**3, dtype=np.int32)
+    return sparse.csr_array((weights.ravel(), nodes.ravel(), starts), shape=(len(corners), np.prod(grid.size)))
 
 
 def along_axes(values: Floats, matrices: Sequence[Floats]) -> Floats:

@@ -5,13 +5,12 @@ place where it flips no face, and the energy is lowered by steps that flip none.
 """
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from shapemc.arrays import Floats, Ints, lengths, unit
 from shapemc.errors import InputError
 from shapemc.geometry.collapse import Level, collapses
 from shapemc.geometry.mesh import Mesh
+from shapemc.geometry.repair import wound_alike
 from shapemc.geometry.sphere_energy import SphereEnergy, volumes
 
 STEPS = 30  # of descent at each level
@@ -34,7 +33,9 @@ def sphere_map(mesh: Mesh) -> Floats:
         raise InputError(NOT_A_SPHERE)
     if not 0 < mesh.area < np.inf:
         raise InputError(f"The mesh's area is {mesh.area}. Its points must be finite and not all in one line.")
-    mesh = Mesh(mesh.points.astype(float), _wound_alike(mesh))
+    mesh, sheets = wound_alike(Mesh(mesh.points.astype(float), mesh.faces.astype(np.intp)))
+    if sheets != 1:  # sheets that touch in points can pass for a sphere by their Euler number
+        raise InputError(NOT_A_SPHERE)
     nearby = (mesh.point_areas / np.bincount(mesh.faces.ravel()) * 3)[mesh.faces].mean(axis=1)
     levels = [Level(mesh, 0.9 * mesh.face_areas + 0.1 * nearby + 1e-4 * nearby.mean())]  # slivers need some room
     merges = []
@@ -47,21 +48,6 @@ def sphere_map(mesh: Mesh) -> Floats:
         start = _restored(points, level.mesh, into)
         points = SphereEnergy(level.mesh, level.areas).descend(np.ascontiguousarray(start.T), STEPS).T
     return np.ascontiguousarray(points)
-
-
-def _wound_alike(mesh: Mesh) -> Ints:
-    """The faces, all wound like the first."""
-    count = len(mesh.faces)
-    start, end = mesh.half_edges.T.astype(np.int64)
-    one, other = np.argsort(np.minimum(start, end) * len(mesh.points) + np.maximum(start, end)).reshape(-1, 2).T
-    # Node f is face f as it is, and node f + count the same face reversed. Neighbours that agree are linked.
-    nodes = np.concatenate([one // 3, one // 3 + count])
-    partners = other // 3 + count * (start[one] == start[other])
-    links = (nodes, np.concatenate([partners, (partners + count) % (2 * count)]))
-    sides, side = connected_components(sparse.coo_array((np.ones(len(nodes)), links), shape=(2 * count,) * 2))
-    if sides != 2:  # sheets that touch in points can pass for a sphere by their Euler number
-        raise InputError(NOT_A_SPHERE)
-    return np.where((side[:count] == side[0])[:, None], mesh.faces, mesh.faces[:, ::-1]).astype(np.intp)
 
 
 def _restored(coarse: Floats, mesh: Mesh, into: Ints) -> Floats:

@@ -11,7 +11,7 @@ from shapemc.geometry.spaces import MIRROR, RAS_TO_LPS
 from shapemc.imaging.registration.target import Target, features
 
 _TURN_GAIN = 0.6  # a shape is turned over only if that leaves less than this share of the misfit
-_SIDE_GAIN = 0.75
+_SIDE_GAIN = 0.75  # the same, for a mirror image from left to right
 _CLOSE = 0.011  # of the squared size: the misfit between two patients' organs is mostly below this
 _SAME_WAY = 1 + 2 * np.cos(np.radians(45))  # the trace of a rotation by 45°
 _GROWTHS = (1.1, 1.25, 1.5)  # how much larger a structure may be than the part that the scan shows
@@ -30,27 +30,27 @@ def find_turn(template: Target, target: Target) -> Affine:
     Scans are in the patient's frame, so this is the identity unless another fits far better.
     """
     few, fewer = (template.thinned(300), target.thinned(300)), (template.thinned(100), target.thinned(100))
-    misfit = _settle(*few, np.eye(3), 6)[1]
+    upright, misfit = _settle(*few, np.eye(3), 6)
     mistakes = [_settle(*few, usual.matrix, 6) for usual in (RAS_TO_LPS, MIRROR)]
-    close = misfit < _CLOSE * few[1].size ** 2
-    if close and all(misfit < _TURN_GAIN * left for _, left in mistakes):
+    if misfit < min(_CLOSE * few[1].size ** 2, *(_TURN_GAIN * left for _, left in mistakes)):
         return Affine.identity()
 
     def best(usual: tuple[Affine, float], handed: int) -> tuple[Affine, float]:
         """Of the usual mistake, and the likeliest ways of its handedness to match principal axes."""
         turns = [] if target.cut.any() else _axis_turns(few[0].points, few[1].points, handed)
         turns.sort(key=lambda turn: _refine(*fewer, _start(*fewer, turn), 4)[1])
-        pose, least = min([usual, *(_settle(*few, turn, 6) for turn in turns[:4])], key=lambda tried: tried[1])
-        return Affine(pose.matrix / np.cbrt(abs(np.linalg.det(pose.matrix))), np.zeros(3)), least
+        return min([usual, *(_settle(*few, turn, 6) for turn in turns[:4])], key=lambda tried: tried[1])
+
+    def is_other_side(reflection: Affine) -> bool:
+        """Mirrored from left to right, and not just a symmetric organ that leans the other way."""
+        plain, flipped = (_refine(*few, pose, 4, stretch=True)[1] for pose in (upright, reflection))
+        return not is_turned(_turn_of(reflection).then(MIRROR)) and flipped < _SIDE_GAIN * plain
 
     (rotation, turned), (reflection, mirrored) = map(best, mistakes, (1, -1))
-    # The other side's organ is a rough mirror image, but it is mirrored from left to right and no other way.
-    # A symmetric organ fits closely as it is, and its mirror image may fit somewhat better by chance.
-    gain = _TURN_GAIN if close else _SIDE_GAIN
-    other_side = not is_turned(reflection.then(MIRROR)) and mirrored < min(gain * misfit, 1.2 * turned)
-    if other_side or mirrored < _TURN_GAIN * min(misfit, turned):
-        return reflection
-    return rotation if turned < _TURN_GAIN * misfit else Affine.identity()
+    rough = mirrored < min(_SIDE_GAIN * misfit, 1.2 * turned)  # the other side's organ is no exact mirror image
+    if mirrored < _TURN_GAIN * min(misfit, turned) or (rough and is_other_side(reflection)):
+        return _turn_of(reflection)
+    return _turn_of(rotation) if turned < _TURN_GAIN * misfit else Affine.identity()
 
 
 def is_mirrored(turn: Affine) -> bool:
@@ -60,6 +60,10 @@ def is_mirrored(turn: Affine) -> bool:
 def is_turned(turn: Affine) -> bool:
     """Whether this is more than the tilt that patients differ by."""
     return bool(np.trace(turn.matrix) < _SAME_WAY)
+
+
+def _turn_of(similarity: Affine) -> Affine:
+    return Affine(similarity.matrix / np.cbrt(abs(np.linalg.det(similarity.matrix))), np.zeros(3))
 
 
 def _settle(template: Target, target: Target, turn: Floats, rounds: int) -> tuple[Affine, float]:
