@@ -2,7 +2,7 @@
 
 NumPy and SciPy each bring an OpenBLAS whose threads spin while they wait for one another. On matrices of a few hundred
 rows they gain nothing, and when another program holds a core they turn a fifth of a second into many seconds.
-threadpoolctl does this job too, but Slicer does not bundle it.
+threadpoolctl does this job too, but Slicer does not bundle it. Builds on Apple's Accelerate or on MKL are left alone.
 """
 
 import ctypes
@@ -10,11 +10,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from itertools import product
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 _lock = threading.Lock()
 _counts: list[list[int]] = []  # what each open block found; the first holds the user's own setting
@@ -38,9 +37,9 @@ def one_blas_thread() -> Iterator[None]:
 @cache
 def _controls() -> list[tuple[Any, Any]]:
     """The functions that get and set each library's thread count."""
-    packages, controls = Path(np.__file__).parents[1], []
+    controls = []
     for package, folder in product(("numpy", "scipy"), (".libs", "/.dylibs")):
-        for path in packages.glob(f"{package}{folder}/*openblas*"):
+        for path in Path(str(import_module(package).__file__)).parents[1].glob(f"{package}{folder}/*openblas*"):
             library = ctypes.CDLL(str(path))
             for name in map("".join, product(("scipy_", ""), ["openblas_{}_num_threads"], ("64_", ""))):
                 if hasattr(library, name.format("set")):

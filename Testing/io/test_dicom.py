@@ -8,6 +8,7 @@ from pydicom.uid import CTImageStorage, EnhancedCTImageStorage, ExplicitVRLittle
 from shapemc import InputError
 from shapemc.io.images import read_image
 from shapemc.workflows.folders import cases_in
+from shapemc.workflows.sources import gather
 
 EVEN = np.arange(12) * 2.5
 SLOPES = np.array([3.0, 5.0, 7.0])  # the scanned world is a ramp, so each voxel tells where it was
@@ -112,6 +113,16 @@ def test_an_archives_scouts_and_structure_sets_are_no_cases(tmp_path):
     assert cases_in(tmp_path) == [scan]
     with pytest.raises(InputError, match=r"own folder, such as patient.study.ct"):
         read_image(tmp_path)
+
+
+def test_slices_that_are_given_one_by_one_make_a_case_for_each_series(tmp_path):
+    def found(inputs):
+        return [source.data.relative_to(tmp_path).as_posix() for source in gather(inputs)[0]]
+
+    write_series(write_series(tmp_path / "p1 [2020]"), [0.0], number=2)
+    write_series(write_series(tmp_path / "two"), number=2)
+    assert found([tmp_path / "p1 [2020]" / "*", tmp_path / "two" / "*"]) == ["p1 [2020]", "two/IM1_0", "two/IM2_0"]
+    assert found([tmp_path / "two" / name for name in ("IM1_2", "IM1_1", "IM2_5")]) == ["two/IM1_2", "two/IM2_5"]
 
 
 def test_uneven_slices_keep_their_true_places(tmp_path):

@@ -168,6 +168,7 @@ def test_too_many_voxels_are_refused_from_the_header(tmp_path):
         read_image(tmp_path / "huge.nrrd")
 
 
-def test_bare_image_data_points_to_the_slicer_logic():
+@pytest.mark.parametrize("source", [pv.ImageData(dimensions=(4, 4, 4)), type("vtkMRMLScalarVolumeNode", (), {})()])
+def test_slicers_objects_point_to_the_slicer_logic(source):
     with pytest.raises(InputError, match="ShapeMCLogic"):
-        read_image(pv.ImageData(dimensions=(4, 4, 4)))
+        read_image(source)

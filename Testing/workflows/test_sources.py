@@ -52,6 +52,9 @@ def test_anonymous_numbers_survive_an_exclusion(tmp_path):
 def test_a_case_is_excluded_by_name_or_path_and_a_typo_is_an_error(tmp_path):
     paths = touch(tmp_path, "a.nrrd", "b.nrrd", "c.nrrd", "d.nrrd")
     assert names(paths, exclude=["a", "b.nrrd", str(paths[2])]) == ["d"]
+    assert names(touch(tmp_path, "Mu\u0308ller.nrrd", "d.nrrd"), exclude=["Mu\u0308ller"]) == [
+        "d"
+    ]  # as macOS spells it
     with pytest.raises(InputError, match="Cannot exclude e"):
         gather(paths, exclude=["e"])
 

@@ -44,8 +44,6 @@ def read_dicom(path: Path) -> sitk.Image:
     if path.is_file() and len(given.slices) == 1:
         files = [file for file in _files_in(folder) if file.series == given.series] or files
     volumes = _volumes(files)
-    volumes = [stack for stack in volumes if stack.file.modality == "CT"] or volumes
-    volumes = [stack for stack in volumes if np.abs(stack.first.normal).argmax() == 2] or volumes  # not reformats
     if len(volumes) > 1:
         listed = "; ".join(map(str, volumes))
         raise InputError(f"There are several volumes here: {listed}. Give one file of the series that you want.")
@@ -67,6 +65,21 @@ def holds_volume(folder: Path) -> bool:
         return True
 
 
+def cases_among(paths: list[Path]) -> list[Path]:
+    """For DICOM files of one folder, a file of each series; or the folder, if they are all of it and one scan."""
+    folder = paths[0].parent
+    try:
+        files = [DicomFile.at(path) for path in paths]
+    except InputError:
+        return [folder]  # reading it will name the damaged file
+    whole = [file.path for file in files if len(file.slices) > 1]
+    slices = [file for file in files if len(file.slices) == 1]
+    if set(paths) < set(filter(is_dicom, visible_files(folder))):
+        return whole + list({file.series: file.path for file in reversed(slices)}.values())[::-1] or paths[:1]
+    scans = [stack.file.path for stack in _volumes(slices)]
+    return whole + scans if whole or len(scans) > 1 else [folder]
+
+
 def _files_in(folder: Path) -> list[DicomFile]:
     return [DicomFile.at(path) for path in visible_files(folder) if is_dicom(path)]
 
@@ -77,13 +90,16 @@ def _scan_below(folder: Path) -> Path | None:
 
 
 def _volumes(files: list[DicomFile]) -> list[_Stack]:
+    """The stacks of enough slices; among them the CTs, and among those the axial ones, if there are any."""
     stacks: list[_Stack] = []
     for file in files:
         for one in file.slices:
             if not (stack := next((stack for stack in stacks if stack.takes(file, one)), None)):
                 stacks.append(stack := _Stack(file, one))
             stack.slices[file.uid, one.frame, *one.origin] = file, one
-    return [stack for stack in stacks if len(stack.slices) >= LEAST_SLICES]
+    stacks = [stack for stack in stacks if len(stack.slices) >= LEAST_SLICES]
+    stacks = [stack for stack in stacks if stack.file.modality == "CT"] or stacks
+    return [stack for stack in stacks if np.abs(stack.first.normal).argmax() == 2] or stacks
 
 
 def _image(stack: _Stack) -> sitk.Image:

@@ -32,9 +32,14 @@ def checked_ending(path: FilePath, allowed: Collection[str]) -> str:
     return ending(path)
 
 
+def expanded(path: FilePath) -> Path:
+    """With the home folder for a leading ~, which Python and Windows' shells leave as it is."""
+    return Path(path).expanduser() if Path(path).parts[:1] == ("~",) else Path(path)
+
+
 def existing(path: FilePath) -> Path:
     """The path, if it is a folder or a file with something in it."""
-    found = Path(path).expanduser()
+    found = expanded(path)
     if not found.exists():
         raise InputError(f"{path}: There is no such file or folder. Check the path.")
     if found.is_file() and not found.stat().st_size:
@@ -42,10 +47,19 @@ def existing(path: FilePath) -> Path:
     return found
 
 
+def wrong_kind(source: object, wanted: str, remedy: str) -> InputError:
+    """The error for an object that was given in the place of a file."""
+    kind = type(source).__name__
+    remedy = "In Slicer, pass nodes to ShapeMCLogic." if kind.startswith("vtkMRML") else remedy
+    return InputError(f"A {kind} is not {wanted}. {remedy}")
+
+
 def check_distinct(output: FilePath, *inputs: object) -> None:
     """Refuse to write over any of the inputs that are paths."""
-    target, *paths = (Path(given).expanduser() for given in (output, *inputs) if isinstance(given, str | PathLike))
-    if target.exists() and any(path.exists() and path.samefile(target) for path in paths):
+    target, *paths = (expanded(given) for given in (output, *inputs) if isinstance(given, str | PathLike))
+    # Some network drives give all files one identity, so the sizes must agree too.
+    same = (path for path in paths if path.exists() and path.samefile(target))
+    if target.exists() and any(path.stat().st_size == target.stat().st_size for path in same):
         raise InputError(f"{output}: This is an input, which is never overwritten. Choose another name.")
 
 
@@ -80,7 +94,7 @@ def read_text(path: FilePath) -> str:
 @contextmanager
 def replacing(path: FilePath) -> Iterator[Path]:
     """Give a draft path with the same ending, and move it onto `path` once the block has succeeded."""
-    final = Path(path).expanduser()
+    final = expanded(path)
     draft = final.parent / f".draft-{os.urandom(6).hex()}{ending(final)}"
     try:
         final.parent.mkdir(parents=True, exist_ok=True)

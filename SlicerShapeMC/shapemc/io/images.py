@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from shapemc.errors import InputError, blaming
 from shapemc.imaging.images import squared
 from shapemc.io.checksums import check_stream, trailer
-from shapemc.io.files import FilePath, checked_ending, ending, existing, is_dicom, replacing
+from shapemc.io.files import FilePath, checked_ending, ending, existing, is_dicom, replacing, wrong_kind
 from shapemc.io.headers import Header
 from shapemc.io.itk import itk_header, itk_reading, itk_writing
 from shapemc.io.nifti import from_nibabel, read_nifti
@@ -37,7 +37,7 @@ def read_image(source: Any) -> sitk.Image:
         return _volume(from_nibabel(source))
     if hasattr(source, "GetDimensions"):
         raise InputError("A vtkImageData does not say where it lies. In Slicer, pass the volume node to ShapeMCLogic.")
-    raise InputError(f"A {type(source).__name__} is not an image. Give a path, or a SimpleITK or nibabel image.")
+    raise wrong_kind(source, "an image", "Give a path, or a SimpleITK or nibabel image.")
 
 
 def write_image(image: sitk.Image, path: FilePath) -> None:

@@ -18,7 +18,7 @@ from shapemc.errors import InputError, blaming
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.polydata import to_polydata
 from shapemc.geometry.spaces import Space, in_lps
-from shapemc.io.files import FilePath, check_spelling, checked_ending, ending, existing, replacing
+from shapemc.io.files import FilePath, check_spelling, checked_ending, ending, existing, replacing, wrong_kind
 from shapemc.io.legacy_vtk import parse_vtk
 from shapemc.io.obj import obj_text, parse_obj
 from shapemc.io.ply import parse_ply
@@ -58,7 +58,7 @@ def read_mesh_with_data(source: Any, space: Space | None = None) -> tuple[Mesh, 
     if isinstance(source, Mesh):
         return source, {}
     if not isinstance(source, str | PathLike | vtkPointSet):
-        raise InputError(f"A {type(source).__name__} is not a mesh. Give a path, a Mesh, or VTK or pyvista polydata.")
+        raise wrong_kind(source, "a mesh", "Give a path, a Mesh, or VTK or pyvista polydata.")
     with blaming(source), _refusing_damage():
         mesh, values, tag = _unpacked(source) if isinstance(source, vtkPointSet) else _read_file(existing(source))
         if isinstance(source, vtkPointSet) and not (tag or space):

@@ -1,11 +1,10 @@
 """A model from wherever the user has one."""
 
 from os import PathLike
-from pathlib import Path
 
 from shapemc.errors import InputError
 from shapemc.io import model_file
-from shapemc.io.files import FilePath, ending
+from shapemc.io.files import FilePath, ending, expanded, wrong_kind
 from shapemc.io.statismo import STATISMO_FORMATS, read_statismo
 from shapemc.models.model import Model
 
@@ -21,8 +20,8 @@ def load(source: Model | FilePath) -> Model:
     if isinstance(source, Model):
         return source
     if not isinstance(source, str | PathLike):
-        raise InputError(f"A {type(source).__name__} is not a model. Give a Model, or the path of its file.")
-    path = Path(source).expanduser()
+        raise wrong_kind(source, "a model", "Give a Model, or the path of its file.")
+    path = expanded(source)
     if path.is_dir():
         return model_file.load(path / MODEL_NAME)
     return read_statismo(path) if ending(path) in STATISMO_FORMATS else model_file.load(path)

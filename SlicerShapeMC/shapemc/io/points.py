@@ -11,7 +11,7 @@ import numpy as np
 from shapemc.arrays import Floats
 from shapemc.errors import InputError, blaming
 from shapemc.geometry.spaces import Space, in_lps
-from shapemc.io.files import FilePath, checked_ending, read_text, replacing
+from shapemc.io.files import FilePath, checked_ending, read_text, replacing, wrong_kind
 from shapemc.io.markups import read_fcsv, read_markups, write_markups
 from shapemc.io.tables import Row, number, read_rows, write_table
 
@@ -29,9 +29,10 @@ def read_points(source: Any, space: Space | None = None) -> Floats:
     """
     if not isinstance(source, str | PathLike):
         try:
-            return _checked(np.array(source, float), space)
+            points = np.array(source, float)
         except (TypeError, ValueError) as error:
-            raise InputError(f"A {type(source).__name__} is not an image, a mesh or (n, 2 or 3) points.") from error
+            raise wrong_kind(source, "an image, a mesh or points", "Give a path, or (n, 2 or 3) numbers.") from error
+        return _checked(points, space)
     with blaming(source):
         kind = checked_ending(source, POINT_FORMATS)
         if kind in (".mrk.json", ".json", ".fcsv"):

@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath, read_text, replacing
+from shapemc.io.files import FilePath, expanded, read_text, replacing
 from shapemc.io.points import read_points, write_points
 
 
@@ -24,13 +23,13 @@ def read_project(path: FilePath) -> dict[str, Floats]:
         raise InputError(f"{path}: This is not a ShapeWorks project ({error!r}). Save it again.") from error
     if lacking := [name for name, files in subjects.items() if not any(files)]:
         raise InputError(f"{path}: {', '.join(lacking)} have no particles yet. Optimize the project in ShapeWorks.")
-    folder = Path(path).parent
+    folder = expanded(path).parent
     return {name: np.concatenate([read_points(folder / file) for file in files]) for name, files in subjects.items()}
 
 
 def write_project(path: FilePath, names: Sequence[str], own: Floats, aligned: Floats, surfaces: Sequence[str]) -> None:
     """Write (N, n, 3) particles as `own` (local) and `aligned` (world). `surfaces` are paths from the project."""
-    project, subjects = Path(path), []
+    project, subjects = expanded(path), []
     for name, surface, *frames in zip(names, surfaces, own, aligned, strict=True):
         subject = {"name": name, "shape_1": surface}
         for frame, points in zip(("local", "world"), frames, strict=True):

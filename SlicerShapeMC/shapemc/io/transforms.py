@@ -13,7 +13,7 @@ from shapemc.errors import InputError, blaming
 from shapemc.geometry.deformation import AtlasToCase, PointMap, Step
 from shapemc.geometry.field import DisplacementField
 from shapemc.imaging.images import grid_of, image_on
-from shapemc.io.files import FilePath, checked_ending, ending, existing, replacing
+from shapemc.io.files import FilePath, checked_ending, ending, existing, replacing, wrong_kind
 from shapemc.io.headers import Header
 from shapemc.io.images import IMAGE_FORMATS, is_image, read_image, write_image
 from shapemc.io.itk import itk_reading, itk_writing
@@ -42,7 +42,7 @@ def read_transform(source: Any) -> PointMap:
         return ItkTransform(source)
     if not isinstance(source, str | PathLike):
         if not is_image(source):
-            raise InputError(f"A {type(source).__name__} is not a deformation. Give a transform or a vector image.")
+            raise wrong_kind(source, "a deformation", "Give a transform or a vector image.")
         return _field(read_image(source))
     with blaming(source):
         path = existing(source)

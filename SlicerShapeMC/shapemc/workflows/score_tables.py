@@ -12,7 +12,7 @@ from shapemc.io.files import FilePath
 from shapemc.io.tables import read_table
 from shapemc.models.model import Model
 from shapemc.report.charts import percentages
-from shapemc.workflows.names import stem
+from shapemc.workflows.names import safe, stem
 
 Rows = list[dict[str, Any]]
 
@@ -59,5 +59,5 @@ def joined_to(rows: Sequence[Mapping[str, Any]], path: FilePath) -> Rows:
 
 def _loosely(name: str) -> str:
     """Users write file names, and spreadsheets drop leading zeros."""
-    bare = stem(PureWindowsPath(name)).casefold()
+    bare = safe(stem(PureWindowsPath(name))).casefold()
     return bare.lstrip("0") if bare.isdecimal() else bare

@@ -1,6 +1,8 @@
 """From what the user points at to named cases."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from glob import glob
 from os import PathLike
@@ -8,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from shapemc.errors import InputError
-from shapemc.io.files import ending
+from shapemc.io.files import ending, expanded, is_dicom
 from shapemc.io.images import is_image
 from shapemc.io.meshes import is_mesh
 from shapemc.io.shapeworks import read_project
 from shapemc.workflows.folders import cases_in, passed_over
-from shapemc.workflows.names import distinct, names_for
+from shapemc.workflows.names import distinct, names_for, safe
 
 Inputs = Any
 """A path, folder, pattern, image, mesh or array of points; several of them; or a mapping from names to them."""
@@ -38,12 +40,13 @@ def gather(inputs: Inputs, exclude: Iterable[str] = (), anonymize: bool = False)
         inputs = read_project(only)
     if isinstance(inputs, Mapping):
         names = distinct([str(name) for name in inputs])
-        found = [Path(data) if isinstance(data, str | PathLike) else data for data in inputs.values()]
+        found = [expanded(data) if isinstance(data, str | PathLike) else data for data in inputs.values()]
     else:
         single = isinstance(inputs, str | PathLike) or is_image(inputs) or is_mesh(inputs)
         if not single and not isinstance(inputs, Iterable):
             raise InputError(f"A {type(inputs).__name__} is not a list of cases. Give paths, images or meshes.")
-        found = [data for given in ([inputs] if single else inputs) for data in _expanded(given, notes)]
+        found = [data for given in ([inputs] if single else inputs) for data in _cases_at(given, notes)]
+        found = _without_slices(found)
         names = names_for(found)
     sources = [Source(name, data) for name, data in zip(names, found, strict=True)]
     if anonymize:  # before any is excluded, so that the numbers stay
@@ -58,13 +61,13 @@ def gather(inputs: Inputs, exclude: Iterable[str] = (), anonymize: bool = False)
     return sources, notes
 
 
-def _expanded(given: Any, notes: list[str]) -> list[Any]:
+def _cases_at(given: Any, notes: list[str]) -> list[Any]:
     if not isinstance(given, str | PathLike):
         return [given]
-    path = Path(given).expanduser()
-    # Windows' shells leave patterns as they are.
-    if not path.exists() and (matches := sorted(glob(str(path)))):  # noqa: PTH207
-        return [case for match in matches for case in _expanded(match, notes)]
+    path = expanded(given)
+    # Windows' shells leave patterns as they are, and there a bracket is part of a name.
+    if not path.exists() and (matches := glob(str(path)) or glob(str(path).replace("[", "[[]"))):  # noqa: PTH207
+        return [case for match in sorted(matches) for case in _cases_at(match, notes)]
     if not path.is_dir() or not (cases := cases_in(path)):
         return [path]
     if others := passed_over(path, set(cases)):
@@ -73,8 +76,24 @@ def _expanded(given: Any, notes: list[str]) -> list[Any]:
     return cases
 
 
+def _without_slices(found: list[Any]) -> list[Any]:
+    """With one case for the slices of a DICOM series, as from `scan/*.dcm`, in the place of the first."""
+    folders: dict[Path, list[Path]] = defaultdict(list)
+    for data in found:
+        with suppress(OSError):  # a folder, or a file that will be reported when it is read
+            if isinstance(data, Path) and is_dicom(data):
+                folders[data.parent].append(data)
+    instead: dict[int, list[Path]] = {}
+    for paths in folders.values():
+        if len(paths) > 1:
+            from shapemc.io.dicom import cases_among  # pydicom is slow to import
+
+            instead |= {id(path): [] for path in paths} | {id(paths[0]): cases_among(paths)}
+    return [case for data in found for case in instead.get(id(data), [data])]
+
+
 def _is_meant(source: Source, unwanted: str) -> bool:
     path = source.data if isinstance(source.data, Path) else None
-    return source.name == unwanted or bool(
-        path and (path.name == unwanted or path.resolve() == Path(unwanted).resolve())
+    return source.name == safe(str(unwanted)) or bool(
+        path and (path.name == unwanted or path.resolve() == expanded(unwanted).resolve())
     )

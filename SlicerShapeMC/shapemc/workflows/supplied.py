@@ -21,7 +21,7 @@ from shapemc.io.meshes import is_mesh, read_mesh
 from shapemc.io.transforms import TRANSFORM_FORMATS, read_transform
 from shapemc.workflows.cases import Case
 from shapemc.workflows.intake import Intake
-from shapemc.workflows.names import stem
+from shapemc.workflows.names import safe, stem
 from shapemc.workflows.reading import Reading, read_surfaces
 from shapemc.workflows.runner import Runner
 
@@ -62,7 +62,7 @@ def place_by_fields(
         if not isinstance(fields, str | PathLike) or not existing(fields).is_dir():
             raise InputError("fields must be a folder of files named after the cases, or a mapping from case names.")
         endings = (*TRANSFORM_FORMATS, *IMAGE_FORMATS)
-        fields = {stem(path): path for path in visible_files(Path(fields)) if ending(path) in endings}
+        fields = {safe(stem(path)): path for path in visible_files(existing(fields)) if ending(path) in endings}
     if missing := [case.source.name for case in cases if case.source.name not in fields]:
         raise InputError(f"There is no field for {', '.join(missing)}. Name each field after its case.")
     sources = [fields[case.source.name] for case in cases]
