@@ -109,7 +109,7 @@ def test_every_bad_input_is_named_and_nothing_is_damaged(paths, folder, tmp_path
     before = contents(folder)
     with pytest.raises(InputError) as caught:
         shapemc.build([*paths, *bad.values()], folder, **QUICK)
-    causes = ("no such file", "Cannot read", "empty", "same as", "millimetres")
+    causes = ("no such file", "damaged", "empty", "same as", "millimetres")
     for line, name, cause in zip(str(caught.value).splitlines()[1:], bad, causes, strict=True):
         assert name in line and cause in line
     assert contents(folder) == before
