@@ -262,3 +262,17 @@ def test_real_landmarks_and_contours_pass_the_checks(data):
     assert shapemc.correspond(data / "slicer_files" / "mouse_mrk_json").shapes.shape == (62, 51, 3)
     assert shapemc.correspond(data / "imm_faces").shapes.shape == (240, 58, 2)
     assert shapemc.correspond(data / "hands_statismo", exclude=["hand-0-part"]).shapes.shape[:2] == (17, 1590)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options", "cause"),
+    [
+        ([np.ones((9, 9, 9))] * 2, {}, "no spacing or orientation"),
+        (None, {}, "folder is empty"),
+        ([], {"structure": 1}, "numbers as `labels`"),
+        ([], {"progress": True}, "must be a function"),
+    ],
+)
+def test_a_scripters_first_mistakes_are_explained(inputs, options, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        shapemc.correspond(tmp_path if inputs is None else inputs, **options)

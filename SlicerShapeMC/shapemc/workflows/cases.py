@@ -17,7 +17,6 @@ from shapemc.io.files import ending, existing, visible_files
 from shapemc.io.headers import Header
 from shapemc.io.images import IMAGE_FORMATS, is_image, read_image, write_image
 from shapemc.io.meshes import is_mesh, read_mesh_with_data
-from shapemc.io.points import read_points
 from shapemc.workflows.folders import lobe_files
 from shapemc.workflows.names import stem
 from shapemc.workflows.reading import PointSet, Reading, read_case, read_surfaces
@@ -108,7 +107,7 @@ def _content(data: Any, reading: Reading) -> Any:
             mesh, arrays = read_mesh_with_data(data, reading.space)
             return mesh, arrays.get("observed")
         if not is_image(data):
-            return read_points(data, reading.space)
+            return read_case(data, reading)
         image = read_image(data)
         tags = [(key, image.GetMetaData(key)) for key in image.GetMetaDataKeys() if key.startswith("Segment")]
         return key_of(sitk.GetArrayViewFromImage(image), grid_of(image), tags)

@@ -82,7 +82,7 @@ def check_usable(causes: Sequence[str], count: int, *, skip_bad: bool) -> None:
         remedy = " (`skip_bad` goes on without them)" * (left >= 2)
         raise InputError(f"{len(causes)} of {count} cases cannot be used{remedy}:{listed}")
     if left < 2:
-        raise InputError(f"A model needs at least two cases, but {left} of the {count} found can be used.{listed}")
+        raise InputError(f"A model needs at least two cases, but got {left} that can be used. Add more.{listed}")
 
 
 def by_size(sketches: Mapping[Case, Sketch]) -> list[Case]:

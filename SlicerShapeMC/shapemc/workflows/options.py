@@ -55,8 +55,10 @@ class Options:
     def __post_init__(self) -> None:
         least, most = POINT_LIMITS
         if not isinstance(self.points, Integral) or not least <= self.points <= most:
-            raise InputError(f"points must be a whole number from {least} to {most:,}, not {self.points!r}.")
+            raise InputError(f"`points` must be a whole number from {least} to {most:,}, not {self.points!r}.")
         if self.space not in (None, "LPS", "RAS"):
             raise InputError(f'space must be "LPS" or "RAS", not {self.space!r}.')
+        if not callable(self.progress):
+            raise InputError(f"progress must be a function of (stage, done, total), not {self.progress!r}.")
         if self.fields is not None and self.template is None:
             raise InputError("Fields start from a template. Give the template that they were computed for.")

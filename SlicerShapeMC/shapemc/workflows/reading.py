@@ -13,6 +13,7 @@ from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.spaces import Space
 from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG, lung_named
 from shapemc.imaging.outline import Outline
+from shapemc.io.files import visible_files, visible_folders
 from shapemc.io.images import is_image, read_image
 from shapemc.io.meshes import is_mesh, read_mesh_with_data
 from shapemc.io.points import read_points
@@ -64,6 +65,8 @@ def read_case(data: Any, reading: Reading) -> Surfaces | PointSet:
         flat = not len(mesh.faces) and not mesh.points[:, 2].any()
         guessed = arrays["observed"] == 0 if "observed" in arrays and arrays["observed"].ndim == 1 else None
         return PointSet(mesh.points[:, :2] if flat else mesh.points, mesh.faces if len(mesh.faces) else None, guessed)
+    if isinstance(data, np.ndarray) and data.ndim == 3:
+        raise InputError("An array of voxels has no spacing or orientation. Give a SimpleITK or nibabel image.")
     if not is_image(data):
         return PointSet(read_points(data, reading.space))
     found = find_structures(read_case_image(data), reading.selection)
@@ -73,8 +76,12 @@ def read_case(data: Any, reading: Reading) -> Surfaces | PointSet:
 
 def read_case_image(data: Any) -> sitk.Image:
     """An image, or the lungs of a folder that holds a file for each lobe."""
-    lobes = lobe_files(data) if isinstance(data, Path) and data.is_dir() else []
-    return _from_lobe_files(lobes) if lobes else read_image(data)
+    if isinstance(data, Path) and data.is_dir():
+        if lobes := lobe_files(data):
+            return _from_lobe_files(lobes)
+        if not visible_files(data) + visible_folders(data):
+            raise InputError("The folder is empty. Give one that holds the cases.")
+    return read_image(data)
 
 
 def read_surfaces(data: Any, reading: Reading) -> Surfaces:

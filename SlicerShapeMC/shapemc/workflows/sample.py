@@ -1,5 +1,6 @@
 """Synthetic cohorts: a model's random shapes, as files."""
 
+from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ def sample(
         >>> shapemc.sample("out/model.shapemc", "synthetic", 100, seed=1, format="nii.gz")
     """
     model, kind, folder = shape_model(source), shape_ending(format), Path(out).expanduser()
-    if not 1 <= count <= _MOST_SAMPLES or seed < 0:
+    if not (isinstance(count, Integral) and 1 <= count <= _MOST_SAMPLES and seed >= 0):
         raise InputError(f"`count` must be from 1 to {_MOST_SAMPLES:,} and `seed` at least 0, not {count} and {seed}.")
     coefficients = np.random.default_rng(seed).standard_normal((count, model.rank))
     names = [f"synthetic_{seed}_{number:05}" for number in range(1, count + 1)]

@@ -27,7 +27,9 @@ class Selection:
     @classmethod
     def of(cls, structure: StructureNames = None, labels: Labels = None) -> "Selection":
         """From "lungs", a name or several, and from one list of labels or one list for each structure."""
-        given = [structure] if isinstance(structure, str) else list(structure or ())
+        given = [structure] if isinstance(structure, str | Integral) else list(structure or ())
+        if not all(isinstance(name, str) for name in given):
+            raise InputError(f"`structure` takes names, not {structure!r}. Give numbers as `labels`.")
         spelt = [_LUNGS.get(plain(name), name) for name in given]
         names = tuple(part for name in spelt for part in ((RIGHT_LUNG, LEFT_LUNG) if name == "lungs" else (name,)))
         groups = _label_groups(labels)
