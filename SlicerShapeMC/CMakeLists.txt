@@ -199,9 +199,11 @@ set(MODULE_SCRIPTS
   shapemc/models/learn.py
   shapemc/models/local/__init__.py
   shapemc/models/local/covariance.py
+  shapemc/models/local/features.py
   shapemc/models/local/layout.py
   shapemc/models/local/learner.py
   shapemc/models/local/mean.py
+  shapemc/models/local/modes.py
   shapemc/models/local/tuning.py
   shapemc/models/local/unseen.py
   shapemc/models/model.py
@@ -213,6 +215,7 @@ set(MODULE_SCRIPTS
   shapemc/models/pose.py
   shapemc/models/scores.py
   shapemc/models/splits.py
+  shapemc/models/threads.py
   shapemc/models/training.py
   shapemc/models/trials.py
   shapemc/models/virtual_samples.py

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from common import DATA
-from paper import chart_figure, compared, print_table, print_tradeoff, save
+from paper import compared, print_table, print_tradeoff, save
 from shapemc.report.charts import evaluation_charts
+from shapemc.report.figures import chart_figure
 
 CREDIT = "Data: IMM face database (Nordstrøm, Larsen, Sierakowski and Stegmann, DTU 2004)"
 

@@ -18,21 +18,15 @@ from typing import Any
 import numpy as np
 
 import shapemc
-from common import DATA, SHARED, scorer, seconds
+from common import DATA, scorer, seconds
 from shapemc.arrays import Floats
 from shapemc.geometry.intersections import crossing_faces
 
 SETS = DATA / "benchmarks"
 
 
-def few_samples_scorer() -> Any:
-    """The scorer shares this file's name, so its folder has to come first."""
-    sys.path.insert(0, str(SHARED / "checks"))
-    return scorer("few_samples")
-
-
 def tables(*methods: str) -> None:
-    check = few_samples_scorer()
+    check = scorer("few_samples")
     print("| set | N | method | generalization | completion | realism | spread |")
     for name in ("lungs", "faces", "tidal_motion", "deep_motion"):
         data = np.load(SETS / f"{name}.npz")
@@ -45,14 +39,14 @@ def tables(*methods: str) -> None:
 
 
 def motion(*methods: str) -> None:
-    check, fields = few_samples_scorer(), np.load(SETS / "tidal_motion.npz")
+    check, fields = scorer("few_samples"), np.load(SETS / "tidal_motion.npz")
     for method in methods or ["local"]:
         one, twenty = scorer("motion").leave_one_out(check.project_learner(fields, method), fields)
         print(f"{method}: {one:.2f} mm from one point, {twenty:.2f} mm from 20")
 
 
 def cropped() -> None:
-    check, lungs = few_samples_scorer(), np.load(SETS / "lungs.npz")
+    check, lungs = scorer("few_samples"), np.load(SETS / "lungs.npz")
     errors = []
     for train, test in check.draws(lungs["samples"].astype(float), 10):
         cut = train.copy()
@@ -66,7 +60,7 @@ def cropped() -> None:
 
 
 def noise() -> None:
-    check = few_samples_scorer()
+    check = scorer("few_samples")
     for name in ("lungs", "tidal_motion", "deep_motion"):
         data, ratios = np.load(SETS / f"{name}.npz"), []
         for train, test in check.draws(data["samples"].astype(float), 5):

@@ -1,4 +1,4 @@
-"""What the paper's experiments share: the comparison with classical PCA, and charts as matplotlib figures."""
+"""What the paper's experiments share: the comparison with classical PCA, its tables, and saving figures."""
 
 import sys
 from collections.abc import Sequence
@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 
 import shapemc
 from shapemc.models.evaluation import Evaluation
-from shapemc.report.charts import Chart
 
 
 def compared(samples: Any, methods: Sequence[str], pca_rank: int, rank: int, **options: Any) -> Evaluation:
@@ -36,17 +35,6 @@ def print_tradeoff(evaluation: Evaluation, levels: Sequence[float]) -> None:
         specificities, generalizations = np.transpose(sorted(curve))
         errors = np.interp(levels, specificities, generalizations)
         print(f"{method}: generalization {errors.round(2).tolist()} at specificity {list(levels)}")
-
-
-def chart_figure(charts: Sequence[Chart]) -> Figure:
-    figure = Figure(figsize=(3.6 * len(charts), 3.4), layout="constrained")
-    for axes, chart in zip(figure.subplots(1, len(charts)), charts, strict=True):
-        for series in chart.series:
-            axes.plot(series.x, series.y, ".-", color=series.colour, label=series.name)
-        axes.set(title=chart.title, xlabel=chart.x_label, ylabel=chart.y_label)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].legend(frameon=False)
-    return figure
 
 
 def save(figure: Figure, name: str, credit: str) -> None:

@@ -1,15 +1,13 @@
 """The patch-based model against PCA on the faces and the lungs, and its time. No run has a batch refinement."""
 
-import sys
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import shapemc
-from common import DATA, SHARED, scorer, seconds
+from common import DATA, scorer, seconds
 
-sys.path.insert(0, str(SHARED / "checks"))  # ahead of the benchmark of the same name
 few_samples = scorer("few_samples")
 
 

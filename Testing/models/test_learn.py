@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
@@ -89,7 +91,10 @@ def test_progress_can_cancel():
         (SHAPES[:1], {}, "at least two"),
         (np.zeros(5), {}, "cases, points"),
         ([SHAPES[0], SHAPES[1, :50]], {}, "differ in length"),
-        (["a.nrrd", "b.nrrd"], {}, "real numbers"),
+        (["a.nrrd", "b.nrrd"], {}, "shapemc.correspond"),
+        ("out", {}, "shapemc.correspond"),
+        (SimpleNamespace(cohort=None), {}, "result.cohort"),
+        (SHAPES * 1j, {}, "real numbers"),
         (spoiled(np.s_[2, 3], np.inf), {}, r"\[2\] hold infinite"),
         (spoiled(4, np.nan), {}, r"\[4\] have no observed"),
         (spoiled(np.s_[:, 7, 1], np.nan), {}, "point 7"),

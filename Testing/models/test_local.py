@@ -7,9 +7,10 @@ from populations import blobs, covariance, distance, wobbles
 from shapemc import learn
 from shapemc.geometry.alignment import procrustes
 from shapemc.models.domain import Domain
-from shapemc.models.local.covariance import SCALES, Features, Kernel, terms
-from shapemc.models.local.layout import Layout
-from shapemc.models.local.learner import _factor
+from shapemc.models.local.covariance import Kernel, terms
+from shapemc.models.local.features import Fields
+from shapemc.models.local.layout import SCALES, Layout
+from shapemc.models.local.modes import factor_of
 
 GRID = np.array(list(product(np.linspace(-1.5, 1.5, 24), np.linspace(-1, 1, 16))))
 
@@ -21,7 +22,7 @@ def shapes():
 
 def described(samples):
     layout = Layout.of(samples.mean(axis=0), Domain(), np.random.default_rng(0))
-    return layout, Features.of(samples, samples.mean(axis=0), layout, learned=True)
+    return layout, Fields(samples, np.arange(len(samples)), layout, learned=True)
 
 
 def generalization(model, test):
@@ -35,21 +36,22 @@ def completion(model, test, known):
 
 
 def test_the_sample_term_is_the_covariance_of_endless_virtual_samples(shapes):
-    _, features = described(shapes[:4, :8])
+    features = described(shapes[:4, :8])[1][:]
     rng = np.random.default_rng(0)
     gaps = np.linalg.norm(features.sites[:, None] - features.sites, axis=2)
     strengths = rng.multivariate_normal(np.zeros(8), np.exp(-0.5 * (gaps / SCALES[1]) ** 2), (50_000, 4))
     virtual = np.einsum("vcn,ndc->vdn", strengths, features.offsets).reshape(-1, 24)
-    pattern, kernels = terms(features, features)[1]
+    pattern, kernels = list(terms(features, features))[1]
     assert np.allclose((pattern * kernels[1][:, None]).reshape(24, 24), np.cov(virtual.T), atol=0.03)
 
 
 def test_the_factor_has_the_leading_variances_of_the_full_covariance(shapes):
-    layout, features = described(shapes[:5])
+    layout, fields = described(shapes[:5])
+    features = fields[:]
     spectrum = np.float32([1, 1, 0.5, 0.1, 0.02])
-    kernel = Kernel([np.tile(spectrum, 3), spectrum, spectrum, spectrum], 0.0)
+    kernel = Kernel([np.resize(spectrum, len(term.kernels)) for term in terms(features, features)], 0.0)
     exact = np.linalg.eigvalsh(kernel(features, features).astype(float))[::-1]
-    factor, rest = _factor(kernel, features, layout, 40, lambda *_: None)
+    factor, rest = factor_of(kernel, fields, layout, 40, lambda *_: None)
     assert exact[-1] > -1e-6 * exact[0]
     assert np.allclose(np.linalg.svd(factor, compute_uv=False)[:40] ** 2, exact[:40], rtol=0.02)
     assert 1200 * rest == pytest.approx(exact.sum() - np.sum(factor**2), rel=0.3)
@@ -117,6 +119,37 @@ def test_the_mean_field_loses_chance_detail_and_keeps_a_shared_edge():
     smooth, edge = GRID[:, :1], 10.0 * (GRID[:, :1] > 0.3)
     assert distance(learn(smooth + detail, positions=GRID).mean, smooth) < 0.8 * distance(detail.mean(axis=0), 0)
     assert distance(learn(edge + detail, positions=GRID).mean, edge) < 1.1 * distance(detail.mean(axis=0), 0)
+
+
+def breaths(count, rng, shift=0.0, detail=0.3):
+    """Fields with one pattern, each at a depth of its own and with its front moved by about `shift`."""
+    front = np.tanh(3 * (GRID[:, :1] + shift * rng.normal(size=(count, 1, 1))))
+    return rng.lognormal(0, 0.5, (count, 1, 1)) * ((2 + front) * [1, 2] + detail * wobbles(GRID, count, rng, dims=2))
+
+
+def test_the_depth_of_breath_does_not_take_the_variance_of_the_detail():
+    rng = np.random.default_rng(0)
+    models, test = [learn(breaths(5, rng), positions=GRID, rank=10) for _ in range(4)], breaths(100, rng)
+    stated = sum(model.noise for model in models)
+    assert stated == pytest.approx(sum(((model.project(test) - test) ** 2).mean() for model in models), rel=0.3)
+
+
+def test_the_prior_moves_an_edge_of_the_mean():
+    rng = np.random.default_rng(0)
+    model = learn(breaths(8, rng, shift=0.15, detail=0.01), positions=GRID, method="prior")
+    moved = model.mean + (0.3 / np.cosh(3 * GRID[:, :1]) ** 2) * [1, 2]
+    assert generalization(model.truncate(6), moved) < 0.5 * distance(model.mean, moved)
+
+
+def test_one_deep_breath_does_not_shape_the_mean_but_many_do():
+    rng = np.random.default_rng(0)
+    pattern = breaths(1, rng, detail=0)[0]
+    pattern /= pattern.mean()
+    swirl = 0.3 * GRID[:, 1:] * [2, -1]  # smooth, and at right angles to the pattern
+    few = np.stack([pattern + swirl, pattern - swirl] * 2 + [6 * (pattern + swirl)])
+    assert distance(learn(few, positions=GRID).mean, 2 * pattern) < 0.8 * distance(few.mean(axis=0), 2 * pattern)
+    many = np.resize([pattern, 4 * pattern + GRID], (60, *pattern.shape)) + 0.01 * wobbles(GRID, 60, rng, dims=2)
+    assert distance(learn(many, positions=GRID).mean, many.mean(axis=0)) < 0.02
 
 
 def test_cut_off_cases_count(shapes):

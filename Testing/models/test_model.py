@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -84,3 +87,9 @@ def test_a_domain_splits_a_shape_into_its_structures():
     shape = np.vstack([corner, 2 * corner + 500])
     assert [mesh.volume for mesh in domain.meshes(shape)] == pytest.approx([1e6 / 6, 8e6 / 6])
     assert domain.litres(shape) == pytest.approx(1.5)
+
+
+def test_a_saved_model_is_sampled_without_importing_scipy(model, tmp_path):
+    model.save(tmp_path / "blob.shapemc")
+    script = "import sys, shapemc; shapemc.load(sys.argv[1]).sample(); sys.exit('scipy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "blob.shapemc"], check=False).returncode == 0

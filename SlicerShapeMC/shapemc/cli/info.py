@@ -11,12 +11,11 @@ def run(source: str) -> None:
     """Describe a model."""
     from shapemc.io.models import load
     from shapemc.models.evaluation import unit_of
-    from shapemc.report.charts import percentages
     from shapemc.report.scene import structure_litres
     from shapemc.report.tables import volume_unit
 
     model = load(source)
-    domain, shares, litres = model.domain, percentages(model), structure_litres(model)
+    domain, shares, litres = model.domain, 100 * model.shares, structure_litres(model)
     unit, factor = volume_unit(sum(litres))
     leading = (shares.cumsum() < 0.95 * shares.sum()).sum() + 1
     facts = {

@@ -28,6 +28,9 @@ class Cohort:
     domain: Domain
     deformations: Sequence[PointMap] = ()
 
+    def __repr__(self) -> str:
+        return f"Cohort({len(self)} cases, {self.shapes.shape[1]} points, {self.shapes.shape[2]} values each)"
+
     def __len__(self) -> int:
         return len(self.names)
 

@@ -1,19 +1,17 @@
 """Polar incremental matrix completion (Kennedy, Taylor and Balzano, 2014), a batch of columns at a time."""
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from shapemc.arrays import Floats, Ints, Seed
+from shapemc.models.threads import threaded
 
 CHUNK = 8192  # rows of the basis that are worked on at once: they stay in the cache, and it is never copied whole
 THREADED = 32  # chunks from which threads pay
-MOST_THREADS = 4
+LEAST_TURN = 0.1  # a pending turn that shrinks any direction more is carried out, before it can magnify rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +26,10 @@ class Completion:
     """The rank-k fit M = U Rᵀ to a stream of sparse columns.
 
     The next U depends on R only through its polar factor S̃ = (RᵀR)^½, and every update leaves that diagonal.
-    So R is not stored, and memory does not grow with the stream.
+    So R is not stored, and memory does not grow with the stream. U is kept as B T with a small T, so that most
+    updates touch only the rows that they observe.
 
     Attributes:
-        basis: U, (m, k). Its columns are orthonormal, but zero for modes that the stream has not yet shown.
         variances: (k,) the mean square of each mode's weight, S̃² over the number of columns.
         noise: the variance of an observed value about its fit. If it starts at zero it stays zero, and the
             weights are plain least squares.
@@ -39,58 +37,81 @@ class Completion:
 
     def __init__(self, start: Floats, rank: int, noise: float = 0.0) -> None:
         """Begin with the leading modes of the covariance start @ start.T, for an (m, any) factor, in its precision."""
-        variances, axes = _leading(start.T @ start, rank)
-        self.basis, self.variances, self.noise = start @ axes.astype(start.dtype), variances, noise
+        self.variances, axes = _leading(start.T @ start, rank, start.dtype)
+        self._rows, self.noise = start @ axes.astype(start.dtype), noise
+        self._turn: Floats = np.eye(rank)
+
+    @property
+    def basis(self) -> Floats:
+        """U, (m, k). Its columns are orthonormal, but zero for modes that the stream has not yet shown."""
+        for first in range(0, len(self._rows), CHUNK):
+            self._rows[first : first + CHUNK] @= self._turn.astype(self._rows.dtype)
+        self._turn = np.eye(len(self._turn))
+        return self._rows
 
     def weights(self, batch: Batch) -> Floats:
         """(k, b) the weights w that fit each column (Eq. 5); `basis @ weights` completes them."""
-        seen = self.basis.take(batch.rows, axis=0)
-        return self._fit(seen.T @ seen, batch.values @ seen)[0]
+        return self._fit(*self._moments(self._chunks(batch))[:2])[0]
 
     def update(self, batch: Batch, memory: float) -> None:
         """Eq. 9 for all columns of the batch, with γ such that the past weighs as much as `memory` columns."""
-        rank, count, precision = len(self.variances), len(batch.values), self.basis.dtype
-        ends = np.searchsorted(batch.rows, np.arange(0, len(self.basis) + CHUNK, CHUNK))
-        chunks = [Batch(batch.rows[start:stop], batch.values[:, start:stop]) for start, stop in pairwise(ends)]
-
-        def look(chunk: Batch) -> tuple[Floats, Floats, Floats]:
-            seen = self.basis.take(chunk.rows, axis=0)
-            return seen, seen.T @ seen, chunk.values @ seen
-
-        def compare(chunk: Batch, seen: Floats) -> tuple[Floats, Floats, Floats]:
-            residual = chunk.values - weights.T @ seen.T
-            return residual, residual @ seen, residual @ residual.T
-
-        def revise(first: int, chunk: Batch, residual: Floats) -> None:
-            block = self.basis[first : first + CHUNK]
-            block[:] = block @ turn
-            self.basis[chunk.rows] = self.basis.take(chunk.rows, axis=0) + residual.T @ shares
-
-        seen, grams, projections = zip(*_each(look, chunks), strict=True)
-        weights, used = self._fit(np.sum(grams, axis=0), np.sum(projections, axis=0))
-        residuals, overlaps, powers = zip(*_each(compare, chunks, seen), strict=True)
-        # The columns [γ U S̃, x̃] are U @ inside + [0, r]. Their Gram matrix gives the SVD without normalizing r.
+        rank, count, chunks = len(self.variances), len(batch.values), self._chunks(batch)
+        gram, projections, powers = self._moments(chunks)
+        weights, used = self._fit(gram, projections)
+        # The columns [γ U S̃, x̃] are U @ inside + [0, r]. Their Gram matrix gives the SVD without forming r.
         inside = np.hstack([np.diag(np.sqrt(memory * self.variances)), weights])
-        products = inside.T @ inside
-        overlap = inside.T @ np.sum(overlaps, axis=0).T  # zero for plain least squares
-        squares = np.sum(powers, axis=0)
-        products[:, rank:] += overlap
-        products[rank:] += overlap.T
+        along = projections - weights.T @ gram  # rᵀU, which is zero for plain least squares
+        squares = powers - weights.T @ projections.T - along @ weights  # rᵀr
+        products, overlap = inside.T @ inside, along @ inside
+        products[:, rank:] += overlap.T
+        products[rank:] += overlap
         products[rank:, rank:] += squares
-        strengths, axes = _leading(products, rank)
+        strengths, axes = _leading(products, rank, self._rows.dtype)
 
-        turn, shares = (inside @ axes).astype(precision), axes[rank:].astype(precision)
-        _each(revise, range(0, len(self.basis), CHUNK), chunks, residuals)
+        self._revise(chunks, weights, inside @ axes, axes[rank:])
         self.variances = strengths / (memory + count)
         if self.noise:
             freedom = max(batch.values.size - count * used, 1)
-            self.noise += (float(np.trace(squares)) / freedom - self.noise) * count / (memory + count)
+            self.noise += (abs(float(np.trace(squares))) / freedom - self.noise) * count / (memory + count)
+
+    def _chunks(self, batch: Batch) -> list[Batch]:
+        ends = np.searchsorted(batch.rows, np.arange(0, len(self._rows) + CHUNK, CHUNK))
+        return [Batch(batch.rows[start:stop], batch.values[:, start:stop]) for start, stop in pairwise(ends)]
+
+    def _moments(self, chunks: list[Batch]) -> tuple[Floats, Floats, Floats]:
+        """UᵀU (k, k), xᵀU (b, k) and xᵀx (b, b) over the observed rows."""
+
+        def look(chunk: Batch) -> tuple[Floats, Floats, Floats]:
+            seen = self._rows.take(chunk.rows, axis=0)
+            return seen.T @ seen, chunk.values @ seen, chunk.values @ chunk.values.T
+
+        each = zip(*threaded(look, chunks, least=THREADED), strict=True)
+        gram, projections, powers = (np.sum(moments, axis=0, dtype=float) for moments in each)
+        return self._turn.T @ gram @ self._turn, projections @ self._turn, powers
+
+    def _revise(self, chunks: list[Batch], weights: Floats, turn: Floats, shares: Floats) -> None:
+        """U becomes U @ turn + r @ shares, where r is what the weights leave of the observed values."""
+        rows, fit, turn = self._rows, self._turn @ weights, self._turn @ turn
+        pending = np.linalg.svd(turn, compute_uv=False)[-1] > LEAST_TURN
+        self._turn = turn if pending else np.eye(len(turn))
+        shares = shares @ np.linalg.inv(self._turn)
+        fit, turn, shares = fit.astype(rows.dtype), turn.astype(rows.dtype), shares.astype(rows.dtype)
+
+        def revise(first: int, chunk: Batch) -> None:
+            seen = rows.take(chunk.rows, axis=0)
+            change = (chunk.values - fit.T @ seen.T).T @ shares
+            if not pending:
+                rows[first : first + CHUNK] @= turn
+                seen = rows.take(chunk.rows, axis=0)
+            rows[chunk.rows] = np.add(change, seen, out=change)
+
+        list(threaded(revise, range(0, len(rows), CHUNK), chunks, least=THREADED))
 
     def _fit(self, gram: Floats, projections: Floats) -> tuple[Floats, float]:
         """The most probable (k, b) weights, and the degrees of freedom that each column's take from its residual."""
         ridge = 1e-12 + np.divide(self.noise, self.variances, out=np.zeros(len(gram)), where=self.variances > 0)
         inverse = np.linalg.inv(gram + np.diag(ridge))
-        return (inverse @ projections.T).astype(gram.dtype), float(np.vdot(inverse, gram))
+        return inverse @ projections.T, float(np.vdot(inverse, gram))
 
 
 def complete(matrix: Floats, rank: int, *, passes: int = 10, seed: Seed = 0) -> Floats:
@@ -111,18 +132,10 @@ def complete(matrix: Floats, rank: int, *, passes: int = 10, seed: Seed = 0) -> 
     return solver.basis @ np.hstack([solver.weights(column) for column in columns])
 
 
-def _each(work: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
-    """Like `map`, on threads if there is much to do."""
-    if len(arguments[0]) < THREADED:
-        return list(map(work, *arguments))
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as threads:
-        return list(threads.map(work, *arguments))
-
-
-def _leading(gram: Floats, rank: int) -> tuple[Floats, Floats]:
+def _leading(gram: Floats, rank: int, precision: DTypeLike) -> tuple[Floats, Floats]:
     """For the Gram matrix of A: A's (rank,) squared singular values, and the matrix that takes A to their vectors."""
     values, vectors = np.linalg.eigh(gram.astype(float))  # SciPy's would set its BLAS threads against NumPy's
-    kept = np.flatnonzero(values > 1e-10 * values[-1])[::-1][:rank]
+    kept = np.flatnonzero(values > (1e-7 if precision == np.float32 else 1e-10) * values[-1])[::-1][:rank]
     strengths, axes = np.zeros(rank), np.zeros((len(gram), rank))
     strengths[: len(kept)], axes[:, : len(kept)] = values[kept], vectors[:, kept] / np.sqrt(values[kept])
     return strengths, axes

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp, softmax
 
 from shapemc.arrays import Floats, dots
 
@@ -34,7 +33,7 @@ class Density:
         given = np.asarray(coefficients, float)
         rest = given[..., len(self.widths) :]
         scale = np.log(len(self.centres)) + np.log(self.widths).sum() + given.shape[-1] / 2 * np.log(2 * np.pi)
-        return logsumexp(self._exponents(given), axis=-1) - dots(rest, rest) / 2 - scale
+        return np.logaddexp.reduce(self._exponents(given), axis=-1) - dots(rest, rest) / 2 - scale
 
     def gradient(self, coefficients: ArrayLike) -> Floats:
         """(..., k) ∇ log P."""
@@ -49,10 +48,9 @@ class Density:
         """
         count = len(self.widths)
         centre, spread = np.zeros(coefficients.shape), np.ones(coefficients.shape[-1])
-        centre[..., :count], spread[:count] = (
-            softmax(self._exponents(coefficients), axis=-1) @ self.centres,
-            self.widths,
-        )
+        exponents = self._exponents(coefficients)
+        pulls = np.exp(exponents - exponents.max(axis=-1, keepdims=True))
+        centre[..., :count], spread[:count] = pulls @ self.centres / pulls.sum(axis=-1, keepdims=True), self.widths
         return centre, spread
 
     def leading(self, count: int) -> "Density":

@@ -1,11 +1,14 @@
 """Where a model's values sit."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from shapemc.arrays import Floats, Ints
-from shapemc.geometry.mesh import Mesh
+
+if TYPE_CHECKING:
+    from shapemc.geometry.mesh import Mesh
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,10 @@ class Domain:
             return self.positions
         return mean if self.holds_coordinates(mean.shape[1]) else np.arange(len(mean), dtype=float)[:, None]
 
-    def meshes(self, shape: Floats) -> list[Mesh]:
+    def meshes(self, shape: Floats) -> list["Mesh"]:
         """A (points, 3) shape as one mesh for each structure; none without faces."""
+        from shapemc.geometry.mesh import Mesh  # with SciPy, which loading and sampling a model do not need
+
         if self.faces is None:
             return []
         first = self.faces[:, 0]
@@ -66,4 +71,4 @@ class Domain:
 
     def litres(self, shape: Floats) -> float:
         """The volume inside a (points, 3) shape; NaN without faces."""
-        return np.nan if self.faces is None else abs(Mesh(shape, self.faces).volume) / 1e6
+        return np.nan if self.faces is None else abs(sum(mesh.volume for mesh in self.meshes(shape))) / 1e6

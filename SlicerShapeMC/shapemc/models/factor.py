@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import eigh
 
 from shapemc.arrays import Floats
 from shapemc.models.domain import Domain
@@ -11,7 +10,7 @@ from shapemc.models.model import Model
 
 def principal_axes(gram: Floats, rank: int | None = None, precision: DTypeLike | None = None) -> tuple[Floats, Floats]:
     """The eigenvalues (k,) of a Gram matrix that stand clear of rounding, largest first, and their vectors (r, k)."""
-    values, vectors = eigh(gram, driver="evd")  # unlike NumPy's, it keeps to single precision, at twice the speed
+    values, vectors = np.linalg.eigh(gram)
     count = int((values > (1e-6 if np.float32 in (gram.dtype, precision) else 1e-10) * values[-1]).sum())
     return values[::-1][:count][:rank], np.ascontiguousarray(vectors[:, ::-1][:, :count][:, :rank])
 

@@ -59,6 +59,11 @@ class Model:
         return np.sqrt(self.variances)
 
     @property
+    def shares(self) -> Floats:
+        """(k,) each mode's share of all the variance, with the noise."""
+        return self.variances / (self.variances.sum() + self.noise * self.mean.size)
+
+    @property
     def prior(self) -> Density:
         """The density of the coefficients: the standard normal, unless the model has its own."""
         return self.density or Density.gaussian()

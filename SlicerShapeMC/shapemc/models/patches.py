@@ -9,7 +9,7 @@ from shapemc.arrays import Floats, Ints, lengths
 from shapemc.geometry.lattice import Lattice
 from shapemc.models.completion import Batch
 from shapemc.models.domain import Domain
-from shapemc.models.virtual_samples import BATCH_SIZE
+from shapemc.models.virtual_samples import BATCH_SIZE, fused
 
 _LEAST_POINTS = 400  # fewer hold too few patches
 
@@ -64,7 +64,7 @@ class Patches:
 
     def virtual_samples(self, offsets: Floats, rng: np.random.Generator) -> Iterator[Batch]:
         """Endless batches from centred (N, points, dims) samples. Those of one batch share their layout."""
-        (cases, points, dims), lattice = offsets.shape, self.lattice
+        (cases, points, _), lattice = offsets.shape, self.lattice
         margin = 3 * self.pitch
         numbers = np.full(lattice.size + 2 * margin, -1, np.int32)
         numbers[tuple((lattice.indices + margin).T)] = np.arange(points)
@@ -79,7 +79,4 @@ class Patches:
             seeds = lattice.indices[rng.integers(points, size=BATCH_SIZE)]
             near = lengths((corners + (self.width - 1) / 2 - seeds[:, None]) * lattice.spacing) < self.radius
             first, second = rng.integers(cases, size=(2, BATCH_SIZE, 1))
-            sources = (np.where(near, first, second) * points).take(patch, axis=1)
-            sources += chosen
-            values = offsets.reshape(-1, dims).take(sources, axis=0)
-            yield Batch((chosen[:, None] * dims + np.arange(dims)).ravel(), values.reshape(BATCH_SIZE, -1))
+            yield fused(offsets, chosen, patch, np.where(near, first, second))

@@ -49,7 +49,8 @@ def learn_pimc(
     factor = offsets.reshape(len(samples), -1).T / (len(samples) - 1) ** 0.5
     # A new case lies further from the samples' mean than they do: its variance is (1 + 1/N) times theirs.
     # Continued parts vary less than real ones, so the variance is that of what was seen, unless too little was.
-    total = max(_squares(factor), _squares(sample_factor(samples)[1])) * (1 + 1 / len(samples))
+    seen = _squares(sample_factor(samples)[1]) if np.isnan(samples[..., 0]).any() else 0.0
+    total = max(_squares(factor), seen) * (1 + 1 / len(samples))
     if rank is None:
         rank = _default_rank(factor, sparsity)
     if domain.parts is not None or part_count == 1:  # fixed parts can only be recombined in so many ways
@@ -64,9 +65,10 @@ def learn_pimc(
     poses = removed_poses(samples, domain)  # fused parts shift and turn the whole, which aligned cases never do
     solver = stream(batches, factor, rank + poses.shape[2], sample_count, progress)
 
-    solver.basis *= np.sqrt(solver.variances)
-    remove(poses, solver.basis)
-    model = model_from_factor(mean, solver.basis, domain, rank, solver.noise)
+    modes = solver.basis
+    modes *= np.sqrt(solver.variances)
+    remove(poses, modes)
+    model = model_from_factor(mean, modes, domain, rank, solver.noise)
     # Seams take a part of the virtual samples' variance. The modes get the share that they hold of the real ones'.
     held = _squares(model.basis.T @ factor) / _squares(factor)
     variances = model.variances * (held * total / model.variances.sum())

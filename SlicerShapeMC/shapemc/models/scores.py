@@ -1,12 +1,11 @@
 """How good a model is. Errors are mean distances between corresponding points, over the points that a case saw."""
 
-from itertools import combinations
-
 import numpy as np
 
 from shapemc.arrays import Floats, Ints, Seed, lengths
 from shapemc.geometry.alignment import fit_pose
 from shapemc.models.model import Model
+from shapemc.models.pose import pose_fields
 
 KNOWN_POINTS = 20
 INSTANCES = 100
@@ -85,11 +84,8 @@ def _pose_fields(model: Model) -> Floats:
     """(points, dims, p) the small shifts, turns and growth that the model's alignment removes, of about unit size."""
     if model.align == "none":
         return np.zeros((*model.mean.shape, 0))
-    centred, axes = model.mean - model.mean.mean(axis=0), np.eye(model.mean.shape[1])
-    centred /= centred.std()
-    shifts = [np.broadcast_to(axis, centred.shape) for axis in axes]
-    turns = [centred @ (np.outer(a, b) - np.outer(b, a)) for a, b in combinations(axes, 2)]
-    return np.stack(shifts + turns + [centred] * (model.align == "similarity"), axis=2)
+    shifts, turns, growth = pose_fields(model.mean)
+    return np.stack(shifts + turns + growth * (model.align == "similarity"), axis=2)
 
 
 def _modes_at(model: Model, points: Ints) -> Floats:

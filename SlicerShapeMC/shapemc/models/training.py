@@ -1,6 +1,8 @@
 """Turning what a user gives into checked training samples and their domain."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -55,6 +57,11 @@ def _numbers(given: ArrayLike, name: str) -> Floats:
 
 
 def _samples(data: ArrayLike) -> Floats:
+    if hasattr(data, "cohort"):
+        raise InputError("data is the result of a build. Give result.cohort.")
+    first = next(iter(data), None) if isinstance(data, list | tuple) else data
+    if isinstance(first, str | PathLike | Mapping):
+        raise InputError("data must be a cohort or an array, not files. shapemc.correspond makes a cohort of files.")
     given = _numbers(data, "data")
     samples = given[..., None] if given.ndim == 2 else given
     if samples.ndim != 3 or 0 in samples.shape[1:]:

@@ -10,12 +10,14 @@ from shapemc.arrays import Floats, Ints
 from shapemc.geometry.regions import Partitioner
 from shapemc.models.completion import Batch
 from shapemc.models.domain import Domain
+from shapemc.models.threads import threaded
 
 BATCH_SIZE = 32
 DONORS = 3  # training samples in each virtual sample
 LEAST_SEEN = 10  # points; fewer would not show how a tiny shape's points vary together
 REGION_DRAWS = 48  # regions cost far more to draw than cells, so they are reused
 REGION_POINTS = 1500  # regions are drawn on this many points, and the others follow their nearest
+_GATHERED = 200_000  # points at a time
 
 
 def partitions(domain: Domain, mean: Floats, part_count: int, rng: np.random.Generator) -> Iterator[Ints]:
@@ -43,13 +45,25 @@ def virtual_samples(
     Each virtual sample draws its donors and gives each part to one of them. The batch shows a share `sparsity`
     of the points.
     """
-    cases, points, dims = offsets.shape
+    cases, points, _ = offsets.shape
     shown = max(int(np.ceil(sparsity * points)), LEAST_SEEN)
     for parts in partitions:
         chosen = np.sort(rng.permutation(points)[:shown])
         donors = rng.integers(cases, size=(BATCH_SIZE, DONORS))
         owners = np.take_along_axis(donors, rng.integers(DONORS, size=(BATCH_SIZE, parts.max() + 1)), axis=1)
-        sources = (owners * points).take(parts[chosen], axis=1)
+        yield fused(offsets, chosen, parts[chosen], owners)
+
+
+def fused(offsets: Floats, chosen: Ints, parts: Ints, owners: Ints) -> Batch:
+    """The (n,) sorted points `chosen` of (N, points, dims) samples, each from the (b, parts) owner of its (n,) part."""
+    _, points, dims = offsets.shape
+    values = np.empty((len(owners), len(chosen), dims), offsets.dtype)
+    step = _GATHERED // max(len(chosen), 1) + 1
+
+    def gather(first: int) -> None:
+        sources = (owners[first : first + step] * points).take(parts, axis=1)
         sources += chosen
-        values = offsets.reshape(-1, dims).take(sources, axis=0)
-        yield Batch((chosen[:, None] * dims + np.arange(dims)).ravel(), values.reshape(BATCH_SIZE, -1))
+        offsets.reshape(-1, dims).take(sources, axis=0, out=values[first : first + step], mode="clip")  # unbuffered
+
+    list(threaded(gather, range(0, len(owners), step), least=4))
+    return Batch((chosen[:, None] * dims + np.arange(dims)).ravel(), values.reshape(len(owners), -1))

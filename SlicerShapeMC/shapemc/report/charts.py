@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from shapemc.arrays import Floats
 from shapemc.models.evaluation import Evaluation
 from shapemc.models.model import Model
 
@@ -78,7 +77,7 @@ def evaluation_charts(evaluation: Evaluation) -> list[Chart]:
 
 
 def variance_chart(model: Model) -> Chart:
-    shares = percentages(model)[:_MOST_MODES]
+    shares = 100 * model.shares[:_MOST_MODES]
     modes = list(range(1, len(shares) + 1))
     series = [
         Series("Each mode", BLUE, modes, shares.tolist(), kind="bars"),
@@ -100,11 +99,6 @@ def score_chart(scores: Sequence[Sequence[float]], names: Sequence[str], doubtfu
             series.append(Series(title, colour, x, y, labels=labels, kind="dots"))
     caption = "Where each case lies on the first two modes. Point at a dot for its name."
     return Chart("Scores", caption, "Mode 1 (standard deviations)", "Mode 2 (standard deviations)", series)
-
-
-def percentages(model: Model) -> Floats:
-    """(k,) each mode's share of all the variance, with the noise."""
-    return 100 * model.variances / (model.variances.sum() + model.noise * model.mean.size)
 
 
 def _against_cases(evaluation: Evaluation, method: str, measure: str) -> Series:

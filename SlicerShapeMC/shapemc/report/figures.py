@@ -14,7 +14,7 @@ from shapemc.arrays import Floats, lengths
 from shapemc.geometry.mesh import Mesh
 from shapemc.models.evaluation import unit_of
 from shapemc.models.model import Model
-from shapemc.report.charts import Chart, Series, percentages
+from shapemc.report.charts import Chart, Series
 from shapemc.report.scene import Scene, scene_of
 
 _MOST_POINTS = 6000
@@ -55,7 +55,7 @@ def modes_figure(model: Model, modes: int = 3, deviations: float = 2.0) -> Figur
     grid = figure.add_gridspec(2, len(scene.modes) + 1)
     first = figure.add_subplot(grid[:, 0], title="Mean")
     _draw(first, scene, np.zeros_like(scene.points), paint)
-    for mode, (change, share) in enumerate(zip(scene.modes, percentages(model), strict=False), 1):
+    for mode, (change, share) in enumerate(zip(scene.modes, 100 * model.shares, strict=False), 1):
         for row, (sign, amount) in enumerate((("−", -deviations), ("+", deviations))):
             title = f"Mode {mode} ({share:.0f}%), {sign}{deviations:g} SD"
             axes = figure.add_subplot(grid[row, mode], title=title, sharex=first, sharey=first)

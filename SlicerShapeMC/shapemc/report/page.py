@@ -17,7 +17,7 @@ from shapemc import __version__
 from shapemc.io.files import FilePath, replacing
 from shapemc.models.evaluation import Evaluation, unit_of
 from shapemc.models.model import Model
-from shapemc.report.charts import METHOD_STYLES, Chart, evaluation_charts, percentages, score_chart, variance_chart
+from shapemc.report.charts import METHOD_STYLES, Chart, evaluation_charts, score_chart, variance_chart
 from shapemc.report.scene import scene_of, structure_litres
 from shapemc.report.svg import figure
 from shapemc.report.tables import quality_table, score_table, volume_unit
@@ -120,7 +120,7 @@ def _scene_data(model: Model) -> dict[str, Any]:
         "points": _packed(scene.points - (scene.points.min(axis=0) + scene.points.max(axis=0)) / 2),
         "modes": [_packed(mode) for mode in scene.modes],
         **{name: _packed(getattr(scene, name)) for name in ("variation", "structures", "faces", "lines")},
-        "shares": percentages(model)[:MODES].tolist(),
+        "shares": (100 * model.shares[:MODES]).tolist(),
         "names": _structure_names(model),
         "volumes": [factor * volume for volume in litres],
         "volumeUnit": volume_name,

@@ -15,7 +15,7 @@ from shapemc.geometry.mesh import Mesh
 from shapemc.io.files import FilePath, checked_ending, replacing
 from shapemc.models.evaluation import unit_of
 from shapemc.models.model import Model
-from shapemc.report.charts import BLUE, percentages
+from shapemc.report.charts import BLUE
 from shapemc.report.scene import scene_of, structure_litres
 from shapemc.report.tables import volume_unit
 
@@ -65,7 +65,7 @@ class Explorer:
         self.label = plotter.add_text("", position=(0.03, 0.93), viewport=True, font_size=12, color="black")
         self.mesh = self._add_mesh(plotter)
         self._update()
-        for mode, share in enumerate(percentages(model)[:SLIDERS]):
+        for mode, share in enumerate(100 * model.shares[:SLIDERS]):
             height, limit = 0.82 - 0.16 * mode, max(3, abs(self.coefficients[mode]))
             slider = plotter.add_slider_widget(
                 partial(self.set_mode, mode),

@@ -11,7 +11,6 @@ from shapemc.errors import InputError
 from shapemc.io.files import FilePath
 from shapemc.io.tables import read_table
 from shapemc.models.model import Model
-from shapemc.report.charts import percentages
 from shapemc.workflows.names import safe, stem
 
 Rows = list[dict[str, Any]]
@@ -26,7 +25,7 @@ def score_rows(names: Sequence[str], scores: Floats) -> Rows:
 
 def variance_rows(model: Model) -> Rows:
     """A row for each mode. Shares are of all the variance, with the noise."""
-    shares = percentages(model) / 100
+    shares = model.shares
     columns = zip(model.variances.tolist(), shares.tolist(), np.cumsum(shares).tolist(), strict=True)
     return [
         {"mode": mode, "variance_mm2": variance, "share": share, "cumulative_share": cumulative}

@@ -13,7 +13,8 @@ from shapemc.imaging.fitting.surface import POINTS
 from shapemc.models.density_learning import MODES
 from shapemc.models.domain import Domain, Structure
 from shapemc.models.factor import model_from_factor
-from shapemc.models.local.learner import MOST_MODES, learn_local
+from shapemc.models.local.learner import learn_local
+from shapemc.models.local.modes import MOST_MODES
 from shapemc.models.model import Model
 from shapemc.models.pose import remove
 

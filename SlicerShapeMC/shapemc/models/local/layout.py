@@ -10,6 +10,8 @@ from shapemc.models.domain import Domain
 
 PROBES = 2048
 ANCHOR_VALUES = 768
+SCALES = np.array([np.inf, 1.2, 0.6, 0.3, 0.15], np.float32)  # in root mean square radii
+CHUNK = 64  # points whose correlations with the anchors fit in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,17 +36,25 @@ class Layout:
     def of(cls, mean: Floats, domain: Domain, rng: np.random.Generator, rank: int = 0) -> "Layout":
         points, dims = mean.shape
         sites = domain.sites(mean)
-        sites = normalized(sites - sites.mean(axis=0))
+        sites = sites - sites.mean(axis=0)
+        sites /= radius(sites)
         count = max(ANCHOR_VALUES // max(dims, 2), 2 * rank // dims + 1)
         probes = np.sort(rng.choice(points, min(points, max(PROBES, count)), replace=False))
         anchors = probes[spread_out(sites[probes], count)]
-        mirror = _mirror(sites[probes], normalized(mean[probes]), domain.holds_coordinates(dims))
+        mirror = _mirror(sites[probes], mean[probes] / radius(mean[probes]), domain.holds_coordinates(dims))
         return cls(sites, domain.holds_coordinates(dims), mirror, probes, anchors)
 
 
-def normalized(rows: Floats) -> Floats:
-    """The array scaled so that its rows have a mean squared length of 1; zeros stay zero."""
-    return rows / (float(np.linalg.norm(rows)) / len(rows) ** 0.5 or 1.0)
+def radius(rows: Floats) -> float:
+    """The rows' root mean square length, to divide them by: 1 if they are all zero."""
+    return float(np.linalg.norm(rows)) / len(rows) ** 0.5 or 1.0
+
+
+def gaussians(a: Floats, b: Floats, scales: Floats = SCALES) -> Floats:
+    """(scales, n, m) correlations between (n, d) and (m, d) sites."""
+    squares = dots(a, a)[:, None] + dots(b, b) - 2 * (a @ b.T)
+    exponents = squares * (-0.5 / scales**2)[:, None, None]
+    return np.exp(np.maximum(exponents, -20, out=exponents), out=exponents)  # the floor avoids slow subnormal numbers
 
 
 def spread_out(sites: Floats, count: int) -> Ints:
