@@ -3,7 +3,14 @@ import pytest
 import SimpleITK as sitk
 from pydicom import Dataset, dcmread
 from pydicom.dataset import FileMetaDataset
-from pydicom.uid import CTImageStorage, EnhancedCTImageStorage, ExplicitVRLittleEndian, RLELossless, generate_uid
+from pydicom.uid import (
+    CTImageStorage,
+    EnhancedCTImageStorage,
+    ExplicitVRLittleEndian,
+    ImplicitVRLittleEndian,
+    RLELossless,
+    generate_uid,
+)
 
 from shapemc import InputError
 from shapemc.io.images import read_image
@@ -41,7 +48,7 @@ def item(**tags):
     return [one]
 
 
-def enhance(folder, path, **tags):
+def enhance(folder, path, compressed=False, **tags):
     """Write the folder's slices as the frames of one file, in the order of their names, each with its own intercept."""
     slices = [dcmread(file) for file in sorted(folder.iterdir())]
     one, pixels = slices[0], np.stack([other.pixel_array + np.uint16(10 * n) for n, other in enumerate(slices)])
@@ -59,6 +66,8 @@ def enhance(folder, path, **tags):
     del one.ImagePositionPatient, one.ImageOrientationPatient, one.PixelSpacing, one.RescaleSlope, one.RescaleIntercept
     one.set_pixel_data(pixels, "MONOCHROME2", 16)
     one.update({"SOPClassUID": EnhancedCTImageStorage, **tags})
+    if compressed:
+        one.compress(RLELossless, pixels)
     path.parent.mkdir(exist_ok=True)
     one.save_as(path, enforce_file_format=True)
     return path
@@ -86,9 +95,10 @@ def test_shuffled_names_scouts_and_other_files_make_no_difference(tmp_path):
     assert not image.GetMetaDataKeys()
 
 
-def test_the_frames_of_an_enhanced_file_keep_their_places_and_values_beside_a_segmentation(tmp_path):
+@pytest.mark.parametrize("compressed", [False, True])
+def test_the_frames_of_an_enhanced_file_keep_their_places_and_values_beside_a_segmentation(tmp_path, compressed):
     slices = write_series(tmp_path / "slices")
-    scan = enhance(slices, tmp_path / "case" / "ct")
+    scan = enhance(slices, tmp_path / "case" / "ct", compressed)
     outline = enhance(slices, tmp_path / "case" / "seg", Modality="SEG")
     assert cases_in(scan.parent) == [scan.parent]
     assert_is_the_ramp(read_image(scan))
@@ -104,6 +114,16 @@ def test_each_slice_has_its_own_slope_and_compression(tmp_path):
     one.compress(RLELossless, one.pixel_array * 2)
     one.save_as(path)
     assert_is_the_ramp(read_image(tmp_path))
+
+
+@pytest.mark.parametrize("signed", [0, 1])
+@pytest.mark.parametrize("syntax", [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
+def test_twelve_bit_pixels_among_other_bits_read_as_in_pydicom(tmp_path, signed, syntax):
+    for path in write_series(tmp_path, BitsStored=12, HighBit=11, PixelRepresentation=signed).iterdir():
+        one = dcmread(path)
+        one.PixelData, one.file_meta.TransferSyntaxUID = np.random.default_rng(0).bytes(960), syntax
+        one.save_as(path)
+    assert (sitk.GetArrayFromImage(read_image(tmp_path)) == one.pixel_array.astype(int) - 1024).all()
 
 
 def test_an_archives_scouts_and_structure_sets_are_no_cases(tmp_path):

@@ -59,6 +59,7 @@ def test_a_nrrds_vectors_are_in_its_own_space_and_frame(shift, tmp_path, space, 
 def test_a_text_transform_cut_short_is_not_the_identity(tmp_path):
     path = tmp_path / "a.tfm"
     sitk.WriteTransform(sitk.CompositeTransform([sitk.TranslationTransform(3, (1, 2, 3))]), path)
+    path = path.rename(tmp_path / "b.TFM")
     assert read_transform(path)(ORIGIN).tolist() == [[1, 2, 3]]
     path.write_text(path.read_text().partition("Parameters")[0])
     with pytest.raises(InputError, match="lacks its Parameters"):

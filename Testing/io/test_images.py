@@ -28,7 +28,7 @@ def oblique():
 
 
 @pytest.mark.parametrize("ending", [".nrrd", ".nii", ".nii.gz", ".mha", ".mhd", ".nhdr"])
-@pytest.mark.parametrize("spell", [str.lower, str.upper])
+@pytest.mark.parametrize("spell", [str.upper, str.title])
 def test_every_format_gives_the_same_volume(oblique, tmp_path, ending, spell):
     (tmp_path / "plain").mkdir()
     sitk.WriteImage(oblique, tmp_path / "plain" / f"a.b{ending}")

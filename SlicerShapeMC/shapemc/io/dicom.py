@@ -15,7 +15,7 @@ from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import image_on
 from shapemc.io.dicom_slices import OUTLINES, DicomFile, Slice
 from shapemc.io.files import LEAST_SLICES, is_dicom, visible_files, visible_folders
-from shapemc.io.itk import check_size, itk_reading
+from shapemc.io.itk import check_size
 
 _SAME_PLACE = 0.01  # mm
 _WIDEST_GAP = 15.0  # mm
@@ -119,9 +119,9 @@ def _image(stack: _Stack) -> sitk.Image:
     check_size(*size.tolist(), count)
 
     voxels: NDArray[Any] = np.empty((len(slices), *size[::-1]), np.int16)
-    frames = lru_cache(1)(_frames)
+    layers = lru_cache(1)(DicomFile.layers)
     for index, ((file, one), shift) in enumerate(zip(slices, places[:, :2] - start, strict=True)):
-        layer = _rescaled(sitk.GetArrayViewFromImage(frames(file)), file, one)
+        layer = layers(file)[one]
         if voxels.dtype == np.int16 and (layer.dtype.kind == "f" or not -(2**15) <= layer.min() <= layer.max() < 2**15):
             voxels = voxels.astype(np.float32)
         if tuple(size) != first.size:
@@ -138,18 +138,3 @@ def _image(stack: _Stack) -> sitk.Image:
         )
     to_world = Affine(np.c_[first.axes, normal * heights[-1] / (count - 1)], first.origin + first.axes @ start)
     return image_on(Grid((*size.tolist(), count), to_world), voxels)
-
-
-def _frames(file: DicomFile) -> sitk.Image:
-    """SimpleITK decodes every usual compression."""
-    with itk_reading(file.path, f"DICOM, at {file.path.name}"):
-        return sitk.ReadImage(str(file.path), imageIO="GDCMImageIO")
-
-
-def _rescaled(frames: NDArray[Any], file: DicomFile, one: Slice) -> NDArray[Any]:
-    """The slice's values. SimpleITK has applied the slope and intercept of the file's first frame to them all."""
-    if frames.shape[1:] != one.size[::-1] or one.frame >= len(frames):
-        raise InputError(f"The DICOM file {file.path.name} is in colour, or damaged. Give the scan's own series.")
-    (slope, intercept), (used_slope, used_intercept) = one.rescale, file.slices[0].rescale
-    layer = frames[one.frame]
-    return layer if one.rescale == file.slices[0].rescale else (layer - used_intercept) / used_slope * slope + intercept

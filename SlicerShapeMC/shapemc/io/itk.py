@@ -3,10 +3,12 @@
 import locale
 import math
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Lock
 
 import SimpleITK as sitk
@@ -56,6 +58,13 @@ def itk_writing(path: FilePath) -> Iterator[None]:
             yield
     except RuntimeError as error:
         raise OSError(f"Cannot write {path}. Is the disk full?") from error
+
+
+@contextmanager
+def set_apart(path: Path) -> Iterator[Path]:
+    """A copy in a folder of its own, with its ending in lower case, for a name that ITK would misunderstand."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        yield Path(shutil.copyfile(path, Path(folder) / f"copy{ending(path)}"))
 
 
 @contextmanager

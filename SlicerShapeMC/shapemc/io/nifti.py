@@ -2,12 +2,10 @@
 
 import gzip
 import math
-import shutil
 import zlib
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -21,7 +19,7 @@ from shapemc.geometry.spaces import RAS_TO_LPS
 from shapemc.imaging.images import grid_of, image_on
 from shapemc.io.checksums import DAMAGED, check_stream
 from shapemc.io.files import ending
-from shapemc.io.itk import check_size, itk_header, itk_reading
+from shapemc.io.itk import check_size, itk_header, itk_reading, set_apart
 
 _MILLIMETRES = {1: 1e3, 3: 1e-3}  # by the low three bits of xyzt_units
 _SCANNER = 1  # the code of a form that gives the scanner's own coordinates
@@ -29,9 +27,10 @@ _RAS_VECTORS, _LPS_VECTORS = 1006, 1007  # intent codes, as ITK reads them
 
 
 def read_nifti(path: Path) -> sitk.Image:
-    if ending(path) == ".nii.gz" and path.with_suffix("").exists():  # ITK would take the voxels from that .nii
-        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            return read_nifti(Path(shutil.copyfile(path, Path(folder) / "alone.nii.gz")))
+    has_twin = ending(path) == ".nii.gz" and path.with_suffix("").exists()  # ITK would take that .nii's voxels
+    if has_twin or not path.name.endswith(ending(path)):
+        with set_apart(path) as copy:
+            return read_nifti(copy)
     try:
         reader = itk_header(path, "NiftiImageIO")
     except InputError as error:
@@ -60,6 +59,8 @@ def read_nifti(path: Path) -> sitk.Image:
     if image.GetDimension() == 3 and field("sform_code"):
         sform = np.array([reader.GetMetaData(f"srow_{axis}").split() for axis in "xyz"], float)
         _follow(image, _to_world(sform, int(field("xyzt_units"))), field("sform_code"), field("qform_code"))
+    for key in image.GetMetaDataKeys():  # they would go stale, and reach the files that are written from it
+        image.EraseMetaData(key)
     return image
 
 

@@ -1,6 +1,7 @@
 """Deformations as ITK transforms, which Slicer and SimpleITK read."""
 
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Literal
@@ -16,7 +17,7 @@ from shapemc.imaging.images import grid_of, image_on
 from shapemc.io.files import FilePath, checked_ending, ending, existing, replacing, wrong_kind
 from shapemc.io.headers import Header
 from shapemc.io.images import IMAGE_FORMATS, is_image, read_image, write_image
-from shapemc.io.itk import itk_reading, itk_writing
+from shapemc.io.itk import itk_reading, itk_writing, set_apart
 
 TRANSFORM_FORMATS = (".h5", ".tfm", ".txt", ".mat")
 _NRRD_SIGNS = {"ras": (-1, -1, 1), "las": (1, -1, 1)}  # the spaces that ITK knows, beside LPS
@@ -51,8 +52,8 @@ def read_transform(source: Any) -> PointMap:
             return _in_lps(field, Header.of(path)) if kind.endswith((".nrrd", ".nhdr")) else field
         if kind in (".tfm", ".txt"):
             _check_text(path.read_bytes())
-        with itk_reading(path, "a transform"):
-            return read_transform(sitk.ReadTransform(str(path)))
+        with nullcontext(path) if path.suffix == kind else set_apart(path) as plain, itk_reading(path, "a transform"):
+            return read_transform(sitk.ReadTransform(str(plain)))
 
 
 def write_transform(deformation: AtlasToCase, path: FilePath) -> None:
