@@ -54,6 +54,8 @@ def test_a_dent_is_coloured_previewed_and_accepted_as_a_new_segment(user, sectio
     new, case = slicer.util.getNode("Case A corrected"), user.logic.settings.patient
     mended, before = voxels_on(grid, new), faulty_lung(faulty)
     assert new.GetSegmentation().GetNumberOfSegments() == 1 and new not in usable_nodes()
+    kept, own = (node.GetSegmentation().GetNthSegment(0) for node in (new, case))
+    assert kept.GetName() == "A" and kept.GetColor() == pytest.approx(own.GetColor(), abs=1e-3)
     assert (mended & lost).sum() > 0.7 * lost.sum() and (mended != before)[~ball(truth, wall, 55)].sum() == 0
     assert review.figures["added_ml"] == pytest.approx((mended & ~before).sum() * ML, abs=0.5)
     assert np.array_equal(voxels_on(grid, case), before) and case.GetSegmentation().GetNumberOfSegments() == 3

@@ -9,6 +9,7 @@ import slicer
 from numpy.typing import NDArray
 
 from shapemc.errors import InputError
+from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.images import image_on
 from ShapeMCLib.nodes.scene import Node, add_node, passing_file, read_into, require
@@ -27,7 +28,7 @@ def labels_of(node: Node, only: str = "") -> sitk.Image:
         segments.CreateRepresentation(_LABELS)
     geometry = _geometry(segments, has_scan=node.GetSegmentation().GetSourceRepresentationName() == _LABELS)
     layers: list[NDArray[Any]] = []
-    tags = []
+    tags: list[dict[str, Any]] = []
     for layer in range(segments.GetNumberOfLayers(_LABELS)):
         own, whole = segments.GetLayerDataObject(layer, _LABELS), slicer.vtkOrientedImageData()
         ids = [one for one in segments.GetSegmentIDsForLayer(layer, _LABELS) if only in ("", one)]
@@ -35,15 +36,16 @@ def labels_of(node: Node, only: str = "") -> sitk.Image:
             continue
         if not slicer.vtkOrientedImageDataResample.ResampleOrientedImageToReferenceOrientedImage(own, geometry, whole):
             raise InputError("Slicer cannot bring the segments onto one grid. Open them in Segment Editor first.")
-        for segment in map(segments.GetSegment, ids):
-            tags.append({"Name": segment.GetName(), "LabelValue": segment.GetLabelValue(), "Layer": len(layers)})
         grid, voxels = placed(whole, node)
+        for segment in map(segments.GetSegment, ids):
+            tags.append(_tags(segment, len(tags), len(layers), grid))
         if only:
             voxels = voxels * (voxels == tags[0]["LabelValue"])
         layers.append(voxels.astype(np.min_scalar_type(int(voxels.max()))))
     if not any(layer.any() for layer in layers):
         raise InputError("The segment is empty. Paint it, or choose another.")
     image = image_on(grid, np.stack(layers, axis=-1) if len(layers) > 1 else layers[0])
+    image.SetMetaData("Segmentation_ReferenceImageExtentOffset", "0 0 0")
     for number, tag in enumerate(tags):
         for key, value in tag.items():
             image.SetMetaData(f"Segment{number}_{key}", str(value))
@@ -99,6 +101,18 @@ def add_filled(meshes: Mapping[str, Mesh], name: str, folder: int = 0) -> Node:
         raise InputError(f"Slicer cannot fill {name} with voxels. Export it as a model instead.")
     node.SetSourceRepresentationToBinaryLabelmap()
     return node
+
+
+def _tags(segment: Any, number: int, layer: int, grid: Grid) -> dict[str, Any]:
+    """All that Slicer needs to read it back as this segment, and not as a plain label map."""
+    return {
+        "ID": f"Segment_{number + 1}",
+        "Name": segment.GetName(),
+        "Color": " ".join(map(str, segment.GetColor())),
+        "LabelValue": segment.GetLabelValue(),
+        "Layer": layer,
+        "Extent": " ".join(f"0 {size - 1}" for size in grid.size),
+    }
 
 
 def _geometry(segments: Any, *, has_scan: bool) -> Any:
