@@ -43,6 +43,12 @@ def test_swapped_phases_are_refused(patient):
         shapemc.motion.register(patient.exhale.labels, patient.inhale.labels)
 
 
+def test_landmarks_that_contradict_the_lungs_are_refused(patient):
+    pairs = patient.at_inhale, patient.at_inhale + (patient.at_exhale - patient.at_inhale)[::-1] * [1, 1, -0.5]
+    with pytest.raises(InputError, match="one patient's"):
+        shapemc.motion.register(patient.inhale.labels, patient.exhale.labels, landmarks=pairs)
+
+
 def test_progress_can_cancel(patient):
     def cancel(stage, done, total):
         if done == 1:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import pyvista as pv
@@ -127,6 +129,24 @@ def test_lobes_layers_and_segment_names_survive(model, faulty, corrected):
     assert (voxels(given)[..., 1] == labels).all()
 
 
+def test_a_leak_into_the_next_lobe_is_handed_over_and_leaves_no_hole(phantoms):
+    def lobes(phantom):
+        inside = voxels(phantom.labels) == 1
+        middle = np.argwhere(inside).mean(axis=0).astype(int)
+        return inside * (1 + (np.indices(inside.shape)[0] < middle[0])).astype(np.uint8), middle
+
+    images = [image_on(grid_of(phantom.labels), lobes(phantom)[0]) for phantom in phantoms]
+    model = shapemc.learn(shapemc.correspond(images[:3], labels=[[1], [2]], points=1500))
+    labels, middle = lobes(phantoms[5])
+    labels[ball(labels, middle, 8) & (labels == 1)] = 2
+    given = image_on(grid_of(images[5]), labels)
+    result = shapemc.correct(model, given)
+    assert ((voxels(result.labels) > 0) == (labels > 0)).all()
+    assert wrong(result.labels, images[5]) < 0.2 * wrong(given, images[5])
+    again = shapemc.fit(model, shapemc.fit(model, images[5]).mesh)  # one mesh of touching lobes
+    assert again.volume == pytest.approx(result.volume, rel=0.05)
+
+
 def test_a_turned_mesh_is_corrected_in_its_own_frame(model, faulty, truth):
     turn, given = Rotation.from_rotvec([2.0, 0.5, 0]), surface(faulty)
     result = shapemc.correct(model, given.at(turn.apply(given.points)))
@@ -243,6 +263,13 @@ def test_the_commands_fit_correct_and_edit(model, faulty, corrected, tmp_path, m
     assert main(["edit", "m.shapemc", "f.vtp", "--from", "from.csv", "--to", "to.mrk.json", "-o", "e.vtp"]) == 0
     assert pv.read("e.vtp").points[[50]] == pytest.approx(start + 8, abs=0.01)
     assert "90% interval" in capsys.readouterr().out
+    assert main(["edit", "m.shapemc", "c.nii.gz", "--to", "to.mrk.json", "-o", "e.nrrd"]) == 0
+    assert 0 < wrong(sitk.ReadImage("e.nrrd"), corrected.labels == 1) < 0.1 * np.sum(voxels(corrected.labels) == 1)
+    write_points(start + 400, "far.csv")
+    assert main(["edit", "m.shapemc", "f.vtp", "--from", "far.csv", "--to", "to.mrk.json", "-o", "e.vtp"]) == 2
+    assert main(["fit", "in.nrrd", "m.shapemc", "-o", "f.vtp"]) == 2
+    assert main(["correct", "m.shapemc", "in.nrrd", "-o", "s.vtp", "--suspicion", "s.vtp"]) == 2
+    assert re.search("from the shape.*model first.*same name", capsys.readouterr().err, re.DOTALL)
 
     saved = (tmp_path / "in.nrrd").read_bytes()
     assert main(["correct", "m.shapemc", "in.nrrd", "-o", "in.nrrd"]) == 2

@@ -4,7 +4,7 @@ from typing import Any
 
 from shapemc.cli.arguments import Commands, add_command
 from shapemc.cli.bars import progress_bars
-from shapemc.cli.fit import add_model_and_case, check_outputs, write_outputs
+from shapemc.cli.fit import add_model_and_case, check_outputs, volume, write_outputs
 
 
 def add_to(commands: Commands) -> None:
@@ -30,7 +30,7 @@ def run(model: str, source: str, out: list[str], suspicion: str | None = None, *
         verb, place = "Removed" if fault.kind == "leak" else "Filled", ", ".join(f"{x:.0f}" for x in fault.centre)
         print(f"{verb} a {fault.kind} of {fault.millilitres:.3g} mL, {fault.depth:.0f} mm deep, at LPS ({place}).")
     if result.faults:
-        print(f"Added {result.added_ml:.1f} mL and removed {result.removed_ml:.1f} mL; now {result.volume:.4g} L.")
+        print(f"Added {result.added_ml:.1f} mL and removed {result.removed_ml:.1f} mL; now {volume(result.volume)}.")
         print("A resection or a collapse looks like a fault. Check the result against the scan.")
     elif not result.uncertainty.any():
         print("Found no fault, and changed nothing.")

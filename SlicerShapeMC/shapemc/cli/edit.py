@@ -1,9 +1,12 @@
 """`shapemc edit`."""
 
+from pathlib import Path
 from typing import Any
 
 from shapemc.cli.arguments import Commands, add_command, whole_numbers
-from shapemc.cli.fit import add_model_and_case, check_outputs, write_outputs
+from shapemc.cli.fit import add_model_and_case, check_outputs, volume, write_outputs
+
+_ON, _NEAR = 0.25, 0.7  # radii from the shape: of a point that is picked, and of a target that picks its own
 
 
 def add_to(commands: Commands) -> None:
@@ -34,20 +37,40 @@ def run(
     """Move control points of a shape, and let the rest follow plausibly."""
     import numpy as np
 
+    from shapemc.arrays import lengths
     from shapemc.errors import InputError
+    from shapemc.imaging.images import grid_of
+    from shapemc.io.files import ending
+    from shapemc.io.images import WRITTEN_IMAGES
     from shapemc.io.models import shape_model
     from shapemc.io.points import read_points
+    from shapemc.io.shapes import labels_of
     from shapemc.models.editing import Editor
     from shapemc.workflows.fit import corresponding
+    from shapemc.workflows.reading import read_case_image
 
-    check_outputs(out, model, source, targets, starts or targets, images=False)
+    check_outputs(out, model, source, targets, starts or targets)
     loaded = shape_model(model)
-    dims = loaded.mean.shape[1]
+    dims, domain = loaded.mean.shape[1], loaded.domain
     goals, places = (read_points(path, options.get("space"))[:, :dims] for path in (targets, starts or targets))
-    if places.shape != goals.shape or goals.shape[1] != dims or np.isnan(places + goals).any():
-        raise InputError(f"{targets}: Give one placed {dims}D target for each control point.")
+    if goals.shape != (len(indices or places), dims) or places.shape != goals.shape or np.isnan(places + goals).any():
+        raise InputError(
+            f"{targets}: Give one placed {dims}D target for each of {len(indices or places)} control points."
+        )
     shape = corresponding(loaded, source, **options)
     editor = Editor(loaded, shape, reach=reach)
-    result = editor.move(indices or [editor.nearest(place) for place in places], goals)
-    write_outputs(out, shape.at(result.points), {"moved": np.linalg.norm(result.points - shape.points, axis=1)}, None)
-    print(result.note or f"Met all {len(goals)} control points.", f"Wrote {', '.join(out)}", sep="\n")
+    if indices is None:
+        indices = [editor.nearest(place) for place in places]
+        if (gap := lengths(places - shape.points[indices]).max()) > (_ON if starts else _NEAR) * editor.radius:
+            raise InputError(
+                f"{starts or targets}: A point lies {gap:.3g} mm from the shape. Check its case and `space`."
+            )
+    result = editor.move(indices, goals)
+    wants_labels = any(ending(path) in WRITTEN_IMAGES for path in out)
+    labels = labels_of(result.points, domain, grid_of(read_case_image(Path(source)))) if wants_labels else None
+    moved = lengths(result.points - shape.points)
+    write_outputs(out, shape.at(result.points), {"moved": moved}, labels)
+    print(result.note or f"Met every control point, and moved the shape by up to {moved.max():.3g} mm.")
+    if len(shape.faces):
+        print(f"The volume went from {volume(domain.litres(shape.points))} to {volume(domain.litres(result.points))}.")
+    print(f"Wrote {', '.join(out)}")

@@ -44,22 +44,32 @@ def run(model: str, source: str, out: list[str], **options: Any) -> None:
         result = fit(model, source, progress=progress, **options)
     write_outputs(out, result.mesh, {"uncertainty": result.uncertainty, "observed": result.observed}, result.labels)
     if len(result.mesh.faces):
-        print("Volume {:.4g} L (90% interval {:.4g} to {:.4g} L).".format(result.volume, *result.volume_interval))
+        print("Volume {} (90% interval {} to {}).".format(*map(volume, (result.volume, *result.volume_interval))))
     if not result.observed.all():
         unseen = result.uncertainty[~result.observed]
         print(f"Predicted {len(unseen)} of {len(result.observed)} points, to ±{unseen.mean():.2g} mm on average.")
     print(f"Wrote {', '.join(out)}")
 
 
-def check_outputs(paths: list[str], model: str, source: str, *others: str, images: bool = True) -> None:
+def volume(litres: float) -> str:
+    return f"{litres:.4g} L" if litres >= 0.5 else f"{1000 * litres:.4g} mL"
+
+
+def check_outputs(paths: list[str], model: str, source: str, *others: str) -> None:
     """Refuse, before any work, a name that cannot be written or that is an input's."""
     from shapemc.errors import InputError
-    from shapemc.io.files import check_distinct, checked_ending, visible_files
+    from shapemc.io.files import check_distinct, checked_ending, ending, existing, visible_files
     from shapemc.io.images import WRITTEN_IMAGES, is_image
     from shapemc.io.meshes import MESH_FORMATS
+    from shapemc.io.models import MODEL_NAME
 
+    if ending(source) == ".shapemc" or (Path(source) / MODEL_NAME).is_file():
+        raise InputError(f"{source} is a model. Give the model first, and then the case.")
+    existing(source)
+    if len({Path(path).resolve() for path in paths}) < len(paths):
+        raise InputError("Two results have the same name. Give each its own.")
     for path in paths:
-        kind = checked_ending(path, (*MESH_FORMATS, *(WRITTEN_IMAGES if images else ()), *_POINT_ENDINGS))
+        kind = checked_ending(path, (*MESH_FORMATS, *WRITTEN_IMAGES, *_POINT_ENDINGS))
         check_distinct(path, model, source, *(visible_files(Path(source)) if Path(source).is_dir() else ()), *others)
         if kind in WRITTEN_IMAGES and not is_image(source):
             raise InputError(f"{path}: A label map needs the grid of an image, and the input is none. Write a mesh.")

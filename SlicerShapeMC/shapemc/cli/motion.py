@@ -122,6 +122,8 @@ def predict(
     from shapemc import motion
     from shapemc.io.images import write_image
 
+    if segment and not tumour:
+        raise InputError("A segment is chosen, but not its file. Give `tumour` too.")
     uncertainty, jacobian = _beside(out, "uncertainty"), _beside(out, "jacobian")
     trajectories, envelope = _beside(out, "trajectories", ".csv"), _beside(out, "envelope", ".seg.nrrd")
     paths = [Path(out), *[uncertainty, jacobian] * maps, *[trajectories] * bool(points), *[envelope] * bool(tumour)]

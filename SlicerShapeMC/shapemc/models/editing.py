@@ -58,12 +58,14 @@ class Editor:
     def __init__(
         self, model: Model, shape: ArrayLike | Mesh, *, reach: float | None = None, paper: bool = False, steps: int = 60
     ) -> None:
-        if reach is not None and (not reach > 0 or (paper and reach < np.inf)):
-            raise InputError(f"The reach must be above 0 mm, and infinite for the paper's editing, not {reach!r}.")
+        if reach is not None and (paper or not reach > 0):
+            raise InputError(
+                "The paper's editing has no reach." if paper else f"The reach must be above 0, not {reach}."
+            )
         self.model, self._reach, self._paper, self._steps = model, np.inf if paper else reach, paper, steps
         self.points, self._pose, self._start = located(model, shape)
         self._modes = model.basis.reshape(*model.mean.shape, -1)
-        self._radius = float(np.sqrt(self.points.var(axis=0).sum()))
+        self.radius = float(np.sqrt(self.points.var(axis=0).sum()))
 
     def nearest(self, position: ArrayLike, points: Floats | None = None) -> int:
         """The number of the point nearest to a position, on the unedited shape or on an edit's `points`."""
@@ -80,7 +82,7 @@ class Editor:
         moves = self._whole(known, drags) if is_whole else self._local(known, drags)
         points = self.points + moves @ self._pose.matrix.T
         misses, note = lengths(points[known] - goals), ""
-        if misses.max() > _MET * self._radius:
+        if misses.max() > _MET * self.radius:
             too_many = is_whole and goals.size > model.rank
             cause = f"are too many for {model.rank} modes" if too_many else "contradict each other"
             note = (
@@ -92,14 +94,14 @@ class Editor:
         """(points, dims) a sum of bumps: each control point's regression on the others, under a Wendland window."""
         model, scale = self.model, lengths(self._pose.matrix[0])
         spans = cdist(self.points, self.points[known])
-        own = np.maximum(_DRAGS * scale * lengths(drags), _LEAST_REACH * self._radius)
+        own = np.maximum(_DRAGS * scale * lengths(drags), _LEAST_REACH * self.radius)
         reaches = self._reach or (own - spans[known] / 2).max(axis=1)  # a pin holds as widely as a near drag pulls
         shares = (spans / reaches).clip(0, 1)
         windows = (1 - shares) ** 4 * (1 + 4 * shares)
         # Few cases make a point's covariance flat, and a drag across it would throw its neighbours sideways.
         rows, plain = self._modes[known], _PLAIN * model.variances.sum() / model.mean.size
         covariances = np.tensordot(rows, rows * model.variances, (2, 2)).swapaxes(1, 2) + plain * np.eye(rows.shape[1])
-        gains = np.linalg.inv(np.einsum("iiab->iab", covariances)) * _STEP * self._radius / scale
+        gains = np.linalg.inv(np.einsum("iiab->iab", covariances)) * _STEP * self.radius / scale
         system = (windows[known, :, None, None] * covariances @ gains).swapaxes(1, 2).reshape(drags.size, -1)
         pulls = np.einsum(
             "iab,ib->ia", gains, _nearest(system, drags.ravel(), np.ones(drags.size)).reshape(drags.shape)

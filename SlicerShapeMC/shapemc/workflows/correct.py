@@ -17,9 +17,8 @@ from shapemc.imaging.fitting.arrival import arrive
 from shapemc.imaging.fitting.faults import SAMPLES, Findings, find_faults
 from shapemc.imaging.fitting.points import fit_known, mended, outlying
 from shapemc.imaging.fitting.relabel import repair_image
-from shapemc.imaging.fitting.repair import repaired_mesh
+from shapemc.imaging.fitting.repair import Change, repaired_mesh
 from shapemc.imaging.fitting.surface import Scene
-from shapemc.imaging.fitting.suspects import Suspect
 from shapemc.imaging.fitting.uncertainty import point_deviations
 from shapemc.imaging.fitting.working_model import working_model
 from shapemc.imaging.images import grid_of, image_on
@@ -76,64 +75,56 @@ def _search(model: Model, outlines: Sequence[Outline], progress: Progress) -> Fi
 
 def _correct_surfaces(model: Model, patient: Patient, progress: Progress) -> Correction:
     findings = _search(model, patient.outlines, progress)
-    scene = findings.scene
     progress("Correcting", 0, 1)
     before = [outline.mesh for outline in patient.outlines]
-    if patient.labels is None:
-        repairs = [repaired_mesh(mesh, findings, number) for number, mesh in enumerate(before)]
-        after, sizes, image = [r[0] for r in repairs], [size for r in repairs for size in r[1]], None
-        volume = sum(mesh.volume for mesh in after)
-    else:
-        image, after, sizes, volume = _repaired_labels(patient, patient.labels, findings)
-    faults = sorted((_fault(*size) for size in sizes if size[1]), key=lambda fault: -fault.millilitres)
-    mesh, notes = joined(after), []
-    uncertainty = np.zeros(len(mesh.points))
+    image, after, changes, volume = _repaired(patient, before, findings)
+    faults = sorted((Fault.of(change) for change in changes if change.volume), key=lambda fault: -fault.millilitres)
+    mesh, old = joined(after), findings.suspicion(before)
+    new, uncertainty = findings.suspicion(after) if findings.faults else old.copy(), np.zeros(len(mesh.points))
     if faults:
-        replaced = np.concatenate([findings.covers(part.points, number) for number, part in enumerate(after)])
-        nearest = tree_of(findings.patch.points).query(mesh.points[replaced])[1]
+        nearest = tree_of(findings.patch.points).query(mesh.points[replaced := findings.covered(after)])[1]
         uncertainty[replaced] = point_deviations(findings.estimate, findings.estimate)[nearest]
-    if scene.target.cut.mean() > _CUT_OFF:
-        notes.append("The structure is cut off, and stays so. Fit the model to predict the rest.")
-    elif image is not None and not scene.target.cut.any():
-        beyond = findings.patch.points[grid_of(image).depths(findings.patch.points).min(axis=(1, 2)) < -scene.unit / 2]
-        if any(findings.covers(beyond, number).any() for number in range(len(after))):
-            notes.append("A dent reaches past the edge of the image, and is filled only up to it.")
-    new, old = (np.concatenate([findings.suspicion(m.points, n) for n, m in enumerate(ms)]) for ms in (after, before))
     progress("Correcting", 1, 1)
-    coefficients = findings.estimate.coefficients[: model.rank]
+    coefficients, notes = findings.estimate.coefficients[: model.rank], _notes(findings, image)
     return Correction(mesh, new, uncertainty, image, joined(before), old, faults, coefficients, volume / 1e6, notes)
 
 
-def _repaired_labels(
-    patient: Patient, image: sitk.Image, findings: Findings
-) -> tuple[sitk.Image, list[Mesh], list[tuple[Suspect, float]], float]:
-    """The new labels and surfaces, the mm³ that each fault changed, and the mm³ in all."""
+def _repaired(
+    patient: Patient, meshes: list[Mesh], findings: Findings
+) -> tuple[sitk.Image | None, list[Mesh], list[Change], float]:
+    """The new labels and surfaces, what each fault changed, and the mm³ in all."""
+    if (image := patient.labels) is None:
+        repairs = [repaired_mesh(mesh, findings, number) for number, mesh in enumerate(meshes)]
+        meshes, changes = [mesh for mesh, _ in repairs], [change for _, some in repairs for change in some]
+        return None, meshes, changes, sum(mesh.volume for mesh in meshes)
     if image.GetPixelID() in (sitk.sitkFloat32, sitk.sitkFloat64) and not segments_of(image):  # perhaps probabilities
         image = image_on(grid_of(image), np.asarray(as_labels(sitk.GetArrayViewFromImage(image))))
-    meshes, sizes = [], []
-    for number, (mask, outline) in enumerate(zip(patient.masks, patient.outlines, strict=True)):
-        repaired, changed = repair_image(image, mask, findings, number)
-        meshes.append(Outline.of_mask(repaired, None).mesh if changed else outline.mesh)
-        sizes += changed
-    gain = sum(-size if fault.lens.is_leak else size for fault, size in sizes)
-    return image, meshes, sizes, sum(mask.volume for mask in patient.masks) + gain
+    masks, changes = repair_image(image, patient.masks, findings) if findings.faults else ({}, [])
+    meshes = [Outline.of_mask(masks[n], None).mesh if n in masks else mesh for n, mesh in enumerate(meshes)]
+    return image, meshes, changes, sum(masks.get(n, mask).volume for n, mask in enumerate(patient.masks))
 
 
-def _fault(suspect: Suspect, volume: float) -> Fault:
-    zone = suspect.lens.zone
-    centre = tuple(np.average(zone.centres, axis=0, weights=zone.radii**3).tolist())
-    return Fault("leak" if suspect.lens.is_leak else "dent", centre, suspect.lens.depth, volume / 1e3, suspect.score)
+def _notes(findings: Findings, image: sitk.Image | None) -> list[str]:
+    scene, points = findings.scene, findings.patch.points
+    if scene.target.cut.mean() > _CUT_OFF:
+        return ["The structure is cut off, and stays so. Fit the model to predict the rest."]
+    if image is not None and not scene.target.cut.any():
+        beyond = grid_of(image).depths(points).min(axis=(1, 2)) < -scene.unit / 2
+        if (beyond & findings.covered(scene.model.domain.meshes(points))).any():
+            return ["A dent reaches past the edge of the image, and is filled only up to it."]
+    return []
 
 
 def _correct_points(model: Model, shape: Floats, progress: Progress) -> Correction:
     if shape.shape != model.mean.shape or np.isnan(shape).any():
-        raise InputError(f"Correcting points needs all {len(model.mean)}, in the model's order. Fit it to fewer.")
+        raise InputError(
+            f"Correcting points needs all {len(model.mean)}, in the model's order. With fewer, fit the model."
+        )
     everything = np.arange(len(shape))
     scores, wrong = outlying(estimate := fit_known(model, everything, shape, robust=True), shape)
     if estimate.mesh.is_closed:  # points slide along a surface without harm, so judge the surface itself
-        findings = _search(model, [Outline.of_mesh(part) for part in model.domain.meshes(shape)], progress)
-        parts = enumerate(model.domain.meshes(shape))
-        scores = np.concatenate([findings.suspicion(part.points, number) for number, part in parts])
+        parts = model.domain.meshes(shape)
+        scores = _search(model, [Outline.of_mesh(part) for part in parts], progress).suspicion(parts)
         wrong = scores >= 1
     if wrong.mean() > _MOST_CHANGED or np.median(np.abs(shape - estimate.points)) > 0.1 * estimate.radius:
         raise InputError("This shape is far outside the model. Check the organ, the side and the points' order.")

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import SimpleITK as sitk
 
 from shapemc.arrays import Floats
 from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.fitting.repair import Change
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,12 @@ class Fault:
     depth: float
     millilitres: float
     score: float
+
+    @classmethod
+    def of(cls, change: Change) -> "Fault":
+        lens = change.lens
+        centre = tuple(np.average(lens.zone.centres, axis=0, weights=lens.zone.radii**3).tolist())
+        return cls("leak" if lens.is_leak else "dent", centre, lens.depth, change.volume / 1e3, change.score)
 
 
 @dataclass(frozen=True, eq=False)

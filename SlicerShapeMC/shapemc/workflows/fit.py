@@ -31,9 +31,8 @@ from shapemc.io.models import shape_model
 from shapemc.io.shapes import labels_of
 from shapemc.models.model import Model
 from shapemc.progress import Progress, silent
-from shapemc.workflows.patient import Patient, read_patient
-from shapemc.workflows.reading import PointSet, Reading, read_case
-from shapemc.workflows.selection import Labels, Selection, StructureNames
+from shapemc.workflows.patient import Patient, in_order, read_patient
+from shapemc.workflows.selection import Labels, StructureNames
 
 _STEPS = ((1.5, 1000),) * 3 + ((1.0, POINTS),) * 4 + ((0.7, POINTS),) * 3  # noise in units, and pairs
 _TOLERANCE = 2.0
@@ -96,20 +95,15 @@ def fit(
         if not isinstance(patient, Patient):
             return _to_points(model, patient, indices)
         if indices is not None:
-            raise InputError("indices number landmarks, but this is a surface. Leave them out.")
+            raise InputError("This is a surface, and `indices` are for landmarks. Leave them out.")
         return _to_surface(model, patient, progress)
 
 
 def corresponding(model: Model, source: Any, **options: Any) -> Mesh:
     """The case on the model's points: as it is if it already has them, and otherwise as `fit` details it."""
-    if not is_image(source):
-        with blaming(source):
-            given = read_case(source, Reading(Selection(), options.get("space"), in_correspondence=True))
-        if isinstance(given, PointSet) and given.points.shape == model.mean.shape and not np.isnan(given.points).any():
-            faces = model.domain.faces
-            if given.faces is None or faces is None or np.array_equal(given.faces, faces):
-                return Mesh(given.points, np.empty((0, 3), int) if faces is None else faces)
-    return fit(model, source, **options).detailed
+    with blaming(source):
+        given = None if is_image(source) else in_order(model, source, options.get("space"))
+    return given or fit(model, source, **options).detailed
 
 
 def _to_surface(model: Model, patient: Patient, progress: Progress) -> Fit:
@@ -127,7 +121,8 @@ def _to_surface(model: Model, patient: Patient, progress: Progress) -> Fit:
     observed = target.sees(detailed.points) & ~target.cut[nearest] & ((spans < scene.unit) | (not is_cut))
     volume, labels = detailed.volume, None
     if patient.labels is not None:
-        labels = _labels(own, grid_of(patient.labels), grow=is_cut)
+        grid = grid_of(patient.labels)
+        labels = labels_of(own.points, model.domain, _enlarged(grid, own.points) if is_cut else grid)
         parts = zip(patient.masks, patient.outlines, model.domain.meshes(detailed.points), strict=True)
         volume = sum(mask.volume + (volume_beyond(mesh, seen.scan) if seen.scan else 0) for mask, seen, mesh in parts)
     interval = volume_interval(estimate, volume / 1e6, (volume - sum(o.mesh.volume for o in patient.outlines)) / 1e6)
@@ -149,6 +144,10 @@ def _refined(scene: Scene, estimate: Estimate, progress: Progress) -> Estimate:
 def _to_points(model: Model, points: Floats, indices: ArrayLike | None) -> Fit:
     placed, observed = ~np.isnan(points).any(axis=1), np.zeros(len(model.mean), bool)
     estimate = None
+    if indices is not None and np.size(indices) != len(points):
+        raise InputError(
+            f"There are {len(points)} landmarks, but {np.size(indices)} numbers in `indices`. Give one each."
+        )
     if indices is not None or len(points) == len(model.mean):
         known = np.arange(len(points)) if indices is None else model.checked_points(indices, np.nan_to_num(points))[0]
         estimate = fit_known(model, known[placed], points[placed])
@@ -166,12 +165,7 @@ def _to_points(model: Model, points: Floats, indices: ArrayLike | None) -> Fit:
     return Fit(mesh, mesh, None, estimate.coefficients, estimate.pose, observed, deviations, volume, interval)
 
 
-def _labels(estimate: Estimate, grid: Grid, *, grow: bool) -> sitk.Image:
-    if grow:
-        places = grid.indices(estimate.points)
-        start, stop = (
-            np.minimum(np.floor(places.min(axis=0)), 0),
-            np.maximum(np.ceil(places.max(axis=0)) + 1, grid.size),
-        )
-        grid = grid.part(start, tuple((stop - start).astype(int).tolist()))
-    return labels_of(estimate.points, estimate.model.domain, grid)
+def _enlarged(grid: Grid, points: Floats) -> Grid:
+    places = grid.indices(np.r_[points, grid.corners()]).round(3)
+    start, stop = np.floor(places.min(axis=0)), np.ceil(places.max(axis=0)) + 1
+    return grid.part(start, tuple((stop - start).astype(int).tolist()))

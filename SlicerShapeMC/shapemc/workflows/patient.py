@@ -10,20 +10,20 @@ import SimpleITK as sitk
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError
-from shapemc.geometry.grid import Grid
+from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.spaces import Space
+from shapemc.imaging.fitting.border import seen_part
 from shapemc.imaging.images import copy_of
 from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.outline import Outline
 from shapemc.io.images import is_image
+from shapemc.io.meshes import is_mesh
+from shapemc.io.shapes import mesh_of
 from shapemc.models.model import Model
-from shapemc.workflows.reading import Reading, Surfaces, read_case, read_case_image
+from shapemc.workflows.reading import PointSet, Reading, Surfaces, read_case, read_case_image
 from shapemc.workflows.selection import UNNAMED, Labels, Selection, StructureNames
 from shapemc.workflows.structures import Found, find_structures
-
-_FLAT_END = 0.3  # of the widest slice: anatomy tapers to less than this in its last one
-_LEAST_SLICES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,17 +42,30 @@ def read_patient(
     selections = [Selection.of(structure, labels)] if structure or labels is not None else _selections(model)
     source = Path(source) if isinstance(source, str | PathLike) else source
     if not is_image(source):
+        if len(model.domain.structures) > 1 and is_mesh(source) and (given := in_order(model, source, space)):
+            return Patient(tuple(map(Outline.of_mesh, model.domain.meshes(given.points))))
         read = read_case(source, Reading(selections[0], space, in_correspondence=model.domain.faces is None))
         return _checked(model, Patient(read.outlines)) if isinstance(read, Surfaces) else _points(model, read.points)
     image = read_case_image(source)
-    found = _find(image, selections)
-    for name, own in zip(found.masks, model.domain.structures, strict=False):
-        if {name, own.name} == {RIGHT_LUNG, LEFT_LUNG}:
-            raise InputError(f"This is the {name}, but the model describes the {own.name}. Use a model of that side.")
-    masks = tuple(found.masks.values())
-    outlines = tuple(Outline.of_mask(mask, _seen_part(mask, found.scan)) for mask in masks)
+    found, names = _find(image, selections), [structure.name for structure in model.domain.structures]
+    if set(found.masks) != set(names):
+        for name, own in zip(found.masks, names, strict=False):
+            if {name, own} == {RIGHT_LUNG, LEFT_LUNG} and len(found.masks) == len(names):
+                raise InputError(f"This is the {name}, but the model describes the {own}. Use a model of that side.")
+        names = list(found.masks)
+    masks = tuple(found.masks[name] for name in names)
+    outlines = tuple(Outline.of_mask(mask, seen_part(mask, found.scan)) for mask in masks)
     image = image if isinstance(source, Path) else copy_of(image)
     return _checked(model, Patient(outlines, image if found.segmentation is None else found.segmentation, masks))
+
+
+def in_order(model: Model, source: Any, space: Space | None) -> Mesh | None:
+    """A mesh or a set of points as it is, if it has the model's own points and triangles."""
+    given, faces = read_case(source, Reading(Selection(), space, in_correspondence=True)), model.domain.faces
+    if not isinstance(given, PointSet) or given.points.shape != model.mean.shape or np.isnan(given.points).any():
+        return None
+    is_alike = given.faces is None or faces is None or np.array_equal(given.faces, faces)
+    return mesh_of(given.points, model.domain).at(given.points) if is_alike else None
 
 
 def _selections(model: Model) -> list[Selection]:
@@ -73,32 +86,13 @@ def _find(image: sitk.Image, selections: list[Selection]) -> Found:
     raise errors[0]
 
 
-def _seen_part(mask: Mask, scan: Grid) -> Grid:
-    """The scan, ended where the mask stops abruptly: a segmentation that was cropped or left unfinished."""
-    corners = np.round(scan.indices(mask.grid.corners()))
-    start, stop = np.zeros(3), np.array(scan.size, float)
-    if not np.allclose(mask.grid.to_world.matrix, scan.to_world.matrix, atol=1e-4):
-        return scan
-    if (corners.min(axis=0) <= start).all() and (corners.max(axis=0) + 1 >= stop).all():  # cropped to the structure
-        start, stop = start - 3, stop + 3
-    for axis, layers in enumerate(np.moveaxis(mask.inside, 2 - axis, 0) for axis in range(3)):
-        if len(layers) >= _LEAST_SLICES:
-            widest = max(map(np.count_nonzero, layers[:: len(layers) // 10]))
-            for end, inner, bounds, place in (
-                (0, 1, start, corners.min(axis=0)),
-                (-1, -2, stop, corners.max(axis=0) + 1),
-            ):
-                if np.count_nonzero(layers[end]) > max(_FLAT_END * widest, 0.85 * np.count_nonzero(layers[inner])):
-                    bounds[axis] = place[axis]
-    return scan.part(start, tuple((stop - start).astype(int).tolist()))
-
-
 def _checked(model: Model, patient: Patient) -> Patient:
     count = len(model.domain.meshes(model.mean))
     if not count or model.mean.shape[1] != 3:
         raise InputError("The model has points but no surface, so it takes points only. Give a point file.")
     if len(patient.outlines) != count:
-        raise InputError(f"The model has {count} structures, but {len(patient.outlines)} were chosen. Choose as many.")
+        names = " and ".join(structure.name for structure in model.domain.structures) or "one structure"
+        raise InputError(f"The model describes {names}, but the choice has {len(patient.outlines)}. Choose the same.")
     return patient
 
 

@@ -71,8 +71,7 @@ def find_in_cohort(cohort: Cohort, thorough: Bools, runner: Runner) -> tuple[Boo
         if seen.mean() <= 0.3 or not (thorough[case] or _oddness(model, variety, shape, seen) > _ODD):
             return np.zeros(cohort.observed.shape[1], bool), 0.0
         findings = _search(model, shape, seen, teachers)
-        parts = enumerate(cohort.domain.meshes(cohort.shapes[case]))
-        faulty = np.concatenate([findings.covers(mesh.points, number) for number, mesh in parts])
+        faulty = findings.covered(cohort.domain.meshes(cohort.shapes[case]))
         return faulty, dent_volume(model.domain.meshes(shape), findings)
 
     faulty, missing = zip(*runner.map(_STAGE, judged, range(count)), strict=True)

@@ -16,6 +16,7 @@ from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.fitting.estimate import Estimate
 from shapemc.imaging.fitting.surface import POINTS, Scene
+from shapemc.imaging.masks import Mask
 from shapemc.imaging.registration.target import features
 
 # Lengths are in the scene's units.
@@ -24,6 +25,8 @@ _REACH = 3.0
 _SOFTNESS = 0.15
 _BOUNDS = 80
 _SWEEPS = 20
+_FLAT_END = 0.3  # of the widest slice: anatomy tapers to less than this in its last one
+_LEAST_SLICES = 20
 
 
 def without_rim(scene: Scene) -> Scene:
@@ -52,6 +55,26 @@ def step_past_border(scene: Scene, estimate: Estimate, noise: float, tolerance: 
     values, weights = _stand_ins(margins, roots.T @ roots, _SOFTNESS * unit)
     both: Any = zip(seen, (points, normals, gaps + values, weights), strict=True)
     return estimate.improved(*map(np.concatenate, both))
+
+
+def seen_part(mask: Mask, scan: Grid) -> Grid:
+    """The scan, ended where the mask stops abruptly: a segmentation that was cropped or left unfinished."""
+    corners = np.round(scan.indices(mask.grid.corners()))
+    start, stop = np.zeros(3), np.array(scan.size, float)
+    if not np.allclose(mask.grid.to_world.matrix, scan.to_world.matrix, atol=1e-4):
+        return scan
+    if (corners.min(axis=0) <= start).all() and (corners.max(axis=0) + 1 >= stop).all():  # cropped to the structure
+        start, stop = start - 3, stop + 3
+    for axis, layers in enumerate(np.moveaxis(mask.inside, 2 - axis, 0) for axis in range(3)):
+        if len(layers) >= _LEAST_SLICES:
+            widest = max(map(np.count_nonzero, layers[:: len(layers) // 10]))
+            for end, inner, bounds, place in (
+                (0, 1, start, corners.min(axis=0)),
+                (-1, -2, stop, corners.max(axis=0) + 1),
+            ):
+                if np.count_nonzero(layers[end]) > max(_FLAT_END * widest, 0.85 * np.count_nonzero(layers[inner])):
+                    bounds[axis] = place[axis]
+    return scan.part(start, tuple((stop - start).astype(int).tolist()))
 
 
 def volume_beyond(mesh: Mesh, scan: Grid) -> float:

@@ -18,8 +18,8 @@ from shapemc.progress import Progress, silent
 
 SAMPLES = 12_000  # of each structure
 BARS = (0.3, 0.55, 0.75, 1.0)  # the score that keeps a suspect, round by round
-_SETTLING = ((1.5, 0.8, 500), (1, 0.7, 1000))
-_STRICT = (0.35, 0.7, 1000)
+_SETTLING = ((1.5, 0.8, 500), (1, 0.7, 500))
+_STRICT = (0.25, 1.2, 650)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,25 +38,29 @@ class Findings:
     def patch_of(self, structure: int) -> Mesh:
         return self.scene.model.domain.meshes(self.patch.points)[structure]
 
+    def faults_of(self, structure: int) -> list[Suspect]:
+        return [fault for fault in self.faults if fault.lens.structure == structure]
+
     def covers(self, points: Floats, structure: int) -> Bools:
         """Which (n, 3) points of a structure lie in or beside a fault."""
-        margin = MARGIN * self.scene.unit
-        own = (
-            fault.lens.zone.distances(points, margin) < margin
-            for fault in self.faults
-            if fault.lens.structure == structure
-        )
-        return np.any([np.zeros(len(points), bool), *own], axis=0)
+        margin, covered = MARGIN * self.scene.unit, np.zeros(len(points), bool)
+        for fault in self.faults_of(structure):
+            covered |= fault.lens.zone.distances(points, margin) < margin
+        return covered
 
-    def suspicion(self, points: Floats, structure: int) -> Floats:
-        """(n,) the score of the suspect that each point lies in, fading with distance; over 1 where it `covers`."""
-        unit, result = self.scene.unit, np.zeros(len(points))
+    def covered(self, meshes: Sequence[Mesh]) -> Bools:
+        """The same for all points of one mesh for each structure."""
+        return np.concatenate([self.covers(mesh.points, structure) for structure, mesh in enumerate(meshes)])
+
+    def suspicion(self, meshes: Sequence[Mesh]) -> Floats:
+        """For those points, the score of the suspect that each lies in, fading with distance; over 1 if `covered`."""
+        unit, parts = self.scene.unit, [np.zeros(len(mesh.points)) for mesh in meshes]
         for suspect in self.faults + self.cleared:
-            if suspect.lens.structure == structure:
-                spans, edge = suspect.lens.zone.distances(points, 4 * unit) / unit, min(suspect.score, 1)
-                fading = np.interp(spans, [0, MARGIN, 2 * MARGIN, 4], [suspect.score, edge, edge / 3, 0])
-                result = np.maximum(result, fading)
-        return result
+            number, edge = suspect.lens.structure, min(suspect.score, 1)
+            spans = suspect.lens.zone.distances(meshes[number].points, 4 * unit) / unit
+            fading = np.interp(spans, [0, MARGIN, 2 * MARGIN, 4], [suspect.score, edge, edge / 3, 0])
+            parts[number] = np.maximum(parts[number], fading)
+        return np.concatenate(parts)
 
 
 def find_faults(
@@ -77,7 +81,7 @@ def find_faults(
         doubt = reduce(or_, (suspect.lens.doubt for suspect in suspects))
         for _ in range(2):
             estimate = scene.step(estimate, *_STRICT, doubt)
-        mesh = draped(scene, estimate.mesh, doubt)
+        mesh = draped(scene, estimate.mesh, doubt, rounds=1)
     progress("Looking for faults", len(bars), len(bars))
     return Findings(scene, estimate, mesh, _merged(suspects), cleared)
 

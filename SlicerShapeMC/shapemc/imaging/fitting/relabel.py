@@ -1,66 +1,88 @@
 """Replacing faults in a label image, whose other labels and segments stay as they are."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
-from shapemc.arrays import Bools
+from shapemc.arrays import Bools, Ints
 from shapemc.geometry.closest import tree_of
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.fitting.faults import Findings
-from shapemc.imaging.fitting.repair import Change, box_of, eroded, part_around, repaired_mask
-from shapemc.imaging.fitting.suspects import Suspect
+from shapemc.imaging.fitting.repair import Change, box_of, changes_to, part_around, voxels_on
 from shapemc.imaging.images import grid_of, image_on
 from shapemc.imaging.masks import Mask
+from shapemc.imaging.morphology import grown
+
+_STEPS = np.r_[np.eye(3, dtype=int), -np.eye(3, dtype=int)]
 
 
-def repair_image(
-    image: sitk.Image, mask: Mask, findings: Findings, structure: int
-) -> tuple[Mask, list[tuple[Suspect, float]]]:
-    """Replace one structure's faults in the labels themselves. Returns its new mask, and the mm³ that each changed."""
-    if not any(fault.lens.structure == structure for fault in findings.faults):
-        return mask, []
+def repair_image(image: sitk.Image, masks: Sequence[Mask], findings: Findings) -> tuple[dict[int, Mask], list[Change]]:
+    """Replace the faults in the labels themselves. Returns the changed structures' new masks, and what was changed."""
     grid = grid_of(image)
-    part = part_around(np.r_[mask.grid.corners(), findings.patch_of(structure).points], grid)
-    repaired, changes = repaired_mask(mask, part, findings, structure)
-    box = box_of(part, grid)
+    part = part_around(np.vstack([findings.patch.points, *(mask.grid.corners() for mask in masks)]), grid)
+    box, insides = box_of(part, grid), [voxels_on(mask, part) for mask in masks]
+    wanted = [change for number, old in enumerate(insides) for change in changes_to(old.copy(), part, findings, number)]
+    leaks = [change for change in wanted if change.lens.is_leak]  # first, as they may lie where a neighbour belongs
+    wanted = [*leaks, *_handed_over(leaks, insides), *(change for change in wanted if not change.lens.is_leak)]
+
     voxels = sitk.GetArrayViewFromImage(image)[box].copy()
-    counts = _relabel(voxels.reshape(*part.shape, -1), mask, part, changes)
+    layers = voxels.reshape(*part.shape, -1)
+    brushes = {number: _Brush(layers, masks[number], part) for number in {change.lens.structure for change in wanted}}
+    made = []
+    for change in wanted:
+        brush = brushes[change.lens.structure]
+        made.append(replace(change, voxels=(brush.erase if change.lens.is_leak else brush.paint)(change.voxels)))
+        insides[change.lens.structure][tuple(made[-1].voxels.T)] = not change.lens.is_leak
+
     tags = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
     image[box[::-1]] = image_on(part, voxels)
     extent = " ".join(f"0 {size - 1}" for size in grid.size)  # Slicer crops each segment to the extent that it states
     for key, value in tags.items():
         image.SetMetaData(key, extent if key.endswith("_Extent") else value)
-    return repaired, [(c.fault, count * grid.voxel_volume) for c, count in zip(changes, counts, strict=True)]
+    return {number: Mask.of_labels(insides[number], part, [1]) for number in brushes}, made
 
 
-def _relabel(layers: NDArray[Any], mask: Mask, grid: Grid, changes: list[Change]) -> list[int]:
-    """Make the changes in [k, j, i, layer] labels, and count the voxels that each changes.
+def _handed_over(leaks: list[Change], insides: list[Bools]) -> Iterator[Change]:
+    """A leak into another structure, as of one lobe into the next, is that one's dent. Erased, it would be a hole."""
+    for leak in leaks:
+        beside = tuple((leak.voxels[:, None] + _STEPS).reshape(-1, 3).clip(0, np.array(insides[0].shape) - 1).T)
+        outside = ~insides[leak.lens.structure][beside]
+        for number, inside in enumerate(insides):
+            if np.count_nonzero(inside[beside] & outside) > 0.5 * np.count_nonzero(outside):
+                yield replace(leak, lens=replace(leak.lens, structure=number, is_leak=False))
 
-    A new voxel takes its nearest label, and never another label's place.
-    """
-    box = box_of(mask.grid, grid)
-    own = [_own_labels(layer, mask.inside) for layer in np.moveaxis(layers[box], 3, 0)] if layers.shape[3] > 1 else []
-    main = int(np.argmax([count for _, count in own] or [0]))
-    shell = mask.inside & ~eroded(mask.inside)
-    skin = np.argwhere(shell & (layers[box][..., main] > 0))[::5] + [side.start for side in box]
-    tree, labels = tree_of(skin * grid.spacing[::-1]), layers[..., main][tuple(skin.T)]
-    counts = []
-    for change in changes:
-        where = tuple(change.voxels.T)
-        if change.fault.lens.is_leak:
-            layers[..., main][where] = 0
-            for layer, (values, _) in enumerate(own):
-                layers[..., layer][where] *= ~np.isin(layers[..., layer][where], values)
-            counts.append(len(change.voxels))
-        else:
-            free = change.voxels[layers[..., main][where] == 0]
-            _, first, cell = np.unique(np.ravel_multi_index((free // 3).T, grid.shape), True, True)  # one search a cell
-            layers[..., main][tuple(free.T)] = labels[tree.query(free[first] * grid.spacing[::-1], eps=1)[1]][cell]
-            counts.append(len(free))
-    return counts
+
+class _Brush:
+    """Changes one structure in [k, j, i, layer] labels. Each verb returns the (n, 3) voxels that it changed."""
+
+    def __init__(self, layers: NDArray[Any], mask: Mask, grid: Grid) -> None:
+        box, self._layers, self._grid = box_of(mask.grid, grid), np.moveaxis(layers, 3, 0), grid
+        own = [_own_labels(layer[box], mask.inside) for layer in self._layers] if len(self._layers) > 1 else [([], 0.0)]
+        self._own, self._main = [values for values, _ in own], self._layers[np.argmax([match for _, match in own])]
+        shell = mask.inside & grown(~np.pad(mask.inside, 1))[1:-1, 1:-1, 1:-1]
+        skin = np.argwhere(shell & (self._main[box] > 0))[::5] + [side.start for side in box]
+        self._tree, self._labels = tree_of(skin * grid.spacing[::-1]), self._main[tuple(skin.T)]
+
+    def erase(self, voxels: Ints) -> Ints:
+        where = tuple(voxels.T)
+        self._main[where] = 0
+        for layer, values in zip(self._layers, self._own, strict=True):
+            layer[where] *= ~np.isin(layer[where], values)
+        return voxels
+
+    def paint(self, voxels: Ints) -> Ints:
+        """A new voxel takes its nearest label, and never another label's place."""
+        free = voxels[self._main[tuple(voxels.T)] == 0]
+        cells = np.ravel_multi_index((free // 3).T, self._grid.shape)  # one search for each
+        _, first, cell = np.unique(cells, return_index=True, return_inverse=True)
+        self._main[tuple(free.T)] = self._labels[self._tree.query(free[first] * self._grid.spacing[::-1], eps=1)[1]][
+            cell
+        ]
+        return free
 
 
 def _own_labels(layer: NDArray[Any], inside: Bools) -> tuple[list[Any], float]:

@@ -12,6 +12,8 @@ from shapemc.imaging.motion.contacts import surface_gap
 from shapemc.imaging.motion.pair import Phase
 
 _STRAY = 15.0  # mm outside the lungs, past which a landmark is not theirs
+_STRANGERS = 3.5  # mm: over twice the gap that deep breaths leave
+REVERSE = "Say that the field runs the other way (in a table, exchange field and inverse_field)."
 _ALIKE = 1.01  # volumes closer than this ratio do not tell the phases apart
 
 
@@ -61,12 +63,18 @@ def volume_ratio(field: DisplacementField, start: Phase) -> float:
     return sum(lung.mesh.at(field(lung.mesh.points)).volume for lung in start.lungs) / 1e6 / start.litres
 
 
-def check_order(ratio: float) -> None:
+def check_order(ratio: float, remedy: str = "Exchange them.") -> None:
     """For the lungs' volume at exhale over that at inhale."""
     if ratio > _ALIKE:
+        raise InputError(f"The phases look swapped: the lungs are {ratio - 1:.0%} larger at exhale. {remedy}")
+
+
+def check_gap(gap: float) -> None:
+    """For the mean mm that a registration leaves between the surfaces."""
+    if gap > _STRANGERS:
         raise InputError(
-            f"The phases look swapped: the lungs are {ratio - 1:.0%} larger at exhale than at inhale. Exchange them "
-            "or, if you gave a field or transform, say that it runs the other way (in a table, as inverse_field)."
+            f"The lungs' surfaces stay {gap:.1f} mm apart, which no breath explains. "
+            "Check both phases' lungs, and that they and any landmarks are one patient's."
         )
 
 
@@ -77,7 +85,7 @@ def check_field(field: DisplacementField, voxels: Grid | None, start: Phase, end
     readings = {
         "looks to be in voxels. Give its vectors in mm": (moves @ grid.to_world.matrix.T, moves * grid.spacing),
         "looks to hold RAS vectors. Give them in LPS, or as NIfTI with intent code 1006": (RAS_TO_LPS(moves),),
-        "looks to run the other way. Say so (in a table, exchange field and inverse_field)": (-moves,),
+        f"looks reversed. {REVERSE[:-1]}": (-moves,),
     }
     gap, still = (surface_gap(ours, theirs, ours.points + step) for step in (moves, 0 * moves))
     gaps = {fault: min(surface_gap(ours, theirs, ours.points + m) for m in tried) for fault, tried in readings.items()}

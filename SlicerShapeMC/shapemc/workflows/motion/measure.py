@@ -76,9 +76,11 @@ def _measure(case: MotionCase, reading: Reading, store: Store) -> Measured:
         field = store.remember("motion", key, lambda: field_between(start, end, pairs), DisplacementField)
         source = " and ".join(["CTs" if images else "masks"] * bool(end) + ["landmarks"] * bool(pairs))
     ratio, surface = checks.volume_ratio(field, start), start.samples
-    checks.check_order(ratio)
+    checks.check_order(ratio, checks.REVERSE if supplied else "Exchange them.")
     moved = field(surface.points)
     gap = surface_gap(surface, end.samples, moved) if end else np.nan
+    if not supplied:
+        checks.check_gap(gap)
     misses = lengths(field(pairs[0]) - pairs[1]) if pairs else np.full(1, np.nan)
     detail = np.mean(misses**2) / 3 if pairs else np.nan_to_num(gap**2, posinf=0)
     motion, tidal_volume = lengths(moved - surface.points).mean(), start.litres * (1 - ratio)

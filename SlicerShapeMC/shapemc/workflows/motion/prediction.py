@@ -92,6 +92,10 @@ class Prediction:
     def trajectories(self, points: Any, steps: int = 10, *, space: Space | None = None) -> Floats:
         """(steps + 1, n, 3) the path of each of the scan's points, from there to the other end of the breath."""
         start = _in_space(points, space)
+        if (far := np.count_nonzero(self.grid.depths(start).min(axis=(1, 2)) < 0)) > len(start) / 2:
+            raise InputError(
+                f"{far} of {len(start)} points lie far from the lungs. Give them in mm, and check `space`."
+            )
         return np.stack([self.field((), fraction)(start) for fraction in np.linspace(0, 1, steps + 1)])
 
     def covariances(self, points: Any, *, space: Space | None = None) -> Floats:
@@ -159,6 +163,8 @@ def _segment(image: sitk.Image, selection: Selection) -> Mask:
     if not selection.names:
         segments, labels = segments_of(image), as_labels(sitk.GetArrayViewFromImage(image))
         choices = [segment.name for segment in segments] or ([] if labels is None else labels_in(labels))
-        if len(choices) != 1:
-            raise InputError(f"It holds {len(choices)} segments, {choices}. Choose one, by its name or label.")
+        if not choices:
+            raise InputError("It holds no segment. Give a label map or a segmentation of the tumour.")
+        if len(choices) > 1:
+            raise InputError(f"It holds the segments {', '.join(map(str, choices))}. Choose one, by its name or label.")
     return next(iter(find_structures(image, selection).masks.values()))

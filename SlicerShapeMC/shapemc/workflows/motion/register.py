@@ -20,7 +20,7 @@ from shapemc.io.files import FilePath
 from shapemc.io.point_pairs import read_point_pairs
 from shapemc.io.transforms import write_field
 from shapemc.progress import Progress, silent
-from shapemc.workflows.motion.checks import check_order, check_overlap, check_pair, volume_ratio
+from shapemc.workflows.motion.checks import check_gap, check_order, check_overlap, check_pair, volume_ratio
 from shapemc.workflows.motion.phases import lung_reading, read_phase
 from shapemc.workflows.reading import Reading
 from shapemc.workflows.runner import Runner, running
@@ -90,6 +90,7 @@ def register(
     with blaming(exhale):
         check_pair(start, end, pairs)
         breath = _breath(field_between(start, end, pairs, progress), start, end)
+        check_gap(breath.surface_gap)
         check_order(1 - breath.tidal_volume / start.litres)
     return breath
 
@@ -110,7 +111,7 @@ def register_phases(
     if isinstance(phases, sitk.Image) and phases.GetDimension() == 4:
         phases = [phases[:, :, :, index] for index in range(phases.GetSize()[3])]
     if isinstance(phases, str | PathLike | sitk.Image) or len(phases) < 2:
-        raise InputError("Give a list of at least two phases, or a 4D SimpleITK image.")
+        raise InputError("Give at least two scans: inhale and exhale, or each phase of a 4D CT by itself.")
     with running(None, None, progress) as runner:
         found = _read_phases([(phase, None) for phase in phases], lung_reading(structure, labels, space), runner)
         start = max(found, key=lambda phase: phase.litres)

@@ -78,6 +78,8 @@ def read_cases(given: MotionCases) -> tuple[list[MotionCase], list[str]]:
         return cases, []
     table = Path(given).expanduser()
     with blaming(table):
+        if table.is_dir():
+            raise InputError("This is a folder. List its cases in a CSV with the columns case, inhale and exhale.")
         rows = [{"_".join(name.split()): cell for name, cell in row.items()} for row in read_table(table, "case")]
         if not all(row["case"] for row in rows):
             raise InputError("A row has no name in the column 'case'. Name it, or remove the row.")
@@ -85,10 +87,8 @@ def read_cases(given: MotionCases) -> tuple[list[MotionCase], list[str]]:
             MotionCase(row["case"], **{name: _path(table, row[name]) for name in _INPUTS if row.get(name)})
             for row in rows
         )
-    others = sorted({name for row in rows for name in row} - {"case", *_INPUTS})
-    return cases, [f"Passed over the columns {', '.join(others)}; the known ones are {', '.join(_INPUTS)}."] * any(
-        others
-    )
+    others = ", ".join(sorted({name for row in rows for name in row} - {"", "case", *_INPUTS}))
+    return cases, [f"Passed over the columns {others}; the known ones are {', '.join(_INPUTS)}."] if others else []
 
 
 def _path(table: Path, cell: str) -> Path:
