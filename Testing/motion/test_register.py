@@ -44,7 +44,8 @@ def test_swapped_phases_are_refused(patient):
 
 
 def test_landmarks_that_contradict_the_lungs_are_refused(patient):
-    pairs = patient.at_inhale, patient.at_inhale + (patient.at_exhale - patient.at_inhale)[::-1] * [1, 1, -0.5]
+    start = np.tile(patient.at_inhale, (3, 1))
+    pairs = start, np.tile(patient.at_exhale, (3, 1)) * [1, 0.6, 1] + [0, 0, 10]
     with pytest.raises(InputError, match="one patient's"):
         shapemc.motion.register(patient.inhale.labels, patient.exhale.labels, landmarks=pairs)
 
