@@ -1,6 +1,6 @@
 """Finding the implausible regions of a segmentation, and replacing those alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from typing import Any
 
@@ -68,51 +68,67 @@ def correct(
         return result
 
 
-def _search(model: Model, outlines: Sequence[Outline], progress: Progress) -> Findings:
+def _search(model: Model, outlines: Sequence[Outline], progress: Progress) -> tuple[list[Findings], Floats]:
+    """Each structure's findings, and the (k,) coefficients of the instance beneath them all."""
     scene = Scene(working_model(model), Target.of(outlines, SAMPLES))
-    return find_faults(scene, arrive(scene), progress)
+    findings = find_faults(scene, estimate := arrive(scene), progress)
+    if len(findings) == 1:
+        return findings, findings[0].estimate.coefficients[: model.rank]
+    points = np.concatenate([found.estimate.points for found in findings])
+    few = np.arange(0, len(points), 5)
+    estimate = estimate.drawn_to(few, points[few], np.full(len(few), scene.unit**-2))
+    return findings, estimate.coefficients[: model.rank]
 
 
 def _correct_surfaces(model: Model, patient: Patient, progress: Progress) -> Correction:
-    findings = _search(model, patient.outlines, progress)
+    findings, coefficients = _search(model, patient.outlines, progress)
     progress("Correcting", 0, 1)
     before = [outline.mesh for outline in patient.outlines]
     image, after, changes, volume = _repaired(patient, before, findings)
     faults = sorted((Fault.of(change) for change in changes if change.volume), key=lambda fault: -fault.millilitres)
-    mesh, old = joined(after), findings.suspicion(before)
-    new, uncertainty = findings.suspicion(after) if findings.faults else old.copy(), np.zeros(len(mesh.points))
-    if faults:
-        nearest = tree_of(findings.patch.points).query(mesh.points[replaced := findings.covered(after)])[1]
-        uncertainty[replaced] = point_deviations(findings.estimate, findings.estimate)[nearest]
+    old = _suspicion(findings, before)
+    new = _suspicion(findings, after) if faults else old.copy()
+    spread = np.concatenate([_uncertainty(found, mesh) for found, mesh in zip(findings, after, strict=True)])
+    notes = list(dict.fromkeys(note for found in findings for note in _notes(found, image)))
     progress("Correcting", 1, 1)
-    coefficients, notes = findings.estimate.coefficients[: model.rank], _notes(findings, image)
-    return Correction(mesh, new, uncertainty, image, joined(before), old, faults, coefficients, volume / 1e6, notes)
+    return Correction(joined(after), new, spread, image, joined(before), old, faults, coefficients, volume / 1e6, notes)
 
 
 def _repaired(
-    patient: Patient, meshes: list[Mesh], findings: Findings
+    patient: Patient, meshes: list[Mesh], findings: list[Findings]
 ) -> tuple[sitk.Image | None, list[Mesh], list[Change], float]:
     """The new labels and surfaces, what each fault changed, and the mm³ in all."""
     if (image := patient.labels) is None:
-        repairs = [repaired_mesh(mesh, findings, number) for number, mesh in enumerate(meshes)]
+        repairs = list(map(repaired_mesh, meshes, findings))
         meshes, changes = [mesh for mesh, _ in repairs], [change for _, some in repairs for change in some]
         return None, meshes, changes, sum(mesh.volume for mesh in meshes)
     if image.GetPixelID() in (sitk.sitkFloat32, sitk.sitkFloat64) and not segments_of(image):  # perhaps probabilities
         image = image_on(grid_of(image), np.asarray(as_labels(sitk.GetArrayViewFromImage(image))))
-    masks, changes = repair_image(image, patient.masks, findings) if findings.faults else ({}, [])
+    masks, changes = repair_image(image, patient.masks, findings) if any(f.faults for f in findings) else ({}, [])
     meshes = [Outline.of_mask(masks[n], None).mesh if n in masks else mesh for n, mesh in enumerate(meshes)]
     return image, meshes, changes, sum(masks.get(n, mask).volume for n, mask in enumerate(patient.masks))
 
 
-def _notes(findings: Findings, image: sitk.Image | None) -> list[str]:
-    scene, points = findings.scene, findings.patch.points
-    if scene.target.cut.mean() > _CUT_OFF:
-        return ["The structure is cut off, and stays so. Fit the model to predict the rest."]
-    if image is not None and not scene.target.cut.any():
-        beyond = grid_of(image).depths(points).min(axis=(1, 2)) < -scene.unit / 2
-        if (beyond & findings.covered(scene.model.domain.meshes(points))).any():
-            return ["A dent reaches past the edge of the image, and is filled only up to it."]
-    return []
+def _suspicion(findings: list[Findings], meshes: list[Mesh]) -> Floats:
+    return np.concatenate([found.suspicion(mesh.points) for found, mesh in zip(findings, meshes, strict=True)])
+
+
+def _uncertainty(found: Findings, mesh: Mesh) -> Floats:
+    deviations = np.zeros(len(mesh.points))
+    if (replaced := found.covers(mesh.points)).any():
+        nearest = tree_of(found.patch.points).query(mesh.points[replaced])[1]
+        deviations[replaced] = point_deviations(found.estimate, found.estimate)[nearest]
+    return deviations
+
+
+def _notes(found: Findings, image: sitk.Image | None) -> Iterator[str]:
+    cut, points = found.scene.target.cut, found.patch.points
+    if cut.mean() > _CUT_OFF:
+        yield "The structure is cut off, and stays so. Fit the model to predict the rest."
+    elif image is not None and not cut.any():
+        beyond = grid_of(image).depths(points).min(axis=(1, 2)) < -found.scene.unit / 2
+        if found.covers(points[beyond]).any():
+            yield "A dent reaches past the edge of the image, and is filled only up to it."
 
 
 def _correct_points(model: Model, shape: Floats, progress: Progress) -> Correction:
@@ -124,7 +140,7 @@ def _correct_points(model: Model, shape: Floats, progress: Progress) -> Correcti
     scores, wrong = outlying(estimate := fit_known(model, everything, shape, robust=True), shape)
     if estimate.mesh.is_closed:  # points slide along a surface without harm, so judge the surface itself
         parts = model.domain.meshes(shape)
-        scores = _search(model, [Outline.of_mesh(part) for part in parts], progress).suspicion(parts)
+        scores = _suspicion(_search(model, list(map(Outline.of_mesh, parts)), progress)[0], parts)
         wrong = scores >= 1
     if wrong.mean() > _MOST_CHANGED or np.median(np.abs(shape - estimate.points)) > 0.1 * estimate.radius:
         raise InputError("This shape is far outside the model. Check the organ, the side and the points' order.")

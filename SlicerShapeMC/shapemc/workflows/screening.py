@@ -8,7 +8,7 @@ import numpy as np
 from shapemc.arrays import Bools, Floats, dots
 from shapemc.geometry.alignment import fit_pose, procrustes
 from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.fitting.faults import BARS, Findings, find_faults
+from shapemc.imaging.fitting.faults import Findings, find_faults
 from shapemc.imaging.fitting.repair import dent_volume
 from shapemc.imaging.fitting.surface import Scene
 from shapemc.imaging.fitting.working_model import Resampling, single_precision
@@ -27,7 +27,7 @@ from shapemc.workflows.runner import Runner, running
 from shapemc.workflows.store import key_of
 
 _SAMPLES = 8000
-_MOST_TEACHERS = 16
+_ENOUGH_TEACHERS, _MOST_TEACHERS = 7, 16  # cases behind a model that judges others
 _ODD = 4.6  # nine healthy lungs in ten stay below this
 _STAGE = "Looking for faults"
 
@@ -57,22 +57,25 @@ def find_in_cohort(cohort: Cohort, thorough: Bools, runner: Runner) -> tuple[Boo
     """(N, points) what lies in faults, and (N,) the dents' mm³. Unless `thorough` (N,), only odd cases are searched."""
     count, order = len(cohort), canonical_order(cohort.shapes, scale_free=False)
     resampling = Resampling.of(cohort.shapes[order[count // 2]], cohort.domain)
-    folds = 2 if count >= 10 else min(count, 3)
-    judges: dict[int, tuple[Model, Floats, int]] = {}
-    for fold in range(folds):
+    folds = 2 if count >= 2 * _ENOUGH_TEACHERS else min(count, 3)
+
+    def judge(fold: int) -> tuple[Model, Floats, int]:
         others = np.delete(order, slice(fold, None, folds))
         others = others[:: len(others) // (_MOST_TEACHERS + 1) + 1]
         model = _model_of(np.stack([resampling(cohort.shapes[other]) for other in others]), resampling.domain)
-        judges |= dict.fromkeys(order[fold::folds].tolist(), (model, normal_variety(model), len(others)))
+        return model, normal_variety(model), len(others)
+
+    judges, places = runner.map("Preparing the search", judge, range(folds)), np.argsort(order)
 
     def judged(case: int) -> tuple[Bools, float]:
-        model, variety, teachers = judges[case]
+        model, variety, teachers = judges[places[case] % folds]
         shape, seen = resampling(cohort.shapes[case]), resampling(1.0 * cohort.observed[case]) > 0.5
         if seen.mean() <= 0.3 or not (thorough[case] or _oddness(model, variety, shape, seen) > _ODD):
             return np.zeros(cohort.observed.shape[1], bool), 0.0
         findings = _search(model, shape, seen, teachers)
-        faulty = findings.covered(cohort.domain.meshes(cohort.shapes[case]))
-        return faulty, dent_volume(model.domain.meshes(shape), findings)
+        parts = zip(findings, cohort.domain.meshes(cohort.shapes[case]), strict=True)
+        faulty = np.concatenate([found.covers(mesh.points) for found, mesh in parts])
+        return faulty, sum(map(dent_volume, model.domain.meshes(shape), findings))
 
     faulty, missing = zip(*runner.map(_STAGE, judged, range(count)), strict=True)
     return np.stack(faulty), np.array(missing, float)
@@ -95,10 +98,10 @@ def _oddness(model: Model, variety: Floats, shape: Floats, seen: Bools) -> float
     return float(heights.max() / max(np.median(heights[seen]), 0.01 * mesh.spacing))
 
 
-def _search(model: Model, shape: Floats, seen: Bools, teachers: int) -> Findings:
+def _search(model: Model, shape: Floats, seen: Bools, teachers: int) -> list[Findings]:
     meshes = model.domain.meshes(shape)
     cuts = np.split(~seen, np.cumsum([len(mesh.points) for mesh in meshes])[:-1])
     scene = Scene(model, Target.of(list(map(Outline, meshes, cuts)), _SAMPLES))
-    findings = find_faults(scene, scene.approach(shape), bars=[bar * (1 + teachers**-2) for bar in BARS])
+    findings = find_faults(scene, scene.approach(shape), caution=1 + teachers**-2)
     # With one or two others to go by, their dents would pass for this case's leaks.
-    return replace(findings, faults=[fault for fault in findings.faults if teachers > 2 or not fault.lens.is_leak])
+    return findings if teachers > 2 else [found.without_leaks() for found in findings]

@@ -22,7 +22,6 @@ class Side:
 
     points: Floats
     links: sparse.csr_array
-    structures: Ints
     heights: Floats
     discs: "Discs"
 
@@ -36,21 +35,20 @@ class Side:
         """The balls about these points that just reach the other surface."""
         return Zone.of(self.points[rows], np.abs(self.heights[rows]))
 
-    def near(self, zone: Zone, structure: int, margin: float) -> Bools:
-        return (zone.distances(self.points, margin) < margin) & (self.structures == structure)
+    def near(self, zone: Zone, margin: float) -> Bools:
+        return zone.distances(self.points, margin) < margin
 
 
 class Discs:
-    """A surface as oriented discs. Each structure is moved far from the others, so that it is searched alone."""
+    """A surface as oriented discs."""
 
-    def __init__(self, points: Floats, normals: Floats, structures: Ints) -> None:
-        self.tree, self._normals = tree_of(points + 1e5 * structures[:, None]), normals
+    def __init__(self, points: Floats, normals: Floats) -> None:
+        self.tree, self._normals = tree_of(points), normals
 
-    def heights(self, points: Floats, structures: Ints, radius: float) -> tuple[Floats, Ints]:
+    def heights(self, points: Floats, radius: float) -> tuple[Floats, Ints]:
         """(n,) mm from points to the nearest discs of this radius, negative inside, and those discs."""
-        places = points + 1e5 * structures[:, None]
-        spans, nearest = self.tree.query(places)
-        across = dots(places - self.tree.data[nearest], self._normals[nearest])
+        spans, nearest = self.tree.query(points)
+        across = dots(points - self.tree.data[nearest], self._normals[nearest])
         aside = (np.sqrt((spans**2 - across**2).clip(0)) - radius).clip(0)
         return np.copysign(np.hypot(across, aside), across), nearest
 
@@ -60,17 +58,17 @@ class Gauge:
 
     def __init__(self, scene: Scene) -> None:
         target, count = scene.target, len(scene.target.points)
-        self.scene, self._spacing = scene, scene.unit * np.sqrt(len(scene.structures) / count)
-        self.samples = Discs(target.points, target.normals, target.structures)
+        self.scene, self._spacing = scene, scene.unit * np.sqrt(len(scene.model.mean) / count)
+        self.samples = Discs(target.points, target.normals)
         pairs = self.samples.tree.query_pairs(_LINK * self._spacing, output_type="ndarray")
         self._links = sparse.csr_array((np.ones(len(pairs), bool), pairs.T), shape=(count, count))
 
     def sides(self, mesh: Mesh) -> tuple[Side, Side]:
         """The mesh's side, and the case's."""
-        structures, target = self.scene.structures, self.scene.target
-        above, nearest = self.samples.heights(mesh.points, structures, self._spacing)
+        target = self.scene.target
+        above, nearest = self.samples.heights(mesh.points, self._spacing)
         above[~target.sees(mesh.points) | target.cut[nearest]] = 0
-        discs = Discs(mesh.points, mesh.point_normals, structures)
-        below = discs.heights(target.points, target.structures, 0.7 * mesh.spacing)[0] * ~target.cut
-        fitted = Side(mesh.points, self.scene.links, structures, above, discs)
-        return fitted, Side(target.points, self._links, target.structures, below, self.samples)
+        discs = Discs(mesh.points, mesh.point_normals)
+        below = discs.heights(target.points, 0.7 * mesh.spacing)[0] * ~target.cut
+        fitted = Side(mesh.points, self.scene.links, above, discs)
+        return fitted, Side(target.points, self._links, below, self.samples)

@@ -19,10 +19,9 @@ _PROBES = (1.0, 2.0, 3.5)
 
 @dataclass(frozen=True, eq=False)
 class Lens:
-    """A dent or a leak in one structure.
+    """A dent or a leak.
 
     Attributes:
-        structure: its number.
         is_leak: whether the case holds too much there, rather than too little.
         zone: balls that fill it.
         depth: mm from one surface to the other.
@@ -30,7 +29,6 @@ class Lens:
         doubt: what lies in or beside it.
     """
 
-    structure: int
     is_leak: bool
     zone: Zone
     depth: float
@@ -42,59 +40,56 @@ class Lens:
 
     def __or__(self, other: "Lens") -> "Lens":
         depth, size = max(self.depth, other.depth), max(self.size, other.size)
-        return Lens(self.structure, self.is_leak, self.zone | other.zone, depth, size, self.doubt | other.doubt)
+        return Lens(self.is_leak, self.zone | other.zone, depth, size, self.doubt | other.doubt)
 
 
 def lenses(gauge: Gauge, fitted: Side, case: Side) -> Iterator[Lens]:
     """Leaks, where the case stands out; dents, where the fitted surface does; and caves, dents with a narrow mouth."""
     unit = gauge.scene.unit
 
-    def beside(zone: Zone, structure: int) -> Doubt:
-        doubt = Doubt(*(side.near(zone, structure, MARGIN * unit) for side in (fitted, case)))
+    def beside(zone: Zone) -> Doubt:
+        doubt = Doubt(*(side.near(zone, MARGIN * unit) for side in (fitted, case)))
         if not doubt.points.any():  # a cave lies under no point, but has a nearest
-            spans = lengths(fitted.points - zone.centres.mean(axis=0))
-            doubt.points[np.where(fitted.structures == structure, spans, np.inf).argmin()] = True
+            doubt.points[lengths(fitted.points - zone.centres.mean(axis=0)).argmin()] = True
         return doubt
 
-    def raised(side: Side) -> Iterator[tuple[Ints, int, float]]:
+    def raised(side: Side) -> Iterator[tuple[Ints, float]]:
         for rows in side.runs(side.heights > APART * unit):
             if (depth := float(side.heights[rows].max())) > _LEAST_DEPTH * unit:
-                yield rows, int(side.structures[rows[0]]), depth
+                yield rows, depth
 
-    for rows, structure, depth in raised(case):
-        doubt = beside(zone := case.zone(rows), structure)
+    for rows, depth in raised(case):
+        doubt = beside(zone := case.zone(rows))
         # On a thin neck, a leak is as thick as the ball that it holds.
         girth = max(
             -fitted.heights[doubt.points].min(), -_probe(gauge, case, rows, -case.heights[rows] / 3)[1].min(), 0
         )
-        yield Lens(structure, True, zone, depth, np.sqrt(depth * girth), doubt)
+        yield Lens(True, zone, depth, np.sqrt(depth * girth), doubt)
 
     pits, filled = list(case.runs(case.heights < -APART * unit)), np.zeros(len(case.points), bool)
-    for rows, structure, depth in raised(fitted):
-        doubt = beside(zone := fitted.zone(rows), structure)
+    for rows, depth in raised(fitted):
+        doubt = beside(zone := fitted.zone(rows))
         girth = -case.heights[doubt.samples].min(initial=0)
         for pit in (pit for pit in pits if doubt.samples[pit].mean() > 0.5):  # a dent may be deeper than it is wide
             zone |= case.zone(pit[~doubt.samples[pit]])
             doubt.samples[pit] = True
         filled |= doubt.samples
-        yield Lens(structure, False, zone, depth, np.sqrt(depth * girth), doubt)
+        yield Lens(False, zone, depth, np.sqrt(depth * girth), doubt)
 
     for pit in pits:
-        rows, structure = pit[~filled[pit]], int(case.structures[pit[0]])
+        rows = pit[~filled[pit]]
         if (depth := float(-case.heights[rows].min(initial=0))) < 2 * _LEAST_CAVE * unit:
             continue
         probes = (_probe(gauge, case, rows, np.minimum(step * unit, -case.heights[rows])) for step in _PROBES)
         centres, radii = map(np.concatenate, zip(*probes, strict=True))
-        buried = np.minimum(
-            radii, -fitted.discs.heights(centres, np.full(len(radii), structure), 0)[0]
-        )  # an open groove holds a ball too
+        buried = np.minimum(radii, -fitted.discs.heights(centres, 0)[0])  # an open groove holds a ball too
         if buried.max() > _LEAST_CAVE * unit:
             zone = Zone(centres[wide := radii > _LEAST_DEPTH * unit], radii[wide])
-            yield Lens(structure, False, zone, depth, float(buried.max()), beside(zone, structure))
+            yield Lens(False, zone, depth, float(buried.max()), beside(zone))
 
 
 def _probe(gauge: Gauge, case: Side, rows: Ints, steps: Floats) -> tuple[Floats, Floats]:
     """The places `steps` mm along the normals of some of these samples, and their heights above the case."""
     few = slice(None, None, len(rows) // 100 + 1)
     places = case.points[rows[few]] + gauge.scene.target.normals[rows[few]] * steps[few, None]
-    return places, case.discs.heights(places, case.structures[rows[few]], 0)[0]
+    return places, case.discs.heights(places, 0)[0]

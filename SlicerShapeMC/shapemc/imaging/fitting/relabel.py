@@ -20,23 +20,23 @@ from shapemc.imaging.morphology import grown
 _STEPS = np.r_[np.eye(3, dtype=int), -np.eye(3, dtype=int)]
 
 
-def repair_image(image: sitk.Image, masks: Sequence[Mask], findings: Findings) -> tuple[dict[int, Mask], list[Change]]:
+def repair_image(
+    image: sitk.Image, masks: Sequence[Mask], findings: Sequence[Findings]
+) -> tuple[dict[int, Mask], list[Change]]:
     """Replace the faults in the labels themselves. Returns the changed structures' new masks, and what was changed."""
     grid = grid_of(image)
-    part = part_around(np.vstack([findings.patch.points, *(mask.grid.corners() for mask in masks)]), grid)
+    part = part_around(np.vstack([f.patch.points for f in findings] + [mask.grid.corners() for mask in masks]), grid)
     box, insides = box_of(part, grid), [voxels_on(mask, part) for mask in masks]
-    wanted = [change for number, old in enumerate(insides) for change in changes_to(old.copy(), part, findings, number)]
-    leaks = [change for change in wanted if change.lens.is_leak]  # first, as they may lie where a neighbour belongs
-    wanted = [*leaks, *_handed_over(leaks, insides), *(change for change in wanted if not change.lens.is_leak)]
+    own = [(n, change) for n, found in enumerate(findings) for change in changes_to(insides[n].copy(), part, found)]
+    leaks = [(n, change) for n, change in own if change.lens.is_leak]  # first, as they may lie in a neighbour's place
+    wanted = [*leaks, *_handed_over(leaks, insides), *((n, change) for n, change in own if not change.lens.is_leak)]
 
-    voxels = sitk.GetArrayViewFromImage(image)[box].copy()
-    layers = voxels.reshape(*part.shape, -1)
-    brushes = {number: _Brush(layers, masks[number], part) for number in {change.lens.structure for change in wanted}}
-    made = []
-    for change in wanted:
-        brush = brushes[change.lens.structure]
-        made.append(replace(change, voxels=(brush.erase if change.lens.is_leak else brush.paint)(change.voxels)))
-        insides[change.lens.structure][tuple(made[-1].voxels.T)] = not change.lens.is_leak
+    voxels, made = sitk.GetArrayViewFromImage(image)[box].copy(), []
+    brushes = {number: _Brush(voxels.reshape(*part.shape, -1), masks[number], part) for number in dict(wanted)}
+    for number, change in wanted:
+        changed = (brushes[number].erase if change.lens.is_leak else brushes[number].paint)(change.voxels)
+        insides[number][tuple(changed.T)] = not change.lens.is_leak
+        made.append(replace(change, voxels=changed))
 
     tags = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
     image[box[::-1]] = image_on(part, voxels)
@@ -46,14 +46,14 @@ def repair_image(image: sitk.Image, masks: Sequence[Mask], findings: Findings) -
     return {number: Mask.of_labels(insides[number], part, [1]) for number in brushes}, made
 
 
-def _handed_over(leaks: list[Change], insides: list[Bools]) -> Iterator[Change]:
+def _handed_over(leaks: list[tuple[int, Change]], insides: list[Bools]) -> Iterator[tuple[int, Change]]:
     """A leak into another structure, as of one lobe into the next, is that one's dent. Erased, it would be a hole."""
-    for leak in leaks:
+    for source, leak in leaks:
         beside = tuple((leak.voxels[:, None] + _STEPS).reshape(-1, 3).clip(0, np.array(insides[0].shape) - 1).T)
-        outside = ~insides[leak.lens.structure][beside]
+        outside = ~insides[source][beside]
         for number, inside in enumerate(insides):
             if np.count_nonzero(inside[beside] & outside) > 0.5 * np.count_nonzero(outside):
-                yield replace(leak, lens=replace(leak.lens, structure=number, is_leak=False))
+                yield number, replace(leak, lens=replace(leak.lens, is_leak=False))
 
 
 class _Brush:

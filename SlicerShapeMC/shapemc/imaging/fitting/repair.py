@@ -34,10 +34,10 @@ class Change:
         return len(self.voxels) * self.grid.voxel_volume
 
 
-def changes_to(inside: Bools, grid: Grid, findings: Findings, structure: int) -> list[Change]:
+def changes_to(inside: Bools, grid: Grid, findings: Findings) -> list[Change]:
     """Replace one structure's faults in its voxels, and say what each changed."""
-    patch, margin, changes = findings.patch_of(structure), MARGIN * findings.scene.unit, []
-    for fault in findings.faults_of(structure):
+    patch, margin, changes = findings.patch, MARGIN * findings.scene.unit, []
+    for fault in findings.faults:
         lens = fault.lens
         part = part_around(Grid.around(lens.zone.box(margin), 1.0, 0).corners(), grid)
         now, wanted = inside[box := box_of(part, grid)], Mask.of_mesh(patch, part).inside
@@ -51,22 +51,21 @@ def changes_to(inside: Bools, grid: Grid, findings: Findings, structure: int) ->
     return changes
 
 
-def repaired_mesh(given: Mesh, findings: Findings, structure: int) -> tuple[Mesh, list[Change]]:
+def repaired_mesh(given: Mesh, findings: Findings) -> tuple[Mesh, list[Change]]:
     """A closed mesh with its faults replaced, and their changes. Elsewhere its points lie on the old surface."""
-    if not findings.faults_of(structure):
+    if not findings.faults:
         return given, []
-    mask, changes = _as_voxels(given, findings, structure, _VOXEL)
+    mask, changes = _as_voxels(given, findings, _VOXEL)
     mesh = Outline.of_mask(Mask.of_labels(mask.inside, mask.grid, [1]), None).mesh
-    points, kept = mesh.points.copy(), ~findings.covers(mesh.points, structure)
+    points, kept = mesh.points.copy(), ~findings.covers(mesh.points)
     points[kept] = closest_points(given, points[kept])[0]
     return mesh.at(points), changes
 
 
-def dent_volume(meshes: list[Mesh], findings: Findings) -> float:
-    """The mm³ that filling the dents of each structure's closed mesh would add."""
-    dented = {fault.lens.structure for fault in findings.faults if not fault.lens.is_leak}
-    changes = (change for number in dented for change in _as_voxels(meshes[number], findings, number, 2 * _VOXEL)[1])
-    return sum(change.volume for change in changes if not change.lens.is_leak)
+def dent_volume(given: Mesh, findings: Findings) -> float:
+    """The mm³ that filling a closed mesh's dents would add."""
+    dents = findings.without_leaks()
+    return sum(change.volume for change in _as_voxels(given, dents, 2 * _VOXEL)[1]) if dents.faults else 0.0
 
 
 def voxels_on(mask: Mask, grid: Grid) -> Bools:
@@ -90,11 +89,11 @@ def box_of(part: Grid, grid: Grid) -> tuple[slice, ...]:
     return tuple(slice(int(first), int(first) + size) for first, size in zip(start, part.shape, strict=True))
 
 
-def _as_voxels(given: Mesh, findings: Findings, structure: int, voxel: float) -> tuple[Mask, list[Change]]:
+def _as_voxels(given: Mesh, findings: Findings, voxel: float) -> tuple[Mask, list[Change]]:
     spacing = voxel * findings.scene.unit
-    grid = Grid.around(np.r_[given.points, findings.patch_of(structure).points], spacing, 2 * spacing)
+    grid = Grid.around(np.r_[given.points, findings.patch.points], spacing, 2 * spacing)
     mask = Mask.of_mesh(given, grid)
-    return mask, changes_to(mask.inside, grid, findings, structure)
+    return mask, changes_to(mask.inside, grid, findings)
 
 
 def _main_piece(voxels: Ints, shape: tuple[int, ...]) -> Ints:

@@ -1,6 +1,7 @@
 """Fitting a model to a surface, with no correspondence given."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from shapemc.geometry.closest import tree_of
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.fitting.estimate import Estimate
 from shapemc.imaging.registration.target import Target, features
+from shapemc.models.domain import Domain
 from shapemc.models.model import Model
 
 POINTS = 2000  # of a structure: as many take part in a fit, and lengths are in units of their spacing
@@ -83,6 +85,15 @@ class Scene:
     @cached_property
     def _features(self) -> Floats:
         return self.target.features(_REACH * self.unit)
+
+    def parts(self) -> Iterator["Scene"]:
+        """Each structure alone, with all the modes to itself."""
+        model, target = self.model, self.target
+        for number, mesh in enumerate(model.domain.meshes(model.mean)):
+            ours, theirs = self.structures == number, target.structures == number
+            alone = replace(model, mean=mesh.points, basis=model.basis[ours.repeat(3)], domain=Domain(mesh.faces))
+            samples = target.points[theirs], target.normals[theirs], 0 * target.structures[theirs], target.cut[theirs]
+            yield Scene(alone, Target(*samples, target.scan))
 
     def contacts(self, mesh: Mesh, count: int = POINTS) -> Contacts:
         """About `count` pairs a structure in each direction."""

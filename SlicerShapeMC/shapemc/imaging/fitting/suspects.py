@@ -69,7 +69,7 @@ class Inspector:
         target, unit, tree = self._scene.target, self._scene.unit, self._gauge.samples.tree
         if not len(foot):
             return 0.0
-        spans, others = tree.query(tree.data[foot], 24)
+        spans, others = tree.query(target.points[foot], 24)
         steps, turns = (values[others] - values[foot, None] for values in (target.points, target.normals))
         one_sheet = (spans < 0.7 * unit) & (lengths(turns) < 1.8)
         curvatures = (-1 if is_leak else 1) * unit * dots(steps, turns) / np.maximum(spans, unit / 2) ** 2
