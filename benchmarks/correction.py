@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pyvista as pv
@@ -24,6 +25,7 @@ from damage import KINDS, SITES, damaged, site_on
 from shapemc.arrays import Floats
 from shapemc.cli.main import main as command
 from shapemc.geometry.closest import signed_distances, tree_of
+from shapemc.geometry.intersections import crossing_faces
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.images import grid_of, image_on
 from shapemc.imaging.masks import Mask
@@ -47,6 +49,9 @@ class Bench:
         right, left = (shapemc.build(FILES[:10], self.folder / s, structure=f"{s}-lung") for s in ("right", "left"))
         pca, dense = shapemc.learn(right.cohort, method="pca"), shapemc.with_density(right.model)
         return {"right": right.model, "left": left.model, "pca": pca, "density": dense}
+
+    def model_of(self, **selection: Any) -> shapemc.Model:
+        return shapemc.learn(shapemc.correspond(FILES[:10], **selection))
 
     def file(self, model: str) -> Path:
         self.models[model].save(path := self.folder / f"{model}.shapemc")
@@ -120,17 +125,52 @@ def faults(bench: Bench, smooth: bool = False, models: tuple[str, ...] = ("right
 
 
 def undamaged(bench: Bench) -> None:
-    for (name, paths), side in product((("LIDC", CASES), ("COPD", OTHER_SOURCE)), ("right", "left")):
+    models = {"right": bench.models["right"], "left": bench.models["left"], "both": bench.model_of(structure="lungs")}
+    lobes = "LIDC", CASES, "three right lobes", bench.model_of(labels=[[4], [5], [6]])
+    lungs = [(*source, *model) for source in (("LIDC", CASES), ("COPD", OTHER_SOURCE)) for model in models.items()]
+    for source, paths, name, model in [*lungs, lobes]:
         changed = []
-        for path in paths:
-            try:
-                labels = shapemc.correct(bench.models[side], image := sitk.ReadImage(path)).labels
-            except shapemc.InputError as error:
-                print(f"Refused {path.name}: {error}")
-                continue
+        for image in map(sitk.ReadImage, paths):
+            labels = shapemc.correct(model, image).labels
             count = np.count_nonzero(sitk.GetArrayViewFromImage(labels) != sitk.GetArrayViewFromImage(image))
             changed.append(count * grid_of(image).voxel_volume / 1e3)
-        print(f"{name} {side}: {changed.count(0)} of {len(changed)} unchanged, at most {max(changed):.1f} mL")
+        print(f"{source}, {name}: {changed.count(0)} of {len(changed)} unchanged, at most {max(changed):.1f} mL")
+
+
+def strangers(bench: Bench) -> None:
+    """What a model of right lungs refuses. Each comes as a mesh, so that no label gives it away."""
+    choices = {"left lung": [7, 8], "left lobe": [7], "upper lobe": [4], "middle lobe": [5], "lower lobe": [6]}
+    refused = dict.fromkeys([*choices, "ellipsoid"], 0)
+    for image in map(sitk.ReadImage, CASES):
+        masks = find_structures(image, Selection.of(list(choices), list(choices.values()))).masks
+        meshes = {name: Outline.of_mask(mask, None).mesh for name, mask in masks.items()}
+        for name, mesh in (
+            meshes | {"ellipsoid": pv.Sphere().scale(np.ptp(meshes["left lung"].points, axis=0))}
+        ).items():
+            try:
+                shapemc.fit(bench.models["right"], mesh, space="LPS")
+            except shapemc.InputError:
+                refused[name] += 1
+    print(f"Refused of {len(CASES)}:", refused)
+
+
+def editing(bench: Bench) -> None:
+    """The apex is dragged up by 22 mm, and ten random points by 6 mm along each axis."""
+    model, rng = bench.models["right"], np.random.default_rng(0)
+    shapes = [shapemc.fit(model, path).detailed for path in CASES]
+    for reach in (None, np.inf):
+        rows = []
+        for shape in shapes:
+            move, points = shapemc.Editor(model, shape, reach=reach).move, shape.points
+            apex, ten = points[:, 2].argmax(), rng.choice(len(points), 10, replace=False)
+            drag = partial(move, ten, points[ten] + rng.normal(0, 6, (10, 3)))
+            growth = shape.at(move([apex], [points[apex] + (0, 0, 22)]).points).volume / shape.volume - 1
+            crosses = crossing_faces(shape.at(drag().points)).sum() > crossing_faces(shape).sum()
+            rows.append([growth, crosses, 1e3 * seconds(drag, 10), drag().misses.max()])
+        summary = (
+            "reach {}: the apex adds {:.1%}; ten points cross the surface in {:.0%}, take {:.1f} ms, miss by {:.1g} mm"
+        )
+        print(summary.format(reach, *np.mean(rows, axis=0)))
 
 
 def hippocampus(bench: Bench) -> None:
@@ -172,14 +212,6 @@ def cropped(bench: Bench) -> None:
 
 def speed(bench: Bench) -> None:
     rng, model = np.random.default_rng(0), bench.models["right"]
-    shape = shapemc.fit(model, CASES[0]).detailed.points
-    indices = rng.choice(len(shape), 10, replace=False)
-    for name in ("right", "density"):
-        drag = partial(
-            shapemc.Editor(bench.models[name], shape).move, indices, shape[indices] + rng.normal(0, 6, (10, 3))
-        )
-        time = np.median([seconds(drag, 1) for _ in range(50)])
-        print(f"drag, {name}: {1e3 * time:.1f} ms, miss {drag().misses.max():.1g} mm")
     path = max(CASES, key=lambda case: case.stat().st_size)
     image, whole = (
         sitk.ReadImage(path),
@@ -199,6 +231,8 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "smooth": partial(faults, smooth=True),
     "priors": partial(faults, models=("density", "pca")),
     "undamaged": undamaged,
+    "strangers": strangers,
+    "editing": editing,
     "hippocampus": hippocampus,
     "cropped": cropped,
     "speed": speed,

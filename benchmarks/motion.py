@@ -63,12 +63,14 @@ def prediction(folder: Path) -> None:
             model = motion.build(CASES, folder, exclude=[case.case], method=method).model
             found = motion.predict(model, case.inhale, landmarks=(inhale[known], exhale[known]))
             rows.setdefault(f"{method}, 20 keypoints", []).append(scores(found, case))
-        rows.setdefault("local, nothing", []).append(scores(motion.predict(model, case.inhale), case))
+        for name, pairs in (("3 keypoints", (inhale[known[:3]], exhale[known[:3]])), ("nothing", None)):
+            rows.setdefault(f"local, {name}", []).append(
+                scores(motion.predict(model, case.inhale, landmarks=pairs), case)
+            )
     for name, figures in rows.items():
         errors, held, least = np.transpose(figures)
-        print(
-            f"{name}: {errors.mean():.2f} mm, {held.mean():.0%} in their 95% ellipsoids, Jacobian ≥ {least.min():.2f}"
-        )
+        shares = f"{held.mean():.1%} in their 95% ellipsoids (the worst patient {held.min():.0%})"
+        print(f"{name}: {errors.mean():.2f} mm, {shares}, Jacobian ≥ {least.min():.2f}")
 
 
 def sagittal_fields(folder: Path) -> tuple[Floats, Floats]:

@@ -60,7 +60,7 @@ def find_faults(scene: Scene, estimate: Estimate, progress: Progress = silent, c
 
     Each structure is searched alone. Modes that had to serve several would follow none, and take anatomy for faults.
     """
-    parts, found = list(scene.parts()), []
+    parts, found = scene.parts(), []
     for done, part in enumerate(parts):
         report = partial(progress, "Looking for faults", done, len(parts))
         found.append(_search(part, replace(estimate, model=part.model), caution, report))

@@ -1,6 +1,5 @@
 """Fitting a model to a surface, with no correspondence given."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -59,6 +58,7 @@ class Scene:
 
     model: Model
     target: Target
+    least_unit: float = 0.0
 
     @cached_property
     def structures(self) -> Ints:
@@ -76,7 +76,7 @@ class Scene:
         """The spacing in mm of `POINTS` points on a structure of this size: about 7 for a lung."""
         mean = Estimate(self.model, Affine.identity(), np.zeros(0)).mesh
         growth = self.target.size / np.sqrt(mean.points.var(axis=0).sum())
-        return float(growth * np.sqrt(mean.area / POINTS / (self.structures[-1] + 1)))
+        return max(float(growth * np.sqrt(mean.area / POINTS / (self.structures[-1] + 1))), self.least_unit)
 
     @cached_property
     def tree(self) -> KDTree:
@@ -86,14 +86,15 @@ class Scene:
     def _features(self) -> Floats:
         return self.target.features(_REACH * self.unit)
 
-    def parts(self) -> Iterator["Scene"]:
-        """Each structure alone, with all the modes to itself."""
-        model, target = self.model, self.target
+    def parts(self) -> list["Scene"]:
+        """Each structure alone, with all the modes to itself. A small one is segmented no finer than the largest."""
+        model, target, parts = self.model, self.target, []
         for number, mesh in enumerate(model.domain.meshes(model.mean)):
             ours, theirs = self.structures == number, target.structures == number
             alone = replace(model, mean=mesh.points, basis=model.basis[ours.repeat(3)], domain=Domain(mesh.faces))
             samples = target.points[theirs], target.normals[theirs], 0 * target.structures[theirs], target.cut[theirs]
-            yield Scene(alone, Target(*samples, target.scan))
+            parts.append(Scene(alone, Target(*samples, target.scan)))
+        return [replace(part, least_unit=max(other.unit for other in parts)) for part in parts]
 
     def contacts(self, mesh: Mesh, count: int = POINTS) -> Contacts:
         """About `count` pairs a structure in each direction."""
