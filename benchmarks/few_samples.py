@@ -2,6 +2,7 @@
 
 python benchmarks/few_samples.py tables [METHOD...]   the four sets, beside the recorded peers
 python benchmarks/few_samples.py motion [METHOD...]   expert landmarks from one and from 20 known points
+python benchmarks/few_samples.py budget               where the error from 20 known points comes from
 python benchmarks/few_samples.py cropped              lungs whose scans miss the lowest quarter
 python benchmarks/few_samples.py noise                the stated noise over what new cases have outside the modes
 python benchmarks/few_samples.py crossings [FILE]     random lungs that cut themselves; FILE holds shapes and faces
@@ -11,6 +12,8 @@ python benchmarks/few_samples.py scaling              time and memory against po
 import json
 import sys
 import tracemalloc
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,6 +46,26 @@ def motion(*methods: str) -> None:
     for method in methods or ["local"]:
         one, twenty = scorer("motion").leave_one_out(check.project_learner(fields, method), fields)
         print(f"{method}: {one:.2f} mm from one point, {twenty:.2f} mm from 20")
+
+
+def budget() -> None:
+    """Diagnoses, not methods: each changes one thing in `motion`'s experiment."""
+    check, fields = scorer("motion"), np.load(SETS / "tidal_motion.npz")
+    samples, learn = fields["samples"].astype(float), scorer("few_samples").project_learner(fields, "local")
+    models = [learn(np.delete(samples, case, axis=0), None) for case in range(len(samples))]
+
+    def error(each: Iterable[shapemc.Model]) -> float:
+        following = iter(each)  # the scorer leaves the cases out in order
+        return float(check.leave_one_out(lambda *_: next(following), fields)[1])
+
+    own = (
+        replace(model, mean=field, variances=0 * model.variances) for model, field in zip(models, samples, strict=True)
+    )
+    print(f"the patient's own whole field: {error(own):.2f} mm")
+    print(f"700 modes: {check.leave_one_out(lambda cases, _: learn(cases, 700), fields)[1]:.2f} mm")
+    for noise in (check.NOISE, 1.2, 1.0, 0.75, 0.3):  # only the ratio of noise and variances counts
+        wider = (replace(model, variances=model.variances * check.NOISE / noise) for model in models)
+        print(f"known points taken to err by {noise} mm²: {error(wider):.2f} mm")
 
 
 def cropped() -> None:
@@ -103,7 +126,9 @@ def _fields(points: int, cases: int) -> tuple[Floats, Floats]:
 
 
 if __name__ == "__main__":
-    commands: dict[str, Any] = {job.__name__: job for job in (tables, motion, cropped, noise, crossings, scaling)}
+    commands: dict[str, Any] = {
+        job.__name__: job for job in (tables, motion, budget, cropped, noise, crossings, scaling)
+    }
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])
