@@ -152,6 +152,20 @@ def test_one_deep_breath_does_not_shape_the_mean_but_many_do():
     assert distance(learn(many, positions=GRID).mean, many.mean(axis=0)) < 0.02
 
 
+@pytest.mark.parametrize("kind", ["centred", "rough mean", "one wild case"])
+def test_awkward_training_sets_complete_as_well_as_plain_ones(kind):
+    rng = np.random.default_rng(0)
+    plain = wobbles(GRID, 30, rng, dims=2)
+    awkward = {
+        "centred": plain - plain[:6].mean(axis=0),
+        "rough mean": plain + rng.normal(0, 5, plain[0].shape),
+        "one wild case": np.r_[plain[:1] + rng.normal(0, 3, plain[0].shape), plain[1:]],
+    }[kind]
+    known = rng.permutation(len(GRID))[:20]
+    errors = [completion(learn(fields[:6], positions=GRID), fields[6:], known) for fields in (plain, awkward)]
+    assert errors[1] < 1.25 * errors[0]
+
+
 def test_cut_off_cases_count(shapes):
     cut = shapes[:10].copy()
     cut[:5, shapes[0, :, 2] < -45] = np.nan

@@ -10,7 +10,7 @@ from shapemc.models.local.layout import Layout, gaussians, radius
 FOLD_WIDTH = 0.1  # rounds the crease at the plane of symmetry
 REVERSAL_WIDTH = 0.6  # a sudden reversal would tear a surface that crosses the plane
 BLUR = np.array([0.3], np.float32)  # like the widths, in root mean square radii
-LIKENESS = 0.5  # points whose means differ by the mean's own size count as this much further apart
+LIKENESS = 0.75  # points whose means differ by the mean's own size count as this much further apart
 
 
 class Features(NamedTuple):
@@ -19,7 +19,7 @@ class Features(NamedTuple):
     Attributes:
         sites: (n, d) as in the layout.
         folded: (n, d) the site, with one side of the plane of symmetry laid onto the other.
-        place, folded_place: those two and a field's mean, between which distances are measured.
+        place, folded_place: those two and a field's blurred mean, between which distances are measured.
         trend: (n, dims, 1) the mean; for a shape, from its centre.
         slopes: (n, dims, d) the gradient of a field's mean; a shape has none.
         offsets: (n, dims, cases) the training cases less their mean.
@@ -47,14 +47,17 @@ class Fields:
     def __init__(self, samples: Floats, cases: Ints, layout: Layout, learned: bool, mean: Floats | None = None) -> None:
         self._samples, self._cases, self._layout, self._mean = samples, cases, layout, mean
         mean, offsets = self._centred(layout.anchors)
-        self._size = radius(mean)
+        # Where users have centred their cases, the mean of some is the negative of the rest, and so gives them away.
+        everyone = samples[:, layout.anchors].mean(axis=0)
+        is_centred = everyone.std(axis=0).max() < 1e-3 * offsets.std()
+        self._size = np.inf if is_centred else radius(mean)
         self._shares = _tempered(offsets) if learned else np.zeros(0)
         self._anchors = layout.sites[layout.anchors].astype(np.float32)
         trend = (mean / self._size).astype(np.float32)[..., None]
         places = np.broadcast_to(self._anchors[:, None], (*mean.shape, self._anchors.shape[1]))
         places = places[..., :0] if layout.is_shape else places
         self._table = np.concatenate([self._weighted(offsets), trend, places, trend * places], axis=2)
-        self._slope = radius(self._blurred(self._anchors[::4])[1])
+        self._slope = radius(self._blurred(self._anchors[::4])[2])
 
     def __getitem__(self, points: Ints | slice) -> Features:
         mean, offsets = self._centred(points)
@@ -66,8 +69,8 @@ class Fields:
         if dims == len(normal) > 1:
             mirrored = mirrored + np.multiply.outer(np.tanh(across / REVERSAL_WIDTH) - 1, np.outer(normal, normal))
         trend = sites if self._layout.is_shape else mean / self._size
-        likeness = trend[:, :0] if self._layout.is_shape else LIKENESS * trend
-        blurred, slopes = self._blurred(sites)
+        blurred, level, slopes = self._blurred(sites)
+        likeness = level[:, :0] if self._layout.is_shape else LIKENESS * level
         places = np.c_[sites, likeness], np.c_[folded, lengths(likeness)]
         made = sites, folded, *places, trend[..., None], slopes / self._slope, self._weighted(offsets), blurred
         return Features(*(np.asarray(field, np.float32) for field in (*made, mirrored / dims**0.5)))
@@ -80,13 +83,13 @@ class Fields:
     def _weighted(self, offsets: Floats) -> Floats:
         return (offsets[: len(self._shares)].transpose(1, 2, 0) * self._shares).astype(np.float32, order="C")
 
-    def _blurred(self, sites: Floats) -> tuple[Floats, Floats]:
-        """The offsets' averages over the nearby anchors, and the gradient of such an average of the mean."""
+    def _blurred(self, sites: Floats) -> tuple[Floats, Floats, Floats]:
+        """The averages over nearby anchors of the offsets and of the trend, and the latter's gradient."""
         weights = gaussians(sites, self._anchors, BLUR)[0]
         weights /= weights.sum(axis=1, keepdims=True)
         offsets, trend, rest = np.split(np.tensordot(weights, self._table, 1), len(self._shares) + np.arange(2), axis=2)
         places, products = np.split(rest, 2, axis=2)
-        return offsets, products - trend * places  # that gradient is the weighted covariance of mean and place
+        return offsets, trend[..., 0], products - trend * places  # the weighted covariance of trend and place
 
 
 def _tempered(offsets: Floats) -> Floats:

@@ -13,6 +13,7 @@ TRIALS = 12
 TRIAL_VALUES = (150, 300)  # more are better, so between these a trial looks at a fortieth of the values
 START = np.array([1, 2, 1, 0.5, 0.2])  # each term's weights at the five scales
 STEPS = 6  # stopping early keeps some weight on every term, which few cases cannot rule out
+FURTHEST = 2.0  # times the median case's distance
 LEAST_NUGGET = 1e-4  # keeps single precision solvable
 _PRICES = np.r_[0, np.geomspace(1e-2, 1e6, 100)]
 
@@ -51,10 +52,7 @@ def tune(
         *shares, nugget = np.split(weights.astype(np.float32), ends)
         precision = np.linalg.inv(mixed(parts, shares) + nugget * identity + ignored)
         pull = (precision @ residuals[..., None])[..., 0]
-        # A case counts by its distance and not by the square, so that one odd case cannot set the weights.
-        squares = np.maximum(dots(pull, residuals), 1e-20)
-        say = squares**-0.5
-        pull *= np.sqrt(say * squares.sum() / (say @ squares))[:, None]
+        pull *= _say(np.maximum(dots(pull, residuals), 1e-20))[:, None]
         # With C the covariance and r the residual, the likelihood is level in the weight of a term K where
         # rᵀC⁻¹KC⁻¹r = tr(C⁻¹K) + λ tr(K). Each step multiplies the weight by their ratio, at the least price λ that
         # keeps to the variance. A term that the trials say nothing about keeps its weight.
@@ -64,6 +62,12 @@ def tune(
         weights[-1] = max(weights[-1], LEAST_NUGGET * weights[:-1].sum())
     *shares, nugget = np.split(weights.astype(np.float32), ends)
     return Kernel(shares, nugget.item())
+
+
+def _say(squares: Floats) -> Floats:
+    """(t,) factors by which each case counts as its distance, not the square, and an odd one as `FURTHEST` at most."""
+    distances = np.sqrt(np.minimum(squares, FURTHEST**2 * np.median(squares)))
+    return np.sqrt(distances * (distances @ distances / distances.sum()) / squares)
 
 
 def _traces(parts: list[Term], matrices: Floats) -> Floats:
