@@ -68,7 +68,7 @@ def learn_pimc(
     modes = solver.basis
     modes *= np.sqrt(solver.variances)
     remove(poses, modes)
-    model = model_from_factor(mean, modes, domain, rank, solver.noise)
+    model = model_from_factor(mean, modes, domain, rank, solver.noise, reuse=True)
     # Seams take a part of the virtual samples' variance. The modes get the share that they hold of the real ones'.
     held = _squares(model.basis.T @ factor) / _squares(factor)
     variances = model.variances * (held * total / model.variances.sum())

@@ -9,8 +9,7 @@ from scipy.special import chdtri
 from shapemc.arrays import Floats
 from shapemc.geometry.alignment import observed_mean
 from shapemc.models.domain import Domain
-
-_ROWS = 256  # at a time, so that a large factor is never copied
+from shapemc.models.factor import ROWS
 
 
 def pose_fields(shape: Floats) -> tuple[list[Floats], list[Floats], list[Floats]]:
@@ -47,5 +46,5 @@ def remove(poses: Floats, factor: Floats) -> None:
     if poses.size:
         directions = poses.reshape(len(factor), -1).astype(factor.dtype)
         amounts = directions.T @ factor
-        for start in range(0, len(factor), _ROWS):
-            factor[start : start + _ROWS] -= directions[start : start + _ROWS] @ amounts
+        for start in range(0, len(factor), ROWS):
+            factor[start : start + ROWS] -= directions[start : start + ROWS] @ amounts

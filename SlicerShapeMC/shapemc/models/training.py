@@ -40,10 +40,14 @@ def canonical_order(samples: Floats, scale_free: bool) -> Ints:
     """
     # Uneven weights tell apart shapes of one size, such as mirror images.
     weights = 1 + 0.1 * np.sin(np.arange(samples.shape[1]))
-    radii = (lengths(sample - np.nanmean(sample, axis=0)) for sample in samples)
-    sizes = [np.nanmean(weights * r) / ((np.nanmax(r) or 1) if scale_free else 1) for r in radii]
-    ties = [np.nanmean(weights @ np.nan_to_num(sample)) for sample in samples]
-    return np.lexsort((ties, sizes))
+
+    def keys(sample: Floats) -> tuple[Any, Any]:
+        seen = ~np.isnan(lengths(sample))
+        points, shares = (sample, weights) if seen.all() else (sample[seen], weights[seen])
+        radii = lengths(points - np.full(len(points), 1 / len(points)) @ points)
+        return (shares @ points).mean(), (shares @ radii) / len(radii) / ((radii.max() or 1) if scale_free else 1)
+
+    return np.lexsort(np.transpose([keys(sample) for sample in samples]))
 
 
 def _numbers(given: ArrayLike, name: str) -> Floats:

@@ -47,7 +47,7 @@ def learn_local(
     fields = Fields(samples, np.arange(len(samples)), layout, learned, mean)
     factor, rest = factor_of(kernel, fields, layout, most + poses.shape[2], progress)
     remove(poses, factor)
-    model = model_from_factor(mean, factor, domain, most, rest)
+    model = model_from_factor(mean, factor, domain, most, rest, reuse=True)
     if rank is None:
         model = model.truncate(max(int((model.variances > kernel.nugget).sum()), 1))
     scale = variance / (model.variances.sum() + model.noise * mean.size)
