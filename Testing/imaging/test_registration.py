@@ -124,6 +124,12 @@ def test_a_symmetric_organ_that_leans_the_other_way_is_no_mirror_image():
     assert not is_mirrored(find_turn(leaning(0, 0.14), leaning(1, -0.14)))
 
 
+def test_a_real_lobe_of_other_proportions_is_not_turned_over(data):
+    images = map(sitk.ReadImage, sorted(data.glob("lidc_lobe_masks/*.nrrd"))[:7:6])
+    one, other = (Target.of([outline_of(image == 5)], 4000).thinned(400) for image in images)
+    assert np.array_equal(find_turn(one, other).matrix, np.eye(3))
+
+
 def test_the_atlas_does_not_depend_on_its_seed():
     targets = [target_of(bean(seed)) for seed in range(4)]
     one, other = (mean_atlas([bean(seed)], targets, 500, lambda f, items: list(map(f, items))) for seed in (0, 3))

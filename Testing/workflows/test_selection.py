@@ -74,6 +74,11 @@ def test_both_lungs_under_one_label_are_told_apart(phantom, lungs):
     assert counts(phantom.labels == 1, "right-lung") == [(lungs == 1).sum()]
 
 
+def test_one_lung_is_not_both(phantom, lungs):
+    with pytest.raises(InputError, match="both lungs are wanted"):
+        counts(like(phantom, 255 * (lungs == 1).astype(np.uint8)), "lungs")
+
+
 def test_lungs_that_cannot_be_told_apart_are_not_taken_for_one(phantom):
     with pytest.raises(InputError, match="as wide as both lungs"):
         counts(sitk.BinaryMorphologicalClosing(phantom.labels > 0, [20, 1, 1]), "right-lung")

@@ -69,6 +69,8 @@ def _from_labels(voxels: NDArray[Any], grid: Grid, selection: Selection) -> dict
             return {name: halves[name] for name in names}
         if len(names) == 1:
             return {selection.names[0] if selection.names else UNNAMED: whole}
+        if selection.is_lungs:
+            raise InputError("The mask holds one structure, and both lungs are wanted. Give a mask of both.")
     example = ",".join(map(str, used[:3]))
     wanted = " and ".join(selection.names) or "the structure"
     raise InputError(

@@ -11,7 +11,7 @@ from shapemc.geometry.spaces import MIRROR, RAS_TO_LPS
 from shapemc.imaging.registration.target import Target, features
 
 _TURN_GAIN = 0.6  # a shape is turned over only if that leaves less than this share of the misfit
-_SIDE_GAIN = 0.75  # the same, for a mirror image from left to right
+_SLIGHT_GAIN = 0.75
 _CLOSE = 0.011  # of the squared size: the misfit between two patients' organs is mostly below this
 _SAME_WAY = 1 + 2 * np.cos(np.radians(45))  # the trace of a rotation by 45°
 _GROWTHS = (1.1, 1.25, 1.5)  # how much larger a structure may be than the part that the scan shows
@@ -41,16 +41,18 @@ def find_turn(template: Target, target: Target) -> Affine:
         turns.sort(key=lambda turn: _refine(*fewer, _start(*fewer, turn), 4)[1])
         return min([usual, *(_settle(*few, turn, 6) for turn in turns[:4])], key=lambda tried: tried[1])
 
-    def is_other_side(reflection: Affine) -> bool:
-        """Mirrored from left to right, and not just a symmetric organ that leans the other way."""
-        plain, flipped = (_refine(*few, pose, 4, stretch=True)[1] for pose in (upright, reflection))
-        return not is_turned(_turn_of(reflection).then(MIRROR)) and flipped < _SIDE_GAIN * plain
+    def outlasts_stretching(pose: Affine) -> bool:
+        """A lobe of other proportions, or a symmetric organ that leans the other way, fits as well unturned."""
+        plain, tried = (_refine(*few, start, 4, stretch=True)[1] for start in (upright, pose))
+        return tried < _SLIGHT_GAIN * plain
 
     (rotation, turned), (reflection, mirrored) = map(best, mistakes, (1, -1))
-    rough = mirrored < min(_SIDE_GAIN * misfit, 1.2 * turned)  # the other side's organ is no exact mirror image
-    if mirrored < _TURN_GAIN * min(misfit, turned) or (rough and is_other_side(reflection)):
+    # The other side's organ is a rough mirror image, but it is mirrored from left to right and no other way.
+    sideways = not is_turned(_turn_of(reflection).then(MIRROR))
+    other_side = sideways and mirrored < min(_SLIGHT_GAIN * misfit, 1.2 * turned)
+    if (other_side or mirrored < _TURN_GAIN * min(misfit, turned)) and outlasts_stretching(reflection):
         return _turn_of(reflection)
-    return _turn_of(rotation) if turned < _TURN_GAIN * misfit else Affine.identity()
+    return _turn_of(rotation) if turned < _TURN_GAIN * misfit and outlasts_stretching(rotation) else Affine.identity()
 
 
 def is_mirrored(turn: Affine) -> bool:
