@@ -1,6 +1,6 @@
 """Values on a grid: between its nodes, blurred, and continued past a region."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -28,6 +28,13 @@ def block_weights(grid: Grid, corners: Ints, weights: Floats) -> sparse.csr_arra
     nodes = (corners @ strides).astype(np.int32)[:, None] + block
     starts = np.arange(0, weights.size + 1, width**3, dtype=np.int32)
     return sparse.csr_array((weights.ravel(), nodes.ravel(), starts), shape=(len(corners), np.prod(grid.size)))
+
+
+def blockwise(matrices: Floats) -> Callable[[Floats], Floats]:
+    """What takes each of (n, 3) vectors through its own of the (n, 3, 3) matrices, quicker than einsum."""
+    count = len(matrices)
+    blocks = sparse.bsr_array((matrices.astype(np.float32, order="C"), np.arange(count), np.arange(count + 1)))
+    return lambda vectors: (blocks @ vectors.ravel()).reshape(-1, 3)
 
 
 def along_axes(values: Floats, matrices: Sequence[Floats]) -> Floats:

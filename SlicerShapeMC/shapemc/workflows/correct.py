@@ -21,7 +21,7 @@ from shapemc.imaging.fitting.repair import Change, repaired_mesh
 from shapemc.imaging.fitting.surface import Scene
 from shapemc.imaging.fitting.uncertainty import point_deviations
 from shapemc.imaging.fitting.working_model import working_model
-from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.images import copy_of, grid_of, image_on
 from shapemc.imaging.label_maps import as_labels
 from shapemc.imaging.outline import Outline
 from shapemc.imaging.registration.target import Target
@@ -104,6 +104,8 @@ def _repaired(
         return None, meshes, changes, sum(mesh.volume for mesh in meshes)
     if image.GetPixelID() in (sitk.sitkFloat32, sitk.sitkFloat64) and not segments_of(image):  # perhaps probabilities
         image = image_on(grid_of(image), np.asarray(as_labels(sitk.GetArrayViewFromImage(image))))
+    else:
+        image = copy_of(image)
     masks, changes = repair_image(image, patient.masks, findings) if any(f.faults for f in findings) else ({}, [])
     meshes = [Outline.of_mask(masks[n], None).mesh if n in masks else mesh for n, mesh in enumerate(meshes)]
     return image, meshes, changes, sum(masks.get(n, mask).volume for n, mask in enumerate(patient.masks))

@@ -13,7 +13,6 @@ from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.spaces import Space
 from shapemc.imaging.fitting.border import seen_part
-from shapemc.imaging.images import copy_of
 from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.outline import Outline
@@ -28,7 +27,7 @@ from shapemc.workflows.structures import Found, find_structures
 
 @dataclass(frozen=True, eq=False)
 class Patient:
-    """A case's surfaces, in the order of the model's structures. One from an image has masks, and labels of its own."""
+    """A case's surfaces, in the order of the model's structures. One from an image has masks and labels too."""
 
     outlines: tuple[Outline, ...]
     labels: sitk.Image | None = None
@@ -55,7 +54,6 @@ def read_patient(
         names = list(found.masks)
     masks = tuple(found.masks[name] for name in names)
     outlines = tuple(Outline.of_mask(mask, seen_part(mask, found.scan)) for mask in masks)
-    image = image if isinstance(source, Path) else copy_of(image)
     return _checked(model, Patient(outlines, image if found.segmentation is None else found.segmentation, masks))
 
 

@@ -9,7 +9,7 @@ from shapemc.errors import InputError
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.lattice import Lattice
-from shapemc.geometry.sampling import continued, linear_weights
+from shapemc.geometry.sampling import blockwise, continued, linear_weights
 from shapemc.models.model import Model
 
 _MARGIN = 6  # nodes around the model's points, by when its fields have levelled off
@@ -67,10 +67,9 @@ class Modes:
 
     def carried(self, grid: Grid, sources: Floats, turns: Floats) -> "Modes":
         """On another grid, whose nodes take the vectors at (nodes, 3) `sources` through (nodes, 3, 3) `turns`."""
-        mean, modes = self.at(sources)
-        turns = turns.astype(np.float32)
+        (mean, modes), turned = self.at(sources), blockwise(turns)
         for vectors in (mean, *modes):
-            vectors[:] = np.einsum("nij,nj->ni", turns, vectors)
+            vectors[:] = turned(vectors)
         scale = np.median(np.abs(np.linalg.det(turns[::50]))) ** (2 / 3)
         return Modes(mean, modes, self.noise * float(scale), grid)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
-from scipy import ndimage, sparse
+from scipy import ndimage
 
 from shapemc.arrays import Bools, Floats, dots
 from shapemc.geometry.grid import Grid
-from shapemc.geometry.sampling import along_axes, blurred, gaussian_matrix, linear_weights
+from shapemc.geometry.sampling import along_axes, blockwise, blurred, gaussian_matrix, linear_weights
 from shapemc.imaging.images import grid_of
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.motion.solver import Pull, normal_turns
@@ -101,8 +101,7 @@ class Vessels:
         turns = normal_turns(vectors, self._grid)
         curvature = turns @ (self._curvature * weights[..., None]) @ turns.swapaxes(1, 2)
         force = np.einsum("nij,nj->ni", turns, weights * (self._at.T @ (self._slopes * misfits[:, None])))
-        blocks = sparse.bsr_array((curvature, np.arange(len(force)), np.arange(len(force) + 1)))
-        return Pull(force, lambda step: (blocks @ step.ravel()).reshape(-1, 3))
+        return Pull(force, blockwise(curvature))
 
     def _around(self, values: Floats) -> Floats:
         """(nodes,) sums of the samples' values about each node."""

@@ -46,9 +46,11 @@ class MotionCase:
 
     def __post_init__(self) -> None:
         if self.inhale is None and self.mask is None:
-            raise InputError(f"{self.case}: There is no inhale scan or mask. Give one.")
+            raise InputError(f"{self.case}: There is no inhale scan or mask. Give one, or remove the case.")
         if all(x is None for x in (self.exhale, self.exhale_mask, self.field, self.inverse_field, self.landmarks)):
-            raise InputError(f"{self.case}: Nothing shows its motion. Give an exhale scan, a field or landmarks.")
+            raise InputError(
+                f"{self.case}: Nothing shows its motion. Give an exhale scan, a field or landmarks, or remove it."
+            )
         if self.field is not None and self.inverse_field is not None:
             raise InputError(f"{self.case}: There is both a field and an inverse field. Give one.")
 
