@@ -23,6 +23,7 @@ def names(inputs, **options):
         (["p01/ct.nii.gz", "p02/CT.nii.gz", "other.nrrd"], ["p01_ct", "p02_CT", "other"]),
         (["p01/scan/ct.nrrd", "p02/scan/ct.nrrd"], ["p01_ct", "p02_ct"]),
         (["a.nrrd", "a.nii"], ["a", "a_2"]),
+        (["肺" * 60 + "12.nrrd"], ["肺" * 32 + "12"]),
         (["con.nrrd", "a:b?.nrrd", "Müller.nrrd"], ["_con", "a_b_", "Müller"]),
     ],
 )

@@ -15,7 +15,7 @@ from shapemc.io.transforms import TRANSFORM_FORMATS
 
 _KNOWN = (*IMAGE_FORMATS, *MESH_FORMATS, *POINT_FORMATS, *TRANSFORM_FORMATS, ".dcm")
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
-_LONGEST_NAME = 150  # bytes
+_LONGEST_NAME = 100  # bytes, which leaves the folders room within the 260 letters of a path on Windows
 
 
 def stem(path: PurePath) -> str:
