@@ -24,7 +24,7 @@ def names(inputs, **options):
         (["p01/scan/ct.nrrd", "p02/scan/ct.nrrd"], ["p01_ct", "p02_ct"]),
         (["a.nrrd", "a.nii"], ["a", "a_2"]),
         (["肺" * 60 + "12.nrrd"], ["肺" * 32 + "12"]),
-        (["con.nrrd", "a:b?.nrrd", "Müller.nrrd"], ["_con", "a_b_", "Müller"]),
+        (["con.nrrd", "ab:?.nrrd", "Müller.nrrd"], ["_con", "ab__", "Müller"]),
     ],
 )
 def test_cases_get_distinct_names_that_windows_accepts(tmp_path, files, expected):
