@@ -12,10 +12,11 @@ python benchmarks/few_samples.py scaling              time and memory against po
 import json
 import sys
 import tracemalloc
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from time import process_time
 from typing import Any
 
 import numpy as np
@@ -105,17 +106,23 @@ def crossings(path: str = str(SETS / "lungs.npz")) -> None:
 
 def scaling() -> None:
     lungs = np.load(SETS / "lungs.npz")["samples"][:10].astype(float)
-    print(f"ten lungs of 2,000 points: {seconds(lambda: shapemc.learn(lungs), 7):.3f} s")
-    print("| points | cases | rank | s | peak MB, without the input |")
+    print("ten lungs of 2,000 points: {:.3f} s, {:.3f} s of CPU".format(*_timed(lambda: shapemc.learn(lungs), 9)))
+    print("| points | cases | rank | s | s of CPU | peak MB, without the input |")
     sizes = [(2_000, 10, None), (20_000, 10, None), (200_000, 10, None), (2_000, 500, None), (1_000_000, 10, 40)]
     for points, cases, rank in sizes:
         sites, fields = _fields(points, cases)
         work = partial(shapemc.learn, fields, positions=sites, rank=rank)
-        time = seconds(work, 3 if points < 100_000 else 1)
+        wall, cpu = _timed(work, 3 if points < 100_000 else 1)
         tracemalloc.start()
         modes, peak = work().rank, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        print(f"| {points:,} | {cases} | {modes} | {time:.2f} | {peak / 1e6:.0f} |")
+        print(f"| {points:,} | {cases} | {modes} | {wall:.2f} | {cpu:.2f} | {peak / 1e6:.0f} |")
+
+
+def _timed(work: Callable[[], object], repeats: int) -> tuple[float, float]:
+    """The best wall time and the mean CPU time."""
+    start = process_time()
+    return seconds(work, repeats), (process_time() - start) / repeats
 
 
 def _fields(points: int, cases: int) -> tuple[Floats, Floats]:
