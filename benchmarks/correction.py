@@ -130,8 +130,12 @@ def undamaged(bench: Bench) -> None:
     lungs = [(*source, *model) for source in (("LIDC", CASES), ("COPD", OTHER_SOURCE)) for model in models.items()]
     for source, paths, name, model in [*lungs, lobes]:
         changed = []
-        for image in map(sitk.ReadImage, paths):
-            labels = shapemc.correct(model, image).labels
+        for path in paths:
+            try:
+                labels = shapemc.correct(model, image := sitk.ReadImage(path)).labels
+            except shapemc.InputError as error:
+                print(f"Refused {path.name}: {error}")
+                continue
             count = np.count_nonzero(sitk.GetArrayViewFromImage(labels) != sitk.GetArrayViewFromImage(image))
             changed.append(count * grid_of(image).voxel_volume / 1e3)
         print(f"{source}, {name}: {changed.count(0)} of {len(changed)} unchanged, at most {max(changed):.1f} mL")

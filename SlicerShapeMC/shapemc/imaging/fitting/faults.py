@@ -19,7 +19,7 @@ from shapemc.progress import Progress, silent
 SAMPLES = 12_000  # of each structure
 _BARS = (0.3, 0.55, 0.75, 1.0)  # the score that keeps a suspect, round by round
 _SETTLING = ((1.5, 0.8, 500), (1, 0.7, 500))
-_STRICT = (0.25, 1.2, 650)
+_STRICT = (0.35, 0.7, 1000)
 
 
 @dataclass(frozen=True, eq=False)

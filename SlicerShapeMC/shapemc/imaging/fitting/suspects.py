@@ -19,7 +19,7 @@ from shapemc.models.outliers import normal_variety
 _TOUCHING = 0.1  # the foot of a lens lies between this height and `APART`
 _SUPPLE = ((1.5, 3, 500),) + ((0.7, 3, 500),) * 2 + ((0.4, 3, 1000),) * 4  # steps that doubt nothing
 _ROUGH = 0.18  # a median miss
-_FAULTY = 5.1  # the evidence that scores 1
+_FAULTY = 4.6  # the evidence that scores 1
 
 
 @dataclass(frozen=True, eq=False)
