@@ -265,6 +265,7 @@ set(MODULE_SCRIPTS
   shapemc/workflows/sample.py
   shapemc/workflows/score_tables.py
   shapemc/workflows/screening.py
+  shapemc/workflows/segmenting.py
   shapemc/workflows/selection.py
   shapemc/workflows/sources.py
   shapemc/workflows/steps.py

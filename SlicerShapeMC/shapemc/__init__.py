@@ -33,7 +33,7 @@ _HOMES = {
     "partition": "workflows.steps",
     "propagate": "workflows.steps",
     "sample": "workflows.sample",
-    "segment_lungs": "workflows.steps",
+    "segment_lungs": "workflows.segmenting",
     "with_density": "models.density_learning",
 }
 __all__ = [*_HOMES, "motion"]
@@ -64,10 +64,10 @@ if TYPE_CHECKING:
     from shapemc.workflows.fit import Fit as Fit
     from shapemc.workflows.fit import fit as fit
     from shapemc.workflows.sample import sample as sample
+    from shapemc.workflows.segmenting import segment_lungs as segment_lungs
     from shapemc.workflows.steps import parameterize as parameterize
     from shapemc.workflows.steps import partition as partition
     from shapemc.workflows.steps import propagate as propagate
-    from shapemc.workflows.steps import segment_lungs as segment_lungs
 
 
 def __getattr__(name: str) -> Any:

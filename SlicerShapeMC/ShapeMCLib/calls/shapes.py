@@ -21,8 +21,9 @@ from shapemc.workflows.build import Build, build
 from shapemc.workflows.correspondence import Registration
 from shapemc.workflows.evaluate import evaluate
 from shapemc.workflows.options import Options
+from shapemc.workflows.segmenting import segment_lungs
 from shapemc.workflows.sources import Inputs
-from shapemc.workflows.steps import parameterize, partition, segment_lungs
+from shapemc.workflows.steps import parameterize, partition
 
 
 def built(inputs: Inputs, out: Path, *, transforms: bool = False, **options: Any) -> Build:

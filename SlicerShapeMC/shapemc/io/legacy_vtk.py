@@ -14,26 +14,8 @@ from shapemc.io.polygons import cell_array, point_cloud
 _BLOCK = re.compile(rb"(?i)\n(POINTS|VERTICES|LINES|POLYGONS|TRIANGLE_STRIPS|CELLS|CELL_TYPES) +(\d+) *(\w*) *\r?\n?")
 _ARRAY = re.compile(rb"(?:OFFSETS|CONNECTIVITY) (\w+) *\r?\n")
 _TYPES = {b"float": ">f4", b"double": ">f8", b"short": ">i2", b"long": ">i8", b"vtktypeint64": ">i8"}
-# The corners of each type of cell; 0 where the count is free.
-_CORNERS = {
-    1: 1,
-    2: 0,
-    3: 2,
-    4: 0,
-    5: 3,
-    6: 0,
-    7: 0,
-    8: 4,
-    9: 4,
-    10: 4,
-    11: 8,
-    12: 8,
-    13: 6,
-    14: 5,
-    22: 6,
-    24: 10,
-    25: 20,
-}
+# The corners of each type of cell, by VTK's numbers; 0 where the count is free.
+_CORNERS = dict(enumerate((1, 0, 2, 0, 3, 0, 0, 4, 4, 4, 8, 8, 6, 5), 1)) | {22: 6, 24: 10, 25: 20}
 
 
 class _Body:

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath
+from shapemc.io.files import FilePath, expanded
 from shapemc.io.models import MODEL_NAME
 from shapemc.io.tables import write_table
 from shapemc.models.evaluation import Evaluation, Score, TradeOff
@@ -16,7 +16,7 @@ _RECORD = "evaluation.json"
 
 def evaluation_folder(out: FilePath) -> Path:
     """Where an evaluation into `out` is written: there, or in `evaluation/` if `out` holds a build."""
-    folder = Path(out).expanduser().absolute()
+    folder = expanded(out).absolute()
     return folder / "evaluation" if (folder / MODEL_NAME).exists() else folder
 
 
@@ -32,7 +32,7 @@ def is_evaluation(source: object) -> bool:
     """Whether this is an evaluation, or a folder that holds one and no build."""
     if not isinstance(source, str | PathLike):
         return isinstance(source, Evaluation)
-    return (Path(source).expanduser() / _RECORD).is_file() and not (Path(source).expanduser() / MODEL_NAME).exists()
+    return (expanded(source) / _RECORD).is_file() and not (expanded(source) / MODEL_NAME).exists()
 
 
 def load_evaluation(out: Evaluation | FilePath) -> Evaluation:
@@ -43,7 +43,7 @@ def load_evaluation(out: Evaluation | FilePath) -> Evaluation:
     """
     if isinstance(out, Evaluation):
         return out
-    places = (evaluation_folder(out) / _RECORD, Path(out).expanduser() / _RECORD)
+    places = (evaluation_folder(out) / _RECORD, expanded(out) / _RECORD)
     path = next((place for place in places if place.is_file()), None)
     if path is None:
         raise InputError(f"{out}: There is no evaluation here. Run shapemc evaluate with this output folder.")

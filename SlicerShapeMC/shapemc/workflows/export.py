@@ -11,7 +11,7 @@ from shapemc.arrays import Floats
 from shapemc.errors import InputError
 from shapemc.geometry.alignment import fit_pose
 from shapemc.geometry.mesh import Mesh
-from shapemc.io.files import FilePath, check_distinct, checked_ending, ending, replacing
+from shapemc.io.files import FilePath, check_distinct, checked_ending, ending, expanded, replacing
 from shapemc.io.meshes import read_mesh, write_mesh
 from shapemc.io.models import load, shape_model
 from shapemc.io.points import in_3d
@@ -54,7 +54,7 @@ def export(
     Example:
         >>> shapemc.export("out", "deep.stl", coefficients=[2.0])
     """
-    kind, path = ending(out), Path(out).expanduser()
+    kind, path = ending(out), expanded(out)
     check_distinct(out, source, join)
     if not (isinstance(modes, Integral) and modes >= 0 and 0 < deviations < np.inf):
         raise InputError(f"`modes` must be a count and `deviations` above 0, not {modes!r} and {deviations!r}.")
@@ -128,13 +128,13 @@ def _write_shapeworks(model: Model, folder: Path, path: Path) -> None:
 
 
 def _is_build(source: Any) -> bool:
-    return not isinstance(source, Model) and Path(source).expanduser().is_dir()
+    return not isinstance(source, Model) and expanded(source).is_dir()
 
 
 def _build_folder(source: Any) -> Path:
     if not _is_build(source):
         raise InputError("A model file holds no cases or case names. Give the folder of its build.")
-    return Path(source).expanduser()
+    return expanded(source)
 
 
 def shape_ending(format: str) -> str:

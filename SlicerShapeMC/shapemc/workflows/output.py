@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath, move, replacing
+from shapemc.io.files import FilePath, expanded, move, replacing
 from shapemc.workflows.folders import WORK_FOLDER
 from shapemc.workflows.store import Store, file_digest
 
@@ -38,23 +38,25 @@ class Output:
         ledger = self.store.folder / f"{job}-files.json"
         written: list[list[str]] = json.loads(ledger.read_bytes()) if ledger.exists() else []
         drafts = {path.relative_to(self.drafts).as_posix(): path for path in self.drafts.rglob("*") if path.is_file()}
-        if clashes := [name for name in drafts if (self.folder / name).resolve() in spare]:
+        inputs = set(map(_identity, spare))
+        if clashes := [name for name in drafts if _identity(self.folder / name) in inputs]:
             raise InputError(f"The input {self.folder / clashes[0]} would be overwritten. Build into another folder.")
         fresh = [[name, file_digest(path)] for name, path in drafts.items()]
         paths = {name: self.folder / name for name in sorted({name for name, _ in written} | drafts.keys())}
         for path in filter(Path.is_file, paths.values()):
             move(path, path)  # stop before the first change if a spreadsheet holds one
         _write_json(ledger, written + fresh)  # both are ours, wherever a crash stops the moves
+        ours = {name for name, path in paths.items() if path.is_file() and [name, file_digest(path)] in written + fresh}
+        for name in ours - drafts.keys():  # first, as on Windows and macOS a.vtp is the same file as A.vtp
+            if _identity(paths[name]) not in inputs:
+                paths[name].unlink(missing_ok=True)
         notes = []
-        for name, path in paths.items():
-            ours = path.is_file() and [name, file_digest(path)] in written + fresh
-            if name in drafts:
-                if path.exists() and not ours:
-                    notes.append(f"{name} was changed, or written by something else, so it is now {self._keep(path)}.")
-                path.parent.mkdir(exist_ok=True)
-                move(drafts[name], path)
-            elif ours and path.resolve() not in spare:
-                path.unlink()
+        for name, draft in sorted(drafts.items()):
+            if paths[name].exists() and name not in ours:
+                place = self._keep(paths[name])
+                notes.append(f"{name} was changed, or written by something else, so it is now {place}.")
+            paths[name].parent.mkdir(exist_ok=True)
+            move(draft, paths[name])
         _write_json(ledger, fresh)
         return notes
 
@@ -69,7 +71,7 @@ class Output:
 @contextmanager
 def claimed(folder: FilePath) -> Iterator[Output]:
     """The folder, for this build alone."""
-    output = Output(Path(folder).expanduser().absolute())
+    output = Output(expanded(folder).absolute())
     try:
         output.store.folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -88,6 +90,10 @@ def claimed(folder: FilePath) -> Iterator[Output]:
             yield output
         finally:
             _sweep(output)
+
+
+def _identity(path: Path) -> str:
+    return str(path.resolve()).casefold()  # macOS ignores letter case, but keeps it in a resolved path
 
 
 def _sweep(output: Output) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath
+from shapemc.io.files import FilePath, expanded
 from shapemc.io.models import shape_model
 from shapemc.io.shapes import write_shape
 from shapemc.io.tables import write_table
@@ -34,7 +34,7 @@ def sample(
     Example:
         >>> shapemc.sample("out/model.shapemc", "synthetic", 100, seed=1, format="nii.gz")
     """
-    model, kind, folder = shape_model(source), shape_ending(format), Path(out).expanduser()
+    model, kind, folder = shape_model(source), shape_ending(format), expanded(out)
     if not (isinstance(count, Integral) and 1 <= count <= _MOST_SAMPLES and seed >= 0):
         raise InputError(f"`count` must be from 1 to {_MOST_SAMPLES:,} and `seed` at least 0, not {count} and {seed}.")
     coefficients = np.random.default_rng(seed).standard_normal((count, model.rank))

@@ -1,9 +1,8 @@
-"""Single steps of the job, for scripts. Each takes a path or the matching object."""
+"""Single steps on meshes and points, for scripts. Each takes a path or the matching object."""
 
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
 
 from shapemc.arrays import Floats, Ints, Seed
 from shapemc.errors import InputError, blaming
@@ -11,21 +10,9 @@ from shapemc.geometry import regions
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.spaces import Space
 from shapemc.geometry.sphere_map import sphere_map
-from shapemc.io.images import read_image
 from shapemc.io.meshes import is_mesh, read_mesh
 from shapemc.io.points import read_points
 from shapemc.io.transforms import read_transform
-from shapemc.workflows.structures import lungs_of
-
-
-def segment_lungs(ct: Any) -> sitk.Image:
-    """The lungs of a chest CT as a label image on its grid: 1 right, 2 left.
-
-    Example:
-        >>> SimpleITK.WriteImage(shapemc.segment_lungs("ct.nii.gz"), "lungs.seg.nrrd")
-    """
-    with blaming(ct):
-        return lungs_of(read_image(ct))
 
 
 def parameterize(mesh: Any, *, space: Space | None = None) -> Floats:

@@ -13,9 +13,9 @@ from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import grid_of
 from shapemc.imaging.label_maps import as_labels, labels_in
 from shapemc.imaging.lung_labels import RIGHT_LUNG, lung_labels, lung_named, split_lungs
-from shapemc.imaging.lungs.segment import LEFT, RIGHT, segment
 from shapemc.imaging.masks import Mask
-from shapemc.io.segmentations import Segment, scan_of, segments_of, with_segments
+from shapemc.io.segmentations import Segment, scan_of, segments_of
+from shapemc.workflows.segmenting import segment_lungs
 from shapemc.workflows.selection import UNNAMED, Selection, plain
 
 
@@ -26,11 +26,6 @@ class Found:
     masks: dict[str, Mask]
     scan: Grid
     segmentation: sitk.Image | None = None
-
-
-def lungs_of(ct: sitk.Image) -> sitk.Image:
-    """The lungs of a CT, as a label map that names its segments."""
-    return with_segments(segment(ct), {RIGHT: "right lung", LEFT: "left lung"})
 
 
 def find_structures(image: sitk.Image, selection: Selection) -> Found:
@@ -45,7 +40,7 @@ def find_structures(image: sitk.Image, selection: Selection) -> Found:
     elif not selection.is_lungs:
         raise InputError("This is a scan, in which only the lungs can be found. Give its label map, or select a lung.")
     else:
-        lungs = lungs_of(image)
+        lungs = segment_lungs(image)
         return Found(find_structures(lungs, selection).masks, grid, lungs)
     for name, mask in found.masks.items():
         if not mask.inside.size:

@@ -12,7 +12,7 @@ from shapemc.arrays import Bools, Floats
 from shapemc.errors import InputError
 from shapemc.geometry.alignment import Align
 from shapemc.geometry.spaces import MIRROR
-from shapemc.io.files import ending, visible_files
+from shapemc.io.files import ending, expanded, visible_files
 from shapemc.io.meshes import read_mesh_with_data
 from shapemc.io.models import MODEL_NAME, load
 from shapemc.io.tables import read_table
@@ -59,7 +59,7 @@ def _registered(inputs: Any, options: Options, store: Store) -> Subjects:
 
 def _in_correspondence(data: Any, options: Options) -> Subjects | None:
     items = data if isinstance(data, list | tuple) else [data]
-    path = Path(items[0]).expanduser() if len(items) == 1 and isinstance(items[0], str | PathLike) else None
+    path = expanded(items[0]) if len(items) == 1 and isinstance(items[0], str | PathLike) else None
     if path and path.suffix == ".shapemc":
         raise InputError(f"{path}: A model file holds no cases. Give the folder of its build.")
     if isinstance(getattr(data, "cohort", None), Cohort):  # a build, of shape or motion
