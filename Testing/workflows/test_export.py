@@ -71,6 +71,7 @@ def test_a_statismo_file_has_the_layout_and_comes_back(built, tmp_path):
     model = shapemc.load(tmp_path / "a.h5")
     assert np.array_equal(model.domain.faces, built.model.domain.faces)
     assert covariance(model) == pytest.approx(covariance(built.model), abs=1e-4)
+    assert model.instance([1, -2, 3]) == pytest.approx(built.model.instance([1, -2, 3]), abs=1e-3)
 
 
 @pytest.mark.parametrize("old", [False, True])

@@ -27,6 +27,7 @@ def model_from_factor(
     blocks = np.array_split(factor, len(factor) // 65_536 + 1)  # short sums keep a single-precision factor accurate
     gram = np.sum([block.T @ block for block in blocks], axis=0, dtype=float)
     variances, axes = principal_axes(gram, rank, factor.dtype)
+    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), range(len(variances))])  # a column that is a mode keeps its sign
     dropped = max(float(np.trace(gram) - variances.sum()), 0.0)
     turn, shape = (axes / np.sqrt(variances)).astype(factor.dtype), (len(factor), len(variances))
     basis = factor.ravel()[: np.prod(shape)].reshape(shape) if reuse else np.empty(shape, factor.dtype)
