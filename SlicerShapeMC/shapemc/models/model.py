@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapemc.arrays import Floats, Ints, Seed
+from shapemc.blas import one_blas_thread
 from shapemc.errors import InputError
 from shapemc.geometry.alignment import Align
 from shapemc.models.density import Density
@@ -113,7 +114,8 @@ class Model:
             raise InputError(f"noise is a variance and cannot be {noise}.")
         rows = (known[:, None] * dims + np.arange(dims)).ravel()
         centre, root = self._condition(rows, (values - self.mean[known]).ravel(), noise)
-        turn, deviations, _ = np.linalg.svd(self.deviations[:, None] * root)
+        with one_blas_thread():
+            turn, deviations, _ = np.linalg.svd(self.deviations[:, None] * root)
         basis = self.basis @ turn.astype(self.basis.dtype)
         return replace(
             self, mean=self.instance(centre), basis=basis, variances=deviations**2, scores=None, density=None
@@ -154,6 +156,7 @@ class Model:
 
         plot(self, coefficients, screenshot)
 
+    @one_blas_thread()
     def _condition(self, rows: ArrayLike, offsets: Floats, noise: float) -> tuple[Floats, Floats]:
         """The coefficients' mean (k,) and a (k, k) root of their covariance, given offsets from the mean at `rows`."""
         modes = self.basis[np.asarray(rows)] * self.deviations
