@@ -143,13 +143,13 @@ def undamaged(bench: Bench) -> None:
 
 def strangers(bench: Bench) -> None:
     """What a model of right lungs refuses. Each comes as a mesh, so that no label gives it away."""
-    choices = {"left lung": [7, 8], "left lobe": [7], "upper lobe": [4], "middle lobe": [5], "lower lobe": [6]}
+    choices = {"left-lung": [7, 8], "left lobe": [7], "upper lobe": [4], "middle lobe": [5], "lower lobe": [6]}
     refused = dict.fromkeys([*choices, "ellipsoid"], 0)
     for image in map(sitk.ReadImage, CASES):
         masks = find_structures(image, Selection.of(list(choices), list(choices.values()))).masks
         meshes = {name: Outline.of_mask(mask, None).mesh for name, mask in masks.items()}
         for name, mesh in (
-            meshes | {"ellipsoid": pv.Sphere().scale(np.ptp(meshes["left lung"].points, axis=0))}
+            meshes | {"ellipsoid": pv.Sphere().scale(np.ptp(meshes["left-lung"].points, axis=0))}
         ).items():
             try:
                 shapemc.fit(bench.models["right"], mesh, space="LPS")

@@ -20,7 +20,8 @@ from shapemc.imaging.registration.template import Template
 _SIZES = (0.4, 2.0)  # of the mean's size
 _GOOD, _POOR = 0.3, 0.42  # mean misses
 _SYMMETRIC, _WORST = 0.25, 0.6  # median misses
-_OTHER_SIDE, _STRANGER = 0.8, 1.35  # a mirror image's median miss, over the case's
+_OTHER_SIDE = 0.8  # a mirror image's median miss, over the case's
+_STRANGER = (0, 50), (1.1, 1.35)  # the same by the coefficients' squared length, which a mere fault leaves small
 _WHOLE = 0.05  # the most of a whole case's surface that lies on the scan's border
 _MIRRORS = [Affine(np.diag(1 - 2 * axis), np.zeros(3)) for axis in np.eye(3)]  # the first exchanges left and right
 
@@ -58,10 +59,11 @@ def arrive(scene: Scene) -> Estimate:
         best, upright = turned, target.turned(turn.inverse())
 
     is_poor = best.mean > _POOR and target.cut.mean() < _WHOLE  # a diseased fragment may have no features left
+    stranger = np.interp(np.sum(best.estimate.coefficients**2), *_STRANGER)
     for number, mirror in enumerate(_MIRRORS if is_poor else _MIRRORS[:1]):
         misfit = mirrored(target, sideways) if sideways and not number else mirrored(upright, mirror)
         is_other_side = not number and misfit < min(_OTHER_SIDE * best.median, _WORST)
-        if not (is_other_side or (is_poor and misfit < _STRANGER * best.median)):
+        if not (is_other_side or (is_poor and misfit < stranger * best.median)):
             continue
         # The mirror image of a symmetric organ, such as a vertebra, says nothing.
         mean = Target.of([Outline(mesh, np.zeros(len(mesh.points), bool)) for mesh in meshes], 4000)
