@@ -97,7 +97,7 @@ def test_the_envelope_holds_the_path_and_its_margin_holds_random_breaths(usual, 
 
     points = grid_of(ball).points()[sitk.GetArrayFromImage(ball) > 0]
     assert (labels(usual.trajectories([centre])[:, 0]) == 1).all()
-    reached = labels(np.vstack([field(points) for field in usual.sample(30)]))
+    reached = labels(np.vstack([field(points) for field in usual.sample(300)]))
     assert np.mean(reached == 1) < 0.95 < 0.98 < np.mean(reached > 0)
     tight = sitk.GetArrayFromImage(usual.envelope(ball, confidence=0.5))
     assert len(points) < np.count_nonzero(tight) < np.count_nonzero(sitk.GetArrayFromImage(envelope))
