@@ -1,6 +1,7 @@
 """Finding the implausible regions of a segmentation, and replacing those alone."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -61,6 +62,8 @@ def correct(
         patient = read_patient(model, source, structure, labels, space)
         if not isinstance(patient, Patient):
             return _correct_points(model, patient, progress)
+        if patient.labels is not None and not isinstance(source, str | PathLike):
+            patient = replace(patient, labels=copy_of(patient.labels))
         result = _correct_surfaces(model, patient, progress)
         changed = (result.added_ml + result.removed_ml) / 1e3
         if changed > _MOST_CHANGED * max(result.volume, result.original.volume / 1e6):
@@ -104,8 +107,6 @@ def _repaired(
         return None, meshes, changes, sum(mesh.volume for mesh in meshes)
     if image.GetPixelID() in (sitk.sitkFloat32, sitk.sitkFloat64) and not segments_of(image):  # perhaps probabilities
         image = image_on(grid_of(image), np.asarray(as_labels(sitk.GetArrayViewFromImage(image))))
-    else:
-        image = copy_of(image)
     masks, changes = repair_image(image, patient.masks, findings) if any(f.faults for f in findings) else ({}, [])
     meshes = [Outline.of_mask(masks[n], None).mesh if n in masks else mesh for n, mesh in enumerate(meshes)]
     return image, meshes, changes, sum(masks.get(n, mask).volume for n, mask in enumerate(patient.masks))

@@ -63,8 +63,8 @@ class _Brush:
         box, self._layers, self._grid = box_of(mask.grid, grid), np.moveaxis(layers, 3, 0), grid
         own = [_own_labels(layer[box], mask.inside) for layer in self._layers] if len(self._layers) > 1 else [([], 0.0)]
         self._own, self._main = [values for values, _ in own], self._layers[np.argmax([match for _, match in own])]
-        shell = mask.inside & grown(~np.pad(mask.inside, 1))[1:-1, 1:-1, 1:-1]
-        skin = np.argwhere(shell & (self._main[box] > 0))[::5] + [side.start for side in box]
+        coarse = mask.inside[::2, ::2, ::2] & (self._main[box][::2, ::2, ::2] > 0)
+        skin = 2 * np.argwhere(coarse & grown(~np.pad(coarse, 1))[1:-1, 1:-1, 1:-1]) + [side.start for side in box]
         self._tree, self._labels = tree_of(skin * grid.spacing[::-1]), self._main[tuple(skin.T)]
 
     def erase(self, voxels: Ints) -> Ints:
