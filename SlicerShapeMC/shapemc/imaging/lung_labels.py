@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from shapemc.errors import InputError
 from shapemc.geometry.grid import Grid
+from shapemc.imaging.lungs.flood import flooded
 from shapemc.imaging.masks import Mask
+from shapemc.imaging.morphology import Pieces, eroded, grown
 
 RIGHT_LUNG, LEFT_LUNG = "right-lung", "left-lung"
 _LITRES = (0.15, 7.0)  # what one lung can hold, from a child's or a cut-off one to a large one in emphysema
@@ -65,27 +66,26 @@ def lung_named(name: str) -> str | None:
 
 def split_lungs(mask: Mask) -> dict[str, Mask] | None:
     """The two lungs of a mask that holds both under one label, even if they touch; None if it holds just one."""
-    steps = np.maximum(1, 3 // mask.grid.spacing).astype(int)
+    steps = np.maximum(1, np.round(2.7 / mask.grid.spacing)).astype(int)
     coarse, spacing = mask.inside[:: steps[2], :: steps[1], :: steps[0]], (mask.grid.spacing * steps)[::-1]
-    width, depth_of_chest, _ = mask.grid.to_world(np.argwhere(coarse)[:, ::-1] * steps).std(axis=0)
+    width, depth_of_chest, _ = mask.grid.to_world(np.argwhere(coarse[::2, ::2, ::2])[:, ::-1] * 2 * steps).std(axis=0)
     if width < _WIDE * depth_of_chest:
         return None
-    depth = ndimage.distance_transform_edt(np.pad(coarse, 1), spacing)[1:-1, 1:-1, 1:-1]
+    k, j, i = np.indices(coarse.shape, sparse=True)
+    along_i, along_j, along_k = mask.grid.to_world.matrix[0] * steps
+    lefts = i * along_i + j * along_j + k * along_k  # mm
     for peel in (0, 4, 8, 12, 18, 24):  # mm taken off until the junction and the airways let go
-        pieces, count = ndimage.label(depth > peel)
-        sizes = np.bincount(pieces.ravel())[1:]
-        if count >= 2 and np.sort(sizes)[-2] > 0.15 * sizes.max():
-            cores = np.argsort(sizes)[-2:] + 1
-            centres = np.array(ndimage.center_of_mass(coarse, pieces, cores))
-            across = mask.grid.to_world(centres[:, ::-1] * steps)[:, 0]
-            if np.ptp(across) > _APART:
-                break
+        pieces = Pieces(eroded(np.pad(coarse, 1), peel, spacing)[1:-1, 1:-1, 1:-1], spacing)
+        cores, across = np.argsort(pieces.sizes)[-2:], pieces.means(lefts)
+        if len(cores) == 2 and pieces.sizes[cores[0]] > 0.15 * pieces.sizes.max() and np.ptp(across[cores]) > _APART:
+            break
     else:
         if width < _BOTH_WIDTH:
             return None
         raise InputError("The mask is as wide as both lungs, but they cannot be told apart. Label them separately.")
-    nearest = ndimage.distance_transform_edt(~np.isin(pieces, cores), spacing, False, True)
-    is_right = pieces[tuple(nearest)] == cores[across.argmin()]
+    right, left = (pieces.mask(np.arange(pieces.count) == core) for core in cores[np.argsort(across[cores])])
+    sides = flooded(right + 2 * left.view(np.uint8), grown(grown(coarse)), np.ones(coarse.shape, np.uint8))
+    is_right = np.where(sides, sides == 1, lefts < across[cores].mean())  # islands go by their side
     rows = (
         np.minimum((np.arange(n) + s // 2) // s, c - 1)
         for n, s, c in zip(mask.grid.shape, steps[::-1], coarse.shape, strict=True)
