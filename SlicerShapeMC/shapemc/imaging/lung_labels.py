@@ -71,7 +71,7 @@ def split_lungs(mask: Mask) -> dict[str, Mask] | None:
     width, depth_of_chest, _ = mask.grid.to_world(np.argwhere(coarse[::2, ::2, ::2])[:, ::-1] * 2 * steps).std(axis=0)
     if width < _WIDE * depth_of_chest:
         return None
-    k, j, i = np.indices(coarse.shape, sparse=True)
+    k, j, i = np.ix_(*map(np.arange, coarse.shape))
     along_i, along_j, along_k = mask.grid.to_world.matrix[0] * steps
     lefts = i * along_i + j * along_j + k * along_k  # mm
     for peel in (0, 4, 8, 12, 18, 24):  # mm taken off until the junction and the airways let go
