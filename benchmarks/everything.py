@@ -8,9 +8,12 @@ Each cell runs in a process of its own. A command's time includes starting Pytho
 import sys
 import time
 from argparse import SUPPRESS, ArgumentParser
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +21,12 @@ from common import measured_command
 from jobs import BREATHS, HIPPOCAMPI, JOBS, Job, in_python, in_slicer
 
 INTERFACES = {"Python": in_python, "Slicer": in_slicer}
+
+
+def apart(work: Callable[..., Any], *arguments: object) -> Any:
+    """Call it in another process. This one must stay small, as Linux counts its size towards each child's peak."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def prepare(job: Job) -> None:
@@ -29,7 +38,7 @@ def prepare(job: Job) -> None:
             rows = (f"{number},{inhale},{exhale}\n" for number, (inhale, exhale) in enumerate(BREATHS))
             Path(given).write_text("case,inhale,exhale\n" + "".join(rows))
         elif given == "rescaled":
-            write_rescaled(Path(given), 360)
+            apart(write_rescaled, Path(given), 360)
         else:
             earlier = next(other for other in JOBS if other.out == given)
             prepare(earlier)
@@ -96,7 +105,7 @@ def main(words: list[str], peers: str | None) -> None:
             prepare(job)
             seconds, gigabytes = measured_command(job.command())
             cells = [f"{seconds:.2f} ({gigabytes:.1f})", *(call_cell(interface, job) for interface in INTERFACES)]
-            cells.append(peer_cell(peers, job, seconds) if peers else "")
+            cells.append(apart(peer_cell, peers, job, seconds) if peers else "")
             print("|", " | ".join([str(job), *cells]), "|", flush=True)
 
 
