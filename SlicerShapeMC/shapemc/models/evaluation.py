@@ -61,5 +61,5 @@ class Evaluation:
 
 
 def unit_of(domain: Domain, dims: int) -> str:
-    """Shapes in space are in millimetres. Contours may be in pixels, and fields in anything."""
-    return "mm" if dims == 3 and domain.holds_coordinates(dims) else ""
+    """Shapes in space and breaths are in millimetres. Contours may be in pixels, and other fields in anything."""
+    return "mm" if domain.hull is not None or (dims == 3 and domain.holds_coordinates(dims)) else ""

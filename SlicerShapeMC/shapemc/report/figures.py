@@ -52,13 +52,13 @@ def modes_figure(model: Model, modes: int = 3, deviations: float = 2.0) -> Figur
     scene, unit = scene_of(model, modes, _MOST_POINTS), unit_of(model.domain, model.mean.shape[1])
     paint = ScalarMappable(Normalize(0, deviations * lengths(scene.modes).max()), "YlOrRd")
     figure = Figure(figsize=(2.4 * len(scene.modes) + 3.4, 5.6), layout="constrained")
-    grid = figure.add_gridspec(2, len(scene.modes) + 1)
-    first = figure.add_subplot(grid[:, 0], title="Mean")
+    grid = figure.add_gridspec(4, len(scene.modes) + 1)
+    first = figure.add_subplot(grid[1:3, 0], title="Mean")  # as large as the others
     _draw(first, scene, np.zeros_like(scene.points), paint)
     for mode, (change, share) in enumerate(zip(scene.modes, 100 * model.shares, strict=False), 1):
         for row, (sign, amount) in enumerate((("−", -deviations), ("+", deviations))):
             title = f"Mode {mode} ({share:.0f}%), {sign}{deviations:g} SD"
-            axes = figure.add_subplot(grid[row, mode], title=title, sharex=first, sharey=first)
+            axes = figure.add_subplot(grid[2 * row : 2 * row + 2, mode], title=title, sharex=first, sharey=first)
             _draw(axes, scene, amount * change, paint)
     figure.colorbar(paint, ax=figure.axes, label="From the mean" + (f" ({unit})" if unit else ""), shrink=0.6)
     return figure
