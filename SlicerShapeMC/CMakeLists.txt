@@ -68,8 +68,19 @@ set(MODULE_SCRIPTS
   ShapeMCLib/steps.py
   shapemc/__init__.py
   shapemc/__main__.py
+  shapemc/analysis/__init__.py
+  shapemc/analysis/evaluation.py
+  shapemc/analysis/measures.py
   shapemc/arrays.py
-  shapemc/blas.py
+  shapemc/cases/__init__.py
+  shapemc/cases/build_folder.py
+  shapemc/cases/cache.py
+  shapemc/cases/correspondence.py
+  shapemc/cases/quality.py
+  shapemc/cases/reader.py
+  shapemc/cases/sources.py
+  shapemc/cases/structures.py
+  shapemc/cases/validation.py
   shapemc/cli/__init__.py
   shapemc/cli/arguments.py
   shapemc/cli/bars.py
@@ -86,99 +97,50 @@ set(MODULE_SCRIPTS
   shapemc/cli/segment.py
   shapemc/cli/view.py
   shapemc/errors.py
+  shapemc/fitting/__init__.py
+  shapemc/fitting/editing.py
+  shapemc/fitting/fault_detection.py
+  shapemc/fitting/fault_repair.py
+  shapemc/fitting/initial_alignment.py
+  shapemc/fitting/points.py
+  shapemc/fitting/scan_border.py
+  shapemc/fitting/screening.py
+  shapemc/fitting/solver.py
+  shapemc/fitting/thin_plate.py
+  shapemc/fitting/working_model.py
   shapemc/geometry/__init__.py
-  shapemc/geometry/alignment.py
-  shapemc/geometry/closest.py
-  shapemc/geometry/collapse.py
+  shapemc/geometry/affine.py
+  shapemc/geometry/closest_points.py
   shapemc/geometry/deformation.py
-  shapemc/geometry/equal_area.py
   shapemc/geometry/field.py
   shapemc/geometry/grid.py
-  shapemc/geometry/intersections.py
-  shapemc/geometry/lattice.py
+  shapemc/geometry/interpolation.py
   shapemc/geometry/mesh.py
-  shapemc/geometry/neighbours.py
+  shapemc/geometry/mesh_repair.py
+  shapemc/geometry/partition.py
   shapemc/geometry/polydata.py
-  shapemc/geometry/regions.py
   shapemc/geometry/remesh.py
-  shapemc/geometry/repair.py
-  shapemc/geometry/sampling.py
-  shapemc/geometry/spaces.py
-  shapemc/geometry/sphere_energy.py
   shapemc/geometry/sphere_map.py
   shapemc/imaging/__init__.py
-  shapemc/imaging/atlas.py
-  shapemc/imaging/fitting/__init__.py
-  shapemc/imaging/fitting/arrival.py
-  shapemc/imaging/fitting/border.py
-  shapemc/imaging/fitting/drape.py
-  shapemc/imaging/fitting/estimate.py
-  shapemc/imaging/fitting/faults.py
-  shapemc/imaging/fitting/gap.py
-  shapemc/imaging/fitting/lenses.py
-  shapemc/imaging/fitting/points.py
-  shapemc/imaging/fitting/relabel.py
-  shapemc/imaging/fitting/repair.py
-  shapemc/imaging/fitting/surface.py
-  shapemc/imaging/fitting/suspects.py
-  shapemc/imaging/fitting/uncertainty.py
-  shapemc/imaging/fitting/working_model.py
-  shapemc/imaging/fitting/zone.py
+  shapemc/imaging/ct.py
   shapemc/imaging/images.py
-  shapemc/imaging/label_maps.py
   shapemc/imaging/lung_labels.py
-  shapemc/imaging/lungs/__init__.py
-  shapemc/imaging/lungs/body.py
-  shapemc/imaging/lungs/chest.py
-  shapemc/imaging/lungs/flood.py
-  shapemc/imaging/lungs/grid.py
-  shapemc/imaging/lungs/hounsfield.py
-  shapemc/imaging/lungs/outline.py
-  shapemc/imaging/lungs/seeds.py
-  shapemc/imaging/lungs/segment.py
+  shapemc/imaging/lung_segmentation.py
   shapemc/imaging/masks.py
   shapemc/imaging/morphology.py
-  shapemc/imaging/motion/__init__.py
-  shapemc/imaging/motion/contacts.py
-  shapemc/imaging/motion/envelope.py
-  shapemc/imaging/motion/evidence.py
-  shapemc/imaging/motion/frame.py
-  shapemc/imaging/motion/modes.py
-  shapemc/imaging/motion/pair.py
-  shapemc/imaging/motion/solver.py
-  shapemc/imaging/motion/vessels.py
-  shapemc/imaging/outline.py
   shapemc/imaging/phantom.py
-  shapemc/imaging/phantom_anatomy.py
-  shapemc/imaging/registration/__init__.py
-  shapemc/imaging/registration/elastic.py
-  shapemc/imaging/registration/matching.py
-  shapemc/imaging/registration/placement.py
-  shapemc/imaging/registration/pose.py
-  shapemc/imaging/registration/target.py
-  shapemc/imaging/registration/template.py
-  shapemc/imaging/topology.py
+  shapemc/imaging/surfaces.py
   shapemc/io/__init__.py
-  shapemc/io/checksums.py
   shapemc/io/dicom.py
-  shapemc/io/dicom_slices.py
   shapemc/io/files.py
-  shapemc/io/hdf.py
-  shapemc/io/headers.py
   shapemc/io/images.py
   shapemc/io/itk.py
-  shapemc/io/legacy_vtk.py
   shapemc/io/markups.py
   shapemc/io/meshes.py
   shapemc/io/model_file.py
   shapemc/io/models.py
   shapemc/io/nifti.py
-  shapemc/io/obj.py
-  shapemc/io/ply.py
-  shapemc/io/point_pairs.py
   shapemc/io/points.py
-  shapemc/io/polygons.py
-  shapemc/io/records.py
   shapemc/io/segmentations.py
   shapemc/io/shapes.py
   shapemc/io/shapeworks.py
@@ -187,92 +149,56 @@ set(MODULE_SCRIPTS
   shapemc/io/transforms.py
   shapemc/models/__init__.py
   shapemc/models/cohort.py
-  shapemc/models/completion.py
-  shapemc/models/continuation.py
   shapemc/models/density.py
   shapemc/models/density_learning.py
   shapemc/models/domain.py
-  shapemc/models/editing.py
-  shapemc/models/evaluation.py
-  shapemc/models/factor.py
   shapemc/models/fem.py
   shapemc/models/learn.py
   shapemc/models/local/__init__.py
   shapemc/models/local/covariance.py
-  shapemc/models/local/features.py
-  shapemc/models/local/layout.py
   shapemc/models/local/learner.py
-  shapemc/models/local/mean.py
-  shapemc/models/local/modes.py
   shapemc/models/local/tuning.py
-  shapemc/models/local/unseen.py
+  shapemc/models/matrix_completion.py
+  shapemc/models/missing_points.py
   shapemc/models/model.py
   shapemc/models/outliers.py
-  shapemc/models/patches.py
   shapemc/models/pca.py
   shapemc/models/pimc.py
-  shapemc/models/plausibility.py
   shapemc/models/pose.py
-  shapemc/models/scores.py
-  shapemc/models/splits.py
-  shapemc/models/threads.py
-  shapemc/models/training.py
-  shapemc/models/trials.py
-  shapemc/models/virtual_samples.py
-  shapemc/motion.py
+  shapemc/motion/__init__.py
+  shapemc/motion/building.py
+  shapemc/motion/cases.py
+  shapemc/motion/checks.py
+  shapemc/motion/fields.py
+  shapemc/motion/learning.py
+  shapemc/motion/measuring.py
+  shapemc/motion/pair_registration.py
+  shapemc/motion/phases.py
+  shapemc/motion/predicting.py
+  shapemc/motion/prediction.py
+  shapemc/parallel.py
   shapemc/progress.py
+  shapemc/registration/__init__.py
+  shapemc/registration/affine.py
+  shapemc/registration/atlas.py
+  shapemc/registration/bspline.py
+  shapemc/registration/matching.py
+  shapemc/registration/surface_samples.py
   shapemc/report/__init__.py
   shapemc/report/charts.py
+  shapemc/report/display_geometry.py
   shapemc/report/figures.py
   shapemc/report/page.py
-  shapemc/report/scene.py
-  shapemc/report/svg.py
-  shapemc/report/tables.py
   shapemc/report/window.py
   shapemc/workflows/__init__.py
   shapemc/workflows/build.py
-  shapemc/workflows/cases.py
-  shapemc/workflows/consistency.py
   shapemc/workflows/correct.py
-  shapemc/workflows/correction.py
-  shapemc/workflows/correspondence.py
   shapemc/workflows/demo.py
   shapemc/workflows/evaluate.py
-  shapemc/workflows/evaluation_folder.py
   shapemc/workflows/export.py
   shapemc/workflows/fit.py
-  shapemc/workflows/folders.py
-  shapemc/workflows/intake.py
-  shapemc/workflows/motion/__init__.py
-  shapemc/workflows/motion/build.py
-  shapemc/workflows/motion/checks.py
-  shapemc/workflows/motion/cohort.py
-  shapemc/workflows/motion/learning.py
-  shapemc/workflows/motion/measure.py
-  shapemc/workflows/motion/phases.py
-  shapemc/workflows/motion/predict.py
-  shapemc/workflows/motion/prediction.py
-  shapemc/workflows/motion/quality.py
-  shapemc/workflows/motion/register.py
-  shapemc/workflows/motion/table.py
-  shapemc/workflows/names.py
-  shapemc/workflows/options.py
-  shapemc/workflows/output.py
-  shapemc/workflows/patient.py
-  shapemc/workflows/quality.py
-  shapemc/workflows/reading.py
-  shapemc/workflows/runner.py
-  shapemc/workflows/sample.py
-  shapemc/workflows/score_tables.py
-  shapemc/workflows/screening.py
-  shapemc/workflows/segmenting.py
-  shapemc/workflows/selection.py
-  shapemc/workflows/sources.py
+  shapemc/workflows/segment.py
   shapemc/workflows/steps.py
-  shapemc/workflows/store.py
-  shapemc/workflows/structures.py
-  shapemc/workflows/subjects.py
-  shapemc/workflows/supplied.py
   )
 
 set(MODULE_RESOURCES

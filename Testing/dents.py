@@ -3,8 +3,8 @@
 import numpy as np
 import SimpleITK as sitk
 
-from shapemc.workflows.reading import Reading, read_surfaces
-from shapemc.workflows.selection import Selection
+from shapemc.cases.reader import ReadSettings, read_surfaces
+from shapemc.cases.structures import Selection
 
 voxels = sitk.GetArrayFromImage
 ML = 3**3 / 1e3
@@ -20,7 +20,7 @@ def wall_ball(labels):
 
 
 def surface(labels):
-    return read_surfaces(labels, Reading(Selection.of(labels=[1]))).outlines[0].mesh
+    return read_surfaces(labels, ReadSettings(Selection.parse(labels=[1]))).outlines[0].mesh
 
 
 def wrong(image, healthy):

@@ -1,6 +1,6 @@
 import pytest
 
-from shapemc.blas import one_blas_thread
+from shapemc.parallel import one_blas_thread
 
 threadpoolctl = pytest.importorskip("threadpoolctl")
 

@@ -23,15 +23,14 @@ import shapemc
 from common import DATA, measured_command, seconds
 from damage import KINDS, SITES, damaged, site_on
 from shapemc.arrays import Floats
+from shapemc.cases.structures import Selection, find_structures
 from shapemc.cli.main import main as command
-from shapemc.geometry.closest import signed_distances, tree_of
-from shapemc.geometry.intersections import crossing_faces
+from shapemc.geometry.closest_points import kd_tree, signed_distances
 from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.images import grid_of, image_on
+from shapemc.geometry.mesh_repair import self_intersecting_faces
+from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.imaging.masks import Mask
-from shapemc.imaging.outline import Outline
-from shapemc.workflows.selection import Selection
-from shapemc.workflows.structures import find_structures
+from shapemc.imaging.surfaces import StructureSurface
 
 FILES = sorted(DATA.glob("lidc_lobe_masks/*.nrrd"))
 DEVELOPMENT = "--development" in sys.argv
@@ -60,18 +59,20 @@ class Bench:
 
 def lung(path: Path, margin: float = 55) -> Mask:
     """The right lung at its own resolution, with room for leaks."""
-    (mask,) = find_structures(sitk.ReadImage(path), Selection.of("right-lung")).masks.values()
+    (mask,) = find_structures(sitk.ReadImage(path), Selection.parse("right-lung")).masks.values()
     pad = (margin / mask.grid.spacing).astype(int)
     inside = np.pad(mask.inside, [(side, side) for side in pad[::-1]])
-    return Mask(inside, mask.grid.part(-1.0 * pad, inside.shape[::-1]))
+    return Mask(inside, mask.grid.subgrid(-1.0 * pad, inside.shape[::-1]))
 
 
 def image_of(mask: Mask) -> sitk.Image:
-    return image_on(mask.grid, mask.inside.view(np.uint8))
+    return image_from_array(mask.grid, mask.inside.view(np.uint8))
 
 
 def surface_of(image: sitk.Image) -> Mesh:
-    return Outline.of_mask(Mask.of_labels(sitk.GetArrayViewFromImage(image), grid_of(image), [1]), None).mesh
+    return StructureSurface.from_mask(
+        Mask.from_labels(sitk.GetArrayViewFromImage(image), grid_of(image), [1]), None
+    ).mesh
 
 
 def distances(points: Floats, mesh: Mesh) -> Floats:
@@ -80,8 +81,8 @@ def distances(points: Floats, mesh: Mesh) -> Floats:
 
 def errors(truth: Mesh, faulty: Mesh, results: list[Mesh]) -> Iterator[tuple[float, float]]:
     """For each result, the mean distance from the truth, both ways, in the damaged region and elsewhere."""
-    lost, made = (tree_of(b.points).query(a.points)[0] > MOVED for a, b in ((truth, faulty), (faulty, truth)))
-    tree, flags = tree_of(np.r_[truth.points, faulty.points]), np.r_[lost, made]
+    lost, made = (kd_tree(b.points).query(a.points)[0] > MOVED for a, b in ((truth, faulty), (faulty, truth)))
+    tree, flags = kd_tree(np.r_[truth.points, faulty.points]), np.r_[lost, made]
     for mesh in results:
         inside = flags[tree.query(mesh.points)[1]]
         pairs = ((truth.points[lost], mesh.points[inside]), (truth.points[~lost], mesh.points[~inside]))
@@ -110,7 +111,7 @@ def faults(bench: Bench, smooth: bool = False, models: tuple[str, ...] = ("right
                 assert status == 0, (path.name, site)
                 before, pca, after = errors(truth, faulty, [faulty, plain, surface_of(sitk.ReadImage(out))])
                 shown = pv.read(suspicion)
-                score = auc(shown["suspicion"], tree_of(truth.points).query(shown.points)[0] > MOVED)
+                score = auc(shown["suspicion"], kd_tree(truth.points).query(shown.points)[0] > MOVED)
                 for group in (site, kind, "all"):
                     rows.setdefault((model, group), []).append(
                         [before[0], pca[0], *after, score, after[0] < 0.9 * before[0]]
@@ -146,8 +147,8 @@ def strangers(bench: Bench) -> None:
     choices = {"left-lung": [7, 8], "left lobe": [7], "upper lobe": [4], "middle lobe": [5], "lower lobe": [6]}
     refused = dict.fromkeys([*choices, "ellipsoid"], 0)
     for image in map(sitk.ReadImage, CASES):
-        masks = find_structures(image, Selection.of(list(choices), list(choices.values()))).masks
-        meshes = {name: Outline.of_mask(mask, None).mesh for name, mask in masks.items()}
+        masks = find_structures(image, Selection.parse(list(choices), list(choices.values()))).masks
+        meshes = {name: StructureSurface.from_mask(mask, None).mesh for name, mask in masks.items()}
         for name, mesh in (
             meshes | {"ellipsoid": pv.Sphere().scale(np.ptp(meshes["left-lung"].points, axis=0))}
         ).items():
@@ -168,8 +169,10 @@ def editing(bench: Bench) -> None:
             move, points = shapemc.Editor(model, shape, reach=reach).move, shape.points
             apex, ten = points[:, 2].argmax(), rng.choice(len(points), 10, replace=False)
             drag = partial(move, ten, points[ten] + rng.normal(0, 6, (10, 3)))
-            growth = shape.at(move([apex], [points[apex] + (0, 0, 22)]).points).volume / shape.volume - 1
-            crosses = crossing_faces(shape.at(drag().points)).sum() > crossing_faces(shape).sum()
+            growth = shape.with_points(move([apex], [points[apex] + (0, 0, 22)]).points).volume / shape.volume - 1
+            crosses = (
+                self_intersecting_faces(shape.with_points(drag().points)).sum() > self_intersecting_faces(shape).sum()
+            )
             rows.append([growth, crosses, 1e3 * seconds(drag, 10), drag().misses.max()])
         summary = (
             "reach {}: the apex adds {:.1%}; ten points cross the surface in {:.0%}, take {:.1f} ms, miss by {:.1g} mm"
@@ -182,7 +185,7 @@ def hippocampus(bench: Bench) -> None:
     model, rows = shapemc.learn(shapemc.correspond(files[:10], labels=[1, 2])), []
     for number, image in enumerate(map(sitk.ReadImage, files[10:22] if DEVELOPMENT else files[22:])):
         inside = np.pad(sitk.GetArrayFromImage(image) > 0, 8)
-        mask = Mask(inside, grid_of(image).part(np.full(3, -8.0), inside.shape[::-1]))
+        mask = Mask(inside, grid_of(image).subgrid(np.full(3, -8.0), inside.shape[::-1]))
         truth = surface_of(image_of(mask))
         place = rng.integers(len(truth.points))
         site = truth.points[place], truth.point_normals[place]
@@ -219,9 +222,11 @@ def speed(bench: Bench) -> None:
     path = max(CASES, key=lambda case: case.stat().st_size)
     image, whole = (
         sitk.ReadImage(path),
-        find_structures(sitk.ReadImage(path), Selection.of("right-lung")).masks["right-lung"],
+        find_structures(sitk.ReadImage(path), Selection.parse("right-lung")).masks["right-lung"],
     )
-    centre = image.TransformPhysicalPointToIndex(site_on(Outline.of_mask(whole, None).mesh, "chest wall", rng)[0])
+    centre = image.TransformPhysicalPointToIndex(
+        site_on(StructureSurface.from_mask(whole, None).mesh, "chest wall", rng)[0]
+    )
     image[tuple(slice(max(middle - 30, 0), middle + 30) for middle in centre)] = 0
     sitk.WriteImage(image, source := bench.folder / "native.nrrd", useCompression=True)
     for verb, work in (("fit", shapemc.fit), ("correct", shapemc.correct)):

@@ -21,8 +21,8 @@ from peers import register
 from shapemc.arrays import Floats, Ints, lengths
 from shapemc.geometry.deformation import jacobians
 from shapemc.geometry.grid import Grid
-from shapemc.geometry.intersections import crossing_faces
 from shapemc.geometry.mesh import Mesh
+from shapemc.geometry.mesh_repair import self_intersecting_faces
 from shapemc.geometry.polydata import to_polydata
 from shapemc.imaging.images import grid_of
 from shapemc.imaging.masks import Mask
@@ -46,7 +46,7 @@ def surfaces(name: str, meshes: list[Mesh], labels: list[int]) -> None:
     (mean, tail), (other_mean, other_tail) = errors.mean(axis=0), errors[~TUNED_ON].mean(axis=0)
     print(
         f"{name}: mean {mean:.2f} mm, 95% {tail:.2f} mm, worst case's mean {errors[:, 0].max():.2f} mm, "
-        f"{sum(crossing_faces(mesh).any() for mesh in meshes)} surfaces cut themselves "
+        f"{sum(self_intersecting_faces(mesh).any() for mesh in meshes)} surfaces cut themselves "
         f"(cases not tuned on: {other_mean:.2f} and {other_tail:.2f} mm)"
     )
 
@@ -73,7 +73,7 @@ def structures(names: list[str], labels: list[list[int]]) -> None:
         surfaces(f"{name}, among {len(names)}", [meshes[number] for meshes in cases], labels[number])
     overlaps = []
     for shape, meshes in zip(cohort.shapes, cases, strict=True):
-        insides = [Mask.of_mesh(mesh, Grid.around(shape, 1.0, 2.0)).inside for mesh in meshes]
+        insides = [Mask.from_mesh(mesh, Grid.around(shape, 1.0, 2.0)).inside for mesh in meshes]
         overlaps.append(max((a & b).sum() / min(a.sum(), b.sum()) for a, b in combinations(insides, 2)))
     print(f"neighbours overlap by {np.mean(overlaps):.2%} of the smaller one, and by {max(overlaps):.2%} at most")
 
@@ -95,7 +95,7 @@ def peers(result: "shapemc.Build", python: str, count: int, folder: Path) -> Non
     atlas = read_mesh(result.folder / "atlas.vtp")
     runs: dict[str, list[tuple[Floats, float]]] = {"elastix": [], "demons": []}
     for image in (sitk.ReadImage(MASKS[i]) for i in chosen):
-        moving = soft_mask(Mask.of_labels(sitk.GetArrayViewFromImage(image), grid_of(image), RIGHT))
+        moving = soft_mask(Mask.from_labels(sitk.GetArrayViewFromImage(image), grid_of(image), RIGHT))
         for method, run in runs.items():
             field, taken = register(python, method, soft_mask(atlas), moving)
             move = sitk.DisplacementFieldTransform(field).TransformPoint

@@ -16,8 +16,8 @@ import SimpleITK as sitk
 import shapemc
 from common import DATA, measured_command
 from shapemc.arrays import lengths
-from shapemc.geometry.alignment import fit_pose
-from shapemc.geometry.intersections import crossing_faces
+from shapemc.geometry.affine import fit_pose
+from shapemc.geometry.mesh_repair import self_intersecting_faces
 
 MASKS = sorted((DATA / "lidc_lobe_masks").glob("*.nrrd"))
 
@@ -53,7 +53,9 @@ def main() -> None:
             for name, training in zip(rows, trainings, strict=True):
                 rows[name].append(generalization(training, order[10:22], folder / name))
             model = shapemc.load(folder / "ten whole")
-        crossing += [crossing_faces(model.domain.meshes(shape)[0]).mean() for shape in model.sample(100, seed=seed)]
+        crossing += [
+            self_intersecting_faces(model.domain.meshes(shape)[0]).mean() for shape in model.sample(100, seed=seed)
+        ]
     for name, draws in rows.items():
         print(f"{name:<20}", *(f"{method} {np.mean([d[method] for d in draws]):.2f} mm" for method in draws[0]))
     print(f"{np.mean(np.array(crossing) > 0.01):.1%} of random lungs cross themselves in more than 1% of their faces")

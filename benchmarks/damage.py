@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from shapemc.arrays import Floats, lengths, unit
+from shapemc.arrays import Floats, lengths, unit_vectors
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.masks import Mask
 
@@ -34,10 +34,12 @@ def damaged(
     start = np.clip(middle - reach, 0, None).astype(int)
     stop = np.minimum(middle + reach + 1, mask.grid.size).astype(int)
     box = tuple(map(slice, start[::-1], stop[::-1]))
-    points = mask.grid.part(start.astype(float), tuple(stop - start)).points().astype(np.float32)
+    points = mask.grid.subgrid(start.astype(float), tuple(stop - start)).points().astype(np.float32)
     offsets = points - centre.astype(np.float32)
     waves, phases = 2 * rng.standard_normal((3, 6), np.float32), rng.uniform(0, 7, 6).astype(np.float32)
-    shares = lengths(offsets) / (radius * (1 + 0.3 * np.tanh(np.cos(unit(offsets) @ waves + phases).sum(axis=-1) / 3)))
+    shares = lengths(offsets) / (
+        radius * (1 + 0.3 * np.tanh(np.cos(unit_vectors(offsets) @ waves + phases).sum(axis=-1) / 3))
+    )
     inside = mask.inside.copy()
     if smooth:
         along = offsets @ normal

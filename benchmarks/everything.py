@@ -78,8 +78,8 @@ def peer_cell(python: str, job: Job, seconds: float) -> str:
 
     from peers import register
     from shapemc import propagate, segment_lungs
-    from shapemc.geometry.closest import signed_distances
-    from shapemc.imaging.outline import radius
+    from shapemc.geometry.closest_points import signed_distances
+    from shapemc.imaging.surfaces import equivalent_radius
     from shapemc.io.meshes import read_mesh
     from soft_masks import soft_mask
 
@@ -90,7 +90,7 @@ def peer_cell(python: str, job: Job, seconds: float) -> str:
         return ""
     cases, cells = sorted(Path(job.out).glob("shapes/*.vtp")), []
     atlas, case = read_mesh(Path(job.out, "atlas.vtp")), read_mesh(cases[0])
-    voxel = float(np.clip(radius(atlas.volume) / 30, 1, 2))  # mm
+    voxel = float(np.clip(equivalent_radius(atlas.volume) / 30, 1, 2))  # mm
     for method in ("elastix", "demons"):
         field, taken = register(python, method, soft_mask(atlas, voxel), soft_mask(case, voxel))
         error = np.abs(signed_distances(case, propagate(atlas, field))).mean()

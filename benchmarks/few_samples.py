@@ -24,7 +24,7 @@ import numpy as np
 import shapemc
 from common import DATA, scorer, seconds
 from shapemc.arrays import Floats
-from shapemc.geometry.intersections import crossing_faces
+from shapemc.geometry.mesh_repair import self_intersecting_faces
 
 SETS = DATA / "benchmarks"
 
@@ -100,7 +100,7 @@ def crossings(path: str = str(SETS / "lungs.npz")) -> None:
     for size in (5, 10, len(shapes)):
         draws = (np.random.default_rng(seed).permutation(shapes)[:size] for seed in range(4))
         instances = [x for seed, cases in enumerate(draws) for x in shapemc.learn(cases).sample(50, seed=seed)]
-        shares = np.array([crossing_faces(shapemc.Mesh(points, faces)).mean() for points in instances])
+        shares = np.array([self_intersecting_faces(shapemc.Mesh(points, faces)).mean() for points in instances])
         print(f"N = {size}: {np.mean(shares > 0):.1%} cut themselves, {np.mean(shares > 0.01):.1%} in over 1% of faces")
 
 

@@ -18,8 +18,8 @@ from scipy.sparse.csgraph import depth_first_order
 import shapemc
 from common import DATA
 from shapemc.arrays import Floats, Ints, lengths
-from shapemc.geometry.alignment import procrustes
-from shapemc.models.density_learning import enlarged
+from shapemc.geometry.affine import procrustes
+from shapemc.models.density_learning import augment_shapes
 
 MODES = 8
 TRIALS = 3  # for each hand
@@ -40,7 +40,7 @@ def hand_sets() -> dict[str, Floats]:
 
 
 def models(hands: Floats) -> dict[str, shapemc.Model]:
-    paper = shapemc.learn(enlarged(hands, 400), method="pca", rank=MODES, align="none")
+    paper = shapemc.learn(augment_shapes(hands, 400), method="pca", rank=MODES, align="none")
     default = shapemc.learn(hands, align="none")
     return {
         "PCA": replace(paper, density=None),

@@ -23,13 +23,13 @@ from vtkmodules.vtkImagingCore import vtkImageReslice
 import shapemc
 from common import DATA, seconds
 from shapemc import motion
-from shapemc.arrays import Floats, dots, lengths
+from shapemc.arrays import Floats, dot_products, lengths
 from shapemc.geometry.deformation import AtlasToCase
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import grid_of
-from shapemc.imaging.motion.frame import Frame
-from shapemc.io.point_pairs import read_point_pairs
+from shapemc.io.points import read_point_pairs
 from shapemc.io.transforms import read_transform
+from shapemc.motion.fields import Frame
 
 COPD = DATA / "copd_lung_pairs"
 CASES = [
@@ -47,7 +47,7 @@ def scores(prediction: motion.Prediction, case: motion.MotionCase) -> tuple[floa
     """The mean error at the expert landmarks, the share within their 95% ellipsoids, and the least Jacobian."""
     inhale, exhale = read_point_pairs(COPD / "expert300" / f"{case.case}.csv")
     misses = prediction.field()(inhale) - exhale
-    squares = dots(
+    squares = dot_products(
         misses, np.linalg.solve(prediction.covariances(inhale) + 1e-9 * np.eye(3), misses[..., None])[..., 0]
     )
     least = min(field.least_jacobians().min() for field in (prediction.field(), *prediction.sample(5)))

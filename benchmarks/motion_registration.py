@@ -67,7 +67,7 @@ def main(peers: str | None, pairs: list[str]) -> None:
         }
         if peers:
             results["elastix"] = elastix(peers, pair, lungs)
-        print(f"{name}: {error(DisplacementField.of(np.copy, results['shapemc'][0].grid), pair, lungs)} before")
+        print(f"{name}: {error(DisplacementField.from_map(np.copy, results['shapemc'][0].grid), pair, lungs)} before")
         for method, (field, seconds) in results.items():
             folds = np.mean(field.least_jacobians() <= 0)
             print(f"  {method}: {error(field, pair, lungs)}, {seconds:.1f} s, {folds:.2%} of cells fold", flush=True)

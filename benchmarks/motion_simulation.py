@@ -10,7 +10,7 @@ import shapemc
 from shapemc.arrays import Floats
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
-from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.images import grid_of, image_from_array
 
 NOISE = 20.0  # HU, added to each phase on its own
 
@@ -53,9 +53,9 @@ def breathed_out(ct: sitk.Image, depth: float, seed: int) -> Pair:
     back = DisplacementField(organs, grid)
 
     def through(image: Floats, vectors: Floats, order: int = sitk.sitkBSpline) -> Floats:
-        move = sitk.DisplacementFieldTransform(image_on(grid, vectors))
+        move = sitk.DisplacementFieldTransform(image_from_array(grid, vectors))
         return sitk.GetArrayFromImage(
-            sitk.Resample(image_on(scan, image), move, order, useNearestNeighborExtrapolator=True)
+            sitk.Resample(image_from_array(scan, image), move, order, useNearestNeighborExtrapolator=True)
         )
 
     # The cavity is the lungs, what lies between them, and all below that.
@@ -63,7 +63,7 @@ def breathed_out(ct: sitk.Image, depth: float, seed: int) -> Pair:
     downward = slice(None, None, -1 if scan.to_world.matrix[2, 2] > 0 else 1)
     cavity = ndimage.binary_dilation(np.logical_or.accumulate(between[downward], axis=0)[downward])
     growth = sitk.GetArrayFromImage(
-        sitk.Resample(image_on(grid, back.jacobian()), image_on(scan, hu), defaultPixelValue=1)
+        sitk.Resample(image_from_array(grid, back.jacobian()), image_from_array(scan, hu), defaultPixelValue=1)
     )
     moved, lung = through(hu, organs), through(lungs.astype(np.float32), organs, sitk.sitkLinear)
     tissue = ((moved + 1000) / 1000).clip(0, 1)
@@ -72,7 +72,10 @@ def breathed_out(ct: sitk.Image, depth: float, seed: int) -> Pair:
     exhale = share * moved + (1 - share) * through(np.where(cavity, 0, hu), wall, sitk.sitkLinear)
 
     at_inhale = inside[rng.choice(len(inside), 3000, replace=False)]
-    at_exhale = back.undo(at_inhale)
-    seen = scan.depths(at_exhale).min(axis=(1, 2)) > 0
-    noisy = (image_on(scan, (v + NOISE * rng.standard_normal(v.shape)).round().astype(np.int16)) for v in (hu, exhale))
+    at_exhale = back.inverse_points(at_inhale)
+    seen = scan.border_distances(at_exhale).min(axis=(1, 2)) > 0
+    noisy = (
+        image_from_array(scan, (v + NOISE * rng.standard_normal(v.shape)).round().astype(np.int16))
+        for v in (hu, exhale)
+    )
     return Pair(next(noisy), next(noisy), at_inhale[seen], at_exhale[seen])

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import shapemc
-from shapemc.models.evaluation import Evaluation
+from shapemc.analysis.evaluation import Evaluation
 
 
 def compared(samples: Any, methods: Sequence[str], pca_rank: int, rank: int, **options: Any) -> Evaluation:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from shapemc.arrays import Floats
-from shapemc.models.completion import complete
+from shapemc.models.matrix_completion import complete
 
 ROWS, COLUMNS, RANK = 6000, 1000, 20
 

@@ -10,7 +10,7 @@ from scipy.spatial import ConvexHull
 
 import shapemc
 from common import DATA, seconds
-from shapemc.arrays import unit
+from shapemc.arrays import unit_vectors
 from shapemc.report.page import write_report
 
 if __name__ == "__main__":
@@ -21,7 +21,7 @@ if __name__ == "__main__":
         print(f"evaluating {cases} lungs: {wall:.1f} s, {time.process_time() - start:.1f} s of CPU")
     rng = np.random.default_rng(0)
     for points in (2_000, 50_000):
-        sphere = unit(rng.normal(size=(points, 3)))
+        sphere = unit_vectors(rng.normal(size=(points, 3)))
         shapes = sphere * [50, 70, 110] + 4 * np.sin(sphere @ rng.normal(0, 2, (10, 3, 3)))
         model = shapemc.learn(shapes, faces=ConvexHull(sphere).simplices)
         with TemporaryDirectory() as folder:

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from common import DATA, seconds
 from shapemc.arrays import Bools, Ints
-from shapemc.imaging.lungs.segment import LEFT, RIGHT, segment
+from shapemc.imaging.lung_segmentation import LEFT, RIGHT, segment
 from shapemc.imaging.phantom import chest_phantom
 
 # Each labelled scan's reference, and which of its values are lung.

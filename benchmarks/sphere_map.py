@@ -7,8 +7,8 @@ import pyvista as pv
 
 import shapemc
 from common import DATA, seconds
-from shapemc.geometry.equal_area import turned_cells
 from shapemc.geometry.mesh import Mesh
+from shapemc.geometry.partition import turned_cells
 from shapemc.geometry.sphere_map import sphere_map
 
 LABELS = {"lidc_lobe_masks": [4, 5, 6, 516, 517, 518], "hippocampus_masks": [1, 2]}

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from shapemc.cases.quality import Quality
 from shapemc.geometry.deformation import AtlasToCase
-from shapemc.io.shapes import mesh_of
+from shapemc.io.shapes import shape_to_mesh
 from shapemc.models.cohort import Cohort
 from shapemc.models.domain import Domain
 from shapemc.workflows.build import Build
-from shapemc.workflows.quality import Quality
 from ShapeMCLib.calls.shapes import built
 from ShapeMCLib.cases import Case, cases
 from ShapeMCLib.jobs.task import Task
@@ -49,9 +49,15 @@ class Matched:
 def add_cohort(cohort: Cohort, folder: int) -> Matched:
     """The cohort's nodes, hidden until they are asked for."""
     domain, shapes = cohort.domain, {}
-    atlas = None if domain.atlas is None else add_surface(mesh_of(domain.atlas, domain), "Atlas", folder, visible=False)
+    atlas = (
+        None
+        if domain.atlas is None
+        else add_surface(shape_to_mesh(domain.atlas, domain), "Atlas", folder, visible=False)
+    )
     for name, points, observed in zip(cohort.names, cohort.shapes, cohort.observed, strict=True):
-        node = shapes[name] = add_surface(mesh_of(np.nan_to_num(points), domain), f"{name} fit", folder, visible=False)
+        node = shapes[name] = add_surface(
+            shape_to_mesh(np.nan_to_num(points), domain), f"{name} fit", folder, visible=False
+        )
         set_point_values(node, OBSERVED, observed.astype(np.uint8))
         node.GetDisplayNode().SetColor(_OUTLINE)
         node.GetDisplayNode().SetVisibility2D(True)

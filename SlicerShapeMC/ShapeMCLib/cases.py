@@ -9,13 +9,12 @@ from typing import Any
 
 import slicer
 
+from shapemc.cases.sources import cases_in, find_cases
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath, ending, existing
+from shapemc.io.files import FilePath, existing_path, file_ending
 from shapemc.io.images import is_image
 from shapemc.io.meshes import is_mesh
 from shapemc.io.points import POINT_FORMATS
-from shapemc.workflows.folders import cases_in
-from shapemc.workflows.sources import gather
 from ShapeMCLib.nodes.colours import set_visible
 from ShapeMCLib.nodes.scene import DERIVED, Node, add_node, nodes_of, remove, require
 from ShapeMCLib.nodes.segmentations import scan_of
@@ -71,9 +70,9 @@ def cases() -> list[Case]:
 def add_cases(given: Iterable[Node | FilePath]) -> tuple[list[Case], list[str]]:
     """The cases for these nodes, files and folders, and notes for the user. None is added twice."""
     given = listed(given)
-    files, notes = gather([one for one in given if isinstance(one, str | PathLike)])
+    files, notes = find_cases([one for one in given if isinstance(one, str | PathLike)])
     for source in files:
-        _check_kind(existing(source.data))
+        _check_kind(existing_path(source.data))
     nodes = [require(one, "", "a node") for one in given if not isinstance(one, str | PathLike)]
     for node in nodes:
         ending_for(node)
@@ -98,8 +97,8 @@ def add_cases(given: Iterable[Node | FilePath]) -> tuple[list[Case], list[str]]:
 def _check_kind(path: Path) -> None:
     if path.is_dir() and not cases_in(path):
         raise InputError(f"{path} holds no DICOM series, images, meshes or points. Choose another folder.")
-    if not (is_image(path) or is_mesh(path) or ending(path) in POINT_FORMATS):
-        remedy = "Open it under Explore" if ending(path) == ".shapemc" else "Load it in Slicer, and add its node"
+    if not (is_image(path) or is_mesh(path) or file_ending(path) in POINT_FORMATS):
+        remedy = "Open it under Explore" if file_ending(path) == ".shapemc" else "Load it in Slicer, and add its node"
         raise InputError(f"{path} is no image, mesh or point file that ShapeMC reads. {remedy}.")
 
 
@@ -151,5 +150,5 @@ def named(chosen: Iterable[Case]) -> dict[str, Case]:
 def free_name(name: str, taken: Iterable[str]) -> str:
     """The name as the library would write it, numbered if it is taken."""
     used = {other.casefold() for other in taken}
-    tries = (gather({name if number == 1 else f"{name}_{number}": None})[0][0].name for number in count(1))
+    tries = (find_cases({name if number == 1 else f"{name}_{number}": None})[0][0].name for number in count(1))
     return next(tried for tried in tries if tried.casefold() not in used)

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from shapemc.arrays import lengths
 from shapemc.errors import InputError
+from shapemc.fitting.editing import Editor
 from shapemc.geometry.mesh import Mesh
-from shapemc.io.points import in_3d
-from shapemc.io.shapes import mesh_of
-from shapemc.models.editing import Editor
-from shapemc.workflows.fit import corresponding
+from shapemc.io.points import pad_to_3d
+from shapemc.io.shapes import shape_to_mesh
+from shapemc.workflows.fit import shape_in_correspondence
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.handles import Handle, Handles
 from ShapeMCLib.nodes.live_surface import LiveSurface
@@ -58,7 +58,7 @@ class Editing(_Edited):
             )
         self._dims = model.mean.shape[1]
         self._editor = Editor(model, start[:, : self._dims].copy(), reach=self.reach)
-        self._mesh = mesh_of(np.array(start), model.domain)
+        self._mesh = shape_to_mesh(np.array(start), model.domain)
         self._surface, points = LiveSurface(node, self._mesh), self.points
         self._handles, self._solved = Handles(points, node), [Handle(-1, [], False, "")]
         self._busy = self._dragging = False
@@ -147,7 +147,7 @@ class Editing(_Edited):
 
     def _solve(self, handles: list[Handle]) -> None:
         edit = self._editor.move([one.point for one in handles], [one.target[: self._dims] for one in handles])
-        self._mesh, self._solved, self.note = self._mesh.at(in_3d(edit.points)), handles, edit.note
+        self._mesh, self._solved, self.note = self._mesh.with_points(pad_to_3d(edit.points)), handles, edit.note
         self.litres = self._surface.move(edit.points) / 1e6
         self.node.GetPolyData().Modified()
 
@@ -155,17 +155,21 @@ class Editing(_Edited):
 def of_instance(shown: ShapeModel, reach: float | None = None) -> Node:
     """A surface to edit, from the model as and where it is shown."""
     mesh = shown.mesh(shown.coefficients)
-    return _add(shown, shown.node.GetName(), reach, mesh.at(moved(mesh.points, shown.node.GetParentTransformNode())))
+    return _add(
+        shown, shown.node.GetName(), reach, mesh.with_points(moved(mesh.points, shown.node.GetParentTransformNode()))
+    )
 
 
 def of_case(shown: ShapeModel, case: Node, reach: float | None = None) -> Task[Node]:
     """A surface to edit, from a case brought onto the model's points."""
     name = require(case, "", "a model, a segmentation or a volume").GetName().removesuffix(", surface")
-    return Task("Fitting", partial(corresponding, shown.model, case), partial(_add, shown, name, reach), [shown.node])
+    return Task(
+        "Fitting", partial(shape_in_correspondence, shown.model, case), partial(_add, shown, name, reach), [shown.node]
+    )
 
 
 def _add(shown: ShapeModel, name: str, reach: float | None, mesh: Mesh) -> Node:
-    folder, mesh = add_folder(f"{name} edit"), mesh.at(in_3d(mesh.points))
+    folder, mesh = add_folder(f"{name} edit"), mesh.with_points(pad_to_3d(mesh.points))
     node = add_surface(mesh, f"{name} edit", folder, role=ROLE)
     node.GetDisplayNode().SetVisibility2D(True)
     set_point_values(node, _START, mesh.points.astype(float))

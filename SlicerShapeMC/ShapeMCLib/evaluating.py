@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from shapemc.analysis.evaluation import Evaluation
 from shapemc.errors import InputError
-from shapemc.models.evaluation import Evaluation
 from shapemc.report.charts import METHOD_STYLES, evaluation_charts
 from ShapeMCLib.calls.shapes import evaluated
 from ShapeMCLib.cases import Case

@@ -7,7 +7,7 @@ import SimpleITK as sitk
 import slicer
 
 from shapemc.errors import InputError
-from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.io.images import is_image, read_image
 from ShapeMCLib.calls.shapes import segments_to_mend
 from ShapeMCLib.cases import Case, cases
@@ -28,7 +28,7 @@ def previewing(case: Case) -> Task[Node]:
     def finish(image: sitk.Image) -> Node:
         remove(*(other.preview for other in cases() if other.preview and not _is_in_use(other)))
         if image.GetNumberOfComponentsPerPixel() > 1:  # layers of segments
-            image = image_on(grid_of(image), sitk.GetArrayViewFromImage(image).max(axis=-1))
+            image = image_from_array(grid_of(image), sitk.GetArrayViewFromImage(image).max(axis=-1))
         case.preview = add_volume(image, case.name)
         return case.preview
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from shapemc.arrays import Floats, Ints
 from shapemc.errors import InputError
-from shapemc.geometry.mesh import joined
+from shapemc.geometry.mesh import join_meshes
 from ShapeMCLib.calls.shapes import parts_and_spheres
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.colours import colour_by_parts
@@ -27,9 +27,11 @@ def mapping(shown: ShapeModel, count: int, seed: int) -> Task[Node]:
         radius = np.ptp(mean[:, 2]) / (2.2 * max(len(meshes), 1.5))
         beside = [mean[:, 0].max() + 1.4 * radius, *mean[:, 1:].mean(axis=0)]
         heights = 2.2 * radius * (np.arange(len(meshes)) - (len(meshes) - 1) / 2)
-        balls = [m.at(radius * p + beside + [0, 0, z]) for m, p, z in zip(meshes, result[1], heights, strict=True)]
+        balls = [
+            m.with_points(radius * p + beside + [0, 0, z]) for m, p, z in zip(meshes, result[1], heights, strict=True)
+        ]
         remove(shown.sphere)
-        shown.sphere = add_surface(joined(balls), f"{shown.node.GetName()} sphere map", shown.folder)
+        shown.sphere = add_surface(join_meshes(balls), f"{shown.node.GetName()} sphere map", shown.folder)
         shown.sphere.SetAndObserveTransformNodeID(shown.node.GetTransformNodeID())
         for node in (shown.node, shown.sphere):
             colour_by_parts(node, parts)

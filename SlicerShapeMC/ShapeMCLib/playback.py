@@ -7,7 +7,7 @@ import slicer
 
 from shapemc.arrays import lengths
 from shapemc.errors import InputError
-from shapemc.io.points import in_3d
+from shapemc.io.points import pad_to_3d
 from ShapeMCLib.nodes.colours import colour_by_length, set_visible
 from ShapeMCLib.nodes.scene import Node, remove
 from ShapeMCLib.nodes.sequences import add_player, proxy_of, remove_player
@@ -26,12 +26,12 @@ def play(shown: ShapeModel, mode: int) -> Node:
     remove(old)
     name, coefficients = f"{shown.node.GetName()} mode {mode + 1}", shown.coefficients
     coefficients[mode] = 0
-    centre, mean = shown.mesh(coefficients), in_3d(shown.model.mean)
+    centre, mean = shown.mesh(coefficients), pad_to_3d(shown.model.mean)
     step = shown.mesh(np.eye(mode + 1)[mode]).points - mean
 
     def frames() -> Iterator[Node]:
         for swing in _SWINGS:
-            frame, mesh = slicer.vtkMRMLModelNode(), centre.at(centre.points + swing * step)
+            frame, mesh = slicer.vtkMRMLModelNode(), centre.with_points(centre.points + swing * step)
             frame.SetAndObservePolyData(shaded_polydata(mesh))
             set_point_values(frame, DISPLACEMENT, lengths(mesh.points - mean))
             yield frame

@@ -10,12 +10,11 @@ import SimpleITK as sitk
 import slicer
 
 from shapemc.errors import InputError
+from shapemc.geometry.affine import RAS_TO_LPS
 from shapemc.geometry.mesh import Mesh
-from shapemc.geometry.spaces import RAS_TO_LPS
-from shapemc.imaging.lung_labels import lung_named
-from shapemc.io.points import in_3d
-from shapemc.workflows.correct import correct
-from shapemc.workflows.correction import Correction
+from shapemc.imaging.lung_labels import lung_from_name
+from shapemc.io.points import pad_to_3d
+from shapemc.workflows.correct import Correction, correct
 from shapemc.workflows.fit import Fit, fit
 from ShapeMCLib.building import OBSERVED
 from ShapeMCLib.cases import cases
@@ -114,7 +113,7 @@ def fitting(shown: ShapeModel, case: Node, segment: str = "", **options: Any) ->
         colour_by_length(review.node, UNCERTAINTY, float(result.uncertainty.max()))
         if (faces := np.logical_and.reduce(unseen[result.mesh.faces], axis=1)).any():
             name = f"{review.name}, predicted part"
-            review.predicted = _add_outline(result.mesh.only(faces), name, folder_of(review.node), _PREDICTED)
+            review.predicted = _add_outline(result.mesh.submesh(faces), name, folder_of(review.node), _PREDICTED)
             review.predicted.GetDisplayNode().SetVisibility3D(False)  # it would hide the colours
             review.predicted.GetDisplayNode().SetSliceIntersectionThickness(5)
         low, high = map(float, result.volume_interval)
@@ -135,7 +134,7 @@ def _call(work: Callable[..., Any], shown: ShapeModel, case: Node, segment: str,
     require(case, "", "a segmentation, a volume or a model")
     if segment:
         name = segment_names(case)[segment_id(case, segment)]
-        options = {"structure": lung_named(name) or name, **options}
+        options = {"structure": lung_from_name(name) or name, **options}
     return partial(work, shown.model, segment_of(case, segment), **options)
 
 
@@ -161,7 +160,7 @@ def _add(
 
 
 def _add_outline(mesh: Mesh, name: str, folder: int, colour: tuple[float, float, float]) -> Node:
-    node = add_surface(mesh.at(in_3d(mesh.points)), name, folder)
+    node = add_surface(mesh.with_points(pad_to_3d(mesh.points)), name, folder)
     node.GetDisplayNode().SetColor(colour)
     node.GetDisplayNode().SetVisibility2D(True)
     return node

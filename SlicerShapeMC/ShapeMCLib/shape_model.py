@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from shapemc.arrays import Floats, lengths
 from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh
-from shapemc.io.points import in_3d
-from shapemc.io.shapes import mesh_of
+from shapemc.io.points import pad_to_3d
+from shapemc.io.shapes import shape_to_mesh
 from shapemc.models.domain import Domain
 from shapemc.models.model import Model
 from ShapeMCLib.nodes.colours import PARTS, colour_by_length, colour_by_parts, colouring_of, uncolour
@@ -60,7 +60,7 @@ class ShapeModel(ModelView):
         if not model.domain.holds_coordinates(model.mean.shape[1]) or model.mean.shape[1] > 3:
             raise InputError(f"{name} models values on a grid or a line, so it has no shape to show.")
         folder = add_folder(name)
-        shown = cls(add_surface(mesh_of(model.mean, model.domain), name, folder, role=ROLE), model)
+        shown = cls(add_surface(shape_to_mesh(model.mean, model.domain), name, folder, role=ROLE), model)
         attach_model(shown.node, model, folder)
         shown._add_charts(case_names, add_folder("Charts", folder, expanded=False))
         Settings().model = shown.node
@@ -76,7 +76,7 @@ class ShapeModel(ModelView):
         return self._padded(json.loads(self.node.GetAttribute(_COEFFICIENTS) or "[]"))
 
     def mesh(self, coefficients: ArrayLike) -> Mesh:
-        return mesh_of(self.model.instance(np.trim_zeros(self._padded(coefficients), "b")), self.model.domain)
+        return shape_to_mesh(self.model.instance(np.trim_zeros(self._padded(coefficients), "b")), self.model.domain)
 
     def show(self, coefficients: ArrayLike = ()) -> None:
         """Move the node's points, in place, to these coefficients; the rest are zero."""
@@ -96,7 +96,7 @@ class ShapeModel(ModelView):
     def colour(self, by: str = "") -> None:
         """By DISPLACEMENT from the mean, by local VARIABILITY, by PARTS if the node has them, or not at all."""
         if by == DISPLACEMENT:
-            set_point_values(self.node, by, lengths(self.mesh(self.coefficients).points - in_3d(self.model.mean)))
+            set_point_values(self.node, by, lengths(self.mesh(self.coefficients).points - pad_to_3d(self.model.mean)))
             colour_by_length(self.node, by, self.reach(0))
         elif by == VARIABILITY:
             set_point_values(self.node, by, spread := self.model.variability())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import shapemc
-from shapemc.errors import InputError, blaming
+from shapemc.errors import InputError, error_context
 from shapemc.models.domain import Domain
 from ShapeMCLib.building import OBSERVED, Matched, add_cohort
 from ShapeMCLib.cases import free_name, listed
@@ -23,7 +23,7 @@ from ShapeMCLib.shape_model import ShapeModel
 
 def segment(ct: Node) -> Node:
     """The lungs of a chest CT, as a segmentation with the segments "right lung" and "left lung"."""
-    with blaming(require(ct, "Volume", "a volume").GetName()):
+    with error_context(require(ct, "Volume", "a volume").GetName()):
         return add_segmentation(shapemc.segment_lungs(image_of(ct)), f"{ct.GetName()} lungs", folder_of(ct), ct)
 
 
@@ -38,15 +38,17 @@ def propagate(landmarks: Node, transform: Node) -> Node:
     points = moved(mesh.points, require(transform, "Transform", "a transform"))
     name, folder = f"{landmarks.GetName()} moved", folder_of(transform)
     if landmarks.IsA("vtkMRMLModelNode"):
-        return add_surface(mesh.at(points), name, folder)
+        return add_surface(mesh.with_points(points), name, folder)
     return add_points(points, [landmarks.GetNthControlPointLabel(i) for i in range(len(points))], name, folder)
 
 
 def parameterize(surface: Node) -> Node:
     """A closed surface of genus 0 mapped onto the unit sphere, point for point."""
     mesh = mesh_of(surface)
-    with blaming(surface.GetName()):
-        return add_surface(mesh.at(shapemc.parameterize(mesh)), f"{surface.GetName()} sphere", folder_of(surface))
+    with error_context(surface.GetName()):
+        return add_surface(
+            mesh.with_points(shapemc.parameterize(mesh)), f"{surface.GetName()} sphere", folder_of(surface)
+        )
 
 
 def partition(surface: Node, count: int = 10, *, seed: int = 0) -> Node:

@@ -11,16 +11,16 @@ Bools = NDArray[np.bool_]
 Seed = int | np.random.Generator
 
 
-def dots(a: Floats, b: Floats) -> Floats:
+def dot_products(a: Floats, b: Floats) -> Floats:
     """Dot products along the last axis."""
     return np.einsum("...i,...i->...", a, b)
 
 
 def lengths(vectors: Floats) -> Floats:
     """Euclidean lengths along the last axis."""
-    return np.sqrt(dots(vectors, vectors))
+    return np.sqrt(dot_products(vectors, vectors))
 
 
-def unit(vectors: Floats) -> Floats:
+def unit_vectors(vectors: Floats) -> Floats:
     """The vectors at length one; a zero vector stays zero."""
     return vectors / np.maximum(lengths(vectors), 1e-30)[..., None]

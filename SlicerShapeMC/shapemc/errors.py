@@ -17,7 +17,7 @@ class Cancelled(Exception):
 
 
 @contextmanager
-def blaming(culprit: object) -> Iterator[None]:
+def error_context(culprit: object) -> Iterator[None]:
     """Put a path or a name before the message of any InputError raised inside. Other objects have no name to put."""
     try:
         yield

@@ -6,5 +6,5 @@ Progress = Callable[[str, int, int], object]
 """Called with (stage, steps done, steps in all), on the caller's thread. Raising `Cancelled` stops the work."""
 
 
-def silent(stage: str, done: int, total: int) -> None:
+def no_progress(stage: str, done: int, total: int) -> None:
     """Report nothing."""

@@ -64,8 +64,7 @@ def test_voxels_under_a_bending_transform_are_taken_where_they_are_shown(host, m
 
 
 def test_overlapping_segments_keep_all_their_voxels():
-    from shapemc.workflows.selection import Selection
-    from shapemc.workflows.structures import find_structures
+    from shapemc.cases.structures import Selection, find_structures
 
     node, other = specimens.segmentation(1), specimens.segmentation(2)
     alone = [find_structures(labels_of(one), Selection()).masks["structure"].volume for one in (node, other)]
@@ -74,7 +73,7 @@ def test_overlapping_segments_keep_all_their_voxels():
     )
     for index, name in enumerate(["liver", "spleen"]):
         node.GetSegmentation().GetNthSegment(index).SetName(name)
-    masks = find_structures(labels_of(node), Selection.of(["liver", "spleen"])).masks
+    masks = find_structures(labels_of(node), Selection.parse(["liver", "spleen"])).masks
     assert [mask.volume for mask in masks.values()] == pytest.approx(alone, rel=0.02)
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import shapemc
 from dents import ball, surface, voxels, wall_ball
-from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.imaging.phantom import chest_phantom
 
 
@@ -40,7 +40,7 @@ def faulty(healthy):
     leak = ball(labels, (np.argmax(labels[:, j, i] == 1) - 3, j, i), 7) & (labels == 0)
     labels[wall_ball(labels)] = 0
     labels[leak] = 1
-    return image_on(grid_of(healthy), labels)
+    return image_from_array(grid_of(healthy), labels)
 
 
 @pytest.fixture(scope="session")

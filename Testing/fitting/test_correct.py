@@ -7,7 +7,7 @@ from beans import distances_to
 from dents import ML, ball, surface, voxels, wall_ball, wrong
 from populations import distance
 from shapemc import Cancelled
-from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.io.segmentations import segments_of, with_segments
 
 
@@ -39,7 +39,7 @@ def test_a_tumour_with_a_narrow_mouth_is_filled(model, healthy):
     k, j, _ = np.argwhere(labels == 1).mean(axis=0).astype(int)
     wall = np.argmax(labels[k + 8, j] == 1)
     labels[ball(labels, (k + 8, j, wall + 9), 6.5)] = labels[k + 7 : k + 10, j - 1 : j + 2, : wall + 9] = 0
-    given = image_on(grid_of(healthy), labels)
+    given = image_from_array(grid_of(healthy), labels)
     assert wrong(shapemc.correct(model, given).labels, healthy) < 0.1 * wrong(given, healthy)
 
 
@@ -48,7 +48,7 @@ def test_lobes_layers_and_segment_names_survive(model, faulty, corrected):
     labels[:60][labels[:60] == 1] = 3
     layers = np.stack([ball(labels, (60, 50, 40), 30).astype(np.uint8), labels], axis=-1)
     names = {9: "region", 1: "right upper lobe", 2: "left lung", 3: "right lower lobe"}
-    given = with_segments(image_on(grid_of(faulty), layers * np.uint8([9, 1])), names)
+    given = with_segments(image_from_array(grid_of(faulty), layers * np.uint8([9, 1])), names)
     for number in (1, 2, 3):
         given.SetMetaData(f"Segment{number}_Layer", "1")
     result = shapemc.correct(model, given, structure="right-lung").labels
@@ -66,11 +66,11 @@ def test_a_leak_into_the_next_lobe_is_handed_over_and_leaves_no_hole(phantoms):
         middle = np.argwhere(inside).mean(axis=0).astype(int)
         return inside * (1 + (np.indices(inside.shape)[0] < middle[0])).astype(np.uint8), middle
 
-    images = [image_on(grid_of(phantom.labels), lobes(phantom)[0]) for phantom in phantoms]
+    images = [image_from_array(grid_of(phantom.labels), lobes(phantom)[0]) for phantom in phantoms]
     model = shapemc.learn(shapemc.correspond(images[:3], labels=[[1], [2]], points=1500))
     labels, middle = lobes(phantoms[5])
     labels[ball(labels, middle, 8) & (labels == 1)] = 2
-    given = image_on(grid_of(images[5]), labels)
+    given = image_from_array(grid_of(images[5]), labels)
     result = shapemc.correct(model, given)
     assert ((voxels(result.labels) > 0) == (labels > 0)).all()
     assert wrong(result.labels, images[5]) < 0.2 * wrong(given, images[5])
@@ -80,7 +80,7 @@ def test_a_leak_into_the_next_lobe_is_handed_over_and_leaves_no_hole(phantoms):
 
 def test_a_turned_mesh_is_corrected_in_its_own_frame(model, faulty, truth):
     turn, given = Rotation.from_rotvec([2.0, 0.5, 0]), surface(faulty)
-    result = shapemc.correct(model, given.at(turn.apply(given.points)))
+    result = shapemc.correct(model, given.with_points(turn.apply(given.points)))
     gaps = np.abs(distances_to(truth, turn.inv().apply(result.mesh.points[::20])))
     assert gaps.max() < 5
     assert np.median(gaps) < 0.01
@@ -114,7 +114,9 @@ def test_a_build_does_not_learn_a_tumour_from_a_ct(phantoms, tmp_path):
     hu, tumour = voxels(phantoms[0].ct), wall_ball(voxels(phantoms[0].labels))
     hu[tumour] = 30
     grid = grid_of(phantoms[0].ct)
-    built = shapemc.build([image_on(grid, hu), phantoms[1].ct, phantoms[2].ct], tmp_path, structure="right-lung")
+    built = shapemc.build(
+        [image_from_array(grid, hu), phantoms[1].ct, phantoms[2].ct], tmp_path, structure="right-lung"
+    )
     missing = {row.case: row.missing_tissue_ml for row in built.quality}
     assert [missing[name] for name in built.cohort.names] == pytest.approx([ML * tumour.sum(), 0, 0], rel=0.3)
     hidden = built.cohort.shapes[0][~built.cohort.observed[0]]

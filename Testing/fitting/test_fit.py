@@ -15,7 +15,7 @@ from shapemc import InputError
 def test_the_wrong_side_organ_or_units_are_refused(model, healthy, truth, verb):
     block = pv.Cube(x_length=60, y_length=200, z_length=200).triangulate().subdivide(3)
     egg = pv.Sphere().scale(np.ptp(truth.points, axis=0))
-    small = truth.at(truth.points / 10)
+    small = truth.with_points(truth.points / 10)
     for source, cause in (
         (healthy == 2, "other side"),
         (block, "far outside"),
@@ -42,7 +42,7 @@ def test_what_the_scan_cut_off_is_predicted(model, healthy, truth, erased):
 
 
 def test_a_ct_a_partial_surface_and_landmarks_are_fitted(model, phantoms, truth):
-    upper = truth.only(truth.face_centres[:, 2] > np.quantile(truth.face_centres[:, 2], 0.3))
+    upper = truth.submesh(truth.face_centres[:, 2] > np.quantile(truth.face_centres[:, 2], 0.3))
     landmarks = np.random.default_rng(0).permutation(truth.points)[:30]
     for source, limit in ((phantoms[5].ct, 1.2), (upper, 2), (landmarks, 3)):
         assert np.abs(distances_to(truth, shapemc.fit(model, source).mesh.points)).mean() < limit

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from populations import blobs, posed
 from shapemc.errors import InputError
-from shapemc.geometry.alignment import Affine, fit_pose, procrustes
+from shapemc.geometry.affine import Affine, fit_pose, procrustes
 
 
 @pytest.fixture

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from shapemc.geometry.alignment import Affine
-from shapemc.geometry.deformation import AtlasToCase, Step, jacobians, lattice_around
-from shapemc.geometry.spaces import MIRROR
+from shapemc.geometry.affine import MIRROR, Affine
+from shapemc.geometry.deformation import AtlasToCase, BSplineStep, control_grid_around, jacobians
 from shapemc.io.transforms import write_transform
 
 
@@ -18,9 +17,9 @@ def deformation(points):
     """As wild as a deformation may be: every node moves as far as it is allowed to."""
     random, steps = np.random.default_rng(1), []
     for spacing in (30, 12):
-        lattice = lattice_around(points, spacing)
+        lattice = control_grid_around(points, spacing)
         nodes = np.arange(np.prod(lattice.size))
-        steps.append(Step.safe(lattice, nodes, random.normal(0, 100, (len(nodes), 3))))
+        steps.append(BSplineStep.safe(lattice, nodes, random.normal(0, 100, (len(nodes), 3))))
     return AtlasToCase(Affine(np.eye(3) + random.normal(0, 0.05, (3, 3)), np.array([3.0, -2, 5])), tuple(steps))
 
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from shapemc.arrays import unit
-from shapemc.geometry.equal_area import cells, turned_cells, zone_sizes
+from shapemc.arrays import unit_vectors
+from shapemc.geometry.partition import cells, turned_cells, zone_sizes
 
 
 @pytest.fixture(scope="module")
 def directions():
-    return unit(np.random.default_rng(0).standard_normal((200_000, 3)))
+    return unit_vectors(np.random.default_rng(0).standard_normal((200_000, 3)))
 
 
 def test_zones_match_leopardis_own_code():

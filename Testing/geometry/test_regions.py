@@ -4,9 +4,8 @@ import pyvista as pv
 from scipy.sparse.csgraph import connected_components
 
 from shapemc.errors import InputError
-from shapemc.geometry.equal_area import turned_cells
-from shapemc.geometry.mesh import Mesh, joined
-from shapemc.geometry.regions import partition
+from shapemc.geometry.mesh import Mesh, join_meshes
+from shapemc.geometry.partition import partition, turned_cells
 from shapemc.geometry.sphere_map import sphere_map
 
 
@@ -40,7 +39,7 @@ def test_a_surface_with_a_handle_gets_connected_parts_of_equal_area(torus, seed)
 
 
 def test_pieces_get_parts_by_their_area(ball):
-    pair = joined([ball, ball.at(2 * ball.points + [5, 0, 0])])
+    pair = join_meshes([ball, ball.with_points(2 * ball.points + [5, 0, 0])])
     parts = partition(pair, 10)
     assert np.bincount(parts, pair.point_areas) == pytest.approx(np.full(10, pair.area / 10), rel=0.03)
 

@@ -3,12 +3,11 @@ import pytest
 import pyvista as pv
 from scipy.ndimage import gaussian_filter
 
-from shapemc.arrays import dots, unit
+from shapemc.arrays import dot_products, unit_vectors
 from shapemc.errors import InputError
-from shapemc.geometry.equal_area import turned_cells
-from shapemc.geometry.mesh import Mesh, joined
-from shapemc.geometry.sphere_energy import SphereEnergy
-from shapemc.geometry.sphere_map import sphere_map
+from shapemc.geometry.mesh import Mesh, join_meshes
+from shapemc.geometry.partition import turned_cells
+from shapemc.geometry.sphere_map import SphereEnergy, sphere_map
 
 
 def mesh_of(surface):
@@ -22,7 +21,7 @@ def staircase(mask):
 
 def ellipsoid(*radii):
     ball = mesh_of(pv.Icosphere(nsub=4))
-    return ball.at(ball.points * radii)
+    return ball.with_points(ball.points * radii)
 
 
 def star():
@@ -48,7 +47,9 @@ def assert_covers_the_sphere_once(points, faces):
     volumes = np.linalg.det(points[faces])
     assert np.allclose(np.linalg.norm(points, axis=1), 1)
     assert volumes.min() > 0
-    assert 2 * np.arctan2(volumes, 1 + dots(a, b) + dots(b, c) + dots(c, a)).sum() == pytest.approx(4 * np.pi)
+    assert 2 * np.arctan2(
+        volumes, 1 + dot_products(a, b) + dot_products(b, c) + dot_products(c, a)
+    ).sum() == pytest.approx(4 * np.pi)
 
 
 def worst_cell(mesh, points):
@@ -109,24 +110,24 @@ def test_faces_may_point_inward_or_both_ways():
 
 def test_other_surfaces_are_refused():
     ball = mesh_of(pv.Icosphere(nsub=1))
-    pair = joined([ball, ball])
+    pair = join_meshes([ball, ball])
     # Two balls that share two far points have a sphere's Euler number.
     glued = np.arange(len(pair.points))
     shared = np.array([0, ball.points.dot(ball.points[0]).argmin()])
     glued[len(ball.points) + shared] = shared
-    pinched = Mesh(pair.points, glued[pair.faces]).only(np.ones(len(pair.faces), dtype=bool))
+    pinched = Mesh(pair.points, glued[pair.faces]).submesh(np.ones(len(pair.faces), dtype=bool))
     assert pinched.is_sphere
     for mesh in (mesh_of(pv.ParametricTorus()), Mesh(ball.points, ball.faces[1:]), pair, pinched):
         with pytest.raises(InputError, match="closed surface in one piece"):
             sphere_map(mesh)
     with pytest.raises(InputError, match="finite"):
-        sphere_map(ball.at(ball.points * np.nan))
+        sphere_map(ball.with_points(ball.points * np.nan))
 
 
 def test_the_gradient_matches_finite_differences():
     mesh = mesh_of(pv.Icosphere(nsub=2))
     rng = np.random.default_rng(0)
     energy = SphereEnergy(mesh, rng.uniform(1, 3, len(mesh.faces)))
-    points, push = unit(mesh.points * [1, 1, 2.5]), 1e-6 * rng.standard_normal(mesh.points.shape)
-    change = energy(unit(points + push).T)[0] - energy(unit(points - push).T)[0]
+    points, push = unit_vectors(mesh.points * [1, 1, 2.5]), 1e-6 * rng.standard_normal(mesh.points.shape)
+    change = energy(unit_vectors(points + push).T)[0] - energy(unit_vectors(points - push).T)[0]
     assert change == pytest.approx(2 * np.vdot(energy(points.T)[1], push.T), rel=1e-6)

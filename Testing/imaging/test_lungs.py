@@ -6,7 +6,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from shapemc.errors import InputError
-from shapemc.imaging.lungs.segment import LEFT, RIGHT, segment
+from shapemc.imaging.lung_segmentation import LEFT, RIGHT, segment
 from shapemc.imaging.phantom import chest_phantom
 
 voxels = sitk.GetArrayFromImage

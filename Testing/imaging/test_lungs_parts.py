@@ -3,8 +3,8 @@ import pytest
 import SimpleITK as sitk
 from scipy import ndimage
 
-from shapemc.imaging.lungs.flood import flooded
-from shapemc.imaging.lungs.grid import WorkingGrid
+from shapemc.imaging.ct import WorkingGrid
+from shapemc.imaging.lung_segmentation import flooded
 from shapemc.imaging.morphology import closed, dilated
 
 

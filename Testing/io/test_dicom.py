@@ -13,9 +13,8 @@ from pydicom.uid import (
 )
 
 from shapemc import InputError
+from shapemc.cases.sources import cases_in, find_cases
 from shapemc.io.images import read_image
-from shapemc.workflows.folders import cases_in
-from shapemc.workflows.sources import gather
 
 EVEN = np.arange(12) * 2.5
 SLOPES = np.array([3.0, 5.0, 7.0])  # the scanned world is a ramp, so each voxel tells where it was
@@ -137,7 +136,7 @@ def test_an_archives_scouts_and_structure_sets_are_no_cases(tmp_path):
 
 def test_slices_that_are_given_one_by_one_make_a_case_for_each_series(tmp_path):
     def found(inputs):
-        return [source.data.relative_to(tmp_path).as_posix() for source in gather(inputs)[0]]
+        return [source.data.relative_to(tmp_path).as_posix() for source in find_cases(inputs)[0]]
 
     write_series(write_series(tmp_path / "p1 [2020]"), [0.0], number=2)
     write_series(write_series(tmp_path / "two"), number=2)

@@ -6,7 +6,7 @@ import SimpleITK as sitk
 from shapemc import InputError
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
-from shapemc.io.point_pairs import read_point_pairs
+from shapemc.io.points import read_point_pairs
 from shapemc.io.transforms import read_transform, write_field
 
 ORIGIN = np.zeros((1, 3))
@@ -14,7 +14,7 @@ ORIGIN = np.zeros((1, 3))
 
 @pytest.fixture
 def shift():
-    return DisplacementField.of(lambda points: points + np.array([1, 2, 3]), Grid.around(ORIGIN, 5, 10))
+    return DisplacementField.from_map(lambda points: points + np.array([1, 2, 3]), Grid.around(ORIGIN, 5, 10))
 
 
 @pytest.mark.parametrize("name", ["f.nrrd", "f.nii.gz", "f.mha"])

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from shapemc import InputError
-from shapemc.io.files import check_distinct, read_text, replacing, visible_files, visible_folders
-from shapemc.io.records import read_record, write_record
+from shapemc.cases.cache import read_record, write_record
+from shapemc.io.files import atomic_write, check_distinct, read_text, visible_files, visible_folders
 
 
 def write(path, text):
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(text)
 
 

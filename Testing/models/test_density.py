@@ -9,7 +9,7 @@ import shapemc
 from populations import blobs, distance, posed
 from shapemc import InputError
 from shapemc.models.density import Density
-from shapemc.models.density_learning import enlarged
+from shapemc.models.density_learning import augment_shapes
 
 
 def arm(angle, length=50.0):
@@ -74,7 +74,7 @@ def test_the_papers_kernel_spans_a_quarter_of_the_range(arms):
 
 def test_enlarged_sets_lie_between_their_cases_unless_warped():
     pair = np.stack([arm(0), arm(1)])
-    between, warped = (enlarged(pair, 50, warp=warp) for warp in (0, 0.05))
+    between, warped = (augment_shapes(pair, 50, warp=warp) for warp in (0, 0.05))
     assert np.linalg.matrix_rank((between - pair[0]).reshape(50, -1), tol=1e-8) == 1
     assert 0.5 < distance(between, warped) < 5
 

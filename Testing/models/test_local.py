@@ -5,12 +5,10 @@ import pytest
 
 from populations import blobs, covariance, distance, wobbles
 from shapemc import learn
-from shapemc.geometry.alignment import procrustes
+from shapemc.geometry.affine import procrustes
 from shapemc.models.domain import Domain
-from shapemc.models.local.covariance import Kernel, terms
-from shapemc.models.local.features import Fields
-from shapemc.models.local.layout import SCALES, Layout
-from shapemc.models.local.modes import factor_of
+from shapemc.models.local.covariance import SCALES, Fields, Kernel, Layout, terms
+from shapemc.models.local.learner import factor_of
 
 GRID = np.array(list(product(np.linspace(-1.5, 1.5, 24), np.linspace(-1, 1, 16))))
 

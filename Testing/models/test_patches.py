@@ -4,7 +4,7 @@ from scipy.spatial.distance import pdist
 
 import shapemc
 from shapemc.models.domain import Domain
-from shapemc.models.patches import Patches
+from shapemc.models.pimc import Patches
 
 
 def pixels(*size):

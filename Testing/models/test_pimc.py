@@ -5,9 +5,9 @@ import pyvista as pv
 from shapemc.errors import Cancelled
 from shapemc.geometry.mesh import Mesh
 from shapemc.models import pimc
-from shapemc.models.continuation import continued
 from shapemc.models.domain import Domain
 from shapemc.models.learn import learn
+from shapemc.models.missing_points import continued
 from shapemc.models.pimc import learn_pimc
 
 

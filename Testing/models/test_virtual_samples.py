@@ -4,7 +4,7 @@ import numpy as np
 import pyvista as pv
 
 from shapemc.models.domain import Domain, Structure
-from shapemc.models.virtual_samples import DONORS, partitions, virtual_samples
+from shapemc.models.pimc import DONORS, partitions, virtual_samples
 
 
 def test_each_part_shows_the_values_of_one_of_a_few_donors():

@@ -22,7 +22,7 @@ class Patient:
         inside = grid_of(self.exhale.labels).points()[sitk.GetArrayFromImage(self.exhale.labels) > 0]
         self.at_exhale = np.random.default_rng(0).permutation(inside)[:400]
         self.at_inhale = _breathed_in(self.at_exhale, self.depth)
-        self.to_inhale = DisplacementField.of(lambda at: _breathed_in(at, self.depth), grid_of(self.inhale.ct))
+        self.to_inhale = DisplacementField.from_map(lambda at: _breathed_in(at, self.depth), grid_of(self.inhale.ct))
 
     def error(self, field):
         return np.linalg.norm(field(self.at_inhale) - self.at_exhale, axis=1).mean()

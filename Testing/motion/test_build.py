@@ -8,15 +8,15 @@ import shapemc
 from shapemc import InputError
 from shapemc.cli.main import main
 from shapemc.geometry.field import DisplacementField
-from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.io.tables import read_table
 from shapemc.io.transforms import read_transform
 from shapemc.models.cohort import Cohort
 from shapemc.models.domain import Domain
 from shapemc.motion import MotionCase
-from shapemc.progress import silent
-from shapemc.workflows.motion.learning import learn_motion
-from shapemc.workflows.runner import running
+from shapemc.motion.learning import learn_motion
+from shapemc.parallel import worker_pool
+from shapemc.progress import no_progress
 
 
 def test_each_kind_of_case_gives_its_true_field(built, patients):
@@ -40,7 +40,7 @@ def test_the_widened_ellipsoids_hold_95_percent_of_new_cases_whose_errors_are_fa
     bumps = np.exp(-np.sum((positions - rng.uniform(0, 48, (220, 1, 3))) ** 2, axis=-1) / 200)
     new, known = np.split(bumps[..., None] * rng.normal(0, 10, (220, 1, 3)), [200])
     cohort = Cohort(tuple(map(str, range(20))), known, np.ones(known.shape[:2], bool), Domain(positions=positions))
-    with running(1, None, silent) as runner:
+    with worker_pool(1, None, no_progress) as runner:
         model = learn_motion(cohort, 0, 8, runner, method="local", rank=None, seed=0)
     modes, misses = (model.basis * model.deviations).reshape(-1, 3, model.rank), (new - model.mean)[..., None]
     squares = misses.mT @ np.linalg.solve(modes @ modes.mT + model.noise * np.eye(3), misses)
@@ -74,9 +74,9 @@ def test_every_faulty_case_is_named_with_its_cause(patient, tmp_path):
     faults = {
         "phases look swapped": {"inhale": exhale, "exhale": inhale},
         "phases do not overlap": {"exhale": far},
-        "grid does not overlap": {"field": image_on(grid_of(far), field.vectors)},
-        "field looks to be in voxels": {"exhale": exhale, "field": image_on(field.grid, field.vectors / 4)},
-        "so it looks to be in voxels": {"field": image_on(field.grid, field.vectors / 12)},
+        "grid does not overlap": {"field": image_from_array(grid_of(far), field.vectors)},
+        "field looks to be in voxels": {"exhale": exhale, "field": image_from_array(field.grid, field.vectors / 4)},
+        "so it looks to be in voxels": {"field": image_from_array(field.grid, field.vectors / 12)},
         "the other way": {"exhale": exhale, "field": patient.to_inhale},
         "larger at exhale": {"landmarks": pairs[::-1]},
         "outside the lungs": {"landmarks": (pairs[0] + 300, pairs[1])},

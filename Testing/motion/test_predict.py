@@ -6,7 +6,7 @@ from scipy import ndimage
 import shapemc
 from shapemc import InputError
 from shapemc.cli.main import main
-from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.io.tables import read_table
 
 DOME = np.array([[-55.0, -25, -52]])  # the top of the new patient's right diaphragm
@@ -22,7 +22,7 @@ def tumour(patient):
     """A ball in the right lung's lower part, and its centre."""
     right = patient.at_inhale[patient.at_inhale[:, 0] < 0]
     centre, grid = right.mean(axis=0) + np.array([0, 20, -30]), grid_of(patient.inhale.ct)
-    return image_on(grid, (np.linalg.norm(grid.points() - centre, axis=-1) < 12).astype(np.uint8)), centre
+    return image_from_array(grid, (np.linalg.norm(grid.points() - centre, axis=-1) < 12).astype(np.uint8)), centre
 
 
 def litres(phantom):
@@ -38,7 +38,7 @@ def test_with_nothing_known_the_usual_breath_is_predicted(usual, built, patient)
 def test_each_measurement_lowers_the_error_and_the_uncertainty(known, usual, built, patient):
     values = {
         "tidal_volume": litres(patient.inhale) - litres(patient.exhale),
-        "diaphragm": patient.to_inhale.undo(DOME)[0, 2] - DOME[0, 2],
+        "diaphragm": patient.to_inhale.inverse_points(DOME)[0, 2] - DOME[0, 2],
         "landmarks": (patient.at_inhale[:10], patient.at_exhale[:10]),
     }
     informed = shapemc.motion.predict(built.model, patient.inhale.labels, **{known: values[known]})

@@ -6,7 +6,7 @@ import shapemc
 from shapemc import Cancelled, InputError
 from shapemc.cli.main import main
 from shapemc.geometry.field import DisplacementField
-from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.images import grid_of, image_from_array
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,9 @@ def test_vessels_show_a_twist_that_the_surfaces_hide(patient):
     ct, labels = patient.inhale.ct, patient.inhale.labels
     depth = -sitk.GetArrayFromImage(sitk.SignedMaurerDistanceMap(labels > 0, False, False, True))
     back = DisplacementField(np.multiply.outer(6 * np.sin(depth.clip(0, 25) / 16) ** 2, [0, 0, 1]), grid_of(ct))
-    moved = sitk.Resample(ct, sitk.DisplacementFieldTransform(image_on(back.grid, back.vectors)), sitk.sitkBSpline)
+    moved = sitk.Resample(
+        ct, sitk.DisplacementFieldTransform(image_from_array(back.grid, back.vectors)), sitk.sitkBSpline
+    )
     denser = sitk.Cast(moved, sitk.sitkFloat32) * 0.85
     points = grid_of(ct).points()[depth > 15]
     field = shapemc.motion.register(ct, denser, mask=labels, exhale_mask=labels).to_exhale

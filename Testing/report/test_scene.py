@@ -5,9 +5,8 @@ import pytest
 
 import shapemc
 from shapemc.models.domain import Domain
-from shapemc.report.charts import Chart, Series
-from shapemc.report.scene import scene_of, structure_litres
-from shapemc.report.svg import figure
+from shapemc.report.charts import Chart, Series, figure
+from shapemc.report.display_geometry import display_geometry, structure_litres
 
 
 def model_of(mean, **domain):
@@ -17,17 +16,17 @@ def model_of(mean, **domain):
 def test_contours_are_joined_within_their_parts_and_closed_if_they_return():
     angles = np.arange(8) * np.pi / 4
     points = np.r_[np.c_[np.cos(angles), np.sin(angles)], np.c_[np.arange(5.0), np.full(5, -1.5)]]
-    lines = scene_of(model_of(points, parts=np.repeat([0, 1], [8, 5])), 1).lines
+    lines = display_geometry(model_of(points, parts=np.repeat([0, 1], [8, 5])), 1).lines
     assert lines.tolist() == [[i, (i + 1) % 8] for i in range(8)] + [[i, i + 1] for i in range(8, 12)]
 
 
 def test_a_jump_between_two_outlines_is_not_joined():
     points = np.c_[[0.0, 1, 2, 5, 6, 7], np.zeros(6)]
-    assert scene_of(model_of(points), 1).lines.tolist() == [[0, 1], [1, 2], [3, 4], [4, 5]]
+    assert display_geometry(model_of(points), 1).lines.tolist() == [[0, 1], [1, 2], [3, 4], [4, 5]]
 
 
 def test_scattered_points_are_not_joined():
-    assert len(scene_of(model_of(np.random.default_rng(0).random((100, 2))), 1).lines) == 0
+    assert len(display_geometry(model_of(np.random.default_rng(0).random((100, 2))), 1).lines) == 0
 
 
 def test_only_a_closed_surface_has_a_volume():

@@ -11,9 +11,8 @@ from scipy.spatial.transform import Rotation
 import shapemc
 from beans import bean, bean_image, distances_to, height_over_bean, torus, write_beans
 from shapemc import InputError, Mesh
-from shapemc.geometry.alignment import Affine
-from shapemc.geometry.intersections import crossing_faces
-from shapemc.geometry.spaces import MIRROR, RAS_TO_LPS
+from shapemc.geometry.affine import MIRROR, RAS_TO_LPS, Affine
+from shapemc.geometry.mesh_repair import self_intersecting_faces
 from shapemc.io.meshes import read_mesh
 
 QUICK = {"points": 300, "method": "pca"}
@@ -157,7 +156,7 @@ def test_inputs_are_never_overwritten(folder):
 
 
 def test_the_other_side_is_refused_or_mirrored(tmp_path):
-    meshes = [bean(0), bean(1), bean(2).at(MIRROR(bean(2).points)).reversed()]
+    meshes = [bean(0), bean(1), bean(2).with_points(MIRROR(bean(2).points)).reversed()]
     with pytest.raises(InputError, match="case_003: It is a mirror image"):
         shapemc.build(meshes, tmp_path, **QUICK)
     result = shapemc.build(meshes, tmp_path, mirror=True, **QUICK)
@@ -169,7 +168,7 @@ def test_the_other_side_is_refused_or_mirrored(tmp_path):
 
 
 def test_ras_among_lps_is_turned_back_and_noted(tmp_path):
-    result = shapemc.build([bean(0), bean(1).at(RAS_TO_LPS(bean(1).points)), bean(2)], tmp_path, **QUICK)
+    result = shapemc.build([bean(0), bean(1).with_points(RAS_TO_LPS(bean(1).points)), bean(2)], tmp_path, **QUICK)
     assert (result.quality[0].case, "RAS" in result.quality[0].notes) == ("case_002", True)
     assert result.model.variability().max() < 5
 
@@ -198,7 +197,9 @@ def test_neighbouring_structures_share_one_deformation():
 
 def test_a_structure_with_a_true_hole_keeps_it(tmp_path):
     rings = [torus(30 + seed, 10 - seed) for seed in range(3)]
-    result = shapemc.build([ring.at(ring.points * [1.3, 1, 1]) for ring in rings], tmp_path, points=400, method="pimc")
+    result = shapemc.build(
+        [ring.with_points(ring.points * [1.3, 1, 1]) for ring in rings], tmp_path, points=400, method="pimc"
+    )
     assert Mesh(result.model.mean, result.model.domain.faces).handles == 1
 
 
@@ -247,7 +248,7 @@ def test_real_lungs_meet_the_surface_targets(data, tmp_path, monkeypatch):
         path = tmp_path / "shapes" / f"{mask.stem}.vtp"
         mean, tail = surfaces.surface_error(pv.read(path), surfaces.outer_surface(surfaces.soft_mask(mask, labels)))
         assert mean < 0.35 and tail < 1.2
-        assert not crossing_faces(read_mesh(path)).any()
+        assert not self_intersecting_faces(read_mesh(path)).any()
     assert Mesh(result.cohort.domain.atlas, result.cohort.domain.faces).is_sphere
 
 

@@ -6,12 +6,11 @@ import pytest
 
 import shapemc
 from populations import blobs, posed
+from shapemc.analysis.evaluation import Draw, Trial
 from shapemc.cli.main import main
-from shapemc.geometry.spaces import MIRROR
+from shapemc.geometry.affine import MIRROR
 from shapemc.io.meshes import read_mesh, write_mesh
 from shapemc.models.domain import Domain
-from shapemc.models.splits import Draw
-from shapemc.models.trials import Trial
 
 QUICK = {"methods": "pca", "sizes": [3, 5]}
 
@@ -170,7 +169,7 @@ def test_a_build_is_evaluated_from_its_folder_and_left_as_it_was(built, cohort):
 def test_a_mirrored_case_is_read_back_on_the_models_side(built):
     expected, path = shapemc.evaluate(built, **QUICK), built.folder / "shapes" / "c.vtp"
     mesh = read_mesh(path)
-    write_mesh(mesh.at(MIRROR(mesh.points)).reversed(), path, {"observed": np.ones(80, bool)})
+    write_mesh(mesh.with_points(MIRROR(mesh.points)).reversed(), path, {"observed": np.ones(80, bool)})
     assert shapemc.evaluate(built.folder, **QUICK) == expected
 
 

@@ -106,7 +106,7 @@ def test_a_foreign_model_with_a_skew_basis_keeps_its_covariance(tmp_path, old, n
 
 def test_an_imported_model_fits_a_new_case_in_another_place(built, tmp_path):
     shapemc.export(built.model, tmp_path / "a.h5")
-    moved = bean(9).at(bean(9).points + np.array([80.0, 0, -50]))
+    moved = bean(9).with_points(bean(9).points + np.array([80.0, 0, -50]))
     assert shapemc.fit(tmp_path / "a.h5", moved).volume == pytest.approx(moved.volume / 1e6, rel=0.1)
 
 

@@ -15,8 +15,8 @@ from distributed import LocalCluster
 
 import shapemc
 from beans import bean_image, write_beans
+from shapemc.cases.build_folder import locked_output
 from shapemc.cli.main import main
-from shapemc.workflows.output import claimed
 
 QUICK = {"points": 200, "method": "pca"}
 FLAGS = ["--points", "200", "--method", "pca"]
@@ -93,7 +93,7 @@ def test_a_cancelled_build_leaves_no_result(paths, tmp_path):
 
 
 def test_two_builds_cannot_share_a_folder(paths, tmp_path):
-    with claimed(tmp_path):
+    with locked_output(tmp_path):
         second = subprocess.run(
             [sys.executable, "-m", "shapemc", "build", *paths, "-o", tmp_path], capture_output=True, text=True
         )

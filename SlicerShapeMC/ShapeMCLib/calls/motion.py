@@ -9,16 +9,16 @@ import numpy as np
 import SimpleITK as sitk
 
 from shapemc import motion
-from shapemc.errors import blaming
+from shapemc.errors import error_context
 from shapemc.models.model import Model
-from shapemc.progress import Progress, silent
-from shapemc.workflows.motion.phases import lung_reading, read_phase
+from shapemc.motion.phases import lung_reading, read_phase
+from shapemc.progress import Progress, no_progress
 
 KEPT_MODES = 10  # for the sliders: each is a whole field, and all of them would add some 100 MB to the scene
 
 
 def built(
-    cases: Sequence[Mapping[str, Any]], out: Path, progress: Progress = silent, **options: Any
+    cases: Sequence[Mapping[str, Any]], out: Path, progress: Progress = no_progress, **options: Any
 ) -> tuple[Model, list[motion.MotionQuality]]:
     """Of a case that has "frames", the two with the largest and the smallest lungs are inhale and exhale."""
     reading, rows = lung_reading(options.get("structure"), options.get("labels"), None), []
@@ -27,7 +27,7 @@ def built(
             litres = []
             for done, frame in enumerate(frames):
                 progress(f"Finding the ends of the breath in {case['case']}", done, len(frames))
-                with blaming(f"Frame {done + 1}"):
+                with error_context(f"Frame {done + 1}"):
                     litres.append(read_phase(frame, None, reading).litres)
             case |= {"inhale": frames[np.argmax(litres)], "exhale": frames[np.argmin(litres)]}
         rows.append(case)

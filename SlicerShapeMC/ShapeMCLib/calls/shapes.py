@@ -7,35 +7,35 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
+from shapemc.analysis.evaluation import Evaluation
 from shapemc.arrays import Floats, Ints
+from shapemc.cases.correspondence import CaseRegistration, CohortOptions
+from shapemc.cases.sources import Inputs
 from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.images import grid_of, image_on
-from shapemc.imaging.label_maps import as_labels, labels_in
+from shapemc.imaging.images import as_labels, grid_of, image_from_array, labels_in_use
 from shapemc.imaging.lung_labels import lung_labels
 from shapemc.imaging.phantom import chest_phantom
 from shapemc.io.images import read_image
 from shapemc.io.segmentations import segments_of, with_segments
-from shapemc.models.evaluation import Evaluation
-from shapemc.progress import Progress, silent
+from shapemc.progress import Progress, no_progress
 from shapemc.workflows.build import Build, build
-from shapemc.workflows.correspondence import Registration
 from shapemc.workflows.evaluate import evaluate
-from shapemc.workflows.options import Options
-from shapemc.workflows.segmenting import segment_lungs
-from shapemc.workflows.sources import Inputs
+from shapemc.workflows.segment import segment_lungs
 from shapemc.workflows.steps import parameterize, partition
 
 
 def built(inputs: Inputs, out: Path, *, transforms: bool = False, **options: Any) -> Build:
     """A build whose cohort holds its deformations outright, or none, and so no longer needs its folder."""
     result = build(inputs, out, **options)
-    moves = [move.deformation() for move in result.cohort.deformations if transforms and isinstance(move, Registration)]
+    moves = [
+        move.deformation() for move in result.cohort.deformations if transforms and isinstance(move, CaseRegistration)
+    ]
     return replace(result, cohort=replace(result.cohort, deformations=moves))
 
 
 def evaluated(inputs: Inputs, folder: Path, **options: Any) -> tuple[Evaluation, bytes]:
     """An evaluation and its report. The cases go through a build, so that those of the last one are not done again."""
-    reading = {field.name: options.pop(field.name) for field in fields(Options) if field.name in options}
+    reading = {field.name: options.pop(field.name) for field in fields(CohortOptions) if field.name in options}
     cases = build(inputs, folder / "build", method="pca", **reading)
     running = {name: reading[name] for name in ("jobs", "progress") if name in reading}
     result = evaluate(cases, folder / "evaluation", **running, **options)
@@ -43,7 +43,7 @@ def evaluated(inputs: Inputs, folder: Path, **options: Any) -> tuple[Evaluation,
     return replace(result, notes=notes), (folder / "evaluation" / "report.html").read_bytes()
 
 
-def sample_scans(seeds: dict[str, int], progress: Progress = silent) -> dict[str, sitk.Image]:
+def sample_scans(seeds: dict[str, int], progress: Progress = no_progress) -> dict[str, sitk.Image]:
     scans = {}
     for done, (name, seed) in enumerate(seeds.items()):
         progress("Making synthetic CTs", done, len(seeds))
@@ -60,8 +60,8 @@ def segments_to_mend(source: Path) -> sitk.Image:
     if labels is None:
         return segment_lungs(source)
     sides = {label: side for side, group in (lung_labels(labels, grid) or {}).items() for label in group}
-    names = {label: sides.get(label, f"label {label}") for label in labels_in(labels)}
-    return with_segments(image_on(grid, labels), names)
+    names = {label: sides.get(label, f"label {label}") for label in labels_in_use(labels)}
+    return with_segments(image_from_array(grid, labels), names)
 
 
 def parts_and_spheres(meshes: list[Mesh], count: int, seed: int) -> tuple[Ints, list[Floats]]:

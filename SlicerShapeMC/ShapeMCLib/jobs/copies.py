@@ -10,7 +10,7 @@ from typing import Any
 
 import slicer
 
-from shapemc.errors import InputError, blaming
+from shapemc.errors import InputError, error_context
 from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.nodes.values import Extract, ending_for, write_node
 
@@ -27,7 +27,7 @@ class Copies:
     def write(self) -> Iterator[int]:
         """Write one file at a time, and give the count so far."""
         for count, (node, (given, path)) in enumerate(zip(self.nodes, self._files.items(), strict=True), 1):
-            with blaming(node.GetName()):
+            with error_context(node.GetName()):
                 write_node(given, path)
             yield count
 

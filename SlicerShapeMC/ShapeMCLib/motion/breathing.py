@@ -8,15 +8,15 @@ import SimpleITK as sitk
 import slicer
 from numpy.typing import ArrayLike
 
-from shapemc.blas import one_blas_thread
 from shapemc.errors import InputError
-from shapemc.geometry.alignment import Affine
+from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.images import image_on
+from shapemc.imaging.images import image_from_array
 from shapemc.imaging.masks import Mask
-from shapemc.imaging.motion.modes import Modes
 from shapemc.motion import Prediction
+from shapemc.motion.fields import MotionModes
+from shapemc.parallel import one_blas_thread
 from ShapeMCLib.nodes.colours import colour_voxels, set_visible
 from ShapeMCLib.nodes.model_data import DATA, attached
 from ShapeMCLib.nodes.scene import Node, folder_of
@@ -102,11 +102,15 @@ class Breathing(BreathingView):
         It is 0 outside the lungs, where the field was not learned.
         """
         transform, coarse = self._transform(), self.prediction.grid
-        grid = coarse.part(np.zeros(3), tuple(3 * size - 2 for size in coarse.size), 1 / 3)  # to follow their outline
-        inside = Mask.of_mesh(self.prediction.lungs, grid).inside
-        fine = sitk.Resample(self.prediction.jacobian(self.coefficients), image_on(grid, inside.astype(np.uint8)))
+        grid = coarse.subgrid(
+            np.zeros(3), tuple(3 * size - 2 for size in coarse.size), 1 / 3
+        )  # to follow their outline
+        inside = Mask.from_mesh(self.prediction.lungs, grid).inside
+        fine = sitk.Resample(
+            self.prediction.jacobian(self.coefficients), image_from_array(grid, inside.astype(np.uint8))
+        )
         ratios = sitk.GetArrayFromImage(fine) * inside
-        node = add_volume(image_on(grid, ratios), f"{self.name} Jacobian {LABEL}", folder_of(self.node))
+        node = add_volume(image_from_array(grid, ratios), f"{self.name} Jacobian {LABEL}", folder_of(self.node))
         node.SetAndObserveTransformNodeID(transform.GetID())
         colour_voxels(node, "Predicted\nvolume ratio", *np.percentile(ratios[inside], [1, 99]))
         return node
@@ -138,5 +142,5 @@ def packed(prediction: Prediction) -> bytes:
 def _unpacked(content: bytes) -> Prediction:
     saved = np.load(BytesIO(content))
     grid = Grid(tuple(saved["size"].tolist()), Affine(saved["axes"], saved["origin"]))
-    modes = Modes(saved["mean"], saved["modes"], float(saved["noise"]), grid)
+    modes = MotionModes(saved["mean"], saved["modes"], float(saved["noise"]), grid)
     return Prediction(modes, saved["phase"].item(), Mesh(saved["points"], saved["faces"]), saved["corners"])

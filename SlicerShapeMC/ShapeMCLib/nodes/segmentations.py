@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shapemc.errors import InputError
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.images import image_on
+from shapemc.imaging.images import image_from_array
 from ShapeMCLib.nodes.scene import Node, add_node, passing_file, read_into, require
 from ShapeMCLib.nodes.surfaces import ras_polydata
 from ShapeMCLib.nodes.volumes import placed, write_voxels
@@ -44,7 +44,7 @@ def labels_of(node: Node, only: str = "") -> sitk.Image:
         layers.append(voxels.astype(np.min_scalar_type(int(voxels.max()))))
     if not any(layer.any() for layer in layers):
         raise InputError("The segment is empty. Paint it, or choose another.")
-    image = image_on(grid, np.stack(layers, axis=-1) if len(layers) > 1 else layers[0])
+    image = image_from_array(grid, np.stack(layers, axis=-1) if len(layers) > 1 else layers[0])
     image.SetMetaData("Segmentation_ReferenceImageExtentOffset", "0 0 0")
     for number, tag in enumerate(tags):
         for key, value in tag.items():

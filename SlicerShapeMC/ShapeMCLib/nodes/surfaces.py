@@ -9,9 +9,9 @@ from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError
+from shapemc.geometry.affine import RAS_TO_LPS
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.polydata import to_polydata
-from shapemc.geometry.spaces import RAS_TO_LPS
 from shapemc.io.meshes import read_mesh
 from ShapeMCLib.nodes.scene import Node, add_node, require
 from ShapeMCLib.nodes.transforms import moved
@@ -29,11 +29,11 @@ def mesh_of(node: Node) -> Mesh:
     bare = data.NewInstance()
     bare.CopyStructure(data)  # a node is in RAS, whatever tag its file has left on it
     mesh = read_mesh(bare, "RAS")
-    return mesh.at(moved(mesh.points, node.GetParentTransformNode()))
+    return mesh.with_points(moved(mesh.points, node.GetParentTransformNode()))
 
 
 def ras_polydata(mesh: Mesh) -> Any:
-    return to_polydata(mesh.at(RAS_TO_LPS(mesh.points)))
+    return to_polydata(mesh.with_points(RAS_TO_LPS(mesh.points)))
 
 
 def shaded_polydata(mesh: Mesh) -> Any:

@@ -13,11 +13,11 @@ from vtkmodules.vtkCommonMath import vtkMatrix4x4
 from vtkmodules.vtkCommonTransforms import vtkGeneralTransform
 
 from shapemc.arrays import Floats
+from shapemc.geometry.affine import RAS_TO_LPS
 from shapemc.geometry.deformation import AtlasToCase
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
-from shapemc.geometry.spaces import RAS_TO_LPS
-from shapemc.imaging.images import image_on
+from shapemc.imaging.images import image_from_array
 from shapemc.io.transforms import write_transform
 from ShapeMCLib.nodes.scene import Node, add_node, passing_file, read_into
 
@@ -46,7 +46,7 @@ def field_over(node: Node, transform: Node, *, inverse: bool) -> sitk.Image:
     grid, move = Grid.around(RAS_TO_LPS(np.reshape(bounds, (3, 2)).T), 4.0, 40.0), to_world(transform)
     if inverse:
         move.Inverse()
-    return image_on(grid, DisplacementField.of(partial(_through, move), grid).vectors)
+    return image_from_array(grid, DisplacementField.from_map(partial(_through, move), grid).vectors)
 
 
 def set_resampling(transform: Node, field: DisplacementField) -> None:

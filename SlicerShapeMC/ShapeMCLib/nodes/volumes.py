@@ -12,10 +12,9 @@ from vtkmodules.vtkCommonDataModel import vtkImageData
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
 from shapemc.errors import InputError
-from shapemc.geometry.alignment import Affine
+from shapemc.geometry.affine import RAS_TO_LPS, Affine
 from shapemc.geometry.grid import Grid
-from shapemc.geometry.spaces import RAS_TO_LPS
-from shapemc.imaging.images import grid_of, image_on
+from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.io.itk import itk_writing
 from ShapeMCLib.nodes.scene import Node, add_node, require
 from ShapeMCLib.nodes.transforms import to_world
@@ -32,7 +31,7 @@ def image_of(volume: Node) -> sitk.Image:
     oriented.ShallowCopy(data)
     volume.GetIJKToRASMatrix(matrix)
     oriented.SetGeometryFromImageToWorldMatrix(matrix)
-    return image_on(*placed(oriented, volume, smooth=not volume.IsA("vtkMRMLLabelMapVolumeNode")))
+    return image_from_array(*placed(oriented, volume, smooth=not volume.IsA("vtkMRMLLabelMapVolumeNode")))
 
 
 def placed(oriented: Any, owner: Node, *, smooth: bool = False) -> tuple[Grid, NDArray[Any]]:
@@ -45,7 +44,7 @@ def placed(oriented: Any, owner: Node, *, smooth: bool = False) -> tuple[Grid, N
     oriented.GetImageToWorldMatrix(matrix)
     ijk_to_ras = np.reshape(matrix.GetData(), (4, 4))
     grid = Grid((1, 1, 1), Affine(ijk_to_ras[:3, :3], ijk_to_ras[:3, 3]).then(RAS_TO_LPS))
-    grid = grid.part(np.array(oriented.GetExtent()[::2], float), oriented.GetDimensions())
+    grid = grid.subgrid(np.array(oriented.GetExtent()[::2], float), oriented.GetDimensions())
     voxels = vtk_to_numpy(oriented.GetPointData().GetScalars())
     return grid, voxels.reshape(*grid.shape, *voxels.shape[1:])
 

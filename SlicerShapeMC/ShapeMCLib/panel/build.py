@@ -5,9 +5,9 @@ from typing import Any
 
 import qt
 
+from shapemc.cases.correspondence import POINT_LIMITS
+from shapemc.cases.quality import Quality
 from shapemc.errors import InputError
-from shapemc.workflows.options import POINT_LIMITS
-from shapemc.workflows.quality import Quality
 from ShapeMCLib.building import building
 from ShapeMCLib.cases import named, show_only, ticked
 from ShapeMCLib.panel import desktop

@@ -38,26 +38,26 @@ def run(
     import numpy as np
 
     from shapemc.arrays import lengths
+    from shapemc.cases.reader import read_case_image
     from shapemc.errors import InputError
+    from shapemc.fitting.editing import Editor
     from shapemc.imaging.images import grid_of
-    from shapemc.io.files import ending
+    from shapemc.io.files import file_ending
     from shapemc.io.images import WRITTEN_IMAGES
-    from shapemc.io.models import shape_model
+    from shapemc.io.models import load_shape_model
     from shapemc.io.points import read_points
-    from shapemc.io.shapes import labels_of
-    from shapemc.models.editing import Editor
-    from shapemc.workflows.fit import corresponding
-    from shapemc.workflows.reading import read_case_image
+    from shapemc.io.shapes import shape_to_labels
+    from shapemc.workflows.fit import shape_in_correspondence
 
     check_outputs(out, model, source, targets, starts or targets)
-    loaded = shape_model(model)
+    loaded = load_shape_model(model)
     dims, domain = loaded.mean.shape[1], loaded.domain
     goals, places = (read_points(path, options.get("space"))[:, :dims] for path in (targets, starts or targets))
     if goals.shape != (len(indices or places), dims) or places.shape != goals.shape or np.isnan(places + goals).any():
         raise InputError(
             f"{targets}: Give one placed {dims}D target for each of {len(indices or places)} control points."
         )
-    shape = corresponding(loaded, source, **options)
+    shape = shape_in_correspondence(loaded, source, **options)
     editor = Editor(loaded, shape, reach=reach)
     if indices is None:
         indices = [editor.nearest(place) for place in places]
@@ -66,10 +66,10 @@ def run(
                 f"{starts or targets}: A point lies {gap:.3g} mm from the shape. Check its case and `space`."
             )
     result = editor.move(indices, goals)
-    wants_labels = any(ending(path) in WRITTEN_IMAGES for path in out)
-    labels = labels_of(result.points, domain, grid_of(read_case_image(Path(source)))) if wants_labels else None
+    wants_labels = any(file_ending(path) in WRITTEN_IMAGES for path in out)
+    labels = shape_to_labels(result.points, domain, grid_of(read_case_image(Path(source)))) if wants_labels else None
     moved = lengths(result.points - shape.points)
-    write_outputs(out, shape.at(result.points), {"moved": moved}, labels)
+    write_outputs(out, shape.with_points(result.points), {"moved": moved}, labels)
     print(result.note or f"Met every control point, and moved the shape by up to {moved.max():.3g} mm.")
     if len(shape.faces):
         print(f"The volume went from {volume(domain.litres(shape.points))} to {volume(domain.litres(result.points))}.")

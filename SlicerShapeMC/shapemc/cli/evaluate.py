@@ -30,12 +30,11 @@ def add_to(commands: Commands) -> None:
 
 def run(inputs: list[str], out: str | None = None, **options: Any) -> None:
     """Measure how well each method models unseen cases. Takes build's inputs, or a build's folder."""
-    from shapemc.io.files import expanded
+    from shapemc.io.files import expand_home
     from shapemc.io.models import MODEL_NAME
-    from shapemc.workflows.evaluate import evaluate
-    from shapemc.workflows.evaluation_folder import evaluation_folder
+    from shapemc.workflows.evaluate import evaluate, evaluation_folder
 
-    if out is None and not (len(inputs) == 1 and (expanded(inputs[0]) / MODEL_NAME).is_file()):
+    if out is None and not (len(inputs) == 1 and (expand_home(inputs[0]) / MODEL_NAME).is_file()):
         raise InputError("These inputs are not a build's folder, so name a folder for the results with -o.")
     out = out or inputs[0]
     with progress_bars() as progress:

@@ -48,7 +48,7 @@ def run_export(**options: Any) -> None:
 
 def run_sample(**options: Any) -> None:
     """Write random shapes of a model, for data augmentation."""
-    from shapemc.workflows.sample import sample
+    from shapemc.workflows.export import sample
 
     with progress_bars() as progress:
         paths = sample(progress=progress, **options)

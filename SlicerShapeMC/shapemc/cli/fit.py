@@ -58,14 +58,14 @@ def volume(litres: float) -> str:
 def check_outputs(paths: list[str], model: str, source: str, *others: str) -> None:
     """Refuse, before any work, a name that cannot be written or that is an input's."""
     from shapemc.errors import InputError
-    from shapemc.io.files import check_distinct, checked_ending, ending, existing, visible_files
+    from shapemc.io.files import check_distinct, checked_ending, existing_path, file_ending, visible_files
     from shapemc.io.images import WRITTEN_IMAGES, is_image
     from shapemc.io.meshes import MESH_FORMATS
     from shapemc.io.models import MODEL_NAME
 
-    if ending(source) == ".shapemc" or (Path(source) / MODEL_NAME).is_file():
+    if file_ending(source) == ".shapemc" or (Path(source) / MODEL_NAME).is_file():
         raise InputError(f"{source} is a model. Give the model first, and then the case.")
-    existing(source)
+    existing_path(source)
     if len({Path(path).resolve() for path in paths}) < len(paths):
         raise InputError("Two results have the same name. Give each its own.")
     for path in paths:
@@ -76,15 +76,15 @@ def check_outputs(paths: list[str], model: str, source: str, *others: str) -> No
 
 
 def write_outputs(paths: list[str], mesh: "Mesh", point_data: dict[str, Any], labels: "sitk.Image | None") -> None:
-    from shapemc.io.files import ending
+    from shapemc.io.files import file_ending
     from shapemc.io.images import WRITTEN_IMAGES, write_image
     from shapemc.io.meshes import write_mesh
-    from shapemc.io.points import in_3d, write_points
+    from shapemc.io.points import pad_to_3d, write_points
 
     for path in paths:
-        if labels is not None and ending(path) in WRITTEN_IMAGES:
+        if labels is not None and file_ending(path) in WRITTEN_IMAGES:
             write_image(labels, path)
-        elif ending(path) in _POINT_ENDINGS:
+        elif file_ending(path) in _POINT_ENDINGS:
             write_points(mesh.points, path)
         else:
-            write_mesh(mesh.at(in_3d(mesh.points)), path, point_data)
+            write_mesh(mesh.with_points(pad_to_3d(mesh.points)), path, point_data)

@@ -9,10 +9,10 @@ def add_to(commands: Commands) -> None:
 
 def run(source: str) -> None:
     """Describe a model."""
+    from shapemc.analysis.evaluation import unit_of
     from shapemc.io.models import load
-    from shapemc.models.evaluation import unit_of
-    from shapemc.report.scene import structure_litres
-    from shapemc.report.tables import volume_unit
+    from shapemc.report.display_geometry import structure_litres
+    from shapemc.report.page import volume_unit
 
     model = load(source)
     domain, shares, litres = model.domain, 100 * model.shares, structure_litres(model)

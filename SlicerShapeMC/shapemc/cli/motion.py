@@ -144,9 +144,9 @@ def predict(
 
 
 def _beside(out: str, name: str, kind: str = "") -> Path:
-    from shapemc.io.files import ending
+    from shapemc.io.files import file_ending
 
-    return Path(f"{out[: len(out) - len(ending(out))]}-{name}{kind or ending(out)}")
+    return Path(f"{out[: len(out) - len(file_ending(out))]}-{name}{kind or file_ending(out)}")
 
 
 def _check_outputs(paths: list[Path], inputs: list[Any]) -> None:

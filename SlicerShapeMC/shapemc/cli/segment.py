@@ -16,7 +16,7 @@ def run(ct: str, out: str) -> None:
 
     from shapemc.io.files import check_distinct
     from shapemc.io.images import write_image
-    from shapemc.workflows.segmenting import segment_lungs
+    from shapemc.workflows.segment import segment_lungs
 
     check_distinct(out, ct)
     lungs = segment_lungs(ct)

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from shapemc.arrays import Floats, Ints, lengths
-from shapemc.geometry.alignment import Affine
+from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
-from shapemc.geometry.sampling import block_weights
+from shapemc.geometry.interpolation import block_weights
 
 # A cubic B-spline is one-to-one if no node moves further along any lattice axis than this share of the
 # spacing (Choi and Lee, "Injectivity conditions of 2D and 3D uniform cubic B-spline functions", 2000).
@@ -24,7 +24,7 @@ class PointMap(Protocol):
     def __call__(self, points: Floats, /) -> Floats: ...
 
 
-def lattice_around(points: Floats, spacing: float) -> Grid:
+def control_grid_around(points: Floats, spacing: float) -> Grid:
     """A lattice along the points' principal axes, so that it turns with them, with room for a step to fade out."""
     axes = np.linalg.eigh(np.cov(points.T))[1]
     axes[:, 0] *= np.sign(np.linalg.det(axes))
@@ -43,7 +43,7 @@ def spline_weights(lattice: Grid, points: Floats, dtype: type = np.float64) -> s
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class BSplineStep:
     """A cubic B-spline whose lattice `nodes` (flat indices) move by `shifts` (nodes, 3) mm; the others stay."""
 
     lattice: Grid
@@ -51,7 +51,7 @@ class Step:
     shifts: Floats
 
     @classmethod
-    def safe(cls, lattice: Grid, nodes: Ints, shifts: Floats) -> "Step":
+    def safe(cls, lattice: Grid, nodes: Ints, shifts: Floats) -> "BSplineStep":
         """The step with its shifts limited so that it cannot fold."""
         along = np.clip(shifts @ np.linalg.inv(lattice.to_world.matrix).T, -SAFE_SHIFT, SAFE_SHIFT)
         return cls(lattice, nodes.astype(np.int32), (along @ lattice.to_world.matrix.T).astype(np.float32))
@@ -67,7 +67,7 @@ class Step:
         chunks = np.array_split(points, len(points) // _CHUNK + 1)
         return np.concatenate([chunk + spline_weights(self.lattice, chunk) @ shifts for chunk in chunks])
 
-    def undo(self, targets: Floats) -> Floats:
+    def inverse_points(self, targets: Floats) -> Floats:
         """The points that this step moves onto `targets`, by Newton's method with a bounded stride."""
         points, open_rows, spacing = targets.copy(), np.arange(len(targets)), self.lattice.spacing[0]
         for _ in range(50):
@@ -86,7 +86,7 @@ class AtlasToCase:
     """Moves (n, 3) points from the atlas to a case when called. It never folds, as none of its steps does."""
 
     affine: Affine
-    steps: tuple[Step, ...] = ()
+    steps: tuple[BSplineStep, ...] = ()
 
     def __call__(self, points: Floats) -> Floats:
         points = self.affine(points)
@@ -97,13 +97,13 @@ class AtlasToCase:
     def then(self, pose: Affine) -> "AtlasToCase":
         """This deformation followed by a rotation or reflection."""
         lattices = (Grid(step.lattice.size, step.lattice.to_world.then(pose)) for step in self.steps)
-        steps = (Step(at, s.nodes, s.shifts @ pose.matrix.T) for at, s in zip(lattices, self.steps, strict=True))
+        steps = (BSplineStep(at, s.nodes, s.shifts @ pose.matrix.T) for at, s in zip(lattices, self.steps, strict=True))
         return AtlasToCase(self.affine.then(pose), tuple(steps))
 
     def to_atlas(self, points: Floats) -> Floats:
         """The inverse: (n, 3) points of the case, moved to the atlas."""
         for step in reversed(self.steps):
-            points = step.undo(points)
+            points = step.inverse_points(points)
         return self.affine.inverse()(points)
 
 

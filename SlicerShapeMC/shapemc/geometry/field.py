@@ -13,7 +13,7 @@ from vtkmodules.vtkFiltersHybrid import vtkGridTransform
 from shapemc.arrays import Floats
 from shapemc.geometry.deformation import PointMap
 from shapemc.geometry.grid import Grid
-from shapemc.geometry.sampling import blurred
+from shapemc.geometry.interpolation import gaussian_blur
 
 LEAST_JACOBIAN = 0.05  # no tissue shrinks further, and a margin keeps the inside of each cell clear of zero
 
@@ -30,7 +30,7 @@ class DisplacementField:
     grid: Grid
 
     @classmethod
-    def of(cls, move: PointMap, grid: Grid) -> "DisplacementField":
+    def from_map(cls, move: PointMap, grid: Grid) -> "DisplacementField":
         """Any map, sampled at the grid's nodes."""
         nodes = grid.points().reshape(-1, 3)
         return cls((move(nodes) - nodes).astype(np.float32).reshape(*grid.shape, 3), grid)
@@ -42,7 +42,7 @@ class DisplacementField:
         ]
         return points + np.stack(moves, axis=1)
 
-    def undo(self, targets: Floats) -> Floats:
+    def inverse_points(self, targets: Floats) -> Floats:
         """The (n, 3) points that a field without folds moves onto `targets`."""
         return self.grid.to_world(_undone(self._steps(), self.grid.indices(targets)))
 
@@ -72,15 +72,15 @@ class DisplacementField:
                 np.minimum(least[:count], np.einsum("in,in->n", edges, side), out=least[:count])
         return least.reshape(depth, height, width)[:-1, :-1, :-1]
 
-    def unfolded(self) -> "DisplacementField":
+    def without_folds(self) -> "DisplacementField":
         """The field, smoothed ever more widely around any cell that folds until none does."""
         field, width = self, 0.7
         while (folds := field.least_jacobians() < LEAST_JACOBIAN).any():
-            near = blurred(np.pad(folds, ((0, 1),) * 3).astype(np.float32), 1 + width)
+            near = gaussian_blur(np.pad(folds, ((0, 1),) * 3).astype(np.float32), 1 + width)
             vectors = np.moveaxis(field.vectors, -1, 0)
             share = np.minimum(near * np.float32(16 * (1 + width) ** 2), 1)
             field = DisplacementField(
-                np.moveaxis(vectors + share * (blurred(vectors, width) - vectors), 0, -1), self.grid
+                np.moveaxis(vectors + share * (gaussian_blur(vectors, width) - vectors), 0, -1), self.grid
             )
             width *= 1.15
         return field
@@ -90,7 +90,7 @@ class DisplacementField:
         indices = self.grid.indices(points)
         beyond = np.ceil([-indices.min(axis=0), indices.max(axis=0) + 1 - self.grid.size]).clip(0).astype(int)
         vectors = np.pad(self.vectors, [*beyond.T[::-1], (0, 0)], "edge")
-        return DisplacementField(vectors, self.grid.part(-1.0 * beyond[0], vectors.shape[2::-1]))
+        return DisplacementField(vectors, self.grid.subgrid(-1.0 * beyond[0], vectors.shape[2::-1]))
 
     def _steps(self) -> Floats:
         """[k, j, i, 3] the vectors in nodes along (i, j, k)."""

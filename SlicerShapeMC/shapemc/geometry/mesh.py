@@ -1,4 +1,4 @@
-"""A triangle mesh and its measures."""
+"""Which points of a mesh or a point set are neighbours, as one connected graph."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
-from shapemc.arrays import Bools, Floats, Ints, dots, lengths, unit
+from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths, unit_vectors
+
+# A triangle mesh and its measures.
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +21,7 @@ class Mesh:
     points: Floats
     faces: Ints
 
-    def at(self, points: Floats) -> "Mesh":
+    def with_points(self, points: Floats) -> "Mesh":
         """The same triangles on other points."""
         return Mesh(points, self.faces)
 
@@ -26,7 +29,7 @@ class Mesh:
         """The mesh facing the other way."""
         return Mesh(self.points, self.faces[:, ::-1])
 
-    def only(self, kept: Bools) -> "Mesh":
+    def submesh(self, kept: Bools) -> "Mesh":
         """The faces marked in `kept` (t,), with just their points, in the same order."""
         used = np.zeros(len(self.points), bool)
         used[self.faces[kept]] = True
@@ -59,7 +62,7 @@ class Mesh:
     @cached_property
     def point_normals(self) -> Floats:
         """(n, 3) outward unit normals."""
-        return unit(self.sum_at_points(self.face_vectors))
+        return unit_vectors(self.sum_at_points(self.face_vectors))
 
     @property
     def area(self) -> float:
@@ -73,7 +76,7 @@ class Mesh:
     @property
     def volume(self) -> float:
         """Enclosed mm³; negative if the faces point inward."""
-        return float(dots(self.corners[:, 0] - self.corners[:1, 0], self.face_vectors).sum() / 3)
+        return float(dot_products(self.corners[:, 0] - self.corners[:1, 0], self.face_vectors).sum() / 3)
 
     @cached_property
     def half_edges(self) -> Ints:
@@ -125,8 +128,40 @@ class Mesh:
         return sparse.csc_array(entries, shape=(len(self.points), len(self.faces))) @ face_values
 
 
-def joined(meshes: Sequence[Mesh]) -> Mesh:
+def join_meshes(meshes: Sequence[Mesh]) -> Mesh:
     """One mesh that holds the given ones in order."""
     starts = np.cumsum([0, *(len(mesh.points) for mesh in meshes[:-1])])
     faces = [mesh.faces + start for mesh, start in zip(meshes, starts, strict=True)]
     return Mesh(np.concatenate([mesh.points for mesh in meshes]), np.concatenate(faces))
+
+
+# Which points of a mesh or a point set are neighbours, as one connected graph.
+
+
+def neighbour_graph(points: Floats, faces: Ints | None = None) -> sparse.csr_array:
+    """Symmetric (n, n) lengths: of the edges of `faces`, or else of links to each point's nearest points."""
+    if faces is not None:
+        return bridged(_links(points, *Mesh(points, faces).edges.T), points)
+    count = min(len(points), 1 + 4 * min(points.shape[1], 3))
+    nearest = KDTree(points).query(points, range(1, count + 1))[1]
+    return bridged(_links(points, np.repeat(np.arange(len(points)), count), nearest.ravel()), points)
+
+
+def bridged(graph: sparse.csr_array, points: Floats) -> sparse.csr_array:
+    """`graph` with short links added between its pieces until it is connected."""
+    while True:
+        count, pieces = connected_components(graph, connection="strong")
+        if count == 1:
+            return graph
+        # Every other piece links to the nearest point of the rest, which halves their number.
+        inside, outside = np.flatnonzero(pieces % 2 == 1), np.flatnonzero(pieces % 2 == 0)
+        gaps, nearest = KDTree(points[outside]).query(points[inside])
+        order = np.argsort(gaps)
+        best = order[np.unique(pieces[inside[order]], return_index=True)[1]]
+        graph = graph + _links(points, inside[best], outside[nearest[best]])
+
+
+def _links(points: Floats, start: Ints, end: Ints) -> sparse.csr_array:
+    spans = lengths(points[start] - points[end]) + 1e-30  # a stored zero would be no link
+    directed = sparse.csr_array((spans, (start, end)), shape=(len(points),) * 2)
+    return directed.maximum(directed.T)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from shapemc.arrays import Bools, Floats, Ints, dots, lengths, unit
+from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths, unit_vectors
 from shapemc.errors import InputError
-from shapemc.geometry.closest import blend, closest_in_triangles, tree_of
+from shapemc.geometry.closest_points import barycentric_points, closest_barycentric_weights, kd_tree
 from shapemc.geometry.mesh import Mesh
 
 _MOST_RELAXED = 10_000  # points
@@ -20,15 +20,15 @@ def remesh(surface: Mesh, count: int) -> Mesh:
         surface = _subdivided(surface)
     # Normals take part in the search, so that a point never jumps to the other side of a thin sheet.
     reach = 0.5 * np.sqrt(surface.area / count)
-    tree = tree_of(np.c_[surface.face_centres, reach * unit(surface.face_vectors)])
+    tree = kd_tree(np.c_[surface.face_centres, reach * unit_vectors(surface.face_vectors)])
 
     def projected(points: Floats, normals: Floats) -> Floats:
         corners = surface.corners[tree.query(np.c_[points, reach * normals], eps=0.5)[1]]
-        return blend(closest_in_triangles(points, corners), corners)
+        return barycentric_points(closest_barycentric_weights(points, corners), corners)
 
     def ridge_gain(mesh: Mesh, quads: Ints) -> Floats:
         """How much nearer to the surface the other diagonal runs, if that makes no sliver."""
-        (a, b, c, d), normals = mesh.points[quads.T], unit(mesh.point_normals[quads].sum(axis=1))
+        (a, b, c, d), normals = mesh.points[quads.T], unit_vectors(mesh.point_normals[quads].sum(axis=1))
         old, new = (lengths(projected(middle, normals) - middle) for middle in ((a + b) / 2, (c + d) / 2))
         return np.where(np.minimum(_cosines(c, a, d), _cosines(c, b, d)) > -0.6, old - new - 0.05 * mesh.spacing, 0)
 
@@ -37,9 +37,9 @@ def remesh(surface: Mesh, count: int) -> Mesh:
         mesh = _reduced(mesh, stage)
         for _ in range(10 if stage == count else 2):
             mesh = _flipped(mesh, _delaunay_gain)
-            mesh = mesh.at(projected(_centred(mesh), mesh.point_normals))
+            mesh = mesh.with_points(projected(_centred(mesh), mesh.point_normals))
     # A point beside a sharp rim, or an edge across it, would leave a notch.
-    mesh = mesh.at(projected(_on_rims(mesh, surface), mesh.point_normals))
+    mesh = mesh.with_points(projected(_on_rims(mesh, surface), mesh.point_normals))
     for _ in range(3):
         mesh = _flipped(mesh, ridge_gain)
     return mesh
@@ -113,24 +113,28 @@ def _delaunay_gain(mesh: Mesh, quads: Ints) -> Floats:
 
 
 def _cosines(one: Floats, corner: Floats, other: Floats) -> Floats:
-    return dots(unit(one - corner), unit(other - corner))
+    return dot_products(unit_vectors(one - corner), unit_vectors(other - corner))
 
 
 def _centred(mesh: Mesh) -> Floats:
     """Each point slid along the surface to the centre of its faces. Large faces pull harder, which evens sizes."""
     pull = mesh.face_areas**2 + 1e-30
     shift = mesh.sum_at_points(pull[:, None] * mesh.face_centres) / mesh.sum_at_points(pull)[:, None] - mesh.points
-    return mesh.points + 0.6 * (shift - dots(shift, mesh.point_normals)[:, None] * mesh.point_normals)  # or it rings
+    return mesh.points + 0.6 * (
+        shift - dot_products(shift, mesh.point_normals)[:, None] * mesh.point_normals
+    )  # or it rings
 
 
 def _on_rims(mesh: Mesh, surface: Mesh) -> Floats:
     """Each point drawn to where the tangent planes of its share of the surface meet; on flat ground it stays."""
-    normals, reach = unit(surface.face_vectors), 0.3 * mesh.spacing
-    tree = tree_of(np.c_[mesh.points, reach * mesh.point_normals])
+    normals, reach = unit_vectors(surface.face_vectors), 0.3 * mesh.spacing
+    tree = kd_tree(np.c_[mesh.points, reach * mesh.point_normals])
     owners = tree.query(np.c_[surface.face_centres, reach * normals], eps=0.5)[1]
     planes, pulls = np.zeros((len(mesh.points), 3, 3)), np.zeros((len(mesh.points), 3))
     np.add.at(planes, owners, surface.face_vectors[:, :, None] * normals[:, None])
-    np.add.at(pulls, owners, surface.face_vectors * dots(surface.face_centres - mesh.points[owners], normals)[:, None])
+    np.add.at(
+        pulls, owners, surface.face_vectors * dot_products(surface.face_centres - mesh.points[owners], normals)[:, None]
+    )
     hold = 0.05 * mesh.spacing**2 * np.eye(3)
     return mesh.points + np.linalg.solve(planes + hold, pulls[..., None])[..., 0]
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from shapemc.errors import InputError
 from shapemc.geometry.grid import Grid
-from shapemc.imaging.lungs.flood import flooded
+from shapemc.imaging.lung_segmentation import flooded
 from shapemc.imaging.masks import Mask
-from shapemc.imaging.morphology import Pieces, eroded, grown
+from shapemc.imaging.morphology import Pieces, dilate_one_voxel, eroded
 
 RIGHT_LUNG, LEFT_LUNG = "right-lung", "left-lung"
 _LITRES = (0.15, 7.0)  # what one lung can hold, from a child's or a cut-off one to a large one in emphysema
@@ -54,7 +54,7 @@ def lung_labels(voxels: NDArray[Any], grid: Grid) -> dict[str, tuple[int, ...]] 
     return dict(zip((RIGHT_LUNG, LEFT_LUNG), fitting.pop(), strict=True)) if len(fitting) == 1 else None
 
 
-def lung_named(name: str) -> str | None:
+def lung_from_name(name: str) -> str | None:
     """The lung that a segment or file of this name is, or is a lobe of."""
     words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
     sides = {"right": RIGHT_LUNG, "r": RIGHT_LUNG, "left": LEFT_LUNG, "l": LEFT_LUNG}
@@ -84,7 +84,9 @@ def split_lungs(mask: Mask) -> dict[str, Mask] | None:
             return None
         raise InputError("The mask is as wide as both lungs, but they cannot be told apart. Label them separately.")
     right, left = (pieces.mask(np.arange(pieces.count) == core) for core in cores[np.argsort(across[cores])])
-    sides = flooded(right + 2 * left.view(np.uint8), grown(grown(coarse)), np.ones(coarse.shape, np.uint8))
+    sides = flooded(
+        right + 2 * left.view(np.uint8), dilate_one_voxel(dilate_one_voxel(coarse)), np.ones(coarse.shape, np.uint8)
+    )
     is_right = np.where(sides, sides == 1, lefts < across[cores].mean())  # islands go by their side
     rows = (
         np.minimum((np.arange(n) + s // 2) // s, c - 1)
@@ -92,7 +94,7 @@ def split_lungs(mask: Mask) -> dict[str, Mask] | None:
     )
     is_right = is_right[np.ix_(*rows)]
     halves = {RIGHT_LUNG: mask.inside & is_right, LEFT_LUNG: mask.inside & ~is_right}
-    return {name: Mask.of_labels(half, mask.grid, [1]) for name, half in halves.items()}
+    return {name: Mask.from_labels(half, mask.grid, [1]) for name, half in halves.items()}
 
 
 def _all_types(voxels: NDArray[Any]) -> list[int]:

@@ -26,7 +26,7 @@ class Mask:
     grid: Grid
 
     @classmethod
-    def of_labels(cls, voxels: NDArray[Any], grid: Grid, labels: Sequence[int]) -> "Mask":
+    def from_labels(cls, voxels: NDArray[Any], grid: Grid, labels: Sequence[int]) -> "Mask":
         """The voxels that hold one of the labels, in their bounding box."""
         box = _bounding_box(voxels)
         inside = np.zeros(voxels[box].shape, bool)
@@ -36,13 +36,13 @@ class Mask:
                 found |= layer == label
         tight = _bounding_box(inside)
         start = np.array([outer.start + inner.start for outer, inner in zip(box, tight, strict=True)][::-1], float)
-        return cls(inside[tight], grid.part(start, inside[tight].shape[::-1]))
+        return cls(inside[tight], grid.subgrid(start, inside[tight].shape[::-1]))
 
     @classmethod
-    def of_mesh(cls, mesh: Mesh, grid: Grid) -> "Mask":
+    def from_mesh(cls, mesh: Mesh, grid: Grid) -> "Mask":
         """The voxels whose centres a closed mesh encloses."""
         stencil, image = vtkPolyDataToImageStencil(), vtkImageStencilToImage()
-        stencil.SetInputData(to_polydata(mesh.at(grid.indices(mesh.points))))
+        stencil.SetInputData(to_polydata(mesh.with_points(grid.indices(mesh.points))))
         stencil.SetOutputWholeExtent([end for size in grid.size for end in (0, size - 1)])
         image.SetInputConnection(stencil.GetOutputPort())
         image.Update()
@@ -65,7 +65,7 @@ class Mask:
         )
         values = np.stack([across @ (down @ layer.astype(np.float32)).T for layer in values])
         values = (along @ values.reshape(len(values), -1)).reshape(size[2], size[0], size[1]).transpose(0, 2, 1)
-        return np.ascontiguousarray(values), self.grid.part(start, tuple(size.tolist()), step)
+        return np.ascontiguousarray(values), self.grid.subgrid(start, tuple(size.tolist()), step)
 
 
 def contour(values: Floats, grid: Grid, level: float = 0.5) -> Mesh:

@@ -29,7 +29,7 @@ def eroded(mask: Bools, radius: float, spacing: Floats) -> Bools:
     return ~dilated(~mask, radius, spacing)
 
 
-def grown(mask: Bools) -> Bools:
+def dilate_one_voxel(mask: Bools) -> Bools:
     """The mask and the voxels that share a face with it."""
     return dilated(mask, 1.0, np.ones(3))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from shapemc.errors import InputError
 
 FilePath = str | PathLike[str]
-LEAST_SLICES = 8  # fewer DICOM slices are a scout or a screen capture
+MIN_SLICES = 8  # fewer DICOM slices are a scout or a screen capture
 _DOUBLE_ENDINGS = (".nii.gz", ".seg.nrrd", ".seg.nhdr", ".mrk.json", ".h5.json")
 # What file managers, archivers and office programs leave, and what lies at the top of a drive.
 _HIDDEN = re.compile(
@@ -20,26 +20,26 @@ _HIDDEN = re.compile(
 _PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6)  # seconds
 
 
-def ending(path: FilePath) -> str:
+def file_ending(path: FilePath) -> str:
     """The format's ending in lower case, such as ".vtp" or ".nii.gz"."""
     name = Path(path).name.lower()
     return next((double for double in _DOUBLE_ENDINGS if name.endswith(double)), Path(name).suffix)
 
 
 def checked_ending(path: FilePath, allowed: Collection[str]) -> str:
-    if ending(path) not in allowed:
+    if file_ending(path) not in allowed:
         raise InputError(f"{path}: The name must end in one of {', '.join(allowed)}.")
-    return ending(path)
+    return file_ending(path)
 
 
-def expanded(path: FilePath) -> Path:
+def expand_home(path: FilePath) -> Path:
     """With the home folder for a leading ~, which Python and Windows' shells leave as it is."""
     return Path(path).expanduser() if Path(path).parts[:1] == ("~",) else Path(path)
 
 
-def existing(path: FilePath) -> Path:
+def existing_path(path: FilePath) -> Path:
     """The path, if it is a folder or a file with something in it."""
-    found = expanded(path)
+    found = expand_home(path)
     if not found.exists():
         raise InputError(f"{path}: There is no such file or folder. Check the path.")
     if found.is_file() and not found.stat().st_size:
@@ -56,7 +56,7 @@ def wrong_kind(source: object, wanted: str, remedy: str) -> InputError:
 
 def check_distinct(output: FilePath, *inputs: object) -> None:
     """Refuse to write over any of the inputs that are paths."""
-    target, *paths = (expanded(given) for given in (output, *inputs) if isinstance(given, str | PathLike))
+    target, *paths = (expand_home(given) for given in (output, *inputs) if isinstance(given, str | PathLike))
     # Some network drives give all files one identity, so the sizes must agree too.
     same = (path for path in paths if path.exists() and path.samefile(target))
     if target.exists() and any(path.stat().st_size == target.stat().st_size for path in same):
@@ -81,21 +81,21 @@ def visible_folders(folder: Path) -> list[Path]:
 def is_dicom(path: Path) -> bool:
     """DICOM files often have no ending, but a mark after 128 bytes."""
     with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM" or ending(path) == ".dcm"
+        return file.read(132)[128:] == b"DICM" or file_ending(path) == ".dcm"
 
 
 def read_text(path: FilePath) -> str:
     try:
-        return existing(path).read_text(encoding="utf-8-sig")
+        return existing_path(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: This is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: CSV UTF-8).") from error
 
 
 @contextmanager
-def replacing(path: FilePath) -> Iterator[Path]:
+def atomic_write(path: FilePath) -> Iterator[Path]:
     """Give a draft path with the same ending, and move it onto `path` once the block has succeeded."""
-    final = expanded(path)
-    draft = final.parent / f".draft-{os.urandom(6).hex()}{ending(final)}"
+    final = expand_home(path)
+    draft = final.parent / f".draft-{os.urandom(6).hex()}{file_ending(final)}"
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
         draft.touch()
@@ -105,12 +105,12 @@ def replacing(path: FilePath) -> Iterator[Path]:
         yield draft
         if final.is_dir():
             raise InputError(f"{path}: This is a folder. Give the name of a file.")
-        move(draft, final)
+        move_file(draft, final)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def move(source: Path, target: Path) -> None:
+def move_file(source: Path, target: Path) -> None:
     """Put a file in the place of another. Moving one onto itself checks that no other program holds it.
 
     Windows moves no file that is open. A virus scanner or an indexer soon lets go, and a spreadsheet does not.

@@ -7,12 +7,10 @@ from typing import Any
 
 import SimpleITK as sitk
 
-from shapemc.errors import InputError, blaming
-from shapemc.imaging.images import squared
-from shapemc.io.checksums import check_stream, trailer
-from shapemc.io.files import FilePath, checked_ending, ending, existing, is_dicom, replacing, wrong_kind
-from shapemc.io.headers import Header
-from shapemc.io.itk import itk_header, itk_reading, itk_writing
+from shapemc.errors import InputError, error_context
+from shapemc.imaging.images import remove_shear
+from shapemc.io.files import FilePath, atomic_write, checked_ending, existing_path, file_ending, is_dicom, wrong_kind
+from shapemc.io.itk import Header, check_stream, itk_header, itk_reading, itk_writing, trailer
 from shapemc.io.nifti import from_nibabel, read_nifti
 
 IMAGE_FORMATS = (".nrrd", ".nhdr", ".seg.nrrd", ".seg.nhdr", ".nii", ".nii.gz", ".mha", ".mhd")
@@ -22,15 +20,15 @@ WRITTEN_IMAGES = (".nrrd", ".seg.nrrd", ".nii", ".nii.gz", ".mha")
 def is_image(source: Any) -> bool:
     """Whether `read_image` is the reader for this path or object."""
     if isinstance(source, str | PathLike):
-        return ending(source) in IMAGE_FORMATS or existing(source).is_dir() or is_dicom(existing(source))
+        return file_ending(source) in IMAGE_FORMATS or existing_path(source).is_dir() or is_dicom(existing_path(source))
     return isinstance(source, sitk.Image) or hasattr(source, "dataobj") or hasattr(source, "GetDimensions")
 
 
 def read_image(source: Any) -> sitk.Image:
     """A 3D image in LPS mm, from a file, a DICOM folder, or a SimpleITK or nibabel image."""
     if isinstance(source, str | PathLike):
-        with blaming(source):
-            return _volume(_read_path(existing(source)))
+        with error_context(source):
+            return _volume(_read_path(existing_path(source)))
     if isinstance(source, sitk.Image):
         return _volume(source)
     if hasattr(source, "dataobj"):
@@ -43,7 +41,7 @@ def read_image(source: Any) -> sitk.Image:
 def write_image(image: sitk.Image, path: FilePath) -> None:
     checked_ending(path, WRITTEN_IMAGES)
     level = 1 if image.GetNumberOfComponentsPerPixel() > 1 else 2  # for labels 2 is as quick, and halves the file
-    with replacing(path) as draft, itk_writing(path):
+    with atomic_write(path) as draft, itk_writing(path):
         sitk.WriteImage(image, str(draft), useCompression=True, compressionLevel=level)
 
 
@@ -71,7 +69,7 @@ def _volume(image: sitk.Image) -> sitk.Image:
     if volume.GetDimension() != 3 or "complex" in image.GetPixelIDTypeAsString():
         kind = image.GetPixelIDTypeAsString()
         raise InputError(f"The image has size {image.GetSize()} and type {kind}. Give one 3D volume of real numbers.")
-    volume = squared(volume)
+    volume = remove_shear(volume)
     if volume is not image:  # a segmentation keeps its names
         for key in image.GetMetaDataKeys():
             if key.startswith("Segment"):

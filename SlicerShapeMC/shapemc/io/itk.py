@@ -1,20 +1,95 @@
 """Guards around SimpleITK's readers and writers."""
 
+import gzip
 import locale
 import math
+import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
+from typing import Any
 
 import SimpleITK as sitk
 
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath, check_spelling, ending
+from shapemc.io.files import FilePath, check_spelling, file_ending
+
+# Whether compressed voxels arrived whole. ITK stops before the checksum, or ignores it, and returns wrong values.
+
+
+DAMAGED = "The file is damaged or cut short. Copy or export it again."
+
+
+def check_stream(path: Path, start: int, content: Iterable[Any], least: int = 0) -> None:
+    """Refuse a damaged gzip or zlib stream that runs from `start` to the end, or one of under `least` bytes.
+
+    `content` is what it should hold, in pieces: if they give its checksum, it need not be inflated again.
+    """
+    with path.open("rb") as file:
+        file.seek(start)
+        is_gzip = file.read(2) == b"\x1f\x8b"
+        add, total = (zlib.crc32, 0) if is_gzip else (zlib.adler32, 1)
+        for piece in content:
+            total = add(piece, total)
+        end = trailer(path)
+        if total == (int.from_bytes(end[:4], "little") if is_gzip else int.from_bytes(end[4:], "big")):
+            return
+        file.seek(start)
+        try:
+            length = len((gzip.decompress if is_gzip else zlib.decompress)(file.read()))
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(DAMAGED) from error
+    if length < least:
+        raise InputError(DAMAGED)
+
+
+def trailer(path: Path) -> bytes:
+    """The last eight bytes. Those of gzip are the content's CRC and length; zlib ends with its Adler sum."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 8))
+        return file.read()
+
+
+# The text at the top of NRRD and MetaImage files, of which SimpleITK keeps only a part.
+
+
+@dataclass(frozen=True)
+class Header:
+    """The fields, by their names in lower case without spaces, and where the voxels' bytes begin."""
+
+    fields: dict[str, str]
+    data: Path
+    start: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Header":
+        fields, is_nrrd = {}, file_ending(path) not in (".mha", ".mhd")
+        with path.open("rb") as file:
+            for line in file:
+                if field := re.match(r"([\w ]+?) *(?:: |=) *(.*)", line.decode(errors="replace").strip()):
+                    fields[field[1].lower().replace(" ", "")] = field[2]
+                if (is_nrrd and not line.strip()) or "elementdatafile" in fields:
+                    break
+            start = file.tell()
+        named = fields.get("datafile") or fields.get("elementdatafile", "LOCAL")
+        return cls(fields, path, start) if named.upper() == "LOCAL" else cls(fields, path.parent / named, 0)
+
+    @property
+    def is_compressed(self) -> bool:
+        """Whether the voxels are one gzip or zlib stream, and not raw or spread over several files."""
+        stated = self.fields.get("encoding") or self.fields.get("compresseddata", "")
+        return stated.lower() in ("gz", "gzip", "true") and os.path.isfile(self.data)  # noqa: PTH113 (never raises)
+
+
+# Guards around SimpleITK's readers and writers.
+
 
 MAX_VOXELS = 2**31  # 1024 × 1024 × 2048
 # The NRRD and HDF5 libraries inside ITK keep global state. NRRD's is its list of errors, so two that fail crash.
@@ -64,7 +139,7 @@ def itk_writing(path: FilePath) -> Iterator[None]:
 def set_apart(path: Path) -> Iterator[Path]:
     """A copy in a folder of its own, with its ending in lower case, for a name that ITK would misunderstand."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        yield Path(shutil.copyfile(path, Path(folder) / f"copy{ending(path)}"))
+        yield Path(shutil.copyfile(path, Path(folder) / f"copy{file_ending(path)}"))
 
 
 @contextmanager
@@ -73,5 +148,5 @@ def _turn_at(path: FilePath) -> Iterator[None]:
     if sys.platform == "win32":  # ITK gives names to the C library in UTF-8, which it takes only in such a locale
         with suppress(locale.Error):  # before Windows 10
             locale.setlocale(locale.LC_CTYPE, ".UTF-8")
-    with _LOCKS.get(ending(path), nullcontext()):
+    with _LOCKS.get(file_ending(path), nullcontext()):
         yield

@@ -8,8 +8,8 @@ import numpy as np
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError
-from shapemc.geometry.spaces import in_lps
-from shapemc.io.files import FilePath, read_text, replacing
+from shapemc.geometry.affine import in_lps
+from shapemc.io.files import FilePath, atomic_write, read_text
 
 _SCHEMA = "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
 _IS_PLACED = {"defined": True, "undefined": False, "preview": False, "missing": False}
@@ -63,6 +63,6 @@ def write_markups(points: Floats, path: FilePath) -> None:
     """Write (n, 3) LPS points as a point list."""
     controls = [{"id": str(i), "label": str(i), "position": point} for i, point in enumerate(points.tolist(), 1)]
     markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": "mm", "controlPoints": controls}
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         content = {"@schema": f"{_SCHEMA}markups-schema-v1.0.3.json#", "markups": [markup]}
         draft.write_text(json.dumps(content), encoding="utf-8")

@@ -12,8 +12,8 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from shapemc.errors import InputError
-from shapemc.geometry.alignment import Align
-from shapemc.io.files import FilePath, replacing
+from shapemc.geometry.affine import Align
+from shapemc.io.files import FilePath, atomic_write
 from shapemc.models.density import Density
 from shapemc.models.domain import Domain, Structure
 from shapemc.models.model import Model
@@ -66,7 +66,7 @@ def save(model: Model, path: FilePath) -> None:
         _assemble(header, arrays)  # never write what could not be read back
     except ValueError as error:
         raise InputError(f"Cannot save the model to {path}: {error}.") from error
-    with replacing(path) as draft, ZipFile(draft, "w") as archive:
+    with atomic_write(path) as draft, ZipFile(draft, "w") as archive:
         archive.writestr(_entry("model.json"), json.dumps(header, indent=1, sort_keys=True, default=np.generic.item))
         for name, array in arrays.items():
             with archive.open(_entry(f"{name}.npy"), "w", force_zip64=True) as stream:

@@ -4,7 +4,7 @@ from os import PathLike
 
 from shapemc.errors import InputError
 from shapemc.io import model_file
-from shapemc.io.files import FilePath, ending, expanded, wrong_kind
+from shapemc.io.files import FilePath, expand_home, file_ending, wrong_kind
 from shapemc.io.statismo import STATISMO_FORMATS, read_statismo
 from shapemc.models.model import Model
 
@@ -21,13 +21,13 @@ def load(source: Model | FilePath) -> Model:
         return source
     if not isinstance(source, str | PathLike):
         raise wrong_kind(source, "a model", "Give a Model, or the path of its file.")
-    path = expanded(source)
+    path = expand_home(source)
     if path.is_dir():
         return model_file.load(path / MODEL_NAME)
-    return read_statismo(path) if ending(path) in STATISMO_FORMATS else model_file.load(path)
+    return read_statismo(path) if file_ending(path) in STATISMO_FORMATS else model_file.load(path)
 
 
-def shape_model(source: Model | FilePath) -> Model:
+def load_shape_model(source: Model | FilePath) -> Model:
     """The model, if it describes shapes."""
     model = load(source)
     if not model.domain.holds_coordinates(model.mean.shape[1]):

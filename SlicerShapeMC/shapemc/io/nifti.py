@@ -13,13 +13,11 @@ import SimpleITK as sitk
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError
-from shapemc.geometry.alignment import Affine
+from shapemc.geometry.affine import RAS_TO_LPS, Affine
 from shapemc.geometry.grid import Grid
-from shapemc.geometry.spaces import RAS_TO_LPS
-from shapemc.imaging.images import grid_of, image_on
-from shapemc.io.checksums import DAMAGED, check_stream
-from shapemc.io.files import ending
-from shapemc.io.itk import check_size, itk_header, itk_reading, set_apart
+from shapemc.imaging.images import grid_of, image_from_array
+from shapemc.io.files import file_ending
+from shapemc.io.itk import DAMAGED, check_size, check_stream, itk_header, itk_reading, set_apart
 
 _MILLIMETRES = {1: 1e3, 3: 1e-3}  # by the low three bits of xyzt_units
 _SCANNER = 1  # the code of a form that gives the scanner's own coordinates
@@ -27,8 +25,8 @@ _RAS_VECTORS, _LPS_VECTORS = 1006, 1007  # intent codes, as ITK reads them
 
 
 def read_nifti(path: Path) -> sitk.Image:
-    has_twin = ending(path) == ".nii.gz" and path.with_suffix("").exists()  # ITK would take that .nii's voxels
-    if has_twin or not path.name.endswith(ending(path)):
+    has_twin = file_ending(path) == ".nii.gz" and path.with_suffix("").exists()  # ITK would take that .nii's voxels
+    if has_twin or not path.name.endswith(file_ending(path)):
         with set_apart(path) as copy:
             return read_nifti(copy)
     try:
@@ -48,7 +46,7 @@ def read_nifti(path: Path) -> sitk.Image:
         image = reader.Execute()
     voxels, start, width = sitk.GetArrayViewFromImage(image), int(field("vox_offset")), int(field("bitpix")) // 8
     length = start + voxels.size * width
-    if ending(path) == ".nii.gz":
+    if file_ending(path) == ".nii.gz":
         stored: Iterable[Any] = [voxels]
         if width < voxels.itemsize and width in (1, 2):  # whole numbers, which ITK has scaled
             stored = (np.rint((layer - intercept) / slope).astype(np.int32).astype(f"i{width}") for layer in voxels)
@@ -75,7 +73,7 @@ def from_nibabel(image: Any) -> sitk.Image:
     voxels = np.asanyarray(image.dataobj).reshape(image.shape[:3] + (3,) * is_field).swapaxes(0, 2)
     voxels = RAS_TO_LPS(voxels) if is_field and intent == _RAS_VECTORS else voxels
     grid = Grid(image.shape[:3], _to_world(image.affine, units))
-    return image_on(grid, voxels.astype(voxels.dtype.newbyteorder("="), copy=False))
+    return image_from_array(grid, voxels.astype(voxels.dtype.newbyteorder("="), copy=False))
 
 
 def _to_world(affine: Floats, units: int) -> Affine:
@@ -103,7 +101,7 @@ def _follow(image: sitk.Image, sform: Affine, sform_code: float, qform_code: flo
 
 def _head(path: Path, length: int) -> bytes:
     try:
-        with (gzip.open if ending(path) == ".nii.gz" else open)(path, "rb") as file:
+        with (gzip.open if file_ending(path) == ".nii.gz" else open)(path, "rb") as file:
             return file.read(length)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(DAMAGED) from error
@@ -119,7 +117,7 @@ def _read_by_nibabel(path: Path) -> sitk.Image:
     try:
         loaded = nibabel.load(path, mmap=False)
         check_size(*loaded.shape)
-        if ending(path) == ".nii.gz":
+        if file_ending(path) == ".nii.gz":
             check_stream(path, 0, ())
         return from_nibabel(loaded)
     except InputError:

@@ -1,4 +1,4 @@
-"""Point sets: markups, CSV and text tables, ShapeWorks `.particles` and AAM `.asf` files."""
+"""Landmarks that were found at both ends of a breath."""
 
 import re
 from collections import Counter
@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from shapemc.arrays import Floats
-from shapemc.errors import InputError, blaming
-from shapemc.geometry.spaces import Space, in_lps
-from shapemc.io.files import FilePath, checked_ending, read_text, replacing, wrong_kind
+from shapemc.errors import InputError, error_context
+from shapemc.geometry.affine import Space, in_lps
+from shapemc.io.files import FilePath, atomic_write, checked_ending, read_text, wrong_kind
 from shapemc.io.markups import read_fcsv, read_markups, write_markups
 from shapemc.io.tables import Row, number, read_rows, write_table
+
+# Point sets: markups, CSV and text tables, ShapeWorks `.particles` and AAM `.asf` files.
+
 
 MAX_POINTS = 1_000_000
 POINT_FORMATS = (".mrk.json", ".json", ".fcsv", ".csv", ".tsv", ".txt", ".particles", ".asf")
@@ -33,11 +36,11 @@ def read_points(source: Any, space: Space | None = None) -> Floats:
         except (TypeError, ValueError) as error:
             raise wrong_kind(source, "an image, a mesh or points", "Give a path, or (n, 2 or 3) numbers.") from error
         return _checked(points, space)
-    with blaming(source):
+    with error_context(source):
         kind = checked_ending(source, POINT_FORMATS)
         if kind in (".mrk.json", ".json", ".fcsv"):
             return _checked(read_fcsv(source) if kind == ".fcsv" else read_markups(source), None)
-        points, stated = (_read_asf(source), None) if kind == ".asf" else _read_table(read_rows(source))
+        points, stated = (_read_asf(source), None) if kind == ".asf" else _read_table_points(read_rows(source))
         return _checked(points, stated or space)
 
 
@@ -47,13 +50,13 @@ def write_points(points: Floats, path: FilePath) -> None:
     if kind == ".csv":
         write_table(path, [dict(zip("lps" if len(p) == 3 else "xy", p, strict=True)) for p in points.tolist()])
     elif kind == ".mrk.json":
-        write_markups(in_3d(points), path)
+        write_markups(pad_to_3d(points), path)
     else:
-        with replacing(path) as draft:
-            np.savetxt(draft, in_3d(points), fmt="%.17g")
+        with atomic_write(path) as draft:
+            np.savetxt(draft, pad_to_3d(points), fmt="%.17g")
 
 
-def in_3d(points: Floats) -> Floats:
+def pad_to_3d(points: Floats) -> Floats:
     """(n, 3) points; those of a plane get z = 0."""
     return np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
 
@@ -81,7 +84,7 @@ def _checked(points: Floats, space: str | None) -> Floats:
     return in_lps(points, space) if space and points.shape[1] == 3 else points
 
 
-def _read_table(rows: list[Row]) -> tuple[Floats, str | None]:
+def _read_table_points(rows: list[Row]) -> tuple[Floats, str | None]:
     """Columns named x y (z), l p s or r a s; without such a header, the two or three columns of numbers."""
     rows = [row for row in rows if row is rows[0] or row.cells[0].partition(" ")[0] != "#"]
     for start, row in enumerate(rows[:20]):
@@ -138,3 +141,45 @@ def _read_asf(path: FilePath) -> Floats:
         return np.array([line[2:4] for line in lines[1 : count + 1] if len(line) >= 7], float).reshape(count, 2)
     except (ValueError, IndexError) as error:
         raise InputError("This is not an AAM shape file: a count, then a line of 7 values for each point.") from error
+
+
+# Landmarks that were found at both ends of a breath.
+
+
+_PHASES = {"inhale": "in(hale|halation|sp|spiration)?", "exhale": "ex(hale|halation|p|piration)?"}
+
+
+def read_point_pairs(source: Any, space: Space | None = None) -> tuple[Floats, Floats]:
+    """The (n, 3) points at inhale and at exhale, in LPS mm. Pairs that lack a point are left out.
+
+    `source` is a table with the columns inhale_l, inhale_p, inhale_s, exhale_l, exhale_p, exhale_s (or _r _a _s, or
+    _x _y _z in `space`), or else the inhale and the exhale points, each as `read_points` takes them.
+    """
+    if isinstance(source, str | PathLike):
+        with error_context(source):
+            return read_point_pairs(_read_table(source, space))
+    if not isinstance(source, tuple | list | np.ndarray) or len(source) != 2:
+        raise InputError("Landmarks are a table of pairs, or (inhale points, exhale points).")
+    inhale, exhale = (read_points(points, space) for points in source)
+    if inhale.shape != exhale.shape or inhale.shape[1] != 3:
+        raise InputError(f"The landmarks are {inhale.shape} at inhale, {exhale.shape} at exhale. Give (n, 3) of each.")
+    seen = ~np.isnan(inhale + exhale).any(axis=1)
+    if not seen.any():
+        raise InputError("No landmark has a place in both phases. Give at least one whole pair.")
+    return inhale[seen], exhale[seen]
+
+
+def _read_table(path: str | PathLike[str], space: Space | None) -> list[Floats]:
+    rows = read_rows(path)
+    for start, row in enumerate(rows[:20]):
+        names = column_names(row)
+        for phase, spelling in _PHASES.items():
+            names = [re.sub(rf"^{spelling}[\W_]*(\w)$", rf"{phase} \2", name) for name in names]
+        for axes, stated in AXES.items():
+            wanted = [f"{phase} {axis}" for phase in _PHASES for axis in axes]
+            if len(axes) == 3 and all(names.count(name) == 1 for name in wanted):
+                table = numbers_below(rows, start, [names.index(name) for name in wanted])
+                if not len(table):
+                    raise InputError("There is no row below the header. Give at least one pair.")
+                return [read_points(points, stated or space) for points in np.hsplit(table, 2)]
+    raise InputError("Name the columns inhale_l, inhale_p, inhale_s, exhale_l, exhale_p, exhale_s in a header.")

@@ -8,9 +8,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from shapemc.errors import InputError
-from shapemc.geometry.alignment import Affine
+from shapemc.geometry.affine import RAS_TO_LPS, Affine
 from shapemc.geometry.grid import Grid
-from shapemc.geometry.spaces import RAS_TO_LPS
 from shapemc.imaging.images import grid_of
 
 _COLOURS = ("0.09 0.77 0.28", "0.77 0.1 0.39", "0.95 0.84 0.57", "0.44 0.72 0.82")
@@ -36,7 +35,7 @@ def segments_of(image: sitk.Image) -> list[Segment]:
     return segments
 
 
-def scan_of(image: sitk.Image) -> Grid:
+def scan_grid_of(image: sitk.Image) -> Grid:
     """The grid of the scan that was segmented, which Slicer records as it may crop the file to the segments."""
     own = grid_of(image)
     found = re.search(
@@ -51,8 +50,8 @@ def scan_of(image: sitk.Image) -> Grid:
         np.sort(np.abs(np.linalg.solve(own.to_world.matrix, to_world.matrix)), axis=0)[:2], 0, atol=1e-3
     ):
         return own  # turned since
-    scan = Grid((1, 1, 1), to_world).part(low, tuple((high - low + 1).astype(int).tolist()))
-    return scan if scan.depths(own.corners()).min() >= 0 else own
+    scan = Grid((1, 1, 1), to_world).subgrid(low, tuple((high - low + 1).astype(int).tolist()))
+    return scan if scan.border_distances(own.corners()).min() >= 0 else own
 
 
 def with_segments(labels: sitk.Image, names: Mapping[int, str]) -> sitk.Image:

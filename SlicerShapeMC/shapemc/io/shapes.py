@@ -9,13 +9,13 @@ from shapemc.arrays import Floats
 from shapemc.errors import InputError
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.images import image_on
+from shapemc.imaging.images import image_from_array
 from shapemc.imaging.masks import Mask
 from shapemc.io.files import FilePath, checked_ending
 from shapemc.io.images import WRITTEN_IMAGES, write_image
 from shapemc.io.itk import check_size
 from shapemc.io.meshes import MESH_FORMATS, write_mesh
-from shapemc.io.points import WRITTEN_POINTS, in_3d, write_points
+from shapemc.io.points import WRITTEN_POINTS, pad_to_3d, write_points
 from shapemc.io.segmentations import with_segments
 from shapemc.models.domain import Domain
 
@@ -30,14 +30,14 @@ def write_shape(shape: Floats, domain: Domain, path: FilePath, spacing: float | 
     elif domain.faces is None and kind in (*WRITTEN_IMAGES, ".stl"):
         raise InputError(f"{path}: The model has points but no surface. Write {', '.join(WRITTEN_POINTS)} or .vtp.")
     elif kind in MESH_FORMATS:
-        write_mesh(mesh_of(shape, domain), path, structure_numbers(domain))
+        write_mesh(shape_to_mesh(shape, domain), path, structure_numbers(domain))
     else:
-        write_image(labels_of(shape, domain, _grid_around(shape, spacing)), path)
+        write_image(shape_to_labels(shape, domain, _grid_around(shape, spacing)), path)
 
 
-def mesh_of(shape: Floats, domain: Domain) -> Mesh:
+def shape_to_mesh(shape: Floats, domain: Domain) -> Mesh:
     """The shape in 3D, with its faces if it has any."""
-    return Mesh(in_3d(shape), np.empty((0, 3), int) if domain.faces is None else domain.faces)
+    return Mesh(pad_to_3d(shape), np.empty((0, 3), int) if domain.faces is None else domain.faces)
 
 
 def structure_numbers(domain: Domain) -> dict[str, Any]:
@@ -46,13 +46,13 @@ def structure_numbers(domain: Domain) -> dict[str, Any]:
     return {"structure": np.repeat(np.arange(1, len(sizes) + 1, dtype=np.uint8), sizes)} if len(sizes) > 1 else {}
 
 
-def labels_of(shape: Floats, domain: Domain, grid: Grid) -> sitk.Image:
+def shape_to_labels(shape: Floats, domain: Domain, grid: Grid) -> sitk.Image:
     """The shape's structures as named labels 1, 2, ... on the grid."""
     labels = np.zeros(grid.shape, np.uint8)
     for number, mesh in enumerate(domain.meshes(shape), 1):
-        labels[Mask.of_mesh(mesh, grid).inside] = number
+        labels[Mask.from_mesh(mesh, grid).inside] = number
     names = [structure.name for structure in domain.structures] or ["structure"]
-    return with_segments(image_on(grid, labels), dict(enumerate(names, 1)))
+    return with_segments(image_from_array(grid, labels), dict(enumerate(names, 1)))
 
 
 def _grid_around(shape: Floats, spacing: float | None) -> Grid:

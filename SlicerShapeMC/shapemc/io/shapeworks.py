@@ -7,7 +7,7 @@ import numpy as np
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath, expanded, read_text, replacing
+from shapemc.io.files import FilePath, atomic_write, expand_home, read_text
 from shapemc.io.points import read_points, write_points
 
 
@@ -23,19 +23,19 @@ def read_project(path: FilePath) -> dict[str, Floats]:
         raise InputError(f"{path}: This is not a ShapeWorks project ({error!r}). Save it again.") from error
     if lacking := [name for name, files in subjects.items() if not any(files)]:
         raise InputError(f"{path}: {', '.join(lacking)} have no particles yet. Optimize the project in ShapeWorks.")
-    folder = expanded(path).parent
+    folder = expand_home(path).parent
     return {name: np.concatenate([read_points(folder / file) for file in files]) for name, files in subjects.items()}
 
 
 def write_project(path: FilePath, names: Sequence[str], own: Floats, aligned: Floats, surfaces: Sequence[str]) -> None:
     """Write (N, n, 3) particles as `own` (local) and `aligned` (world). `surfaces` are paths from the project."""
-    project, subjects = expanded(path), []
+    project, subjects = expand_home(path), []
     for name, surface, *frames in zip(names, surfaces, own, aligned, strict=True):
         subject = {"name": name, "shape_1": surface}
         for frame, points in zip(("local", "world"), frames, strict=True):
             subject[f"{frame}_particles_1"] = file = f"{project.stem}_particles/{name}_{frame}.particles"
             write_points(points, project.parent / file)
         subjects.append(subject)
-    with replacing(project) as draft:
+    with atomic_write(project) as draft:
         content = {"data": subjects, "groom": {}, "optimize": {}, "project": {"version": "2"}}
         draft.write_text(json.dumps(content, indent=1), encoding="utf-8")

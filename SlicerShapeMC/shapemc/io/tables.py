@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath, read_text, replacing
+from shapemc.io.files import FilePath, atomic_write, read_text
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _PREAMBLE = re.compile(r"\s*$|sep=|\"?#[ #\r\n]")
@@ -74,7 +74,7 @@ def number(cell: str) -> float | None:
 
 def write_table(path: FilePath, rows: Sequence[Mapping[str, Any]]) -> None:
     """Write rows that share their keys. NaN and None are empty cells."""
-    with replacing(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark
+    with atomic_write(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark
         lines: list[Iterable[Any]] = [rows[0].keys(), *(row.values() for row in rows)]
         csv.writer(file).writerows(map(_cell, line) for line in lines)
 

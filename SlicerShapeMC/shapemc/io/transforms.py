@@ -10,14 +10,13 @@ import numpy as np
 import SimpleITK as sitk
 
 from shapemc.arrays import Floats
-from shapemc.errors import InputError, blaming
-from shapemc.geometry.deformation import AtlasToCase, PointMap, Step
+from shapemc.errors import InputError, error_context
+from shapemc.geometry.deformation import AtlasToCase, BSplineStep, PointMap
 from shapemc.geometry.field import DisplacementField
-from shapemc.imaging.images import grid_of, image_on
-from shapemc.io.files import FilePath, checked_ending, ending, existing, replacing, wrong_kind
-from shapemc.io.headers import Header
+from shapemc.imaging.images import grid_of, image_from_array
+from shapemc.io.files import FilePath, atomic_write, checked_ending, existing_path, file_ending, wrong_kind
 from shapemc.io.images import IMAGE_FORMATS, is_image, read_image, write_image
-from shapemc.io.itk import itk_reading, itk_writing, set_apart
+from shapemc.io.itk import Header, itk_reading, itk_writing, set_apart
 
 TRANSFORM_FORMATS = (".h5", ".tfm", ".txt", ".mat")
 _NRRD_SIGNS = {"ras": (-1, -1, 1), "las": (1, -1, 1)}  # the spaces that ITK knows, beside LPS
@@ -45,8 +44,8 @@ def read_transform(source: Any) -> PointMap:
         if not is_image(source):
             raise wrong_kind(source, "a deformation", "Give a transform or a vector image.")
         return _field(read_image(source))
-    with blaming(source):
-        path = existing(source)
+    with error_context(source):
+        path = existing_path(source)
         if (kind := checked_ending(path, (*TRANSFORM_FORMATS, *IMAGE_FORMATS))) in IMAGE_FORMATS:
             field = _field(read_image(source))
             return _in_lps(field, Header.of(path)) if kind.endswith((".nrrd", ".nhdr")) else field
@@ -59,7 +58,7 @@ def read_transform(source: Any) -> PointMap:
 def write_transform(deformation: AtlasToCase, path: FilePath) -> None:
     """Write the deformation exactly: its `TransformPoint` takes the atlas to the case."""
     checked_ending(path, (".h5", ".tfm"))
-    with replacing(path) as draft, itk_writing(path):
+    with atomic_write(path) as draft, itk_writing(path):
         sitk.WriteTransform(to_itk(deformation), str(draft))
 
 
@@ -68,9 +67,9 @@ def write_field(field: DisplacementField, path: FilePath, role: Literal["modelin
 
     Slicer moves what is put under a "modeling" field as the field moves points, and under any other by its inverse.
     """
-    image = image_on(field.grid, field.vectors.astype(np.float32))
+    image = image_from_array(field.grid, field.vectors.astype(np.float32))
     image.SetMetaData("ITK_FileNotes", note)
-    if ending(path) == ".nrrd":  # in NIfTI this code would declare the vectors RAS
+    if file_ending(path) == ".nrrd":  # in NIfTI this code would declare the vectors RAS
         image.SetMetaData("intent_code", "1006")
         image.SetMetaData("displacement field type", role)
     write_image(image, path)
@@ -81,7 +80,7 @@ def to_itk(deformation: AtlasToCase) -> sitk.CompositeTransform:
     return sitk.CompositeTransform([*map(_spline, reversed(deformation.steps)), affine])  # ITK applies the last first
 
 
-def _spline(step: Step) -> sitk.BSplineTransform:
+def _spline(step: BSplineStep) -> sitk.BSplineTransform:
     lattice, spline = step.lattice, sitk.BSplineTransform(3)
     direction = lattice.to_world.matrix / lattice.spacing
     spline.SetFixedParameters(np.r_[lattice.size, lattice.to_world.offset, lattice.spacing, direction.ravel()].tolist())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapemc.arrays import Floats, dots
+from shapemc.arrays import Floats, dot_products
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Density:
         given = np.asarray(coefficients, float)
         rest = given[..., len(self.widths) :]
         scale = np.log(len(self.centres)) + np.log(self.widths).sum() + given.shape[-1] / 2 * np.log(2 * np.pi)
-        return np.logaddexp.reduce(self._exponents(given), axis=-1) - dots(rest, rest) / 2 - scale
+        return np.logaddexp.reduce(self._exponents(given), axis=-1) - dot_products(rest, rest) / 2 - scale
 
     def gradient(self, coefficients: ArrayLike) -> Floats:
         """(..., k) ∇ log P."""
@@ -59,4 +59,4 @@ class Density:
 
     def _exponents(self, coefficients: Floats) -> Floats:
         here, centres = coefficients[..., : len(self.widths)] / self.widths, self.centres / self.widths
-        return here @ centres.T - (dots(here, here)[..., None] + dots(centres, centres)) / 2
+        return here @ centres.T - (dot_products(here, here)[..., None] + dot_products(centres, centres)) / 2

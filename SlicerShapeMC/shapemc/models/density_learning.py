@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 from scipy.special import logsumexp
 
-from shapemc.arrays import Floats, Ints, Seed, dots
+from shapemc.arrays import Floats, Ints, Seed, dot_products
 from shapemc.errors import InputError
 from shapemc.models.density import Density
 from shapemc.models.model import Model
-from shapemc.models.virtual_samples import DONORS, partitions, virtual_samples
+from shapemc.models.pimc import DONORS, partitions, virtual_samples
 
-MODES = 4
+DENSITY_MODES = 4
 CENTRES = 512
 _WIDTHS = np.geomspace(0.1, 1, 11)  # in standard deviations
 _MOST_LEFT_OUT = 48
@@ -25,7 +25,7 @@ def with_density(
     *,
     samples: Literal["pairs", "virtual", "cases"] = "pairs",
     width: Literal["validated", "paper"] = "validated",
-    modes: int = MODES,
+    modes: int = DENSITY_MODES,
     seed: Seed = 0,
 ) -> Model:
     """The model with a kernel density on its leading `modes`.
@@ -55,8 +55,8 @@ def with_density(
 
 def supported_density(scores: Floats, seed: Seed) -> Density | None:
     """The default density of (N, k) scores, if it predicts left-out cases clearly better than a Gaussian does."""
-    leading = scores[:, :MODES].astype(float)
-    if len(leading) < _CASES_A_MODE * MODES:
+    leading = scores[:, :DENSITY_MODES].astype(float)
+    if len(leading) < _CASES_A_MODE * DENSITY_MODES:
         return None
     density, logs = _validated(leading, *_between(leading, CENTRES, np.random.default_rng(seed)))
     # The rival has the scores' own variances, or the density would win by rescaling alone.
@@ -65,7 +65,7 @@ def supported_density(scores: Floats, seed: Seed) -> Density | None:
     return density if gains.mean() > 2 * gains.std() / np.sqrt(len(gains)) else None
 
 
-def enlarged(shapes: Floats, count: int, *, warp: float = 0.01, seed: Seed = 0) -> Floats:
+def augment_shapes(shapes: Floats, count: int, *, warp: float = 0.01, seed: Seed = 0) -> Floats:
     """`count` shapes between random pairs of aligned (N, points, dims) ones, each warped smoothly by `warp` radii.
 
     Example:
@@ -103,7 +103,7 @@ def _validated(scores: Floats, centres: Floats, sources: Ints) -> tuple[Density,
     cases = _left_out(len(scores))
     strangers = (sources != cases[:, None, None]).all(axis=2)
     offsets = scores[cases, None] - centres
-    squares = np.where(strangers, dots(offsets, offsets), np.inf)
+    squares = np.where(strangers, dot_products(offsets, offsets), np.inf)
     logs = logsumexp(squares / (-2 * _WIDTHS**2)[:, None, None], axis=2) - np.log(strangers.sum(axis=1))
     logs -= scores.shape[1] * np.log(_WIDTHS)[:, None]
     best = logs.mean(axis=1).argmax()

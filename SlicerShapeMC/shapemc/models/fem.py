@@ -7,14 +7,13 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import eigsh
 from scipy.spatial import KDTree
 
-from shapemc.arrays import Floats, Ints, unit
+from shapemc.arrays import Floats, Ints, unit_vectors
 from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh
 from shapemc.models.domain import Domain
-from shapemc.models.factor import model_from_factor
 from shapemc.models.model import Model
-from shapemc.models.pca import sample_factor
-from shapemc.models.pose import remove, removed_poses
+from shapemc.models.pca import model_from_factor, sample_factor
+from shapemc.models.pose import remove_poses, removed_poses
 
 ELASTICITY = 2.0  # the vibrations get ELASTICITY / N of the samples' variance
 VIBRATIONS = 60
@@ -37,7 +36,7 @@ def learn_fem(samples: Floats, domain: Domain, rank: int | None) -> Model:
     drifts = dims * connected_components(graph, directed=False)[0]
     squares, modes = _vibrations(stiffness(sites, springs, dims), drifts + max(rank or 0, VIBRATIONS))
     modes /= np.sqrt(np.maximum(squares, squares[drifts]))
-    remove(removed_poses(samples, domain), modes)
+    remove_poses(removed_poses(samples, domain), modes)
     modes *= np.sqrt(ELASTICITY / len(samples)) * np.linalg.norm(factor) / np.linalg.norm(modes)
     return model_from_factor(mean, np.hstack([factor, modes]), domain, rank)
 
@@ -50,7 +49,7 @@ def stiffness(sites: Floats, springs: Ints, dims: int) -> sparse.csc_array:
     change = sparse.kron(incidence, sparse.eye_array(dims), format="csr")
     if dims != sites.shape[1]:  # values that are no displacements have no direction to stretch in
         return (change.T @ change).tocsc()
-    along = (unit(incidence @ sites).ravel(), np.arange(count * dims), np.arange(count + 1) * dims)
+    along = (unit_vectors(incidence @ sites).ravel(), np.arange(count * dims), np.arange(count + 1) * dims)
     stretch = sparse.csr_array(along) @ change
     return (stretch.T @ stretch + SHEAR * change.T @ change).tocsc()
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapemc.arrays import Floats, Ints, Seed
-from shapemc.blas import one_blas_thread
 from shapemc.errors import InputError
-from shapemc.geometry.alignment import Align
+from shapemc.geometry.affine import Align
 from shapemc.models.density import Density
 from shapemc.models.domain import Domain
+from shapemc.parallel import one_blas_thread
 
 
 @dataclass(frozen=True, eq=False, repr=False)

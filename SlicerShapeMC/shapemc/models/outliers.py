@@ -3,7 +3,7 @@
 import numpy as np
 
 from shapemc.arrays import Floats, lengths
-from shapemc.geometry.alignment import procrustes
+from shapemc.geometry.affine import procrustes
 from shapemc.geometry.mesh import Mesh
 from shapemc.models.cohort import Cohort
 from shapemc.models.model import Model
@@ -19,7 +19,7 @@ def unusualness(cohort: Cohort) -> Floats:
     return distances / max(np.median(distances), 1e-12)
 
 
-def normal_variety(model: Model) -> Floats:
+def normal_variability(model: Model) -> Floats:
     """(points,) how much the normal differs between the training cases, relative to the usual point's."""
     scores = np.zeros((0, model.rank)) if model.scores is None else model.scores
     scores = scores[np.argsort(scores[:, 0])][:: len(scores) // _CASES[1] + 1]

@@ -7,9 +7,9 @@ from scipy.linalg import orth
 from scipy.special import chdtri
 
 from shapemc.arrays import Floats
-from shapemc.geometry.alignment import observed_mean
+from shapemc.geometry.affine import observed_mean
 from shapemc.models.domain import Domain
-from shapemc.models.factor import ROWS
+from shapemc.models.pca import ROWS
 
 
 def pose_fields(shape: Floats) -> tuple[list[Floats], list[Floats], list[Floats]]:
@@ -41,7 +41,7 @@ def removed_poses(samples: Floats, domain: Domain) -> Floats:
     return removed.reshape(points, dims, removed.shape[1])
 
 
-def remove(poses: Floats, factor: Floats) -> None:
+def remove_poses(poses: Floats, factor: Floats) -> None:
     """Take the (points, dims, p) poses out of the columns of a (points * dims, r) factor, in place."""
     if poses.size:
         directions = poses.reshape(len(factor), -1).astype(factor.dtype)

@@ -10,12 +10,12 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from shapemc.analysis.evaluation import unit_of
 from shapemc.arrays import Floats, lengths
 from shapemc.geometry.mesh import Mesh
-from shapemc.models.evaluation import unit_of
 from shapemc.models.model import Model
 from shapemc.report.charts import Chart, Series
-from shapemc.report.scene import Scene, scene_of
+from shapemc.report.display_geometry import DisplayGeometry, display_geometry
 
 _MOST_POINTS = 6000
 _COLUMNS = 3
@@ -49,7 +49,7 @@ def modes_figure(model: Model, modes: int = 3, deviations: float = 2.0) -> Figur
     Example:
         >>> modes_figure(model, modes=2).savefig("modes.png", dpi=300)
     """
-    scene, unit = scene_of(model, modes, _MOST_POINTS), unit_of(model.domain, model.mean.shape[1])
+    scene, unit = display_geometry(model, modes, _MOST_POINTS), unit_of(model.domain, model.mean.shape[1])
     paint = ScalarMappable(Normalize(0, deviations * lengths(scene.modes).max()), "YlOrRd")
     figure = Figure(figsize=(2.4 * len(scene.modes) + 3.4, 5.6), layout="constrained")
     grid = figure.add_gridspec(4, len(scene.modes) + 1)
@@ -72,7 +72,7 @@ def _plot(axes: Any, series: Series) -> None:
         axes.errorbar(series.x, series.y, series.errors or None, fmt=marks, color=series.colour, label=series.name)
 
 
-def _draw(axes: Any, scene: Scene, change: Floats, paint: ScalarMappable) -> None:
+def _draw(axes: Any, scene: DisplayGeometry, change: Floats, paint: ScalarMappable) -> None:
     """The far parts first, as a painter does."""
     points = (scene.points + scene.moves * change) @ (_AS_IMAGE if scene.is_flat else _FROM_FRONT).T
     amounts = lengths(change)

@@ -9,15 +9,15 @@ import numpy as np
 import pyvista
 from numpy.typing import ArrayLike
 
+from shapemc.analysis.evaluation import unit_of
 from shapemc.arrays import lengths
 from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh
-from shapemc.io.files import FilePath, checked_ending, replacing
-from shapemc.models.evaluation import unit_of
+from shapemc.io.files import FilePath, atomic_write, checked_ending
 from shapemc.models.model import Model
 from shapemc.report.charts import BLUE
-from shapemc.report.scene import scene_of, structure_litres
-from shapemc.report.tables import volume_unit
+from shapemc.report.display_geometry import display_geometry, structure_litres
+from shapemc.report.page import volume_unit
 
 SLIDERS = 5
 _OR_REPORT = "or open the build's report.html in a browser"
@@ -46,7 +46,7 @@ def plot(model: Model, coefficients: ArrayLike = (), screenshot: FilePath | None
         if screenshot is None:
             plotter.show()
         else:
-            with replacing(screenshot) as draft:
+            with atomic_write(screenshot) as draft:
                 plotter.screenshot(draft)
     finally:
         plotter.close()
@@ -59,7 +59,7 @@ class Explorer:
         start = np.ravel(coefficients).astype(float)
         if len(start) > model.rank or not np.isfinite(start).all():
             raise InputError(f"Give at most {model.rank} finite coefficients, not {start.tolist()}.")
-        self.model, self.scene = model, scene_of(model, max(SLIDERS, len(start)))
+        self.model, self.scene = model, display_geometry(model, max(SLIDERS, len(start)))
         self.coefficients = np.pad(start, (0, len(self.scene.modes) - len(start)))
         self.litres = sum(structure_litres(model))
         self.label = plotter.add_text("", position=(0.03, 0.93), viewport=True, font_size=12, color="black")

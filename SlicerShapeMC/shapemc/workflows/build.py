@@ -7,27 +7,23 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from warnings import warn
 
-from shapemc.geometry.alignment import Align
-from shapemc.geometry.spaces import MIRROR
-from shapemc.imaging.registration.pose import is_mirrored
+from shapemc.cases.build_folder import locked_output, score_rows
+from shapemc.cases.cache import ResultCache
+from shapemc.cases.correspondence import CaseRegistration, CohortOptions, Correspondence, establish_correspondence
+from shapemc.cases.quality import Quality, assess, screen_cohort
+from shapemc.cases.sources import Inputs, find_cases
+from shapemc.geometry.affine import MIRROR, Align
 from shapemc.io.files import FilePath
 from shapemc.io.meshes import write_mesh
 from shapemc.io.models import MODEL_NAME
-from shapemc.io.shapes import mesh_of, structure_numbers
+from shapemc.io.shapes import shape_to_mesh, structure_numbers
 from shapemc.io.tables import write_table
 from shapemc.io.transforms import write_transform
 from shapemc.models.cohort import Cohort
 from shapemc.models.learn import checked_settings, learn
 from shapemc.models.model import Model
+from shapemc.registration.affine import is_mirrored
 from shapemc.report.page import write_report
-from shapemc.workflows.correspondence import Correspondence, Registration, establish
-from shapemc.workflows.options import Options
-from shapemc.workflows.output import claimed
-from shapemc.workflows.quality import Quality, assess
-from shapemc.workflows.score_tables import score_rows
-from shapemc.workflows.screening import screen
-from shapemc.workflows.sources import Inputs, gather
-from shapemc.workflows.store import Store
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,14 +59,14 @@ def build(
         >>> result = shapemc.build("scans/", "out", structure="right-lung")
         >>> result.model.instance([2.0])
     """
-    given = Options(**options)
+    given = CohortOptions(**options)
     learning: dict[str, Any] = {"method": method, "rank": rank, "align": align, "seed": seed}
     learning |= {"part_count": part_count, "sparsity": sparsity}
     checked_settings(**learning)
-    sources, notes = gather(inputs, given.exclude, given.anonymize)
-    with claimed(out) as output:
-        found = establish(sources, given, output.store)
-        screening = screen(found, given)
+    sources, notes = find_cases(inputs, given.exclude, given.anonymize)
+    with locked_output(out) as output:
+        found = establish_correspondence(sources, given, output.store)
+        screening = screen_cohort(found, given)
         quality, found = assess(found, screening), replace(found, cohort=screening.cohort)
         model = learn(found.cohort, progress=given.progress, **learning)
         model.save(output.drafts / MODEL_NAME)
@@ -90,31 +86,33 @@ def correspond(inputs: Inputs, **options: Any) -> Cohort:
         >>> cohort = shapemc.correspond(paths, structure="right-lung", points=2000)
         >>> cohort.shapes.shape  # (cases, 2000, 3)
     """
-    given = Options(**options)
-    sources, notes = gather(inputs, given.exclude, given.anonymize)
+    given = CohortOptions(**options)
+    sources, notes = find_cases(inputs, given.exclude, given.anonymize)
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        found = establish(sources, given, Store(Path(folder)))
-        moves = [move.deformation() if isinstance(move, Registration) else move for move in found.cohort.deformations]
-        cohort = screen(found, given).cohort
+        found = establish_correspondence(sources, given, ResultCache(Path(folder)))
+        moves = [
+            move.deformation() if isinstance(move, CaseRegistration) else move for move in found.cohort.deformations
+        ]
+        cohort = screen_cohort(found, given).cohort
     for note in [*notes, *(f"Skipped {name}: {cause}" for name, cause in found.intake.skipped.items())]:
         warn(note, stacklevel=2)
     return replace(cohort, deformations=moves)
 
 
-def _write_cases(found: Correspondence, folder: Path, save_transforms: bool, options: Options) -> None:
+def _write_cases(found: Correspondence, folder: Path, save_transforms: bool, options: CohortOptions) -> None:
     cohort, intake = found.cohort, found.intake
     numbers = structure_numbers(cohort.domain)
     if cohort.domain.atlas is not None:
-        write_mesh(mesh_of(cohort.domain.atlas, cohort.domain), folder / "atlas.vtp", numbers)
+        write_mesh(shape_to_mesh(cohort.domain.atlas, cohort.domain), folder / "atlas.vtp", numbers)
     for index, (name, case) in enumerate(zip(cohort.names, intake.cases, strict=True)):
         options.progress("Writing", index, len(cohort))
-        shape = mesh_of(cohort.shapes[index], cohort.domain)
+        shape = shape_to_mesh(cohort.shapes[index], cohort.domain)
         if case in intake.turns and is_mirrored(intake.turns[case]):
-            shape = shape.at(MIRROR(shape.points)).reversed()
+            shape = shape.with_points(MIRROR(shape.points)).reversed()
         write_mesh(shape, folder / "shapes" / f"{name}.vtp", {"observed": cohort.observed[index], **numbers})
         if case in intake.sketches and intake.sketches[case].segmented:
             (folder / "segmentations").mkdir(exist_ok=True)
             shutil.copyfile(case.segmentation, folder / "segmentations" / f"{name}.seg.nrrd")
-        if save_transforms and found.placements and isinstance(move := cohort.deformations[index], Registration):
+        if save_transforms and found.placements and isinstance(move := cohort.deformations[index], CaseRegistration):
             write_transform(move.deformation(), folder / "transforms" / f"{name}.h5")
     options.progress("Writing", len(cohort), len(cohort))

@@ -1,4 +1,4 @@
-"""Results out: shapes, modes, scores and synthetic cohorts, and other programs' formats."""
+"""Synthetic cohorts: a model's random shapes, as files."""
 
 from numbers import Integral
 from pathlib import Path
@@ -7,23 +7,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from shapemc.analysis.evaluation import Evaluation
 from shapemc.arrays import Floats
+from shapemc.cases.build_folder import joined_to, score_rows, variance_rows
 from shapemc.errors import InputError
-from shapemc.geometry.alignment import fit_pose
+from shapemc.geometry.affine import fit_pose
 from shapemc.geometry.mesh import Mesh
-from shapemc.io.files import FilePath, check_distinct, checked_ending, ending, expanded, replacing
+from shapemc.io.files import FilePath, atomic_write, check_distinct, checked_ending, expand_home, file_ending
 from shapemc.io.meshes import read_mesh, write_mesh
-from shapemc.io.models import load, shape_model
-from shapemc.io.points import in_3d
+from shapemc.io.models import load, load_shape_model
+from shapemc.io.points import pad_to_3d
 from shapemc.io.shapes import SHAPE_FORMATS, write_shape
 from shapemc.io.shapeworks import write_project
 from shapemc.io.statismo import write_statismo
 from shapemc.io.tables import read_table, write_table
-from shapemc.models.evaluation import Evaluation
 from shapemc.models.model import Model
+from shapemc.parallel import worker_pool
+from shapemc.progress import Progress, no_progress
 from shapemc.report.charts import evaluation_charts
-from shapemc.workflows.evaluation_folder import is_evaluation, load_evaluation
-from shapemc.workflows.score_tables import joined_to, variance_rows
+from shapemc.workflows.evaluate import is_evaluation, load_evaluation
+
+# Results out: shapes, modes, scores and synthetic cohorts, and other programs' formats.
+
 
 FIGURE_FORMATS = (".png", ".pdf", ".svg")
 
@@ -54,7 +59,7 @@ def export(
     Example:
         >>> shapemc.export("out", "deep.stl", coefficients=[2.0])
     """
-    kind, path = ending(out), expanded(out)
+    kind, path = file_ending(out), expand_home(out)
     check_distinct(out, source, join)
     if not (isinstance(modes, Integral) and modes >= 0 and 0 < deviations < np.inf):
         raise InputError(f"`modes` must be a count and `deviations` above 0, not {modes!r} and {deviations!r}.")
@@ -86,14 +91,14 @@ def _write_figure(source: Any, path: Path, modes: int, deviations: float) -> Non
         figure = chart_figure(evaluation_charts(load_evaluation(source)))
     else:
         figure = modes_figure(load(source), max(modes, 1), deviations)
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         figure.savefig(draft, dpi=300)
 
 
 def _shapes_of(source: Any) -> Model:
     if is_evaluation(source):
         raise InputError(f"An evaluation is exported as a figure. End the name in one of {', '.join(FIGURE_FORMATS)}.")
-    return shape_model(source)
+    return load_shape_model(source)
 
 
 def _write_summary(
@@ -123,18 +128,18 @@ def _write_shapeworks(model: Model, folder: Path, path: Path) -> None:
     for mesh, surface in zip(meshes, surfaces, strict=True):
         write_mesh(mesh, path.parent / surface)
     own = np.stack([mesh.points for mesh in meshes])
-    aligned = np.stack([fit_pose(points, in_3d(model.mean), model.align)(points) for points in own])
+    aligned = np.stack([fit_pose(points, pad_to_3d(model.mean), model.align)(points) for points in own])
     write_project(path, names, own, aligned, surfaces)
 
 
 def _is_build(source: Any) -> bool:
-    return not isinstance(source, Model) and expanded(source).is_dir()
+    return not isinstance(source, Model) and expand_home(source).is_dir()
 
 
 def _build_folder(source: Any) -> Path:
     if not _is_build(source):
         raise InputError("A model file holds no cases or case names. Give the folder of its build.")
-    return expanded(source)
+    return expand_home(source)
 
 
 def shape_ending(format: str) -> str:
@@ -142,3 +147,40 @@ def shape_ending(format: str) -> str:
     if kind not in SHAPE_FORMATS:
         raise InputError(f"`format` must be one of {', '.join(known[1:] for known in SHAPE_FORMATS)}, not {format!r}.")
     return kind
+
+
+# Synthetic cohorts: a model's random shapes, as files.
+
+
+_MOST_SAMPLES = 100_000
+
+
+def sample(
+    source: Model | FilePath,
+    out: FilePath,
+    count: int = 10,
+    *,
+    seed: int = 0,
+    format: str = "vtp",
+    spacing: float | None = None,
+    progress: Progress = no_progress,
+) -> list[Path]:
+    """Write random shapes as files of `format` in the folder `out`, and their coefficients. Returns the shapes' files.
+
+    Example:
+        >>> shapemc.sample("out/model.shapemc", "synthetic", 100, seed=1, format="nii.gz")
+    """
+    model, kind, folder = load_shape_model(source), shape_ending(format), expand_home(out)
+    if not (isinstance(count, Integral) and 1 <= count <= _MOST_SAMPLES and seed >= 0):
+        raise InputError(f"`count` must be from 1 to {_MOST_SAMPLES:,} and `seed` at least 0, not {count} and {seed}.")
+    coefficients = np.random.default_rng(seed).standard_normal((count, model.rank))
+    names = [f"synthetic_{seed}_{number:05}" for number in range(1, count + 1)]
+    paths = [folder / f"{name}{kind}" for name in names]
+
+    def write(index: int) -> None:
+        write_shape(model.instance(coefficients[index]), model.domain, paths[index], spacing)
+
+    with worker_pool(None, None, progress) as runner:
+        runner.map("Sampling", write, range(count))
+    write_table(folder / f"coefficients_{seed}.csv", score_rows(names, coefficients))
+    return paths

@@ -9,30 +9,27 @@ import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from shapemc.arrays import Bools, Floats, lengths
-from shapemc.blas import one_blas_thread
-from shapemc.errors import InputError, blaming
-from shapemc.geometry.alignment import Affine
-from shapemc.geometry.closest import tree_of
+from shapemc.cases.reader import Patient, in_order, read_patient
+from shapemc.cases.structures import Labels, StructureNames
+from shapemc.errors import InputError, error_context
+from shapemc.fitting.initial_alignment import initial_alignment
+from shapemc.fitting.points import fit_known, fit_unknown
+from shapemc.fitting.scan_border import step_past_border, volume_beyond, without_rim
+from shapemc.fitting.solver import POINTS, FitProblem, FitState, point_deviations, volume_interval
+from shapemc.fitting.thin_plate import thin_plate_refinement
+from shapemc.fitting.working_model import single_precision, tempered, widened
+from shapemc.geometry.affine import Affine, Space
+from shapemc.geometry.closest_points import kd_tree
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
-from shapemc.geometry.spaces import Space
-from shapemc.imaging.fitting.arrival import arrive
-from shapemc.imaging.fitting.border import step_past_border, volume_beyond, without_rim
-from shapemc.imaging.fitting.drape import draped
-from shapemc.imaging.fitting.estimate import Estimate
-from shapemc.imaging.fitting.points import fit_known, fit_unknown
-from shapemc.imaging.fitting.surface import POINTS, Scene
-from shapemc.imaging.fitting.uncertainty import point_deviations, volume_interval
-from shapemc.imaging.fitting.working_model import single_precision, tempered, widened
 from shapemc.imaging.images import grid_of
-from shapemc.imaging.registration.target import Target
 from shapemc.io.images import is_image
-from shapemc.io.models import shape_model
-from shapemc.io.shapes import labels_of
+from shapemc.io.models import load_shape_model
+from shapemc.io.shapes import shape_to_labels
 from shapemc.models.model import Model
-from shapemc.progress import Progress, silent
-from shapemc.workflows.patient import Patient, in_order, read_patient
-from shapemc.workflows.selection import Labels, StructureNames
+from shapemc.parallel import one_blas_thread
+from shapemc.progress import Progress, no_progress
+from shapemc.registration.surface_samples import SurfaceSamples
 
 _STEPS = ((1.5, 1000),) * 3 + ((1.0, POINTS),) * 4 + ((0.7, POINTS),) * 3  # noise in units, and pairs
 _TOLERANCE = 2.0
@@ -77,7 +74,7 @@ def fit(
     labels: Labels = None,
     space: Space | None = None,
     indices: ArrayLike | None = None,
-    progress: Progress = silent,
+    progress: Progress = no_progress,
 ) -> Fit:
     """Fit a model to a CT, a label map, a mesh, part of a surface, or points on it.
 
@@ -88,8 +85,8 @@ def fit(
         >>> result = shapemc.fit(model, "short_scan.nrrd")
         >>> result.volume, result.volume_interval
     """
-    model = shape_model(model)
-    with blaming(source):
+    model = load_shape_model(model)
+    with error_context(source):
         progress("Reading", 0, 1)
         patient = read_patient(model, source, structure, labels, space)
         if not isinstance(patient, Patient):
@@ -99,30 +96,30 @@ def fit(
         return _to_surface(model, patient, progress)
 
 
-def corresponding(model: Model, source: Any, **options: Any) -> Mesh:
+def shape_in_correspondence(model: Model, source: Any, **options: Any) -> Mesh:
     """The case on the model's points: as it is if it already has them, and otherwise as `fit` details it."""
-    with blaming(source):
+    with error_context(source):
         given = None if is_image(source) else in_order(model, source, options.get("space"))
     return given or fit(model, source, **options).detailed
 
 
 def _to_surface(model: Model, patient: Patient, progress: Progress) -> Fit:
     # A wider model judges the case, its volume and the uncertainty; the mesh is an instance of the user's own.
-    target, wide = Target.of(patient.outlines, 12_000), widened(model)
-    is_cut = bool(target.cut.any())
-    scene = without_rim(Scene(single_precision(tempered(wide) if is_cut else wide), target))
-    estimate = _refined(scene, arrive(scene), progress)
+    target, wide = SurfaceSamples.from_surfaces(patient.outlines, 12_000), widened(model)
+    is_cut = bool(target.on_border.any())
+    scene = without_rim(FitProblem(single_precision(tempered(wide) if is_cut else wide), target))
+    estimate = _refined(scene, initial_alignment(scene), progress)
     coefficients = (estimate.coefficients * scene.model.deviations)[: model.rank] / model.deviations
-    own = Estimate(model, estimate.pose, coefficients)
+    own = FitState(model, estimate.pose, coefficients)
     if wide.rank > model.rank:
-        own = _refined(Scene(model, scene.target), own, progress)
-    detailed = draped(scene, estimate.mesh, tolerance=_TOLERANCE)
-    spans, nearest = tree_of(target.points).query(detailed.points)
-    observed = target.sees(detailed.points) & ~target.cut[nearest] & ((spans < scene.unit) | (not is_cut))
+        own = _refined(FitProblem(model, scene.target), own, progress)
+    detailed = thin_plate_refinement(scene, estimate.mesh, tolerance=_TOLERANCE)
+    spans, nearest = kd_tree(target.points).query(detailed.points)
+    observed = target.inside_scan(detailed.points) & ~target.on_border[nearest] & ((spans < scene.unit) | (not is_cut))
     volume, labels = detailed.volume, None
     if patient.labels is not None:
         grid = grid_of(patient.labels)
-        labels = labels_of(own.points, model.domain, _enlarged(grid, own.points) if is_cut else grid)
+        labels = shape_to_labels(own.points, model.domain, _enlarged(grid, own.points) if is_cut else grid)
         parts = zip(patient.masks, patient.outlines, model.domain.meshes(detailed.points), strict=True)
         volume = sum(mask.volume + (volume_beyond(mesh, seen.scan) if seen.scan else 0) for mask, seen, mesh in parts)
     interval = volume_interval(estimate, volume / 1e6, (volume - sum(o.mesh.volume for o in patient.outlines)) / 1e6)
@@ -130,10 +127,10 @@ def _to_surface(model: Model, patient: Patient, progress: Progress) -> Fit:
     return Fit(own.mesh, detailed, labels, own.coefficients, own.pose, observed, deviations, volume / 1e6, interval)
 
 
-def _refined(scene: Scene, estimate: Estimate, progress: Progress) -> Estimate:
+def _refined(scene: FitProblem, estimate: FitState, progress: Progress) -> FitState:
     for done, (noise, count) in enumerate(_STEPS):
         progress("Fitting", done, len(_STEPS))
-        if count == POINTS and scene.target.cut.any():
+        if count == POINTS and scene.target.on_border.any():
             estimate = step_past_border(scene, estimate, _CUT_NOISE, _TOLERANCE)
         else:
             estimate = scene.step(estimate, noise, _TOLERANCE, count)
@@ -156,7 +153,7 @@ def _to_points(model: Model, points: Floats, indices: ArrayLike | None) -> Fit:
             estimate = None
     guessed = min(1, _ENOUGH_LANDMARKS / placed.sum()) if estimate is None else 0
     estimate = estimate or fit_unknown(model, points[placed])
-    spans, nearest = tree_of(estimate.points).query(points[placed])
+    spans, nearest = kd_tree(estimate.points).query(points[placed])
     observed[nearest] = True
     if np.median(spans) > _IN_ORDER * estimate.radius or np.abs(estimate.coefficients).max() > 10:
         raise InputError("These points lie far outside the model. Check the organ, the side, the space and the units.")
@@ -168,4 +165,4 @@ def _to_points(model: Model, points: Floats, indices: ArrayLike | None) -> Fit:
 def _enlarged(grid: Grid, points: Floats) -> Grid:
     places = grid.indices(np.r_[points, grid.corners()]).round(3)
     start, stop = np.floor(places.min(axis=0)), np.ceil(places.max(axis=0)) + 1
-    return grid.part(start, tuple((stop - start).astype(int).tolist()))
+    return grid.subgrid(start, tuple((stop - start).astype(int).tolist()))

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from shapemc.arrays import Floats, Ints, Seed
-from shapemc.errors import InputError, blaming
-from shapemc.geometry import regions
+from shapemc.errors import InputError, error_context
+from shapemc.geometry import partition as partitioning
+from shapemc.geometry.affine import Space
 from shapemc.geometry.mesh import Mesh
-from shapemc.geometry.spaces import Space
 from shapemc.geometry.sphere_map import sphere_map
 from shapemc.io.meshes import is_mesh, read_mesh
 from shapemc.io.points import read_points
@@ -21,7 +21,7 @@ def parameterize(mesh: Any, *, space: Space | None = None) -> Floats:
     Example:
         >>> on_sphere = shapemc.parameterize("out/atlas.vtp")
     """
-    with blaming(mesh):
+    with error_context(mesh):
         return sphere_map(read_mesh(mesh, space))
 
 
@@ -31,9 +31,9 @@ def partition(shape: Any, count: int = 10, *, seed: Seed = 0, space: Space | Non
     Example:
         >>> parts = shapemc.partition("out/atlas.vtp", 10, seed=0)
     """
-    with blaming(shape):
+    with error_context(shape):
         given = _mesh_or_points(shape, space)
-        return regions.partition(
+        return partitioning.partition(
             given.points if isinstance(given, Mesh) and not len(given.faces) else given, count, seed=seed
         )
 

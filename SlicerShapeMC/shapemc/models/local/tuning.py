@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapemc.arrays import Bools, Floats, dots
-from shapemc.models.local.covariance import Kernel, Term, mixed, terms
-from shapemc.models.local.features import Fields
-from shapemc.models.local.layout import Layout
+from shapemc.arrays import Bools, Floats, dot_products
+from shapemc.models.local.covariance import Fields, Kernel, Layout, Term, mixed, terms
 
 TRIALS = 12
 TRIAL_VALUES = (150, 300)  # more are better, so between these a trial looks at a fortieth of the values
@@ -52,7 +50,7 @@ def tune(
         *shares, nugget = np.split(weights.astype(np.float32), ends)
         precision = np.linalg.inv(mixed(parts, shares) + nugget * identity + ignored)
         pull = (precision @ residuals[..., None])[..., 0]
-        pull *= _say(np.maximum(dots(pull, residuals), 1e-20))[:, None]
+        pull *= _say(np.maximum(dot_products(pull, residuals), 1e-20))[:, None]
         # With C the covariance and r the residual, the likelihood is level in the weight of a term K where
         # rᵀC⁻¹KC⁻¹r = tr(C⁻¹K) + λ tr(K). Each step multiplies the weight by their ratio, at the least price λ that
         # keeps to the variance. A term that the trials say nothing about keeps its weight.

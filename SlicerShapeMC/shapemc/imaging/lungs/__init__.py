@@ -1,1 +1,0 @@
-"""Lung segmentation from CT, by anatomy alone."""

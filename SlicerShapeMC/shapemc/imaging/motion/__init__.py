@@ -1,1 +1,0 @@
-"""Breathing motion: the field between two phases, and fields carried between patients and the atlas."""

@@ -1,1 +1,0 @@
-"""Breathing motion: a patient's field, a population's model, and a new patient's predicted motion."""
