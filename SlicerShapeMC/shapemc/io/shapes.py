@@ -1,9 +1,11 @@
 """One shape of a model, as a mesh, a label map or points."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.typing import NDArray
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError
@@ -20,6 +22,33 @@ from shapemc.io.segmentations import with_segments
 from shapemc.models.domain import Domain
 
 SHAPE_FORMATS = (*MESH_FORMATS, *WRITTEN_IMAGES, *WRITTEN_POINTS)
+
+
+def save_shape(
+    path: FilePath,
+    mesh: Mesh,
+    point_data: Mapping[str, NDArray[Any]] | None = None,
+    labels: sitk.Image | None = None,
+) -> None:
+    """Write one result as a mesh, as points or as a label map. The ending of `path` chooses the format.
+
+    Args:
+        path: The file to write. Its ending is one of `SHAPE_FORMATS`.
+        mesh: The result's points, (n, 2 or 3) in LPS mm, and its faces if it has any.
+        point_data: Arrays with one value for each point, by name. Only `.vtp` and `.vtk` files hold them.
+        labels: The result as a label map, or None if the result lies on no image grid.
+    """
+    ending = checked_ending(path, SHAPE_FORMATS)
+    if ending in WRITTEN_IMAGES:
+        if labels is None:
+            raise InputError(f"{path}: A label map needs the grid of an image, and this result has none. Write a mesh.")
+        write_image(labels, path)
+    elif ending in WRITTEN_POINTS:
+        write_points(mesh.points, path)
+    elif ending == ".stl" and not len(mesh.faces):
+        raise InputError(f"{path}: The result has points but no surface. Write {', '.join(WRITTEN_POINTS)} or .vtp.")
+    else:
+        write_mesh(mesh.with_points(pad_to_3d(mesh.points)), path, point_data)
 
 
 def write_shape(shape: Floats, domain: Domain, path: FilePath, spacing: float | None = None) -> None:
