@@ -127,7 +127,7 @@ def build(
         faults = {s.name: str(r) for s, r in zip(named, results, strict=True) if isinstance(r, InputError)}
         check_usable(list(faults.values()), len(named), skip_bad=skip_bad)
         measured = {s.name: r for s, r in zip(named, results, strict=True) if isinstance(r, Measured)}
-        sources = [lungs_source(s.name, s.data.inhale, s.data.mask) for s in named if s.name in measured]
+        sources = [lungs_source(name, motion.case.inhale, motion.case.mask) for name, motion in measured.items()]
         options = CohortOptions(
             structure=reading.selection.names,
             labels=reading.selection.labels or None,

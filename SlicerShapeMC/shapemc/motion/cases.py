@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from scipy import ndimage
 from shapemc.arrays import lengths
 from shapemc.cases.cache import ResultCache, cache_key
 from shapemc.cases.reader import ReadSettings
-from shapemc.cases.sources import CaseSource
+from shapemc.cases.sources import CaseSource, find_cases
 from shapemc.cases.validation import CachedCase, open_case
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.deformation import PointMap
@@ -64,8 +64,11 @@ class MotionCase:
     inverse_field: Any = None
     landmarks: Any = None
     exhale_landmarks: Any = None
+    phases: Any = None
 
     def __post_init__(self) -> None:
+        if self.phases is not None:
+            return
         if self.inhale is None and self.mask is None:
             raise InputError(f"{self.case}: There is no inhale scan or mask. Give one, or remove the case.")
         if all(x is None for x in (self.exhale, self.exhale_mask, self.field, self.inverse_field, self.landmarks)):
@@ -136,6 +139,7 @@ class Measured:
     surface_gap: float
     landmark_error: float
     detail: float  # the variance of a coordinate that the field misses, in mm²
+    case: MotionCase
 
 
 def lungs_source(name: str, scan: Any, mask: Any) -> CaseSource:
@@ -143,11 +147,18 @@ def lungs_source(name: str, scan: Any, mask: Any) -> CaseSource:
     return CaseSource(name, Path(data) if isinstance(data, str | PathLike) else data)
 
 
+def choose_phases(reading: ReadSettings, store: ResultCache, case: MotionCase) -> MotionCase:
+    """Return the case with the phases that have the largest and the smallest lungs as inhale and exhale."""
+    scans = [source.data for source in find_cases(case.phases)[0]]
+    litres = [_phase(f"Phase {n}", scan, None, reading, store, False).litres for n, scan in enumerate(scans, 1)]
+    return replace(case, phases=None, inhale=scans[np.argmax(litres)], exhale=scans[np.argmin(litres)])
+
+
 def measure(reading: ReadSettings, store: ResultCache, case: MotionCase) -> Measured | InputError:
     """The case's motion, or what is wrong with it. Registrations are kept in the store."""
     try:
         with error_context(case.case):
-            return _measure(case, reading, store)
+            return _measure(case if case.phases is None else choose_phases(reading, store, case), reading, store)
     except InputError as error:
         return InputError(str(error))  # without the frames that hold its images
 
@@ -177,7 +188,7 @@ def _measure(case: MotionCase, reading: ReadSettings, store: ResultCache) -> Mea
     misses = lengths(field(pairs[0]) - pairs[1]) if pairs else np.full(1, np.nan)
     detail = np.mean(misses**2) / 3 if pairs else np.nan_to_num(gap**2, posinf=0)
     motion, tidal_volume = lengths(moved - surface.points).mean(), start.litres * (1 - ratio)
-    return Measured(field, source, start.litres, tidal_volume, motion, gap, misses.mean(), float(detail))
+    return Measured(field, source, start.litres, tidal_volume, motion, gap, misses.mean(), float(detail), case)
 
 
 def _phase(name: str, scan: Any, mask: Any, reading: ReadSettings, store: ResultCache, with_ct: bool) -> Phase:

@@ -1,7 +1,7 @@
 """A predicted breath, and all that can be read from it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy.special import chdtri
 from shapemc.arrays import Bools, Floats, Ints, Seed, dot_products, lengths
 from shapemc.cases.structures import Labels, Selection, find_structures
 from shapemc.errors import InputError, error_context
-from shapemc.geometry.affine import Space
+from shapemc.geometry.affine import Affine, Space
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
@@ -140,6 +140,42 @@ class Prediction:
         """The litres that the most probable motion moves."""
         growth = self.lungs.with_points(self.field()(self.lungs.points)).volume - self.lungs.volume
         return growth / (-1e6 if self.phase == "inhale" else 1e6)
+
+    @property
+    def variances(self) -> Floats:
+        """(rank,) how much each mode moves the lungs' surface, as a sum of squares in mm²."""
+        modes = self.modes.at(self.lungs.points)[1]
+        return np.einsum("kpd,kpd->k", modes, modes)
+
+    def truncate(self, rank: int) -> "Prediction":
+        """Return the prediction with only its `rank` principal modes, strongest first."""
+        on_lungs = self.modes.at(self.lungs.points)[1].reshape(self.rank, -1)
+        leading = np.linalg.eigh(on_lungs @ on_lungs.T)[1][:, ::-1][:, :rank]
+        return replace(self, modes=self.modes.given(np.zeros(self.rank), leading))
+
+    def to_arrays(self) -> dict[str, Any]:
+        """Return the whole prediction as named values for `np.savez`."""
+        return {
+            "mean": self.modes.mean,
+            "modes": self.modes.modes,
+            "noise": self.modes.noise,
+            "size": self.grid.size,
+            "axes": self.grid.to_world.matrix,
+            "origin": self.grid.to_world.offset,
+            "phase": self.phase,
+            "points": self.lungs.points,
+            "faces": self.lungs.faces,
+            "corners": self.corners,
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> "Prediction":
+        """Return the prediction that `to_arrays` described."""
+        grid = Grid(tuple(np.asarray(arrays["size"]).tolist()), Affine(arrays["axes"], arrays["origin"]))
+        modes = MotionModes(arrays["mean"], arrays["modes"], float(arrays["noise"]), grid)
+        return cls(
+            modes, np.asarray(arrays["phase"]).item(), Mesh(arrays["points"], arrays["faces"]), arrays["corners"]
+        )
 
     @one_blas_thread()
     def field(self, coefficients: ArrayLike = (), fraction: float = 1.0) -> DisplacementField:
