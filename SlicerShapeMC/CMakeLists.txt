@@ -183,6 +183,7 @@ set(MODULE_SCRIPTS
   shapemc/registration/atlas.py
   shapemc/registration/bspline.py
   shapemc/registration/matching.py
+  shapemc/registration/old_matcher.py
   shapemc/registration/surface_samples.py
   shapemc/report/__init__.py
   shapemc/report/charts.py

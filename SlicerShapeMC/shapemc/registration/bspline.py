@@ -22,7 +22,7 @@ from shapemc.geometry.deformation import (
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.registration.affine import find_affine
-from shapemc.registration.matching import Matcher
+from shapemc.registration.old_matcher import Matcher
 from shapemc.registration.surface_samples import SurfaceSamples, Template, matching_features
 
 # The deformable stage: small B-spline steps from coarse to fine, each a least-squares fit to closest points.
