@@ -1,4 +1,4 @@
-"""`python -m shapemc`."""
+"""Run the command line as `python -m shapemc`."""
 
 import sys
 

@@ -6,22 +6,45 @@ from os import PathLike
 
 
 class InputError(ValueError):
-    """A fault in what the user gave. The message names the input, the cause and the remedy.
+    """An error in the files, arrays or options that the user gave.
 
-    It names an option by its keyword in backticks, which the command line shows as its flag.
+    The message names the input, the cause and a remedy. It names an option by its keyword in backticks, which the
+    command line replaces by the option's flag.
+
+    Example:
+        >>> try:
+        ...     shapemc.read_mesh("missing.vtp")
+        ... except shapemc.InputError as error:
+        ...     print(error)
+        missing.vtp: ...
     """
 
 
 class Cancelled(Exception):
-    """Raise this from a progress callback to stop the work."""
+    """The exception that a progress callback raises to stop the work. It reaches the caller unchanged.
+
+    Example:
+        >>> def stop_at_once(stage, done, total):
+        ...     raise shapemc.Cancelled
+        >>> try:
+        ...     shapemc.build("scans", "new_model", progress=stop_at_once)
+        ... except shapemc.Cancelled:
+        ...     print("The build was cancelled.")
+        The build was cancelled.
+    """
 
 
 @contextmanager
-def error_context(culprit: object) -> Iterator[None]:
-    """Put a path or a name before the message of any InputError raised inside. Other objects have no name to put."""
+def error_context(source: object) -> Iterator[None]:
+    """Put the name of an input before the message of any `InputError` that is raised inside the block.
+
+    `source` is the input as the user gave it. If it is not a path or a string, but for example an array, it has no
+    name and the error stays as it is. So does an error whose message already begins with the name.
+    """
     try:
         yield
     except InputError as error:
-        if not isinstance(culprit, str | PathLike) or str(error).startswith(f"{culprit}: "):
+        has_name = isinstance(source, str | PathLike)
+        if not has_name or str(error).startswith(f"{source}: "):
             raise
-        raise InputError(f"{culprit}: {error}") from error
+        raise InputError(f"{source}: {error}") from error

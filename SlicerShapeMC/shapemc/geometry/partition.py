@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from shapemc.arrays import Floats, Ints, Seed
 from shapemc.errors import InputError
-from shapemc.geometry.mesh import Mesh, bridged, neighbour_graph
+from shapemc.geometry.mesh import Mesh, connect_components, neighbour_graph
 from shapemc.geometry.sphere_map import sphere_map
 
 # Leopardi's partition of the sphere into cells of equal area and small diameter (ETNA 25, 2006).
@@ -79,7 +79,7 @@ class Partitioner:
         if count == 1 or len(members) <= 1:
             yield members
             return
-        graph = bridged(graph, self.points[members])
+        graph = connect_components(graph, self.points[members])
         # Two far poles; the jitter varies them from draw to draw.
         jitter = rng.uniform(0.7, 1, (2, len(members)))
         from_first = dijkstra(graph, indices=np.argmax(dijkstra(graph, indices=rng.integers(len(members))) * jitter[0]))
