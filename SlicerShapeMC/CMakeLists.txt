@@ -2,44 +2,30 @@
 set(MODULE_SCRIPTS
   ShapeMC.py
   ShapeMCLib/__init__.py
+  ShapeMCLib/breathing.py
   ShapeMCLib/building.py
-  ShapeMCLib/calls/__init__.py
-  ShapeMCLib/calls/motion.py
-  ShapeMCLib/calls/shapes.py
   ShapeMCLib/cases.py
   ShapeMCLib/editing.py
   ShapeMCLib/evaluating.py
+  ShapeMCLib/exploring.py
   ShapeMCLib/jobs/__init__.py
+  ShapeMCLib/jobs/calls.py
   ShapeMCLib/jobs/child.py
-  ShapeMCLib/jobs/copies.py
-  ShapeMCLib/jobs/job.py
   ShapeMCLib/jobs/runner.py
   ShapeMCLib/jobs/task.py
   ShapeMCLib/jobs/worker.py
   ShapeMCLib/jobs/workspace.py
   ShapeMCLib/logic.py
-  ShapeMCLib/mending.py
   ShapeMCLib/model_files.py
-  ShapeMCLib/motion/__init__.py
-  ShapeMCLib/motion/breathing.py
-  ShapeMCLib/motion/building.py
-  ShapeMCLib/motion/cases.py
-  ShapeMCLib/motion/predicting.py
+  ShapeMCLib/motion_model.py
   ShapeMCLib/nodes/__init__.py
-  ShapeMCLib/nodes/colours.py
-  ShapeMCLib/nodes/handles.py
-  ShapeMCLib/nodes/held.py
-  ShapeMCLib/nodes/live_surface.py
-  ShapeMCLib/nodes/model_data.py
+  ShapeMCLib/nodes/display.py
+  ShapeMCLib/nodes/files.py
+  ShapeMCLib/nodes/images.py
   ShapeMCLib/nodes/scene.py
-  ShapeMCLib/nodes/segmentations.py
-  ShapeMCLib/nodes/sequences.py
   ShapeMCLib/nodes/surfaces.py
   ShapeMCLib/nodes/tables.py
   ShapeMCLib/nodes/transforms.py
-  ShapeMCLib/nodes/values.py
-  ShapeMCLib/nodes/volumes.py
-  ShapeMCLib/nodes/watching.py
   ShapeMCLib/panel/__init__.py
   ShapeMCLib/panel/build.py
   ShapeMCLib/panel/case_table.py
@@ -58,10 +44,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/panel/section.py
   ShapeMCLib/panel/status.py
   ShapeMCLib/panel/views.py
-  ShapeMCLib/parts.py
-  ShapeMCLib/playback.py
   ShapeMCLib/reviewing.py
-  ShapeMCLib/samples.py
   ShapeMCLib/self_test.py
   ShapeMCLib/settings.py
   ShapeMCLib/shape_model.py

@@ -97,7 +97,7 @@ def time_drags(user: User) -> None:
 
 def time_breathing(user: User) -> None:
     """A default motion model, a 1 mm CT, and Slicer's own resampling of one 512 × 512 coronal slice."""
-    from ShapeMCLib.motion.building import add_motion_model
+    from ShapeMCLib.motion_model import add_motion_model
 
     phases = [[chest_phantom(seed, 4, inhale=inhale).labels for inhale in (1.0, 0.3)] for seed in range(3)]
     with tempfile.TemporaryDirectory() as folder:
@@ -132,7 +132,7 @@ def time_jobs(user: User) -> None:
         user.wait()
         return time.perf_counter() - start
 
-    user.logic.jobs.rest()
+    user.logic.jobs.stop_idle_workers()
     print(f"a job with no worker waiting: {seconds():.2f} s")
     print(f"a job with one waiting: {1e3 * np.median([seconds() for _ in range(20)]):.0f} ms")
 

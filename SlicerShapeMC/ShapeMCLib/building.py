@@ -14,12 +14,12 @@ from shapemc.io.shapes import shape_to_mesh
 from shapemc.models.cohort import Cohort
 from shapemc.models.domain import Domain
 from shapemc.workflows.build import Build
-from ShapeMCLib.calls.shapes import built
-from ShapeMCLib.cases import Case, cases
+from ShapeMCLib.cases import SceneCase, scene_cases
+from ShapeMCLib.jobs.calls import build_shape_model
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.nodes.colours import set_visible
-from ShapeMCLib.nodes.model_data import REPORT, attach
-from ShapeMCLib.nodes.scene import Node, add_folder, is_present
+from ShapeMCLib.model_files import REPORT, attach
+from ShapeMCLib.nodes.display import set_visible
+from ShapeMCLib.nodes.scene import Node, add_folder, is_in_scene
 from ShapeMCLib.nodes.surfaces import add_surface, set_point_values
 from ShapeMCLib.nodes.tables import add_rows
 from ShapeMCLib.nodes.transforms import add_transform
@@ -30,7 +30,7 @@ _OUTLINE = (1.0, 0.85, 0.1)
 
 
 @dataclass(frozen=True)
-class Matched:
+class CohortNodes:
     """Cases in correspondence, as nodes, by case name.
 
     Attributes:
@@ -46,7 +46,7 @@ class Matched:
     domain: Domain
 
 
-def add_cohort(cohort: Cohort, folder: int) -> Matched:
+def add_cohort(cohort: Cohort, folder: int) -> CohortNodes:
     """The cohort's nodes, hidden until they are asked for."""
     domain, shapes = cohort.domain, {}
     atlas = (
@@ -63,10 +63,12 @@ def add_cohort(cohort: Cohort, folder: int) -> Matched:
         node.GetDisplayNode().SetVisibility2D(True)
     moves = zip(cohort.names, cohort.deformations, strict=False)
     transforms = {n: add_transform(move, f"Atlas to {n}", folder) for n, move in moves if isinstance(move, AtlasToCase)}
-    return Matched(atlas, shapes, transforms, domain)
+    return CohortNodes(atlas, shapes, transforms, domain)
 
 
-def building(chosen: Mapping[str, Case], workspace: Path, **options: Any) -> Task[tuple[ShapeModel, list[Quality]]]:
+def build_task(
+    chosen: Mapping[str, SceneCase], workspace: Path, **options: Any
+) -> Task[tuple[ShapeModel, list[Quality]]]:
     """Build a model, and note on each case how it went. The workspace keeps finished work for the next build."""
 
     def finish(result: Build) -> tuple[ShapeModel, list[Quality]]:
@@ -78,15 +80,15 @@ def building(chosen: Mapping[str, Case], workspace: Path, **options: Any) -> Tas
         shown.quality_table = add_rows(result.quality, f"{shown.node.GetName()} quality", shown.folder)
         attach(shown.node, REPORT, (result.folder / "report.html").read_bytes(), shown.folder)
         shown.atlas = matched.atlas
-        for case in cases():
+        for case in scene_cases():
             if not case.included:
                 case.place = len(result.quality)
         for place, row in enumerate(result.quality):
-            if is_present((case := chosen[row.case]).node):
+            if is_in_scene((case := chosen[row.case]).node):
                 set_visible(case.fit, False)
                 case.quality, case.place, case.fit = asdict(row), place, matched.shapes.get(row.case)
                 case.model = case.fit and shown.node
         return shown, result.quality
 
     inputs = {name: case.data for name, case in chosen.items()}
-    return Task("Starting the build", partial(built, inputs, workspace / "build", **options), finish)
+    return Task("Starting the build", partial(build_shape_model, inputs, workspace / "build", **options), finish)

@@ -9,13 +9,13 @@ from typing import Any
 from shapemc.analysis.evaluation import Evaluation
 from shapemc.errors import InputError
 from shapemc.report.charts import METHOD_STYLES, evaluation_charts
-from ShapeMCLib.calls.shapes import evaluated
-from ShapeMCLib.cases import Case
+from ShapeMCLib.cases import SceneCase
+from ShapeMCLib.jobs.calls import evaluate_cases
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.nodes.model_data import REPORT, attach
+from ShapeMCLib.model_files import REPORT, attach
 from ShapeMCLib.nodes.scene import Node, add_folder
 from ShapeMCLib.nodes.tables import add_curves, add_rows
-from ShapeMCLib.settings import Noted, Settings
+from ShapeMCLib.settings import JsonAttribute, Settings
 
 _CHARTS = "ShapeMC.Charts"
 
@@ -26,7 +26,7 @@ class Comparison:
 
     node: Node
 
-    summary = Noted("")
+    summary = JsonAttribute("")
 
     @property
     def charts(self) -> dict[str, Node]:
@@ -35,7 +35,7 @@ class Comparison:
         return {chart.GetTitle(): chart for chart in found if chart}
 
 
-def evaluating(chosen: Mapping[str, Case], workspace: Path, **options: Any) -> Task[Comparison]:
+def evaluation_task(chosen: Mapping[str, SceneCase], workspace: Path, **options: Any) -> Task[Comparison]:
     if len(chosen) < 3:
         raise InputError("An evaluation needs two cases to learn from and one to test. Add more, or tick them.")
 
@@ -51,7 +51,7 @@ def evaluating(chosen: Mapping[str, Case], workspace: Path, **options: Any) -> T
         return made
 
     inputs = {name: case.data for name, case in chosen.items()}
-    return Task("Starting the evaluation", partial(evaluated, inputs, workspace, **options), finish)
+    return Task("Starting the evaluation", partial(evaluate_cases, inputs, workspace, **options), finish)
 
 
 def _summary(evaluation: Evaluation) -> list[str]:

@@ -9,25 +9,20 @@ from numpy.typing import ArrayLike
 
 from shapemc.errors import InputError
 from shapemc.io.files import FilePath
-from ShapeMCLib import editing, model_files, playback, reviewing, steps
-from ShapeMCLib.building import Matched, building
-from ShapeMCLib.cases import Case, add_cases, named, ticked
-from ShapeMCLib.editing import Editing
-from ShapeMCLib.evaluating import evaluating
-from ShapeMCLib.jobs.runner import Runner
-from ShapeMCLib.motion import breathing
-from ShapeMCLib.motion import building as motion_building
-from ShapeMCLib.motion.breathing import Breathing
-from ShapeMCLib.motion.cases import add_breath, breaths
-from ShapeMCLib.motion.predicting import predicting
-from ShapeMCLib.nodes.held import Held
-from ShapeMCLib.nodes.model_data import require_data
-from ShapeMCLib.nodes.scene import Node, nodes_of, require_role
-from ShapeMCLib.nodes.watching import watch
-from ShapeMCLib.reviewing import Review
-from ShapeMCLib.samples import sampling
+from ShapeMCLib import model_files, steps
+from ShapeMCLib.breathing import BREATHING_ROLE, Breathing, prediction_task
+from ShapeMCLib.building import CohortNodes, build_task
+from ShapeMCLib.cases import SceneCase, add_cases, cases_by_name, included_cases, sample_cases_task
+from ShapeMCLib.editing import EDIT_ROLE, EditSession, add_editable_instance, editable_case_task
+from ShapeMCLib.evaluating import evaluation_task
+from ShapeMCLib.exploring import play_mode, stop_playback
+from ShapeMCLib.jobs.runner import JobRunner
+from ShapeMCLib.model_files import require_data
+from ShapeMCLib.motion_model import add_motion_case, add_motion_model, is_motion, motion_build_task, motion_cases
+from ShapeMCLib.nodes.scene import Node, WrapperCache, find_nodes, observe, require_role
+from ShapeMCLib.reviewing import Review, correction_task, fit_task
 from ShapeMCLib.settings import Settings
-from ShapeMCLib.shape_model import ROLE, ShapeModel
+from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel
 
 Inputs = Iterable[Node | FilePath] | None
 
@@ -49,11 +44,11 @@ class ShapeMCLogic:
     save_report = staticmethod(model_files.save_report)
 
     def __init__(self) -> None:
-        self.settings, self.jobs, self._held = Settings(), Runner(), Held()
+        self.settings, self.jobs, self._held = Settings(), JobRunner(), WrapperCache()
         scene = slicer.mrmlScene
         self._watches = [
-            watch(scene, [scene.StartCloseEvent], self._forget),
-            watch(scene, [scene.EndImportEvent], self._resume_edits),
+            observe(scene, [scene.StartCloseEvent], self._forget),
+            observe(scene, [scene.EndImportEvent], self._resume_edits),
         ]
         self._resume_edits()
 
@@ -65,13 +60,13 @@ class ShapeMCLogic:
 
     def sample_cases(self, count: int = 6) -> list[Node]:
         """Synthetic chest CTs, which are also added to the panel's cases."""
-        return [case.source for case in self.jobs.run(sampling(count))]
+        return [case.source for case in self.jobs.run(sample_cases_task(count))]
 
-    def correspond(self, nodes: Iterable[Node], **options: Any) -> Matched:
+    def correspond(self, nodes: Iterable[Node], **options: Any) -> CohortNodes:
         """Fit one atlas to volumes, segmentations or models. The keywords are those of `shapemc.correspond`."""
         return self.jobs.run(steps.matching(nodes, **options))
 
-    def learn(self, shapes: Matched | Iterable[Node], name: str = "Shape model", **options: Any) -> Node:
+    def learn(self, shapes: CohortNodes | Iterable[Node], name: str = "Shape model", **options: Any) -> Node:
         """A shape model of models or point lists in correspondence. The keywords are those of `shapemc.learn`."""
         return self._held.add(steps.learn(shapes, name, **options)).node
 
@@ -80,25 +75,25 @@ class ShapeMCLogic:
 
         The keywords are those of `shapemc.build`, and `transforms=True` adds a transform node for each case.
         """
-        return self._held.add(self.jobs.run(building(_cases(inputs), self.jobs.folder, **options))[0]).node
+        return self._held.add(self.jobs.run(build_task(_cases(inputs), self.jobs.folder, **options))[0]).node
 
     def evaluate(self, inputs: Inputs = None, **options: Any) -> Node:
         """Compare methods on cases, as `build` takes them. Returns the table of scores, which has charts and a report.
 
         The keywords are those of `shapemc.evaluate`.
         """
-        return self.jobs.run(evaluating(_cases(inputs), self.jobs.folder, **options)).node
+        return self.jobs.run(evaluation_task(_cases(inputs), self.jobs.folder, **options)).node
 
     def open_model(self, path: FilePath) -> Node:
         """A shape or motion model from a `.shapemc` file, a build's folder, or a Statismo or Scalismo file."""
         model, name = model_files.read_model(path)
-        if motion_building.is_motion(model):
-            return motion_building.add_motion_model(model, name)
+        if is_motion(model):
+            return add_motion_model(model, name)
         return self._held.add(ShapeModel.add(model, name)).node
 
     def shape_model(self, model: Node) -> ShapeModel:
         """What stands behind a shape model's node. Its `.model` is the library's `Model`, in LPS."""
-        return self._held.get(require_data(require_role(model, ROLE, "a shape model")), ShapeModel)
+        return self._held.get(require_data(require_role(model, SHAPE_MODEL_ROLE, "a shape model")), ShapeModel)
 
     def instance(self, model: Node, coefficients: ArrayLike | None = None, *, segmentation: bool = False) -> Node:
         """A new model or segmentation at these coefficients, in standard deviations, or else as the model is shown."""
@@ -108,37 +103,37 @@ class ShapeMCLogic:
     def show(self, model: Node, coefficients: ArrayLike = ()) -> None:
         """Move the model's own node, as the sliders do."""
         shown = self.shape_model(model)
-        playback.stop(shown)
+        stop_playback(shown)
         shown.show(coefficients)
 
     def play(self, model: Node, mode: int = 0) -> Node:
         """Play a mode, counted from 0, as a sequence. Returns its browser."""
-        return playback.play(self.shape_model(model), mode)
+        return play_mode(self.shape_model(model), mode)
 
     def correct(self, model: Node, case: Node, segment: str = "", **options: Any) -> Review:
         """Find dents and leaks in a segment, given by name or ID, or else in the case's structures of the model.
 
         The case is never changed: `.accept()` gives a new node. The keywords are those of `shapemc.correct`.
         """
-        return self.jobs.run(reviewing.correcting(self.shape_model(model), case, segment, **options))
+        return self.jobs.run(correction_task(self.shape_model(model), case, segment, **options))
 
     def fit(self, model: Node, case: Node, segment: str = "", **options: Any) -> Review:
         """Fit the model to a scan, a segment, a surface or points, and predict what is missing, as `shapemc.fit`."""
-        return self.jobs.run(reviewing.fitting(self.shape_model(model), case, segment, **options))
+        return self.jobs.run(fit_task(self.shape_model(model), case, segment, **options))
 
-    def edit(self, model: Node, start: Node | None = None, *, reach: float | None = None) -> Editing:
+    def edit(self, model: Node, start: Node | None = None, *, reach: float | None = None) -> EditSession:
         """Begin to edit a copy of the model as it is shown, or of a case, which is fitted first if it has to be.
 
         `reach` is as for `shapemc.Editor`.
         """
         shown = self.shape_model(model)
         if start is None:
-            return self.editing(editing.of_instance(shown, reach))
-        return self.editing(self.jobs.run(editing.of_case(shown, start, reach)))
+            return self.editing(add_editable_instance(shown, reach))
+        return self.editing(self.jobs.run(editable_case_task(shown, start, reach)))
 
-    def editing(self, surface: Node) -> Editing:
+    def editing(self, surface: Node) -> EditSession:
         """What stands behind an edited surface. It follows its control points while this logic lives."""
-        return self._held.get(require_role(surface, editing.ROLE, "an edited surface"), Editing)
+        return self._held.get(require_role(surface, EDIT_ROLE, "an edited surface"), EditSession)
 
     def build_motion(
         self, cases: Iterable[Node | Sequence[Node]] | None = None, *, moves: str = "exhale", **options: Any
@@ -149,8 +144,8 @@ class ShapeMCLogic:
         are those of `shapemc.motion.build`.
         """
         given = [case if isinstance(case, list | tuple) else [case] for case in cases or ()]
-        chosen = breaths() if cases is None else [add_breath(*nodes, moves=moves) for nodes in given]
-        return self.jobs.run(motion_building.building(chosen, self.jobs.folder, **options))[0]
+        chosen = motion_cases() if cases is None else [add_motion_case(*nodes, moves=moves) for nodes in given]
+        return self.jobs.run(motion_build_task(chosen, self.jobs.folder, **options))[0]
 
     def predict_motion(
         self, model: Node, scan: Node, tumour: Node | None = None, segment: str = "", **options: Any
@@ -159,14 +154,14 @@ class ShapeMCLogic:
 
         `segment` chooses the tumour by name or ID. The keywords are those of `shapemc.motion.predict`.
         """
-        return self._held.add(self.jobs.run(predicting(model, scan, tumour, segment, **options)))
+        return self._held.add(self.jobs.run(prediction_task(model, scan, tumour, segment, **options)))
 
     def breathing(self, lungs: Node) -> Breathing:
         """What stands behind a prediction's lung surface."""
-        return self._held.get(require_role(lungs, breathing.ROLE, "a predicted breath"), Breathing)
+        return self._held.get(require_role(lungs, BREATHING_ROLE, "a predicted breath"), Breathing)
 
     def _resume_edits(self) -> None:
-        for node in nodes_of("Model", editing.ROLE):
+        for node in find_nodes("Model", EDIT_ROLE):
             with suppress(InputError):  # the panel says why, if the user turns to it
                 self.editing(node)
 
@@ -175,5 +170,5 @@ class ShapeMCLogic:
         self._held.clear()
 
 
-def _cases(inputs: Inputs) -> dict[str, Case]:
-    return named(ticked() if inputs is None else add_cases(inputs)[0])
+def _cases(inputs: Inputs) -> dict[str, SceneCase]:
+    return cases_by_name(included_cases() if inputs is None else add_cases(inputs)[0])

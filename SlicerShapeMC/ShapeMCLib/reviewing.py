@@ -17,15 +17,15 @@ from shapemc.io.points import pad_to_3d
 from shapemc.workflows.correct import Correction, correct
 from shapemc.workflows.fit import Fit, fit
 from ShapeMCLib.building import OBSERVED
-from ShapeMCLib.cases import cases
+from ShapeMCLib.cases import scene_cases
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.nodes.colours import colour_by_length, is_visible, set_visible
-from ShapeMCLib.nodes.scene import Node, folder_of, remove, require
-from ShapeMCLib.nodes.segmentations import add_segmentation, scan_of, segment_id, segment_names
+from ShapeMCLib.nodes.display import colour_by_length, is_visible, set_visible
+from ShapeMCLib.nodes.files import segment_of
+from ShapeMCLib.nodes.images import add_segmentation, reference_volume, segment_id, segment_names
+from ShapeMCLib.nodes.scene import Node, folder_of, remove_nodes, require
 from ShapeMCLib.nodes.surfaces import add_surface, set_point_values
-from ShapeMCLib.nodes.values import segment_of
-from ShapeMCLib.settings import Linked, Noted, Settings
-from ShapeMCLib.shape_model import ShapeModel, volume_text
+from ShapeMCLib.settings import JsonAttribute, NodeReference, Settings
+from ShapeMCLib.shape_model import ShapeModel, format_volume
 
 SUSPICION, UNCERTAINTY = "Suspicion", "Uncertainty"
 CAUTION = "A resection or a collapse looks like a fault. Compare with the CT before you accept."
@@ -45,10 +45,10 @@ class Review:
 
     node: Node
 
-    model, scan = Linked(), Linked()
-    surface, segmentation, predicted, accepted = Linked(), Linked(), Linked(), Linked()
-    name, summary, figures = Noted(""), Noted(""), Noted({})
-    focus = Noted()  # the RAS place of the largest fault
+    model, scan = NodeReference(), NodeReference()
+    surface, segmentation, predicted, accepted = NodeReference(), NodeReference(), NodeReference(), NodeReference()
+    name, summary, figures = JsonAttribute(""), JsonAttribute(""), JsonAttribute({})
+    focus = JsonAttribute()  # the RAS place of the largest fault
 
     @property
     def is_previewed(self) -> bool:
@@ -77,24 +77,24 @@ class Review:
     def discard(self) -> None:
         """Remove all of it but what was accepted."""
         own = (self.predicted, self.segmentation, self.surface, self.node)
-        remove(*(node for node in own if node is not self.accepted))
+        remove_nodes(*(node for node in own if node is not self.accepted))
 
 
-def correcting(shown: ShapeModel, case: Node, segment: str = "", **options: Any) -> Task[Review]:
+def correction_task(shown: ShapeModel, case: Node, segment: str = "", **options: Any) -> Task[Review]:
     def finish(result: Correction) -> Review:
         review = _add(shown, case, segment, "corrected", result.original, result.mesh, result.labels)
         set_point_values(review.node, SUSPICION, result.original_suspicion)
         colour_by_length(review.node, SUSPICION, 1.0, unit="")
         review.figures |= {"litres": result.volume, "added_ml": result.added_ml, "removed_ml": result.removed_ml}
-        lines = [f"A {f.kind} of {volume_text(f.millilitres / 1e3)}, {f.depth:.0f} mm deep." for f in result.faults]
+        lines = [f"A {f.kind} of {format_volume(f.millilitres / 1e3)}, {f.depth:.0f} mm deep." for f in result.faults]
         if lines:
             review.focus = RAS_TO_LPS(np.array(result.faults[0].centre)).tolist()
-            added, removed = volume_text(result.added_ml / 1e3), volume_text(result.removed_ml / 1e3)
+            added, removed = format_volume(result.added_ml / 1e3), format_volume(result.removed_ml / 1e3)
             change = f"Correcting adds {added} and removes {removed}"
-            lines += [f"{change}, which leaves {volume_text(result.volume)}.", CAUTION]
+            lines += [f"{change}, which leaves {format_volume(result.volume)}.", CAUTION]
         elif len(result.mesh.faces) or not result.notes:
             lines = ["No dent or leak was found."]
-        if any(known.model is shown.node and case in known.holdings for known in cases()):
+        if any(known.model is shown.node and case in known.holdings for known in scene_cases()):
             lines.append("The model learned from this case, which can hide its faults. Untick it and build again.")
         review.summary = "\n".join([*lines, *result.notes])
         return review
@@ -102,7 +102,7 @@ def correcting(shown: ShapeModel, case: Node, segment: str = "", **options: Any)
     return Task("Looking for faults", _call(correct, shown, case, segment, options), finish, [shown.node, case])
 
 
-def fitting(shown: ShapeModel, case: Node, segment: str = "", **options: Any) -> Task[Review]:
+def fit_task(shown: ShapeModel, case: Node, segment: str = "", **options: Any) -> Task[Review]:
     def finish(result: Fit) -> Review:
         review, unseen = (
             _add(shown, case, segment, "fit", result.mesh, result.detailed, result.labels),
@@ -119,7 +119,7 @@ def fitting(shown: ShapeModel, case: Node, segment: str = "", **options: Any) ->
         low, high = map(float, result.volume_interval)
         review.figures |= {"litres": result.volume, "interval": [low, high]}
         lines = [
-            f"Volume: {volume_text(result.volume)} (90% interval {volume_text(low)} to {volume_text(high)})."
+            f"Volume: {format_volume(result.volume)} (90% interval {format_volume(low)} to {format_volume(high)})."
         ] * bool(low < np.inf)
         if unseen.any():
             spread = f"{result.uncertainty[unseen].mean():.1f} mm (one standard deviation, on average)"
@@ -146,7 +146,7 @@ def _add(
     name = " ".join(filter(None, [case.GetName(), names.get(segment, segment), outcome]))
     review = Review(_add_outline(coloured, f"{name}, colours", folder, _PROPOSED))
     review.name, review.model, review.figures = name, shown.node, {"voxels": labels is not None}
-    review.scan = scan_of(case) if names else case if case.IsA("vtkMRMLVolumeNode") else None
+    review.scan = reference_volume(case) if names else case if case.IsA("vtkMRMLVolumeNode") else None
     review.surface = _add_outline(new, f"{name}, surface", folder, _PROPOSED)
     if labels is not None:
         review.segmentation = add_segmentation(labels, f"{name}, preview", folder, derived=True)

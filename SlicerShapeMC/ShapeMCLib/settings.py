@@ -21,7 +21,7 @@ def parameter_node() -> Node:
     return node
 
 
-class Stored:
+class JsonParameter:
     """An attribute that is a JSON value in the parameters of its owner's `node`."""
 
     def __init__(self, default: Any = None) -> None:
@@ -38,7 +38,7 @@ class Stored:
         owner.node.SetParameter(self.name, json.dumps(value))
 
 
-class Noted(Stored):
+class JsonAttribute(JsonParameter):
     """The same, in the attributes of any node."""
 
     def __get__(self, owner: Any, kind: type | None = None) -> Any:
@@ -49,11 +49,14 @@ class Noted(Stored):
         owner.node.SetAttribute(f"ShapeMC.{self.name}", json.dumps(value))
 
 
-class Linked:
+class NodeReference:
     """An attribute that is a node reference of its owner's `node`. It is None once that node is deleted."""
 
+    def __init__(self, key: str = "") -> None:
+        self.key = key
+
     def __set_name__(self, owner: type, name: str) -> None:
-        self.role = f"ShapeMC.{name}"
+        self.role = f"ShapeMC.{self.key or name}"
 
     def __get__(self, owner: Any, kind: type | None = None) -> Node:
         return owner.node.GetNodeReference(self.role)
@@ -65,34 +68,34 @@ class Linked:
 class Settings:
     """What the panel remembers. It is saved with the scene, and closing the scene restores the defaults."""
 
-    structure = Stored("Right lung")
-    method = Stored("local")
-    rank = Stored(0)  # the method chooses
-    points = Stored(2000)
-    part_count = Stored(10)
-    sparsity = Stored(0.3)
-    seed = Stored(0)
-    labels = Stored("")
-    mirror = Stored(False)
-    transforms = Stored(False)
-    modes_shown = Stored(5)
-    model = Linked()
+    structure = JsonParameter("Right lung")
+    method = JsonParameter("local")
+    rank = JsonParameter(0)  # the method chooses
+    points = JsonParameter(2000)
+    part_count = JsonParameter(10)
+    sparsity = JsonParameter(0.3)
+    seed = JsonParameter(0)
+    labels = JsonParameter("")
+    mirror = JsonParameter(False)
+    transforms = JsonParameter(False)
+    modes_shown = JsonParameter(5)
+    model = NodeReference()
 
-    compare_local, compare_pca, compare_prior = Stored(True), Stored(True), Stored(True)
-    compare_pimc, compare_fem = Stored(False), Stored(False)
-    evaluation = Linked()
+    compare_local, compare_pca, compare_prior = JsonParameter(True), JsonParameter(True), JsonParameter(True)
+    compare_pimc, compare_fem = JsonParameter(False), JsonParameter(False)
+    evaluation = NodeReference()
 
-    patient, patient_segment = Linked(), Stored("")
-    review = Linked()
-    edit = Linked()
+    patient, patient_segment = NodeReference(), JsonParameter("")
+    review = NodeReference()
+    edit = NodeReference()
 
-    inhale, exhale = Linked(), Linked()
-    moves = Stored("exhale")
-    motion_model = Linked()
-    scan, scan_phase = Linked(), Stored("inhale")
-    tidal_volume, diaphragm = Stored(0.0), Stored(0.0)  # not known
-    tumour, tumour_segment = Linked(), Stored("")
-    breathing = Linked()
+    inhale, exhale = NodeReference(), NodeReference()
+    moves = JsonParameter("exhale")
+    motion_model = NodeReference()
+    scan, scan_phase = NodeReference(), JsonParameter("inhale")
+    tidal_volume, diaphragm = JsonParameter(0.0), JsonParameter(0.0)  # not known
+    tumour, tumour_segment = NodeReference(), JsonParameter("")
+    breathing = NodeReference()
 
     @property
     def node(self) -> Node:

@@ -13,36 +13,35 @@ from shapemc.io.points import pad_to_3d
 from shapemc.io.shapes import shape_to_mesh
 from shapemc.models.domain import Domain
 from shapemc.models.model import Model
-from ShapeMCLib.nodes.colours import PARTS, colour_by_length, colour_by_parts, colouring_of, uncolour
-from ShapeMCLib.nodes.live_surface import LiveSurface
-from ShapeMCLib.nodes.model_data import attach_model, attached_model
+from ShapeMCLib.model_files import attach_model, attached_model
+from ShapeMCLib.nodes.display import PARTS, colour_array_name, colour_by_length, colour_by_parts, uncolour
+from ShapeMCLib.nodes.images import add_filled
 from ShapeMCLib.nodes.scene import Node, add_folder, folder_of
-from ShapeMCLib.nodes.segmentations import add_filled
-from ShapeMCLib.nodes.surfaces import add_surface, point_values, set_point_values
+from ShapeMCLib.nodes.surfaces import LiveSurface, add_surface, point_values, set_point_values
 from ShapeMCLib.nodes.tables import add_chart, add_table
-from ShapeMCLib.settings import Linked, Settings
+from ShapeMCLib.settings import NodeReference, Settings
 
-ROLE = "ShapeMC.Model"
+SHAPE_MODEL_ROLE = "ShapeMC.Model"
 DISPLACEMENT, VARIABILITY = "Displacement", "Variability"
 _COEFFICIENTS = "ShapeMC.Coefficients"
 _FEW = 4  # changed modes, up to which adding each is faster than summing all
 
 
-class ModelView:
+class ShapeModelNodes:
     """The nodes that belong to a shape model's node, reached without loading the model."""
 
-    variance_chart = Linked()
-    score_chart = Linked()
-    quality_table = Linked()
-    atlas = Linked()
-    sphere = Linked()
-    browser = Linked()
+    variance_chart = NodeReference()
+    score_chart = NodeReference()
+    quality_table = NodeReference()
+    atlas = NodeReference()
+    sphere = NodeReference()
+    browser = NodeReference()
 
     def __init__(self, node: Node) -> None:
         self.node = node
 
 
-class ShapeModel(ModelView):
+class ShapeModel(ShapeModelNodes):
     """The library's `model` and the `node` that shows one instance of it. All that it knows is saved with the node."""
 
     def __init__(self, node: Node, model: Model | None = None) -> None:
@@ -60,7 +59,7 @@ class ShapeModel(ModelView):
         if not model.domain.holds_coordinates(model.mean.shape[1]) or model.mean.shape[1] > 3:
             raise InputError(f"{name} models values on a grid or a line, so it has no shape to show.")
         folder = add_folder(name)
-        shown = cls(add_surface(shape_to_mesh(model.mean, model.domain), name, folder, role=ROLE), model)
+        shown = cls(add_surface(shape_to_mesh(model.mean, model.domain), name, folder, role=SHAPE_MODEL_ROLE), model)
         attach_model(shown.node, model, folder)
         shown._add_charts(case_names, add_folder("Charts", folder, expanded=False))
         Settings().model = shown.node
@@ -91,7 +90,7 @@ class ShapeModel(ModelView):
 
     @property
     def colouring(self) -> str:
-        return colouring_of(self.node)
+        return colour_array_name(self.node)
 
     def colour(self, by: str = "") -> None:
         """By DISPLACEMENT from the mean, by local VARIABILITY, by PARTS if the node has them, or not at all."""
@@ -168,5 +167,5 @@ def add_copy(beside: Node, mesh: Mesh, domain: Domain, name: str, *, segmentatio
     return node
 
 
-def volume_text(litres: float) -> str:
+def format_volume(litres: float) -> str:
     return f"{litres:.2f} litres" if litres >= 0.9995 else f"{1e3 * litres:.3g} mL"

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QFileDialog
 
 from shapemc import InputError
 from shapemc.imaging.phantom import chest_phantom
-from ShapeMCLib.cases import cases
+from ShapeMCLib.cases import scene_cases
 from slicer_host import specimens
 
 
@@ -57,7 +57,7 @@ def test_a_clinician_builds_from_cts_looks_at_a_case_mends_it_and_builds_again(h
     assert "learned from this case" in correct.summary.text
     user.select("patient 0")
     assert view.GetBackgroundVolumeID() == ct.GetID()
-    assert [case.name for case in cases() if case.fit and case.fit.GetDisplayVisibility()] == ["patient 0"]
+    assert [case.name for case in scene_cases() if case.fit and case.fit.GetDisplayVisibility()] == ["patient 0"]
 
     before = litres(user, "patient 0")
     user.press("Mend segmentation")
@@ -96,7 +96,7 @@ def test_a_ct_and_its_segmentation_are_one_case(user):
     drawn.SetReferenceImageGeometryParameterFromVolumeNode(volume)
     user.press("Add")
     user.press("Add all")
-    assert [(case.scan, case.data) for case in cases()] == [(volume, drawn)]
+    assert [(case.scan, case.data) for case in scene_cases()] == [(volume, drawn)]
 
 
 def test_cases_with_one_name_are_told_apart_and_go_with_their_nodes(host, user):
@@ -136,7 +136,7 @@ def test_what_cannot_be_a_case_is_refused_at_once(logic, tmp_path, name, words):
     (tmp_path / (name or "notes.doc")).write_text("something")
     with pytest.raises(InputError, match=words):
         logic.build(str(tmp_path / name))
-    assert not cases()
+    assert not scene_cases()
 
 
 def test_real_cts_make_a_model(host, user, data, monkeypatch):

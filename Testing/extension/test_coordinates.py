@@ -7,9 +7,8 @@ import slicer
 from vtkmodules.vtkCommonCore import vtkPoints
 from vtkmodules.vtkCommonTransforms import vtkThinPlateSplineTransform
 
-from ShapeMCLib.nodes.segmentations import labels_of
-from ShapeMCLib.nodes.values import ending_for, write_node
-from ShapeMCLib.nodes.volumes import image_of
+from ShapeMCLib.nodes.files import file_ending_for, write_node
+from ShapeMCLib.nodes.images import segmentation_to_image, volume_to_image
 from slicer_host import specimens
 from slicer_host.specimens import CENTRE, depth, points_of, pose
 
@@ -43,7 +42,9 @@ def test_fits_lie_on_their_cases_and_saved_transforms_carry_the_atlas_there(host
         assert np.abs(depth(placed, seed)).mean() < 0.6 < np.abs(depth(points_of(atlas), seed)).mean()
 
 
-@pytest.mark.parametrize(("make", "read"), [(specimens.label_volume, image_of), (specimens.segmentation, labels_of)])
+@pytest.mark.parametrize(
+    ("make", "read"), [(specimens.label_volume, volume_to_image), (specimens.segmentation, segmentation_to_image)]
+)
 def test_voxels_under_a_bending_transform_are_taken_where_they_are_shown(host, make, read):
     corners = CENTRE + 60 * (np.indices((2, 2, 2)).reshape(3, -1).T * 2 - 1)
     bend, before, after = vtkThinPlateSplineTransform(), vtkPoints(), vtkPoints()
@@ -67,13 +68,15 @@ def test_overlapping_segments_keep_all_their_voxels():
     from shapemc.cases.structures import Selection, find_structures
 
     node, other = specimens.segmentation(1), specimens.segmentation(2)
-    alone = [find_structures(labels_of(one), Selection()).masks["structure"].volume for one in (node, other)]
+    alone = [
+        find_structures(segmentation_to_image(one), Selection()).masks["structure"].volume for one in (node, other)
+    ]
     node.GetSegmentation().CopySegmentFromSegmentation(
         other.GetSegmentation(), other.GetSegmentation().GetNthSegmentID(0)
     )
     for index, name in enumerate(["liver", "spleen"]):
         node.GetSegmentation().GetNthSegment(index).SetName(name)
-    masks = find_structures(labels_of(node), Selection.parse(["liver", "spleen"])).masks
+    masks = find_structures(segmentation_to_image(node), Selection.parse(["liver", "spleen"])).masks
     assert [mask.volume for mask in masks.values()] == pytest.approx(alone, rel=0.02)
 
 
@@ -91,7 +94,7 @@ def test_landmarks_follow_a_transform_from_where_they_are_shown(host, logic):
 @pytest.mark.parametrize("make", [specimens.label_volume, specimens.segmentation, specimens.surface])
 def test_an_unchanged_node_is_written_byte_for_byte(make, tmp_path):
     node = make(1, PARENT)
-    first, second = (tmp_path / f"{name}{ending_for(node)}" for name in "ab")
+    first, second = (tmp_path / f"{name}{file_ending_for(node)}" for name in "ab")
     write_node(node, first)
     write_node(node, second)
     assert first.read_bytes() == second.read_bytes()

@@ -83,14 +83,16 @@ def test_a_killed_launcher_is_reported_and_its_child_ends(host, user, building):
 
 CRASH = """
 import os, time
-from ShapeMCLib.jobs.runner import Runner
-from ShapeMCLib.samples import Task, partial, sample_scans
+from ShapeMCLib.jobs.runner import JobRunner
+from functools import partial
+from ShapeMCLib.jobs.calls import sample_scans
+from ShapeMCLib.jobs.task import Task
 
-runner = Runner()
+runner = JobRunner()
 job = runner.start(Task("", partial(sample_scans, {str(seed): seed for seed in range(500)}), print))
 while not job.poll() and not job.progress[2]:
     time.sleep(0.02)
-print(runner.folder, job.is_over, flush=True)
+print(runner.folder, job.is_finished, flush=True)
 os._exit(0)
 """
 

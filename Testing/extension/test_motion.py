@@ -12,8 +12,7 @@ import shapemc
 from shapemc import InputError
 from shapemc.imaging.images import grid_of
 from shapemc.imaging.phantom import chest_phantom
-from ShapeMCLib.motion.building import add_motion_model
-from ShapeMCLib.motion.cases import add_breath
+from ShapeMCLib.motion_model import add_motion_case, add_motion_model
 from slicer_host.specimens import ball, like, pose, segmentation_from, transform_node, volume_from, voxels_on
 
 TUMOUR = np.array([70.0, -20.0, -20.0])  # RAS, low in the right lung
@@ -151,7 +150,7 @@ def test_tracked_landmarks_count_where_they_are_shown_and_mistakes_are_named(hos
 def test_closing_the_scene_ends_a_prediction(host, user, section):
     user.press("Predict motion", wait=False)
     (job,) = user.panel._jobs
-    host.run_until(lambda: job.worker.is_asked)
+    host.run_until(lambda: job.worker.is_busy)
     host.close_scene()
     host.run_until(lambda: job.worker.process.poll() is not None, 10)
     assert not user.message and not user.panel.is_busy
@@ -168,7 +167,7 @@ def test_a_transform_is_read_in_the_direction_that_slicer_applies_it(chests, mov
     else:
         (transform := grid_transform(applied)).Inverse()
     scan = volume_from(chests[0].labels[20:40, 20:40, 20:40], "Inhale")
-    breath = add_breath(scan, transform, moves=moves)
+    breath = add_motion_case(scan, transform, moves=moves)
     (kind, vectors), point = list(breath.inputs().items())[1], np.array([50.0, 10, -20])
     start, end = (point, exhaled(point)) if kind == "field" else (exhaled(point), point)
     move = sitk.DisplacementFieldTransform(sitk.Cast(vectors.make(), sitk.sitkVectorFloat64))

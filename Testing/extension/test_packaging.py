@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import ShapeMC
-from ShapeMCLib.cases import cases
+from ShapeMCLib.cases import scene_cases
 from slicer_host.launcher import BUNDLED
 
 ROOT = Path(__file__).parents[2]
@@ -68,4 +68,4 @@ def test_the_panel_imports_only_what_slicer_bundles():
 
 def test_the_self_test_builds_a_model_and_leaves_no_cases(host):
     ShapeMC.ShapeMCTest().runTest()
-    assert host.scene.GetFirstNodeByName("Right lung model") and not cases()
+    assert host.scene.GetFirstNodeByName("Right lung model") and not scene_cases()

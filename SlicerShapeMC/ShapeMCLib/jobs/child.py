@@ -23,7 +23,7 @@ from urllib.parse import unquote
 from shapemc.errors import InputError
 from ShapeMCLib.jobs.workspace import is_abandoned, wipe
 
-_AHEAD = ("ShapeMCLib.calls.shapes", "ShapeMCLib.calls.motion", "shapemc.workflows.correct")
+_AHEAD = ("ShapeMCLib.jobs.calls", "shapemc.workflows.correct")
 
 
 def watch(folder: Path) -> None:

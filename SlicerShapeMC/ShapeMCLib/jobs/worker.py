@@ -20,7 +20,7 @@ class Worker:
     """It loads the library once, which takes a second or more, and serves one call after another until `dismiss`."""
 
     def __init__(self, workspace: Path) -> None:
-        self.is_asked = False
+        self.is_busy = False
         self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=workspace))
         (self._folder / "wanted").mkdir()
         # The launcher may garble an argument that is not ASCII, and it knows nothing of Slicer's module paths.
@@ -49,7 +49,7 @@ class Worker:
         return tuple(json.loads((self._folder / "progress").read_bytes().split(b"\n")[-2]))
 
     def ask(self, call: Callable[..., Any], title: str) -> None:
-        self.is_asked = True
+        self.is_busy = True
         (self._folder / "progress").write_text(json.dumps([title, 0, 0]) + "\n", encoding="ascii")
         with (self._folder / "request").open("wb") as file:
             pickle.dump(call, file, protocol=5)
@@ -67,7 +67,7 @@ class Worker:
         for name in ("reply", "request"):
             (self._folder / name).unlink()
         (self._folder / "answered").rmdir()
-        self.is_asked = False
+        self.is_busy = False
         if isinstance(reply, InputError):
             raise reply
         return reply

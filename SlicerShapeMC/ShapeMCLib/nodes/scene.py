@@ -1,10 +1,12 @@
 """Adding nodes to the scene, and filing them in folders."""
 
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
 
 import slicer
 
@@ -45,23 +47,23 @@ def folder_of(node: Node) -> int:
     return tree.GetItemParent(item) if item else 0
 
 
-def nodes_of(kind: str, role: str = "") -> list[Node]:
+def find_nodes(kind: str, role: str = "") -> list[Node]:
     """The scene's nodes of class `vtkMRML<kind>Node`; with a `role`, only those that have this attribute."""
     found = slicer.util.getNodesByClass(f"vtkMRML{kind}Node")
     return [node for node in found if not role or node.GetAttribute(role)]
 
 
-def is_present(node: Node) -> bool:
+def is_in_scene(node: Node) -> bool:
     return node is not None and bool(slicer.mrmlScene.IsNodePresent(node))
 
 
-def remove(*nodes: Node) -> None:
+def remove_nodes(*nodes: Node) -> None:
     """Remove those of the nodes that are still there, with their display nodes."""
-    for node in filter(is_present, nodes):
+    for node in filter(is_in_scene, nodes):
         count = node.GetNumberOfDisplayNodes() if node.IsA("vtkMRMLDisplayableNode") else 0
         displays = [node.GetNthDisplayNode(index) for index in range(count)]
         slicer.mrmlScene.RemoveNode(node)
-        remove(*displays)
+        remove_nodes(*displays)
 
 
 def require(node: Node, kind: str, wanted: str) -> Node:
@@ -81,7 +83,7 @@ def require_role(node: Node, role: str, wanted: str) -> Node:
 
 
 @contextmanager
-def passing_file(ending: str) -> Iterator[Path]:
+def temporary_file(ending: str) -> Iterator[Path]:
     """A path that is gone after the block."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # a virus scanner may still hold the file
         yield Path(folder) / f"data{ending}"
@@ -92,5 +94,42 @@ def read_into(node: Node, storage: Node, path: Path) -> None:
     storage.SetFileName(str(path))
     if not storage.ReadData(node):
         name = node.GetName()
-        remove(node)
+        remove_nodes(node)
         raise OSError(f"Slicer could not read {name}. Is the disk full?")
+
+
+def observe(subject: Any, events: Iterable[int | str], method: Callable[[], object]) -> Callable[[], object]:
+    """Call a bound method at each event, until its object is gone or the returned function is called."""
+    weak = weakref.WeakMethod(method)
+
+    def relay(*_: object) -> None:
+        if alive := weak():
+            alive()
+
+    tags = [subject.AddObserver(event, relay) for event in events]
+    stop = weakref.finalize(method.__self__, lambda: [subject.RemoveObserver(tag) for tag in tags])  # type: ignore[attr-defined]
+    stop.atexit = False  # by then Slicer has taken the scene down
+    return stop
+
+
+Behind = TypeVar("Behind")
+_ALIVE: WeakValueDictionary[tuple[Node, Any], Any] = WeakValueDictionary()  # the panel's logic and the console's share
+
+
+class WrapperCache:
+    """Keeps such objects for as long as their nodes are in the scene."""
+
+    def __init__(self) -> None:
+        self._held: dict[tuple[Node, Any], Any] = {}
+
+    def get(self, node: Node, kind: Callable[[Node], Behind]) -> Behind:
+        """The one `kind(node)`."""
+        return self.add(_ALIVE.get((node, kind)) or kind(node))
+
+    def add(self, behind: Any) -> Any:
+        self._held = {key: held for key, held in self._held.items() if is_in_scene(key[0])}
+        self._held[behind.node, type(behind)] = _ALIVE[behind.node, type(behind)] = behind
+        return behind
+
+    def clear(self) -> None:
+        self._held.clear()

@@ -19,7 +19,7 @@ from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import image_from_array
 from shapemc.io.transforms import write_transform
-from ShapeMCLib.nodes.scene import Node, add_node, passing_file, read_into
+from ShapeMCLib.nodes.scene import Node, add_node, read_into, temporary_file
 
 
 def to_world(transform: Node | None) -> Any:
@@ -69,7 +69,7 @@ def set_resampling(transform: Node, field: DisplacementField) -> None:
 def add_transform(deformation: AtlasToCase, name: str, folder: int = 0) -> Node:
     """A transform node that carries the atlas, placed under it, onto the case."""
     node = add_node("Transform", name, folder)
-    with passing_file(".h5") as path:
+    with temporary_file(".h5") as path:
         write_transform(deformation, path)
         read_into(node, slicer.vtkMRMLTransformStorageNode(), path)
     node.Inverse()  # Slicer takes a file's TransformPoint for the way from the parent

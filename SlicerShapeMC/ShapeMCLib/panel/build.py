@@ -8,8 +8,8 @@ import qt
 from shapemc.cases.correspondence import POINT_LIMITS
 from shapemc.cases.quality import Quality
 from shapemc.errors import InputError
-from ShapeMCLib.building import building
-from ShapeMCLib.cases import named, show_only, ticked
+from ShapeMCLib.building import build_task
+from ShapeMCLib.cases import cases_by_name, included_cases, show_only_case
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.section import Section, spin_box
 from ShapeMCLib.settings import Settings
@@ -67,7 +67,9 @@ class Build(Section):
         self.fields["sparsity"][1].enabled = self.settings.method == "pimc"
 
     def _build(self) -> None:
-        task = building(named(ticked()), self.logic.jobs.folder, skip_bad=True, **options(self.settings))
+        task = build_task(
+            cases_by_name(included_cases()), self.logic.jobs.folder, skip_bad=True, **options(self.settings)
+        )
         self.panel.start(task, lambda made: self._report(*made))
 
     def _report(self, shown: ShapeModel, quality: list[Quality]) -> None:
@@ -77,7 +79,7 @@ class Build(Section):
         if doubtful:
             text += f" Look at the {doubtful} marked Check: click a row to see its fit."
         self.panel.status.say("\n".join([text, *failed]), fault=bool(failed))
-        show_only(None)
+        show_only_case(None)
         self.panel.choose(shown.node)
 
 

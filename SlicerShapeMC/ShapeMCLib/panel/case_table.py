@@ -5,7 +5,7 @@ from typing import Any
 
 import qt
 
-from ShapeMCLib.cases import Case
+from ShapeMCLib.cases import SceneCase
 
 _COLUMNS = ("Case", "State", "Fit (mm)", "Litres", "Notes")
 _STATES = {"ok": "Good", "check": "Check", "skipped": "Failed"}
@@ -14,7 +14,7 @@ _TINTS = {"Check": (255, 190, 0, 70), "Failed": (230, 50, 30, 80)}  # translucen
 
 class CaseTable:
     def __init__(self) -> None:
-        self.cases: list[Case] = []
+        self.cases: list[SceneCase] = []
         self._rows: list[tuple[Any, ...]] = []
         table = self.widget = qt.QTableWidget()
         table.setColumnCount(len(_COLUMNS))
@@ -28,7 +28,7 @@ class CaseTable:
         table.minimumHeight = 210
 
     @property
-    def selected(self) -> Case | None:
+    def selected(self) -> SceneCase | None:
         row = self.widget.currentRow()
         return self.cases[row] if 0 <= row < len(self.cases) else None
 
@@ -36,10 +36,10 @@ class CaseTable:
     def selected_notes(self) -> str:
         return "" if self.selected is None else _cells(self.selected)[-1]
 
-    def ticks(self) -> dict[Case, bool]:
+    def ticks(self) -> dict[SceneCase, bool]:
         return {case: self.widget.item(row, 0).checkState() == qt.Qt.Checked for row, case in enumerate(self.cases)}
 
-    def show(self, cases: list[Case]) -> None:
+    def show(self, cases: list[SceneCase]) -> None:
         rows = [(case.included, *_cells(case)) for case in cases]
         if (cases, rows) == (self.cases, self._rows):
             return
@@ -62,11 +62,11 @@ class CaseTable:
             self.widget.scrollToTop()  # where the worst are
 
 
-def _cells(case: Case) -> tuple[str, ...]:
+def _cells(case: SceneCase) -> tuple[str, ...]:
     quality = case.quality
     state = _STATES.get(quality.get("status"), "New") if case.included else "Left out"
     numbers = (quality.get("model_to_case_mean_mm"), quality.get("volume_l"))
-    notes = [quality.get("notes", ""), f"uses {case.mended.GetName()}" if case.mended else ""]
+    notes = [quality.get("notes", ""), f"uses {case.edited_segmentation.GetName()}" if case.edited_segmentation else ""]
     return (
         case.name,
         state,

@@ -4,16 +4,25 @@ from collections.abc import Sequence
 from typing import Any
 
 from shapemc.errors import InputError
-from ShapeMCLib.cases import Case, add_cases, cases, remove_case, show_only, usable_nodes
-from ShapeMCLib.jobs.job import Job
-from ShapeMCLib.mending import can_preview, mending, previewing
-from ShapeMCLib.nodes.colours import set_visible
-from ShapeMCLib.nodes.values import ENDINGS
+from ShapeMCLib.cases import (
+    SceneCase,
+    add_cases,
+    can_preview,
+    preview_task,
+    remove_case,
+    sample_cases_task,
+    scene_cases,
+    segmentation_task,
+    show_only_case,
+    usable_nodes,
+)
+from ShapeMCLib.jobs.runner import Job
+from ShapeMCLib.nodes.display import set_visible
+from ShapeMCLib.nodes.files import FILE_ENDINGS
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.case_table import CaseTable
 from ShapeMCLib.panel.section import Section, plain_label
 from ShapeMCLib.panel.views import clear_views, look_at, show_slices
-from ShapeMCLib.samples import sampling
 
 SAMPLE_COUNT = 6
 
@@ -23,7 +32,7 @@ class Cases(Section):
 
     def setup(self) -> None:
         self._loading: Job[Any] | None = None
-        self.selector, self.table = desktop.node_selector(list(ENDINGS)), CaseTable()
+        self.selector, self.table = desktop.node_selector(list(FILE_ENDINGS)), CaseTable()
         self.row(
             self.selector,
             self.button("Add", "Add the chosen volume, segmentation or model.", self._add_chosen),
@@ -46,16 +55,16 @@ class Cases(Section):
         self.on(self.table.widget, "cellClicked(int,int)", self._select)
 
     def refresh(self) -> None:
-        self.table.show(cases())
+        self.table.show(scene_cases())
         self.notes.text, self.notes.visible = self.table.selected_notes, bool(self.table.selected_notes)
         self.samples.enabled = not self.panel.is_busy
         self.remove.enabled = self.table.selected is not None
         self.mend.enabled = self.table.selected is not None and not self.panel.is_busy
 
     def _add(self, given: Sequence[Any]) -> None:
-        before = len(cases())
+        before = len(scene_cases())
         notes = add_cases(given)[1]
-        count = len(cases()) - before
+        count = len(scene_cases()) - before
         self.panel.status.say(" ".join([f"Added {count} case{'' if count == 1 else 's'}.", *notes]))
         self.panel.refresh_soon()
 
@@ -76,7 +85,7 @@ class Cases(Section):
             self._add([folder])
 
     def _make_samples(self) -> None:
-        self.panel.start(sampling(SAMPLE_COUNT), lambda made: self._show(made[0]))
+        self.panel.start(sample_cases_task(SAMPLE_COUNT), lambda made: self._show(made[0]))
 
     def _tick(self) -> None:
         for case, ticked in self.table.ticks().items():
@@ -93,13 +102,15 @@ class Cases(Section):
         if not (case := self.table.selected):
             return
         self._show(case)
-        if can_preview(case) and (self._loading is None or self._loading.is_over):
-            self._loading = self.panel.start(previewing(case), lambda _: self._select())  # which may be another by then
+        if can_preview(case) and (self._loading is None or self._loading.is_finished):
+            self._loading = self.panel.start(
+                preview_task(case), lambda _: self._select()
+            )  # which may be another by then
 
-    def _show(self, chosen: Case) -> None:
+    def _show(self, chosen: SceneCase) -> None:
         """The case alone: its scan, its segmentation or surface, and the outline that was fitted to it."""
         clear_views()
-        show_only(chosen)
+        show_only_case(chosen)
         show_slices(chosen.scan, drawn := chosen.fit or chosen.segmentation or chosen.source)
         look_at(drawn)
 
@@ -108,8 +119,8 @@ class Cases(Section):
             if case.segmentation is not None:
                 self._edit(case)
             else:
-                self.panel.start(mending(case), lambda _: self._edit(case))
+                self.panel.start(segmentation_task(case), lambda _: self._edit(case))
 
-    def _edit(self, case: Case) -> None:
+    def _edit(self, case: SceneCase) -> None:
         self._show(case)
         desktop.edit_segments(case.segmentation, case.scan)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import qt
 
-from ShapeMCLib.nodes.segmentations import segment_names
+from ShapeMCLib.nodes.images import segment_names
 from ShapeMCLib.panel.desktop import Widget, narrow
 from ShapeMCLib.panel.section import Section
 

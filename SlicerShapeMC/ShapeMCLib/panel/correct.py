@@ -6,11 +6,11 @@ import qt
 
 from shapemc.errors import InputError
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.nodes.scene import is_present
+from ShapeMCLib.nodes.scene import is_in_scene
 from ShapeMCLib.panel.choosers import SegmentChooser
 from ShapeMCLib.panel.section import Section, plain_label
 from ShapeMCLib.panel.views import clear_views, look_at, show_slices
-from ShapeMCLib.reviewing import Review, correcting, fitting
+from ShapeMCLib.reviewing import Review, correction_task, fit_task
 
 _KINDS = ("vtkMRMLSegmentationNode", "vtkMRMLScalarVolumeNode", "vtkMRMLModelNode")
 
@@ -26,9 +26,9 @@ class Correct(Section):
         self.row(self.case.segments, label="Segment:")
         self._starts = (
             self.button(
-                "Find faults", "Look for dents and leaks that no such organ has.", lambda: self._run(correcting)
+                "Find faults", "Look for dents and leaks that no such organ has.", lambda: self._run(correction_task)
             ),
-            self.button("Fit", "Fit the model, and predict what the scan cut off.", lambda: self._run(fitting)),
+            self.button("Fit", "Fit the model, and predict what the scan cut off.", lambda: self._run(fit_task)),
         )
         self.row(*self._starts)
         self.summary, self.preview = plain_label(), qt.QCheckBox("Preview")
@@ -55,7 +55,7 @@ class Correct(Section):
         self.panel.start(task, lambda review: self._show(review, before and Review(before)))
 
     def _show(self, review: Review, before: Review | None) -> None:
-        if before and is_present(before.node):
+        if before and is_in_scene(before.node):
             before.hide()
             if before.accepted is None:
                 before.discard()

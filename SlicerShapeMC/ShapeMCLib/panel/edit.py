@@ -4,16 +4,15 @@ import numpy as np
 import qt
 
 from shapemc.errors import InputError
-from ShapeMCLib import editing
-from ShapeMCLib.editing import Editing
-from ShapeMCLib.nodes.colours import set_visible
+from ShapeMCLib.editing import EDIT_ROLE, EditSession, add_editable_instance, editable_case_task
+from ShapeMCLib.nodes.display import set_visible
 from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.choosers import set_items
 from ShapeMCLib.panel.section import Section, plain_label
 from ShapeMCLib.panel.views import clear_views, look_at
 from ShapeMCLib.reviewing import Review
-from ShapeMCLib.shape_model import volume_text
+from ShapeMCLib.shape_model import format_volume
 
 
 class Edit(Section):
@@ -24,7 +23,7 @@ class Edit(Section):
         from_model = self.button("The model", "Edit the shape that the sliders show.", self._edit_model)
         self._from_case = self.button("The case", "Edit the case that was last corrected or fitted.", self._edit_case)
         self.row(from_model, self._from_case, label="Start from:")
-        self.selector = self.select("edit", ["vtkMRMLModelNode"], "The surface to edit.", editing.ROLE)
+        self.selector = self.select("edit", ["vtkMRMLModelNode"], "The surface to edit.", EDIT_ROLE)
         self.on(self.selector, "nodeActivated(vtkMRMLNode*)", lambda: self._show(self.settings.edit))
         self.row(self.selector, label="Surface:")
         tip = "Click on the surface, or where it should be, in any view. Right-click to stop, and then drag the points."
@@ -45,7 +44,7 @@ class Edit(Section):
         self._controls = (place, self.undo, self.points, self.pin, self.remove, *keeps)
 
     @property
-    def session(self) -> Editing:
+    def session(self) -> EditSession:
         return self.logic.editing(self.settings.edit)
 
     def refresh(self) -> None:
@@ -64,11 +63,11 @@ class Edit(Section):
             self.pin.enabled = self.remove.enabled = count > 0
             self.pin.text = "Unpin" if count and points.GetNthControlPointLocked(self.points.currentIndex) else "Pin"
             self.undo.enabled = len(session.history) > 1
-            volume = "" if np.isnan(session.litres) else f"Volume: {volume_text(session.litres)}."
+            volume = "" if np.isnan(session.litres) else f"Volume: {format_volume(session.litres)}."
             self.state.text = f"{volume} {session.note}".strip()
 
     def _edit_model(self) -> None:
-        self._show(editing.of_instance(self.panel.shown))
+        self._show(add_editable_instance(self.panel.shown))
 
     def _edit_case(self) -> None:
         if self.settings.review is None:
@@ -76,7 +75,7 @@ class Edit(Section):
         review = Review(self.settings.review)
         if review.surface is None or review.model is None:
             raise InputError("The case's surface or its model was deleted. Correct or fit the case again.")
-        self.panel.start(editing.of_case(self.logic.shape_model(review.model), review.surface), self._show)
+        self.panel.start(editable_case_task(self.logic.shape_model(review.model), review.surface), self._show)
 
     def _show(self, node: Node | None) -> None:
         if node is not None:

@@ -4,8 +4,8 @@ import qt
 
 from shapemc.errors import InputError
 from shapemc.report.charts import METHOD_STYLES
-from ShapeMCLib.cases import named, ticked
-from ShapeMCLib.evaluating import Comparison, evaluating
+from ShapeMCLib.cases import cases_by_name, included_cases
+from ShapeMCLib.evaluating import Comparison, evaluation_task
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.build import options
 from ShapeMCLib.panel.choosers import set_items
@@ -54,7 +54,9 @@ class Evaluate(Section):
         if not methods:
             raise InputError("Tick at least one method.")
         given = {name: value for name, value in options(self.settings).items() if name not in ("method", "transforms")}
-        task = evaluating(named(ticked()), self.logic.jobs.folder, methods=methods, skip_bad=True, **given)
+        task = evaluation_task(
+            cases_by_name(included_cases()), self.logic.jobs.folder, methods=methods, skip_bad=True, **given
+        )
         self.panel.start(task, lambda _: self._plot())
 
     def _plot(self) -> None:

@@ -5,16 +5,14 @@ import qt
 from numpy.typing import ArrayLike
 
 from shapemc.errors import InputError
-from ShapeMCLib import playback
-from ShapeMCLib.nodes.colours import PARTS, is_visible, set_visible
+from ShapeMCLib.exploring import play_mode, sphere_map_task, stop_playback
+from ShapeMCLib.nodes.display import PARTS, is_playing, is_visible, set_visible
 from ShapeMCLib.nodes.scene import Node
-from ShapeMCLib.nodes.sequences import is_playing
 from ShapeMCLib.panel import desktop, files
 from ShapeMCLib.panel.mode_sliders import ModeSliders
 from ShapeMCLib.panel.section import Section, plain_label, spin_box
 from ShapeMCLib.panel.views import clear_views, look_at
-from ShapeMCLib.parts import mapping
-from ShapeMCLib.shape_model import DISPLACEMENT, ROLE, VARIABILITY, ShapeModel, volume_text
+from ShapeMCLib.shape_model import DISPLACEMENT, SHAPE_MODEL_ROLE, VARIABILITY, ShapeModel, format_volume
 
 _COLOURINGS = {
     "Plain": "",
@@ -28,7 +26,7 @@ class Explore(Section):
     title = "Explore"
 
     def setup(self) -> None:
-        self.selector = desktop.node_selector(["vtkMRMLModelNode"], ROLE)
+        self.selector = desktop.node_selector(["vtkMRMLModelNode"], SHAPE_MODEL_ROLE)
         self.on(self.selector, "nodeActivated(vtkMRMLNode*)", self._choose)  # unlike a change, only by the user
         tip = "Write the model to a file, which holds no case names. End its name in .h5 for Statismo and Scalismo."
         load = self.button("Open…", "Open a ShapeMC, Statismo or Scalismo model.", lambda: files.open_models(self))
@@ -92,7 +90,7 @@ class Explore(Section):
         self._show_volume(shown)
 
     def _show_volume(self, shown: ShapeModel) -> None:
-        self.volume.text = "" if np.isnan(shown.litres) else f"Volume: {volume_text(shown.litres)}"
+        self.volume.text = "" if np.isnan(shown.litres) else f"Volume: {format_volume(shown.litres)}"
 
     def _choose(self) -> None:
         if (node := self.selector.currentNode()) is not None:
@@ -103,7 +101,7 @@ class Explore(Section):
         shown = self.shown
         if not is_visible(shown.node):
             clear_views()
-            playback.stop(shown)
+            stop_playback(shown)
             look_at(shown.node)
             self.panel.refresh_soon()
         return shown
@@ -128,16 +126,16 @@ class Explore(Section):
 
     def _play(self) -> None:
         if is_playing(self.shown.browser):
-            playback.stop(self.shown)
+            stop_playback(self.shown)
         else:
-            playback.play(self._in_view(), self.played.value - 1)
+            play_mode(self._in_view(), self.played.value - 1)
         self.panel.refresh()
 
     def _colour(self) -> None:
         shown, by = self._in_view(), _COLOURINGS[self.colouring.currentText]
         set_visible(shown.sphere, False)
         if by == PARTS:
-            task = mapping(shown, self.settings.part_count, self.settings.seed)
+            task = sphere_map_task(shown, self.settings.part_count, self.settings.seed)
             self.panel.start(task, lambda sphere: look_at(shown.node, sphere))
         else:
             shown.colour(by)

@@ -7,10 +7,9 @@ import qt
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError
-from ShapeMCLib.motion import breathing, building
-from ShapeMCLib.motion.breathing import Breathing
-from ShapeMCLib.motion.predicting import predicting
-from ShapeMCLib.nodes.colours import is_visible
+from ShapeMCLib.breathing import BREATHING_ROLE, Breathing, prediction_task
+from ShapeMCLib.motion_model import MOTION_MODEL_ROLE
+from ShapeMCLib.nodes.display import is_visible
 from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.panel import desktop, files
 from ShapeMCLib.panel.choosers import SegmentChooser
@@ -34,7 +33,7 @@ class Motion(Section):
     collapsed = True
 
     def setup(self) -> None:
-        self.models = self.select("motion_model", ["vtkMRMLModelNode"], "The motion model.", building.ROLE)
+        self.models = self.select("motion_model", ["vtkMRMLModelNode"], "The motion model.", MOTION_MODEL_ROLE)
         load = self.button("Open motion…", "Open a .shapemc motion model.", lambda: files.open_models(self))
         self._save = self.button("Save motion…", "Write the motion model to a file.", self._save_model)
         self.row(self.models, load, self._save, label="Model:")
@@ -47,7 +46,7 @@ class Motion(Section):
         self.row(self.tumour.nodes, self.tumour.segments, label="Tumour:")
         self.start = self.button("Predict motion", "Add copies of the scan and the tumour that breathe.", self._predict)
         self.row(self.start)
-        self.predictions = self.select("breathing", ["vtkMRMLModelNode"], "The prediction to move.", breathing.ROLE)
+        self.predictions = self.select("breathing", ["vtkMRMLModelNode"], "The prediction to move.", BREATHING_ROLE)
         self.on(self.predictions, "nodeActivated(vtkMRMLNode*)", lambda: self._show(self.settings.breathing))
         self.row(self.predictions, label="Prediction:")
         self.state, self.phase, self.modes = (
@@ -108,7 +107,9 @@ class Motion(Section):
             raise InputError("Choose the patient's scan.")
         known: dict[str, Any] = {name: getattr(settings, name) or None for name in ("tidal_volume", "diaphragm")}
         chosen: tuple[Node, ...] = settings.motion_model, settings.scan, settings.tumour, self.tumour.segment
-        self.panel.start(predicting(*chosen, phase=settings.scan_phase, **known), lambda made: self._show(made.node))
+        self.panel.start(
+            prediction_task(*chosen, phase=settings.scan_phase, **known), lambda made: self._show(made.node)
+        )
 
     def _show(self, node: Node | None) -> None:
         if node is not None:

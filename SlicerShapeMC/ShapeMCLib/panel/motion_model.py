@@ -4,9 +4,8 @@ import qt
 
 from shapemc.errors import InputError
 from shapemc.motion import MotionQuality
-from ShapeMCLib.motion.building import building
-from ShapeMCLib.motion.cases import add_breath, breaths
-from ShapeMCLib.nodes.scene import Node, remove
+from ShapeMCLib.motion_model import add_motion_case, motion_build_task, motion_cases
+from ShapeMCLib.nodes.scene import Node, remove_nodes
 from ShapeMCLib.panel.files import report_buttons
 from ShapeMCLib.panel.section import Section
 
@@ -43,7 +42,7 @@ class MotionModel(Section):
         self.row(*self._reports)
 
     def refresh(self) -> None:
-        inhale, exhale, titles = self.settings.inhale, self.settings.exhale, [breath.title for breath in breaths()]
+        inhale, exhale, titles = self.settings.inhale, self.settings.exhale, [breath.title for breath in motion_cases()]
         self.exhale.enabled = not (inhale and inhale.IsA("vtkMRMLSequenceNode"))
         self.moves.enabled = bool(exhale and exhale.IsA("vtkMRMLTransformNode"))
         self.start.enabled = not self.panel.is_busy
@@ -56,17 +55,17 @@ class MotionModel(Section):
     def _add(self) -> None:
         if self.settings.inhale is None:
             raise InputError("Choose an inhale scan or a 4D CT first.")
-        add_breath(self.settings.inhale, self.settings.exhale, moves=self.settings.moves)
+        add_motion_case(self.settings.inhale, self.settings.exhale, moves=self.settings.moves)
         self.settings.inhale = self.settings.exhale = None
 
     def _remove(self) -> None:
         if self.cases.currentRow < 0:
             raise InputError("Click a patient in the list first.")
-        remove(breaths()[self.cases.currentRow].node)
+        remove_nodes(motion_cases()[self.cases.currentRow].node)
 
     def _build(self) -> None:
         options = {"method": self.settings.method, "rank": self.settings.rank or None, "seed": self.settings.seed}
-        task = building(breaths(), self.logic.jobs.folder, skip_bad=True, **options)
+        task = motion_build_task(motion_cases(), self.logic.jobs.folder, skip_bad=True, **options)
         self.panel.start(task, lambda made: self._report(*made))
 
     def _report(self, node: Node, quality: list[MotionQuality]) -> None:

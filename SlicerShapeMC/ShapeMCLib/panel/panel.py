@@ -7,14 +7,13 @@ import qt
 import slicer
 
 from shapemc.errors import Cancelled, InputError
-from ShapeMCLib.cases import forget_deleted
-from ShapeMCLib.jobs.job import Job
+from ShapeMCLib.cases import remove_deleted_cases
+from ShapeMCLib.jobs.runner import Job
 from ShapeMCLib.jobs.task import Result, Task
 from ShapeMCLib.logic import ShapeMCLogic
-from ShapeMCLib.nodes.colours import PARTS, colouring_of, set_visible
-from ShapeMCLib.nodes.model_data import remove_unowned
-from ShapeMCLib.nodes.scene import Node, nodes_of
-from ShapeMCLib.nodes.watching import watch
+from ShapeMCLib.model_files import remove_orphan_attachments
+from ShapeMCLib.nodes.display import PARTS, colour_array_name, set_visible
+from ShapeMCLib.nodes.scene import Node, find_nodes, observe
 from ShapeMCLib.panel.build import Build
 from ShapeMCLib.panel.cases import Cases
 from ShapeMCLib.panel.correct import Correct
@@ -27,7 +26,7 @@ from ShapeMCLib.panel.motion_model import MotionModel
 from ShapeMCLib.panel.section import Action, Section
 from ShapeMCLib.panel.status import Status
 from ShapeMCLib.panel.views import clear_views, look_at
-from ShapeMCLib.shape_model import ROLE, ModelView, ShapeModel
+from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel, ShapeModelNodes
 
 SECTIONS: tuple[type[Section], ...] = (Cases, Build, Explore, Evaluate, Correct, Edit, MotionModel, Motion)
 
@@ -50,9 +49,9 @@ class Panel:
         scene = slicer.mrmlScene
         events = scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent
         self._watches = [
-            watch(scene, events, self.refresh_soon),
-            watch(scene, [scene.StartCloseEvent], self._on_close),
-            watch(logic.settings.node, ["ModifiedEvent"], self.refresh_soon),
+            observe(scene, events, self.refresh_soon),
+            observe(scene, [scene.StartCloseEvent], self._on_close),
+            observe(logic.settings.node, ["ModifiedEvent"], self.refresh_soon),
         ]
         self.refresh()
 
@@ -83,7 +82,7 @@ class Panel:
         self.logic.settings.model = node
         clear_views()
         set_visible(node, True)
-        set_visible(sphere := ModelView(node).sphere if colouring_of(node) == PARTS else None, True)
+        set_visible(sphere := ShapeModelNodes(node).sphere if colour_array_name(node) == PARTS else None, True)
         self.refresh()
         look_at(node, sphere)
 
@@ -127,8 +126,8 @@ class Panel:
     def refresh(self) -> None:
         if slicer.mrmlScene.IsBatchProcessing():
             return
-        forget_deleted()  # in any module, as the user may go straight on to save the scene
-        remove_unowned()
+        remove_deleted_cases()  # in any module, as the user may go straight on to save the scene
+        remove_orphan_attachments()
         if not self._entered:
             return
         self._refreshing = True
@@ -141,7 +140,7 @@ class Panel:
             self._refreshing = False
 
     def _chosen_model(self) -> ShapeModel | None:
-        node = self.logic.settings.model or next(reversed(nodes_of("Model", ROLE)), None)
+        node = self.logic.settings.model or next(reversed(find_nodes("Model", SHAPE_MODEL_ROLE)), None)
         try:
             return node and self.logic.shape_model(node)
         except InputError as error:
@@ -160,9 +159,9 @@ class Panel:
     def _provide_worker(self) -> None:
         """One waits while the user is in this module, so that a job begins at once."""
         if not self._entered:
-            self.logic.jobs.rest()
+            self.logic.jobs.stop_idle_workers()
         elif not self.is_busy:
-            self.logic.jobs.spare()
+            self.logic.jobs.idle_worker()
 
     def _conclude(self, job: Job[Any]) -> None:
         then = self._jobs.pop(job, None) or (lambda _: None)

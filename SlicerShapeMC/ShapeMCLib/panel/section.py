@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import qt
 
-from ShapeMCLib.nodes.scene import Node
-from ShapeMCLib.nodes.watching import watch
+from ShapeMCLib.nodes.scene import Node, observe
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.desktop import Widget
 
@@ -66,7 +65,7 @@ class Section:
         if node is not self._followed:
             self._unwatch()
             self._followed = node
-            self._unwatch = watch(node, ["ModifiedEvent"], self._on_modified) if node else lambda: None
+            self._unwatch = observe(node, ["ModifiedEvent"], self._on_modified) if node else lambda: None
 
     @contextmanager
     def quietly(self) -> Iterator[None]:

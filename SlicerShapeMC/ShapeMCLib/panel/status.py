@@ -5,7 +5,7 @@ from typing import Any
 
 import qt
 
-from ShapeMCLib.jobs.job import Job
+from ShapeMCLib.jobs.runner import Job
 from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.section import plain_label
 

@@ -6,31 +6,31 @@ import numpy as np
 import slicer
 
 from shapemc.arrays import Floats
-from ShapeMCLib import editing, playback
-from ShapeMCLib.cases import show_only
-from ShapeMCLib.motion import breathing
-from ShapeMCLib.motion.breathing import BreathingView
-from ShapeMCLib.nodes.colours import set_visible
-from ShapeMCLib.nodes.scene import Node, nodes_of
+from ShapeMCLib.breathing import BREATHING_ROLE, BreathingNodes
+from ShapeMCLib.cases import show_only_case
+from ShapeMCLib.editing import CONTROL_POINTS_REFERENCE, EDIT_ROLE
+from ShapeMCLib.exploring import stop_playback
+from ShapeMCLib.nodes.display import set_visible
+from ShapeMCLib.nodes.scene import Node, find_nodes
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.reviewing import Review
 from ShapeMCLib.settings import Settings
-from ShapeMCLib.shape_model import ROLE, ModelView
+from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModelNodes
 
 
 def clear_views() -> None:
     """Hide all that the panel has shown."""
-    show_only(None)
-    for view in map(ModelView, nodes_of("Model", ROLE)):
-        playback.stop(view)
+    show_only_case(None)
+    for view in map(ShapeModelNodes, find_nodes("Model", SHAPE_MODEL_ROLE)):
+        stop_playback(view)
         set_visible(view.node, False)
         set_visible(view.sphere, False)
-    for node in nodes_of("Model", editing.ROLE):
+    for node in find_nodes("Model", EDIT_ROLE):
         set_visible(node, False)
-        if points := node.GetNodeReference(editing.POINTS):
+        if points := node.GetNodeReference(CONTROL_POINTS_REFERENCE):
             set_visible(points, False)
             desktop.stop_placing(points)
-    for breath in map(BreathingView, nodes_of("Model", breathing.ROLE)):
+    for breath in map(BreathingNodes, find_nodes("Model", BREATHING_ROLE)):
         breath.stop()
         breath.set_visible(False)
     if review := Settings().review:
@@ -41,7 +41,7 @@ def show_slices(volume: Node | None, through: Node | None, at: Sequence[float] |
     """Put the volume, and no other, in the slice views, and cut through another node: `at` a place, or its middle."""
     slicer.util.setSliceViewerLayers(background=volume, foreground=None, label=None, fit=volume is not None)
     if len(corners := _corners(through)):
-        for view in nodes_of("Slice"):
+        for view in find_nodes("Slice"):
             jump = view.JumpSliceByCentering if volume is None else view.JumpSliceByOffsetting
             jump(*(at or corners.mean(axis=0)))
 
@@ -59,14 +59,14 @@ def look_at(*nodes: Node | None) -> None:
         return
     centre = (corners.min(axis=0) + corners.max(axis=0)) / 2
     radius = max(float(np.linalg.norm(corners.max(axis=0) - centre)), 1.0)
-    for node in nodes_of("Camera"):
+    for node in find_nodes("Camera"):
         back = -np.array(node.GetCamera().GetDirectionOfProjection()) / np.sin(np.radians(node.GetViewAngle() / 2))
         node.SetPosition((centre + radius * back).tolist())
         node.SetFocalPoint(centre.tolist())
         node.SetParallelScale(radius)
-    for view in nodes_of("View"):
+    for view in find_nodes("View"):
         view.InvokeEvent(view.ResetFocalPointRequestedEvent)  # which brings its box and letters along
-    for node in nodes_of("Camera"):
+    for node in find_nodes("Camera"):
         node.ResetClippingRange()
 
 

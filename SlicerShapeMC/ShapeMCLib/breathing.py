@@ -1,6 +1,8 @@
 """A predicted breath in the scene: a transform node that follows its modes and its phase."""
 
+from functools import partial
 from io import BytesIO
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -17,20 +19,31 @@ from shapemc.imaging.masks import Mask
 from shapemc.motion import Prediction
 from shapemc.motion.fields import MotionModes
 from shapemc.parallel import one_blas_thread
-from ShapeMCLib.nodes.colours import colour_voxels, set_visible
-from ShapeMCLib.nodes.model_data import DATA, attached
-from ShapeMCLib.nodes.scene import Node, folder_of
-from ShapeMCLib.nodes.sequences import add_player, is_playing, remove_player
+from ShapeMCLib.jobs.calls import predict_motion
+from ShapeMCLib.jobs.task import Task
+from ShapeMCLib.model_files import DATA, attach, attached, attached_model
+from ShapeMCLib.motion_model import MOTION_MODEL_ROLE
+from ShapeMCLib.nodes.display import add_player, colour_voxels, is_playing, remove_player, set_visible
+from ShapeMCLib.nodes.files import segment_of
+from ShapeMCLib.nodes.images import (
+    add_segmentation,
+    add_volume,
+    reference_volume,
+    segment_id,
+    segmentation_to_image,
+    volume_to_image,
+)
+from ShapeMCLib.nodes.scene import Node, add_folder, add_node, folder_of, require, require_role
+from ShapeMCLib.nodes.surfaces import add_surface
 from ShapeMCLib.nodes.transforms import set_resampling
-from ShapeMCLib.nodes.volumes import add_volume
-from ShapeMCLib.settings import Linked, Noted
+from ShapeMCLib.settings import JsonAttribute, NodeReference, Settings
 
-ROLE = "ShapeMC.Breathing"
+BREATHING_ROLE = "ShapeMC.Breathing"
 LABEL = "(population prediction)"
 _CYCLE = ((1 - np.cos(np.linspace(0, 2 * np.pi, 16, endpoint=False))) / 2).round(2).tolist()
 
 
-class BreathingView:
+class BreathingNodes:
     """The nodes that belong to a prediction's lung surface, reached without loading its fields.
 
     Attributes:
@@ -40,8 +53,14 @@ class BreathingView:
         fraction: from 0 at the scan's phase to 1 at the other end of the breath.
     """
 
-    transform, scan, tumour, envelope, browser = Linked(), Linked(), Linked(), Linked(), Linked()
-    name, coefficients, fraction = Noted(""), Noted([]), Noted(0.0)
+    transform, scan, tumour, envelope, browser = (
+        NodeReference(),
+        NodeReference(),
+        NodeReference(),
+        NodeReference(),
+        NodeReference(),
+    )
+    name, coefficients, fraction = JsonAttribute(""), JsonAttribute([]), JsonAttribute(0.0)
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -61,7 +80,7 @@ class BreathingView:
             set_visible(node, visible)
 
 
-class Breathing(BreathingView):
+class Breathing(BreathingNodes):
     """`prediction` is the library's, in LPS, with the leading modes alone. All of it is saved with the node."""
 
     def __init__(self, node: Node, prediction: Prediction | None = None) -> None:
@@ -144,3 +163,50 @@ def _unpacked(content: bytes) -> Prediction:
     grid = Grid(tuple(saved["size"].tolist()), Affine(saved["axes"], saved["origin"]))
     modes = MotionModes(saved["mean"], saved["modes"], float(saved["noise"]), grid)
     return Prediction(modes, saved["phase"].item(), Mesh(saved["points"], saved["faces"]), saved["corners"])
+
+
+def prediction_task(
+    model: Node, scan: Node, tumour: Node | None = None, segment: str = "", **options: Any
+) -> Task[Breathing]:
+    require_role(model, MOTION_MODEL_ROLE, "a motion model")
+    require(scan, "", "a CT or a lung segmentation")
+    if isinstance(options.get("landmarks"), slicer.vtkMRMLNode):
+        raise InputError("Give the landmarks as two point lists: (at inhale, at exhale).")
+    if tumour is not None:
+        require(tumour, "Segmentation", "a segmentation")
+        segment = segment and segment_id(tumour, segment)
+
+    def finish(result: tuple[Prediction, sitk.Image | None]) -> Breathing:
+        (prediction, envelope), name = result, scan.GetName()
+        volume = (
+            reference_volume(scan)
+            if scan.IsA("vtkMRMLSegmentationNode")
+            else scan
+            if scan.IsA("vtkMRMLVolumeNode")
+            else None
+        )
+        image, labels = volume and volume_to_image(volume), tumour and segmentation_to_image(tumour, segment)
+        folder = add_folder(f"{name} breathing {LABEL}")
+        lungs = add_surface(prediction.lungs, f"{name} lungs {LABEL}", folder, role=BREATHING_ROLE)
+        lungs.GetDisplayNode().SetOpacity(0.35)
+        lungs.GetDisplayNode().SetVisibility2D(image is None)
+        attach(lungs, DATA, packed(prediction), folder)
+        made = Breathing(lungs, prediction)
+        made.name, made.transform = name, add_node("Transform", f"{name} motion {LABEL}", folder)
+        made.show()
+        if image is not None:
+            made.scan = add_volume(image, f"{name} breathing {LABEL}", folder)
+        if labels is not None and envelope is not None:
+            made.tumour = add_segmentation(labels, f"{name} moving tumour {LABEL}", folder, derived=True)
+            made.tumour.GetSegmentation().GetNthSegment(0).SetColor(1.0, 0.6, 0.1)  # unlike its envelope
+            made.tumour.CreateClosedSurfaceRepresentation()
+            made.envelope = add_segmentation(envelope, f"{name} tumour envelope {LABEL}", folder, derived=True)
+            made.envelope.GetDisplayNode().SetOpacity2DFill(0.1)
+        for node in filter(None, (lungs, made.scan, made.tumour)):
+            node.SetAndObserveTransformNodeID(made.transform.GetID())
+        Settings().breathing = lungs
+        return made
+
+    swept: Node = tumour and segment_of(tumour, segment)
+    call = partial(predict_motion, attached_model(model), scan, swept, **options)
+    return Task("Predicting the motion", call, finish)

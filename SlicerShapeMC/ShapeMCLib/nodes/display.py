@@ -1,10 +1,12 @@
 """Colouring a model node by values at its points."""
 
+from collections.abc import Iterable
+
 import slicer
 from vtkmodules.vtkCommonDataModel import vtkDataObject
 
 from shapemc.arrays import Ints
-from ShapeMCLib.nodes.scene import Node
+from ShapeMCLib.nodes.scene import DERIVED, Node, add_node, folder_of, remove_nodes
 from ShapeMCLib.nodes.surfaces import set_point_values
 
 PARTS = "Part"
@@ -55,7 +57,7 @@ def is_visible(node: Node) -> bool:
     return node.GetDisplayNode() is not None and bool(node.GetDisplayNode().GetVisibility())
 
 
-def colouring_of(node: Node) -> str:
+def colour_array_name(node: Node) -> str:
     """The name of the array that colours the node; empty if none does."""
     display = node.GetDisplayNode()
     return (display.GetActiveScalarName() or "") if display and display.GetScalarVisibility() else ""
@@ -76,3 +78,35 @@ def _add_legend(node: Node, title: str, numbers: str) -> None:
         legend.SetTitleText(title)
         legend.SetLabelFormat(numbers)
         legend.SetVisibility(True)
+
+
+def add_player(frames: Iterable[Node], proxy: Node, name: str, per_second: int) -> Node:
+    """A sequence browser that is playing the frames in the node `proxy`, over and over."""
+    sequence = add_node("Sequence", name, folder_of(proxy))
+    sequence.SetIndexName("frame")
+    sequence.SetIndexUnit("")
+    for number, frame in enumerate(frames):
+        frame.SetAttribute(DERIVED, "1")  # the proxy takes on its frame's attributes
+        sequence.SetDataNodeAtValue(frame, str(number))
+    browser = add_node("SequenceBrowser", f"{name} player")
+    blocked = browser.StartModify()  # or Slicer would add a proxy of its own in between
+    browser.SetAndObserveMasterSequenceNodeID(sequence.GetID())
+    browser.AddProxyNode(proxy, sequence, False)
+    browser.SetPlaybackRateFps(per_second)
+    browser.SetPlaybackActive(True)
+    browser.EndModify(blocked)
+    return browser
+
+
+def is_playing(browser: Node | None) -> bool:
+    return browser is not None and bool(browser.GetPlaybackActive())
+
+
+def proxy_of(browser: Node | None) -> Node | None:
+    return browser and (sequence := browser.GetMasterSequenceNode()) and browser.GetProxyNode(sequence)
+
+
+def remove_player(browser: Node | None) -> None:
+    """With its frames. The proxy stays."""
+    if browser is not None:
+        remove_nodes(browser, browser.GetMasterSequenceNode())
