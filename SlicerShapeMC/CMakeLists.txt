@@ -132,6 +132,7 @@ set(MODULE_SCRIPTS
   shapemc/io/transforms.py
   shapemc/models/__init__.py
   shapemc/models/cohort.py
+  shapemc/models/conditioning.py
   shapemc/models/density.py
   shapemc/models/density_learning.py
   shapemc/models/domain.py
