@@ -179,6 +179,7 @@ set(MODULE_SCRIPTS
   shapemc/workflows/build.py
   shapemc/workflows/correct.py
   shapemc/workflows/demo.py
+  shapemc/workflows/edit.py
   shapemc/workflows/evaluate.py
   shapemc/workflows/export.py
   shapemc/workflows/fit.py

@@ -25,6 +25,7 @@ from shapemc.imaging.images import as_labels, copy_image, grid_of, image_from_ar
 from shapemc.imaging.surfaces import StructureSurface
 from shapemc.io.models import load_shape_model
 from shapemc.io.segmentations import segments_of
+from shapemc.io.shapes import save_shape
 from shapemc.models.model import Model
 from shapemc.parallel import one_blas_thread
 from shapemc.progress import Progress, no_progress
@@ -85,6 +86,12 @@ class Correction:
     @property
     def removed_ml(self) -> float:
         return sum(fault.millilitres for fault in self.faults if fault.kind == "leak")
+
+    def save(self, path: str | PathLike[str]) -> None:
+        save_shape(path, self.mesh, {"suspicion": self.suspicion, "uncertainty": self.uncertainty}, self.labels)
+
+    def save_suspicion(self, path: str | PathLike[str]) -> None:
+        save_shape(path, self.original, {"suspicion": self.original_suspicion})
 
 
 # Finding the implausible regions of a segmentation, and replacing those alone.

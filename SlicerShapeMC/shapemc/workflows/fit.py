@@ -25,7 +25,7 @@ from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.images import grid_of
 from shapemc.io.images import is_image
 from shapemc.io.models import load_shape_model
-from shapemc.io.shapes import shape_to_labels
+from shapemc.io.shapes import save_shape, shape_to_labels
 from shapemc.models.model import Model
 from shapemc.parallel import one_blas_thread
 from shapemc.progress import Progress, no_progress
@@ -63,6 +63,9 @@ class Fit:
     uncertainty: Floats
     volume: float
     volume_interval: tuple[float, float]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        save_shape(path, self.mesh, {"uncertainty": self.uncertainty, "observed": self.observed}, self.labels)
 
 
 @one_blas_thread()
