@@ -183,6 +183,10 @@ class Correspondence:
     intake: CheckedCases
     placements: Sequence[PropagatedLandmarks] = ()
 
+    @property
+    def skipped(self) -> dict[str, str]:
+        return self.intake.skipped
+
 
 @dataclass(frozen=True, eq=False)
 class CaseRegistration:

@@ -1,6 +1,17 @@
-"""Reading the one case that a model is put to work on."""
+"""The one reader of cases. Building, fitting, correcting and motion all call `read_case`, and get a `Case`.
 
-from dataclasses import dataclass
+What the reader does depends on the source:
+
+- A CT, a label map or a segmentation: `find_masks` finds the voxels of each selected structure, and segments the
+  lungs first if the image is a CT. Each mask is then contoured to a smooth, dense surface. The part of that surface
+  that lies where the scan ends, or where the segmentation stops abruptly, is marked as border. It is not anatomy.
+- A mesh: it is repaired and closed. The lids that close its holes are marked as border.
+- Points, or a mesh whose points are already in correspondence: the points are taken as they are.
+
+Settings that were made for a model also check that the case has the model's structures, and put them in its order.
+"""
+
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,194 +21,393 @@ import SimpleITK as sitk
 
 from shapemc.arrays import Bools, Floats, Ints
 from shapemc.cases.sources import case_stem, lobe_files
-from shapemc.cases.structures import UNNAMED, Found, Labels, Selection, StructureNames, find_structures
-from shapemc.errors import InputError
+from shapemc.cases.structures import UNNAMED, Labels, Selection, StructureNames, find_masks
+from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Space
+from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.images import as_labels, grid_of
 from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG, lung_from_name
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.surfaces import StructureSurface, segmented_region
-from shapemc.io.files import visible_files, visible_folders
+from shapemc.io.files import expand_home, visible_files, visible_folders
 from shapemc.io.images import is_image, read_image
 from shapemc.io.meshes import is_mesh, read_mesh_with_data
 from shapemc.io.points import read_points
-from shapemc.io.segmentations import with_segments
+from shapemc.io.segmentations import scan_grid_of, with_segments
 from shapemc.io.shapes import shape_to_mesh
 from shapemc.models.model import Model
 
-# Reading one case: from its file to its structures' surfaces, or to its points.
+# A separate mask belongs to a scan if this share of its surface lies inside the scan or within the margin around it.
+# Both were set by trial during development.
+MIN_SHARE_INSIDE_SCAN = 0.9
+SCAN_MARGIN = 5.0  # mm
+
+# A flat end of a mask is its boundary with a neighbour, and not a cut, if other labels cover most of that end.
+MIN_NEIGHBOUR_COVER = 0.5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ReadSettings:
-    """How to read every case. `space` is that of meshes and points that state none."""
+    """How to read a case.
+
+    Attributes:
+        selection: the structures to read.
+        space: "LPS" or "RAS", for meshes and points that do not state theirs.
+        in_correspondence: take a mesh's points as they are, and do not make a surface of it.
+        abrupt_end_is_cut: whether a mask that stops at a wide, flat face counts as cut off there.
+        fallback_selections: selections to try in turn on an image that does not hold `selection`.
+        model: the model that the case must suit, if any.
+    """
 
     selection: Selection
     space: Space | None = None
     in_correspondence: bool = False
+    abrupt_end_is_cut: bool = True
+    fallback_selections: tuple[Selection, ...] = ()
+    model: Model | None = None
 
-
-@dataclass(frozen=True, eq=False)
-class Surfaces:
-    """A case's structures, by name, and the lungs' label map if it was made from a CT."""
-
-    names: tuple[str, ...]
-    outlines: tuple[StructureSurface, ...]
-    segmentation: sitk.Image | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class PointSet:
-    """(n, dims) points that are already in correspondence with the other cases', and any (t, 3) faces."""
-
-    points: Floats
-    faces: Ints | None = None
-    guessed: Bools | None = None  # (n,) placed, but not observed
-
-    @property
-    def observed(self) -> Bools:
-        placed = np.isfinite(self.points[:, 0])
-        return placed if self.guessed is None else placed & ~self.guessed
-
-
-def read_case(data: Any, reading: ReadSettings) -> Surfaces | PointSet:
-    """The selected structures of an image or a mesh; the points of anything that has no surface."""
-    if is_mesh(data):
-        mesh, arrays = read_mesh_with_data(data, reading.space)
-        if len(mesh.faces) and not reading.in_correspondence:
-            return _from_mesh(mesh, reading.selection)
-        flat = not len(mesh.faces) and not mesh.points[:, 2].any()
-        guessed = arrays["observed"] == 0 if "observed" in arrays and arrays["observed"].ndim == 1 else None
-        return PointSet(mesh.points[:, :2] if flat else mesh.points, mesh.faces if len(mesh.faces) else None, guessed)
-    if isinstance(data, np.ndarray) and data.ndim == 3:
-        raise InputError("An array of voxels has no spacing or orientation. Give a SimpleITK or nibabel image.")
-    if not is_image(data):
-        return PointSet(read_points(data, reading.space))
-    found = find_structures(read_case_image(data), reading.selection)
-    outlines = tuple(StructureSurface.from_mask(mask, found.scan) for mask in found.masks.values())
-    return Surfaces(tuple(found.masks), outlines, found.segmentation)
-
-
-def read_case_image(data: Any) -> sitk.Image:
-    """An image, or the lungs of a folder that holds a file for each lobe."""
-    if isinstance(data, Path) and data.is_dir():
-        if lobes := lobe_files(data):
-            return _from_lobe_files(lobes)
-        if not visible_files(data) + visible_folders(data):
-            raise InputError("The folder is empty. Give one that holds the cases.")
-    return read_image(data)
-
-
-def read_surfaces(data: Any, reading: ReadSettings) -> Surfaces:
-    found = read_case(data, reading)
-    if isinstance(found, PointSet):
-        raise InputError("These are points with no surface. Give a CT, a label map or a mesh.")
-    return found
-
-
-def _from_mesh(mesh: Mesh, selection: Selection) -> Surfaces:
-    outline, names = StructureSurface.from_mesh(mesh), selection.names or (UNNAMED,)
-    pieces = outline.mesh.pieces
-    if set(names) <= {RIGHT_LUNG, LEFT_LUNG} and pieces.max() == 1:
-        right = np.argmin([outline.mesh.points[pieces == piece, 0].mean() for piece in (0, 1)])
-        sides = [(pieces == right) == (name == RIGHT_LUNG) for name in names]
-        halves = (
-            StructureSurface(outline.mesh.submesh(side[outline.mesh.faces[:, 0]]), outline.on_border[side])
-            for side in sides
+    @classmethod
+    def for_model(
+        cls, model: Model, structure: StructureNames = None, labels: Labels = None, space: Space | None = None
+    ) -> "ReadSettings":
+        """Return the settings for a new case of a shape or motion model. By default they select its own structures."""
+        if structure or labels is not None:
+            selections = [Selection.parse(structure, labels)]
+        else:
+            selections = _selections_of_model(model)
+        return cls(
+            selection=selections[0],
+            space=space,
+            in_correspondence=model.domain.faces is None and not _is_motion(model),
+            fallback_selections=tuple(selections[1:]),
+            model=model,
         )
-        return Surfaces(names, tuple(halves))
-    if len(names) > 1:
-        raise InputError(f"A mesh has no labels to tell {' from '.join(names)}. Give label maps or segmentations.")
-    return Surfaces(names, (outline,))
-
-
-def _from_lobe_files(paths: list[Path]) -> sitk.Image:
-    images = map(read_image, paths)
-    labels = sitk.Image(first := next(images)) * 0
-    sides = {RIGHT_LUNG: 1, LEFT_LUNG: 2}
-    for path, image in zip(paths, [first, *images], strict=True):
-        if not image.IsSameImageGeometryAs(first):
-            raise InputError(f"{path.name} is not on the grid of {paths[0].name}. Give the lobes of one scan.")
-        labels[image > 0.5] = sides[str(lung_from_name(case_stem(path)))]
-    return with_segments(labels, {label: name for name, label in sides.items()})
-
-
-# Reading the one case that a model is put to work on.
 
 
 @dataclass(frozen=True, eq=False)
-class Patient:
-    """A case's surfaces, in the order of the model's structures. One from an image has masks and labels too."""
+class Case:
+    """One case as it was read, in LPS mm. It has either `surfaces` or `points`, and never both.
 
-    outlines: tuple[StructureSurface, ...]
-    labels: sitk.Image | None = None
+    Attributes:
+        names: the name of each structure.
+        surfaces: the dense surface of each structure.
+        masks: the voxels of each structure, if the structures came from an image.
+        labels: the label image that holds the masks. For a CT it is the segmentation of its lungs.
+        ct: the CT, if the source was one.
+        grid: the grid of the source, if that was an image.
+        ends_abruptly: whether a mask was taken as cut off at a flat face, where the scan itself goes on.
+        points: (n, dims) points, with NaN for those that were not placed.
+        faces: (t, 3) triangles between the `points`, if they came from a mesh.
+        observed: (n,) false for the `points` that were not placed, or that their file marks as a guess.
+    """
+
+    names: tuple[str, ...] = ()
+    surfaces: tuple[StructureSurface, ...] = ()
     masks: tuple[Mask, ...] = ()
+    labels: sitk.Image | None = None
+    ct: sitk.Image | None = None
+    grid: Grid | None = None
+    ends_abruptly: bool = False
+    points: Floats | None = None
+    faces: Ints | None = None
+    observed: Bools | None = None
+
+    def __repr__(self) -> str:
+        if self.points is not None:
+            return f"Case({len(self.points)} points)"
+        return f"Case(surfaces of {', '.join(self.names)})"
+
+    def require_surfaces(self) -> tuple[StructureSurface, ...]:
+        """Return the surfaces, and refuse a case that has only points."""
+        if not self.surfaces:
+            raise InputError("These are points with no surface. Give a CT, a label map or a mesh.")
+        return self.surfaces
 
 
-def read_patient(
-    model: Model, source: Any, structure: StructureNames, labels: Labels, space: Space | None
-) -> Patient | Floats:
-    """The case's surfaces or, if it has none, its (n, dims) points. By default it is read as the model's cases were."""
-    selections = [Selection.parse(structure, labels)] if structure or labels is not None else _selections(model)
-    source = Path(source) if isinstance(source, str | PathLike) else source
-    if not is_image(source):
-        if len(model.domain.structures) > 1 and is_mesh(source) and (given := in_order(model, source, space)):
-            return Patient(tuple(map(StructureSurface.from_mesh, model.domain.meshes(given.points))))
-        read = read_case(source, ReadSettings(selections[0], space, in_correspondence=model.domain.faces is None))
-        return _checked(model, Patient(read.outlines)) if isinstance(read, Surfaces) else _points(model, read.points)
+def read_case(source: Any, settings: ReadSettings, *, mask: Any = None) -> Case:
+    """Return the selected structures of an image or a mesh, or the points of a source that has no surface.
+
+    Args:
+        source: the path of a file or a DICOM folder, or an image, a mesh or an array of points.
+        settings: what to read.
+        mask: a label image or a mesh from which to take the structures. The source then supplies only the CT and its
+            grid, and may be None.
+    """
+    if mask is not None:
+        return with_scan(read_case(mask, settings), source)
+    with error_context(source):
+        if is_mesh(source):
+            case = _read_mesh_case(source, settings)
+        elif isinstance(source, np.ndarray) and source.ndim == 3:
+            raise InputError("An array of voxels has no spacing or orientation. Give a SimpleITK or nibabel image.")
+        elif is_image(source):
+            case = _read_image_case(source, settings)
+        else:
+            case = _case_of_points(read_points(source, settings.space))
+        return case if settings.model is None else _match_to_model(case, settings.model)
+
+
+def with_scan(case: Case, scan: Any) -> Case:
+    """Return a case of surfaces with the grid of a scan, and with its voxels if it is a CT. `scan` may be None."""
+    surfaces = case.require_surfaces()
+    if scan is None or not is_image(scan):
+        return replace(case, ct=None, grid=None)
+    image = read_case_image(scan)
+    grid = grid_of(image)
+    voxels = sitk.GetArrayViewFromImage(image)
+    if voxels.ndim != 3 or as_labels(voxels) is not None:
+        return replace(case, ct=None, grid=grid)
+
+    points = np.concatenate([surface.mesh.points for surface in surfaces])
+    depths_inside_scan = grid.border_distances(points).min(axis=(1, 2))
+    if np.mean(depths_inside_scan > -SCAN_MARGIN) < MIN_SHARE_INSIDE_SCAN:
+        raise InputError("The mask does not overlap its scan. Give the mask that was made from it.")
+    return replace(case, ct=image, grid=grid)
+
+
+# Images
+
+
+def _read_image_case(source: Any, settings: ReadSettings) -> Case:
     image = read_case_image(source)
-    found, names = _find(image, selections), [structure.name for structure in model.domain.structures]
-    if set(found.masks) != set(names):
-        for name, own in zip(found.masks, names, strict=False):
-            if {name, own} == {RIGHT_LUNG, LEFT_LUNG} and len(found.masks) == len(names):
-                raise InputError(f"This is the {name}, but the model describes the {own}. Use a model of that side.")
-        names = list(found.masks)
-    masks = tuple(found.masks[name] for name in names)
-    outlines = tuple(StructureSurface.from_mask(mask, segmented_region(mask, found.scan)) for mask in masks)
-    return _checked(model, Patient(outlines, image if found.segmentation is None else found.segmentation, masks))
+    masks, labels = _find_first_selection(image, (settings.selection, *settings.fallback_selections))
+    scan = scan_grid_of(labels)
+    surfaces = []
+    ends_abruptly = False
+    for mask in masks.values():
+        region = _region_within_abrupt_ends(mask, labels, scan) if settings.abrupt_end_is_cut else None
+        ends_abruptly |= region is not None
+        surfaces.append(StructureSurface.from_mask(mask, region or scan))
+    return Case(
+        names=tuple(masks),
+        surfaces=tuple(surfaces),
+        masks=tuple(masks.values()),
+        labels=labels,
+        ct=None if labels is image else image,
+        grid=grid_of(image),
+        ends_abruptly=ends_abruptly,
+    )
 
 
-def in_order(model: Model, source: Any, space: Space | None) -> Mesh | None:
-    """A mesh or a set of points as it is, if it has the model's own points and triangles."""
-    given, faces = read_case(source, ReadSettings(Selection(), space, in_correspondence=True)), model.domain.faces
-    if not isinstance(given, PointSet) or given.points.shape != model.mean.shape or np.isnan(given.points).any():
-        return None
-    is_alike = given.faces is None or faces is None or np.array_equal(given.faces, faces)
-    return shape_to_mesh(given.points, model.domain).with_points(given.points) if is_alike else None
+def read_case_image(source: Any) -> sitk.Image:
+    """Return the image of a case. A folder with one mask file for each lobe gives a segmentation of the two lungs."""
+    if isinstance(source, str | PathLike) and expand_home(source).is_dir():
+        folder = expand_home(source)
+        lobe_paths = lobe_files(folder)
+        if lobe_paths:
+            return _merge_lobe_files(lobe_paths)
+        if not visible_files(folder) and not visible_folders(folder):
+            raise InputError("The folder is empty. Give one that holds the cases.")
+    return read_image(source)
 
 
-def _selections(model: Model) -> list[Selection]:
-    """The ways to find the model's structures, best first."""
-    structures = model.domain.structures
-    names = tuple(s.name for s in structures if s.name != UNNAMED)
-    labelled = [Selection(names, tuple(s.labels for s in structures))] if names and structures[0].labels else []
-    return [*labelled, Selection(names), *([Selection()] if len(names) == 1 else [])]
+def _merge_lobe_files(paths: list[Path]) -> sitk.Image:
+    label_of_lung = {RIGHT_LUNG: 1, LEFT_LUNG: 2}
+    first_lobe = read_image(paths[0])
+    lungs = sitk.Image(first_lobe) * 0
+    for path in paths:
+        lobe = first_lobe if path == paths[0] else read_image(path)
+        if not lobe.IsSameImageGeometryAs(first_lobe):
+            raise InputError(f"{path.name} is not on the grid of {paths[0].name}. Give the lobes of one scan.")
+        lung = str(lung_from_name(case_stem(path)))
+        lungs[lobe > 0.5] = label_of_lung[lung]
+    return with_segments(lungs, {label: lung for lung, label in label_of_lung.items()})
 
 
-def _find(image: sitk.Image, selections: list[Selection]) -> Found:
+def _find_first_selection(image: sitk.Image, selections: tuple[Selection, ...]) -> tuple[dict[str, Mask], sitk.Image]:
+    """Return what `find_masks` does for the first selection that the image holds, or raise the first one's error."""
     errors = []
     for selection in selections:
         try:
-            return find_structures(image, selection)
+            return find_masks(image, selection)
         except InputError as error:
             errors.append(error)
     raise errors[0]
 
 
-def _checked(model: Model, patient: Patient) -> Patient:
-    count = len(model.domain.meshes(model.mean))
-    if not count or model.mean.shape[1] != 3:
+def _region_within_abrupt_ends(mask: Mask, labels: sitk.Image, scan: Grid) -> Grid | None:
+    """Return the part of the scan that was segmented, or None if the mask has no abrupt end.
+
+    A segmentation that was cropped or left unfinished stops at a wide, flat face, and the structure goes on beyond it.
+    A flat face against another label is not such an end. The head and the body of a hippocampus meet in a plane.
+    """
+    region = segmented_region(mask, scan)
+    if region.size == scan.size:
+        return None
+    # Each box is a (2, 3) array of the first and the last voxel's indices (i, j, k) in the scan.
+    region_box = _index_box(region, scan)
+    mask_box = _index_box(mask.grid, scan)
+    scan_box = _index_box(scan, scan)
+    has_abrupt_end = False
+    for end, axis in np.argwhere(region_box == mask_box):
+        if _is_covered_by_neighbour(mask, labels, axis, end):
+            region_box[end, axis] = scan_box[end, axis]
+        else:
+            has_abrupt_end = True
+    if not has_abrupt_end:
+        return None
+    size = region_box[1] - region_box[0] + 1
+    return scan.subgrid(region_box[0].astype(float), tuple(size.tolist()))
+
+
+def _index_box(grid: Grid, reference: Grid) -> Ints:
+    """Return the (2, 3) lowest and highest indices (i, j, k) that a grid's voxels have in the reference grid."""
+    corners = np.round(reference.indices(grid.corners())).astype(int)
+    return np.stack([corners.min(axis=0), corners.max(axis=0)])
+
+
+def _is_covered_by_neighbour(mask: Mask, labels: sitk.Image, axis: int, end: int) -> bool:
+    """Return whether other labels lie just beyond the mask's first (`end` 0) or last (`end` 1) slice along an axis."""
+    label_grid = grid_of(labels)
+    voxels = np.argwhere(mask.inside)[:, ::-1]  # (n, 3) indices (i, j, k)
+    end_slice = voxels[:, axis].max() if end else voxels[:, axis].min()
+    beyond = voxels[voxels[:, axis] == end_slice]
+    beyond[:, axis] += 1 if end else -1
+    indices = np.round(label_grid.indices(mask.grid.to_world(beyond.astype(float)))).astype(int)
+    if (indices < 0).any() or (indices >= label_grid.size).any():
+        return False
+    i, j, k = indices.T
+    values = sitk.GetArrayViewFromImage(labels)[k, j, i].reshape(len(indices), -1)  # one column for each layer
+    is_labelled = (values >= 1).any(axis=1)
+    return bool(is_labelled.mean() > MIN_NEIGHBOUR_COVER)
+
+
+# Meshes and points
+
+
+def _read_mesh_case(source: Any, settings: ReadSettings) -> Case:
+    mesh, point_data = read_mesh_with_data(source, settings.space)
+    has_faces = len(mesh.faces) > 0
+    points = mesh.points if has_faces or mesh.points[:, 2].any() else mesh.points[:, :2]
+    as_points = _case_of_points(points, mesh.faces if has_faces else None, point_data.get("observed"))
+
+    # A mesh has no labels. But if it has a model's own points, the model says which structure each belongs to.
+    model = settings.model
+    if model is not None and len(model.domain.structures) > 1 and _has_points_of_model(as_points, model):
+        names = tuple(structure.name for structure in model.domain.structures)
+        surfaces = tuple(map(StructureSurface.from_mesh, model.domain.meshes(points)))
+        if surfaces:
+            return Case(names, surfaces)
+    if has_faces and not settings.in_correspondence:
+        return _case_of_mesh(mesh, settings.selection.names or (UNNAMED,))
+    return as_points
+
+
+def _case_of_points(points: Floats, faces: Ints | None = None, observed_flags: Any = None) -> Case:
+    observed = np.isfinite(points[:, 0])
+    if observed_flags is not None and observed_flags.ndim == 1:
+        observed &= observed_flags != 0
+    return Case(points=points, faces=faces, observed=observed)
+
+
+def _case_of_mesh(mesh: Mesh, names: tuple[str, ...]) -> Case:
+    """Return a mesh as one structure. If lungs are selected and it has two pieces, those are the two lungs."""
+    surface = StructureSurface.from_mesh(mesh)
+    pieces = surface.mesh.pieces
+    if set(names) <= {RIGHT_LUNG, LEFT_LUNG} and pieces.max() == 1:
+        # In LPS, x grows towards the patient's left.
+        right_piece = np.argmin([surface.mesh.points[pieces == piece, 0].mean() for piece in (0, 1)])
+        lungs = []
+        for name in names:
+            in_lung = pieces == right_piece if name == RIGHT_LUNG else pieces != right_piece
+            lung_mesh = surface.mesh.submesh(in_lung[surface.mesh.faces[:, 0]])
+            lungs.append(StructureSurface(lung_mesh, surface.on_border[in_lung]))
+        return Case(names, tuple(lungs))
+    if len(names) > 1:
+        raise InputError(f"A mesh has no labels to tell {' from '.join(names)}. Give label maps or segmentations.")
+    return Case(names, (surface,))
+
+
+# Cases for a model
+
+
+def mesh_in_model_order(model: Model, source: Any, space: Space | None) -> Mesh | None:
+    """Return a mesh or a point set as it is if it has the model's own points and triangles, and otherwise None."""
+    case = read_case(source, ReadSettings(Selection(), space, in_correspondence=True))
+    if case.points is None or not _has_points_of_model(case, model):
+        return None
+    return shape_to_mesh(case.points, model.domain).with_points(case.points)
+
+
+def _has_points_of_model(case: Case, model: Model) -> bool:
+    if case.points is None or case.points.shape != model.mean.shape or np.isnan(case.points).any():
+        return False
+    return case.faces is None or model.domain.faces is None or np.array_equal(case.faces, model.domain.faces)
+
+
+def _is_motion(model: Model) -> bool:
+    return model.domain.hull is not None
+
+
+def _selections_of_model(model: Model) -> list[Selection]:
+    """Return the ways to find the model's structures in an image, in the order in which to try them."""
+    structures = model.domain.structures
+    names = tuple(structure.name for structure in structures if structure.name != UNNAMED)
+    by_name = Selection(names)
+    selections = [by_name]
+    if names and structures[0].labels:
+        by_labels = Selection(names, tuple(structure.labels for structure in structures))
+        # A shape model's labels define its structure exactly. For motion, the lungs of any convention will do.
+        selections = [by_name, by_labels] if _is_motion(model) and by_name.is_lungs else [by_labels, by_name]
+    if len(names) == 1:
+        selections.append(Selection())  # the file's only structure, whatever its name
+    return selections
+
+
+def _match_to_model(case: Case, model: Model) -> Case:
+    """Return the case with its structures in the model's order, or with its points in the model's dimensions."""
+    if case.points is not None and not _is_motion(model):
+        return replace(case, points=_points_in_dimensions(case.points, model.mean.shape[1]))
+
+    surfaces = case.require_surfaces()
+    model_names = tuple(structure.name for structure in model.domain.structures)
+    if not _is_motion(model) and (model.domain.faces is None or model.mean.shape[1] != 3):
         raise InputError("The model has points but no surface, so it takes points only. Give a point file.")
-    if len(patient.outlines) != count:
-        names = " and ".join(structure.name for structure in model.domain.structures) or "one structure"
-        raise InputError(f"The model describes {names}, but the choice has {len(patient.outlines)}. Choose the same.")
-    return patient
+    if len(surfaces) != max(len(model_names), 1):
+        described = " and ".join(model_names) or "one structure"
+        raise InputError(f"The model describes {described}, but the choice has {len(surfaces)}. Choose the same.")
+
+    if set(case.names) != set(model_names):
+        for name, model_name in zip(case.names, model_names, strict=False):
+            if {name, model_name} == {RIGHT_LUNG, LEFT_LUNG}:
+                raise InputError(
+                    f"This is the {name}, but the model describes the {model_name}. Use a model of that side."
+                )
+        return case
+    order = [case.names.index(name) for name in model_names]
+    return replace(
+        case,
+        names=model_names,
+        surfaces=tuple(surfaces[index] for index in order),
+        masks=tuple(case.masks[index] for index in order) if case.masks else (),
+    )
 
 
-def _points(model: Model, points: Floats) -> Floats:
-    dims = model.mean.shape[1]
+def _points_in_dimensions(points: Floats, dims: int) -> Floats:
+    """Return (n, dims) points. Points in 3D suit a 2D model if their third coordinate is zero."""
     if points.shape[1] < dims or np.nan_to_num(points[:, dims:]).any():
         raise InputError(f"The model is in {dims}D, but these points are in {points.shape[1]}D. Give {dims}D points.")
     if np.isnan(points[:, 0]).all():
         raise InputError("None of the points was placed. Place at least one.")
     return points[:, :dims]
+
+
+# TRANSITIONAL
+@dataclass(frozen=True, eq=False)
+class Patient:
+    outlines: tuple[StructureSurface, ...]
+    labels: sitk.Image | None = None
+    masks: tuple[Mask, ...] = ()
+
+
+def read_patient(model: Model, source: Any, structure: Any, labels: Any, space: Any) -> Patient | Floats:
+    case = read_case(source, ReadSettings.for_model(model, structure, labels, space))
+    return Patient(case.surfaces, case.labels, case.masks) if case.points is None else case.points
+
+
+def read_surfaces(data: Any, reading: ReadSettings) -> Patient:
+    return Patient(read_case(data, reading).require_surfaces())
+
+
+in_order = mesh_in_model_order

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 from shapemc.arrays import Floats, lengths
 from shapemc.cases.cache import ResultCache, cache_key, file_digest
-from shapemc.cases.reader import PointSet, ReadSettings, read_case, read_surfaces
+from shapemc.cases.reader import ReadSettings, read_case, read_surfaces
 from shapemc.cases.sources import CaseSource, case_stem, lobe_files
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Affine, fit_pose
@@ -28,6 +28,14 @@ from shapemc.io.meshes import is_mesh, read_mesh_with_data
 from shapemc.parallel import WorkerPool
 from shapemc.registration.affine import find_orientation, is_mirrored, is_rotated
 from shapemc.registration.surface_samples import SurfaceSamples
+
+
+@dataclass(frozen=True, eq=False)
+class PointSet:
+    points: Floats
+    faces: Any
+    observed: Any
+
 
 # A case that is read once, and kept in the store under a key made from its content.
 
@@ -63,6 +71,9 @@ class CachedCase:
     def summary(self) -> SurfaceSummary | PointSet:
         return self.store.get_or_compute("case", self.key, self._summarize, SurfaceSummary, SurfaceSamples, PointSet)
 
+    def surfaces(self) -> tuple[StructureSurface, ...]:
+        return self.outlines()
+
     def outlines(self) -> tuple[StructureSurface, ...]:
         def read_again() -> tuple[StructureSurface, ...]:
             return _compact(read_surfaces(self.source.data, self.reading).outlines)
@@ -75,11 +86,11 @@ class CachedCase:
 
     def _summarize(self) -> SurfaceSummary | PointSet:
         found = read_case(self.source.data, self.reading)
-        if isinstance(found, PointSet):
-            return found
-        if found.segmentation is not None:
-            write_image(found.segmentation, self.segmentation)
-        outlines = found.outlines
+        if found.points is not None:
+            return PointSet(found.points, found.faces, found.observed)
+        if found.ct is not None and found.labels is not None:
+            write_image(found.labels, self.segmentation)
+        outlines = found.surfaces
         self.store.get_or_compute("surfaces", self.key, lambda: _compact(outlines), StructureSurface)
         places, areas = outlines[0].mesh.face_centres, outlines[0].mesh.face_areas
         centre = areas @ places / areas.sum()
@@ -92,7 +103,7 @@ class CachedCase:
             sum(o.mesh.volume for o in outlines),
             max(o.cut_share for o in outlines),
             max(o.dropped for o in outlines),
-            found.segmentation is not None,
+            found.ct is not None,
         )
 
 
@@ -122,7 +133,7 @@ def _content(data: Any, reading: ReadSettings) -> Any:
             mesh, arrays = read_mesh_with_data(data, reading.space)
             return mesh, arrays.get("observed")
         if not is_image(data):
-            return read_case(data, reading)
+            return read_case(data, reading).points
         image = read_image(data)
         tags = [(key, image.GetMetaData(key)) for key in image.GetMetaDataKeys() if key.startswith("Segment")]
         return cache_key(sitk.GetArrayViewFromImage(image), grid_of(image), tags)
