@@ -58,9 +58,11 @@ set(MODULE_SCRIPTS
   shapemc/cases/__init__.py
   shapemc/cases/build_folder.py
   shapemc/cases/cache.py
+  shapemc/cases/cached_case.py
   shapemc/cases/correspondence.py
   shapemc/cases/quality.py
   shapemc/cases/reader.py
+  shapemc/cases/score_tables.py
   shapemc/cases/sources.py
   shapemc/cases/structures.py
   shapemc/cases/validation.py

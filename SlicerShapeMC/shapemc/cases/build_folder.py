@@ -1,167 +1,285 @@
-"""Scores and variances as table rows."""
+"""Writing and reading the folder of a build, of shape or of motion.
+
+    model.shapemc       the model
+    report.html         the model in 3D, with the quality table
+    cases.csv           each case's quality, worst first
+    scores.csv          shape: each case's coefficients
+    atlas.vtp           shape: the surface that was deformed onto each case
+    shapes/<case>.vtp   shape: the landmarks, in the case's own coordinates
+    vectors/<case>.vtp  motion: the case's displacements, at the atlas's positions
+    .shapemc-work/      the cache, the lock, and the results until all are written
+
+A build holds the folder with `locked_output`, writes its results as drafts with `write_build`, adds any files of its
+own to the drafts, and then calls `OutputFolder.publish`. So a build that fails or is stopped loses no earlier result.
+Whatever works on a finished build calls `read_build`.
+"""
 
 import json
 import shutil
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from itertools import count
-from pathlib import Path, PureWindowsPath
-from typing import Any
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import numpy as np
 
-from shapemc.arrays import Floats
+from shapemc.arrays import Bools, Floats
 from shapemc.cases.cache import ResultCache, file_digest
-from shapemc.cases.sources import WORK_FOLDER, case_stem, safe_name
+from shapemc.cases.quality import QualityRow
+from shapemc.cases.score_tables import score_rows
+from shapemc.cases.sources import WORK_FOLDER
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath, atomic_write, expand_home, move_file
-from shapemc.io.tables import read_table
+from shapemc.geometry.affine import MIRROR
+from shapemc.geometry.mesh import Mesh
+from shapemc.io.files import FilePath, atomic_write, expand_home, file_ending, move_file, visible_files
+from shapemc.io.meshes import read_mesh, read_mesh_with_data, write_mesh
+from shapemc.io.models import MODEL_NAME, load
+from shapemc.io.shapes import shape_to_mesh, structure_numbers
+from shapemc.io.tables import read_table, write_table
+from shapemc.models.cohort import Cohort
+from shapemc.models.domain import Domain
 from shapemc.models.model import Model
+from shapemc.progress import Progress, no_progress
+from shapemc.report.page import write_report
 
-# A build's folder: one build at a time, and no earlier result lost.
+REPORT_NAME = "report.html"
+QUALITY_TABLE_NAME = "cases.csv"
+SCORE_TABLE_NAME = "scores.csv"
+ATLAS_NAME = "atlas.vtp"
+
+
+# Writing
+
+
+def write_build(
+    folder: Path,
+    model: Model,
+    cohort: Cohort,
+    quality: Sequence[QualityRow],
+    *,
+    mirrored: Collection[str] = (),
+    progress: Progress = no_progress,
+) -> None:
+    """Write the files that this module's docstring lists.
+
+    Args:
+        folder: usually `OutputFolder.drafts`.
+        model: learned from the cohort.
+        cohort: the cases' shapes or, for motion, their displacements.
+        quality: the rows of `cases.csv`.
+        mirrored: the names of the cases that were reflected for the model. They are reflected back for their files.
+        progress: told of each case that is written.
+    """
+    domain = cohort.domain
+    quality_rows = [asdict(row) for row in quality]
+    model.save(folder / MODEL_NAME)
+    write_table(folder / QUALITY_TABLE_NAME, quality_rows)
+    write_report(folder / REPORT_NAME, model, cohort.names, quality_rows)
+    if domain.kind != "motion":
+        assert model.scores is not None
+        write_table(folder / SCORE_TABLE_NAME, score_rows(cohort.names, model.scores))
+        if domain.atlas is not None:
+            write_mesh(shape_to_mesh(domain.atlas, domain), folder / ATLAS_NAME, structure_numbers(domain))
+
+    for index, name in enumerate(cohort.names):
+        progress("Writing", index, len(cohort))
+        path = _samples_folder(folder, domain) / f"{name}.vtp"
+        _write_sample(path, cohort.shapes[index], cohort.observed[index], domain, is_mirrored=name in mirrored)
+    progress("Writing", len(cohort), len(cohort))
+
+
+def _samples_folder(folder: Path, domain: Domain) -> Path:
+    return folder / ("vectors" if domain.kind == "motion" else "shapes")
+
+
+def _write_sample(path: Path, values: Floats, observed: Bools, domain: Domain, *, is_mirrored: bool) -> None:
+    """Write one row of the cohort: (points, dims) coordinates or displacements, and which of them were observed."""
+    if domain.kind == "motion":
+        assert domain.positions is not None
+        write_mesh(shape_to_mesh(domain.positions, domain), path, {"displacement": values, "observed": observed})
+        return
+    mesh = shape_to_mesh(values, domain)
+    if is_mirrored:
+        mesh = mesh.with_points(MIRROR(mesh.points)).reversed()  # the faces must still point outward
+    write_mesh(mesh, path, {"observed": observed, **structure_numbers(domain)})
+
+
+# Reading
+
+
+@dataclass(frozen=True, eq=False)
+class StoredBuild:
+    """A build as its folder holds it.
+
+    Attributes:
+        model: the model.
+        cohort: the cases as the model learned them, in the order of their file names. It has no deformations.
+        quality_rows: the rows of `cases.csv`, as text. There are none if that file was deleted.
+    """
+
+    model: Model
+    cohort: Cohort
+    quality_rows: list[dict[str, str]]
+
+
+def holds_build(folder: FilePath) -> bool:
+    """Return whether this is the folder of a shape or motion build."""
+    return (expand_home(folder) / MODEL_NAME).is_file()
+
+
+def read_build(folder: FilePath) -> StoredBuild:
+    """Return the model, the cohort and the quality table of a shape or motion build."""
+    folder = expand_home(folder)
+    model = load(folder / MODEL_NAME)
+    samples_folder = _samples_folder(folder, model.domain)
+    files = visible_files(samples_folder) if samples_folder.is_dir() else []
+    paths = [path for path in files if file_ending(path) == ".vtp"]
+    if model.scores is None or len(paths) != len(model.scores):
+        raise InputError(f"{folder}: {samples_folder.name}/ does not hold the model's cases. Build again.")
+
+    samples, observed = zip(*(_read_sample(path, model) for path in paths), strict=True)
+    names = tuple(path.stem for path in paths)
+    cohort = Cohort(names, np.stack(samples), np.stack(observed), model.domain)
+    quality_path = folder / QUALITY_TABLE_NAME
+    quality_rows = read_table(quality_path, "case") if quality_path.is_file() else []
+    return StoredBuild(model, cohort, quality_rows)
+
+
+def _read_sample(path: Path, model: Model) -> tuple[Floats, Bools]:
+    """Return the (points, dims) values and the (points,) flags that `_write_sample` was given."""
+    mesh, point_data = read_mesh_with_data(path)
+    is_motion = model.domain.kind == "motion"
+    values = point_data.get("displacement") if is_motion else points_as_learned(mesh, model.domain)
+    if values is None or "observed" not in point_data or len(values) != len(model.mean):
+        raise InputError(f"{path}: This is damaged, or was changed since the build. Build again.")
+    return values[:, : model.mean.shape[1]], point_data["observed"] > 0
+
+
+def points_as_learned(shape: Mesh, domain: Domain) -> Floats:
+    """Return the (points, 3) points of a stored shape, reflected if the build mirrored it. Its faces tell which."""
+    is_mirrored = domain.faces is not None and np.array_equal(shape.faces, domain.faces[:, ::-1])
+    return MIRROR(shape.points) if is_mirrored else shape.points
+
+
+def read_scores(folder: Path) -> list[dict[str, str]]:
+    """Return the rows of a shape build's `scores.csv`, as text."""
+    return read_table(folder / SCORE_TABLE_NAME, "case")
+
+
+def read_stored_shape(folder: Path, name: str) -> Mesh:
+    """Return the landmarks of one case of a shape build, in that case's own LPS mm."""
+    return read_mesh(folder / "shapes" / f"{name}.vtp")
+
+
+# One job at a time in a folder, and no earlier result lost
 
 
 @dataclass(frozen=True)
 class OutputFolder:
-    """Results are written under `drafts`, and `publish` moves them into `folder` once they are all there."""
+    """A folder of results. They are written under `drafts`, and `publish` moves them into place together."""
 
     folder: Path
 
     @property
-    def store(self) -> ResultCache:
+    def cache(self) -> ResultCache:
         return ResultCache(self.folder / WORK_FOLDER)
 
     @property
+    def store(self) -> ResultCache:  # TRANSITIONAL
+        return self.cache
+
+    @property
     def drafts(self) -> Path:
-        return self.store.folder / "drafts"
+        return self.cache.folder / "drafts"
 
-    def publish(self, spare: set[Path], job: str = "build") -> list[str]:
-        """Replace the last such `job`'s files by the drafts, and return notes on the files that had to be kept.
+    def publish(self, inputs: set[Path], job: str = "build") -> list[str]:
+        """Replace the results of the last job of this kind by the drafts, and return notes for the user.
 
-        A file that no such job wrote, or that was changed since, is moved to `kept/` and not overwritten.
-        The files in `spare`, which are the inputs, are never removed.
+        A manifest lists the name and digest of each file that the last job wrote. Only those files are overwritten
+        or deleted. Any other file that is in the way is moved to `kept/`. The job's `inputs` are never touched.
         """
-        ledger = self.store.folder / f"{job}-files.json"
-        written: list[list[str]] = json.loads(ledger.read_bytes()) if ledger.exists() else []
         drafts = {path.relative_to(self.drafts).as_posix(): path for path in self.drafts.rglob("*") if path.is_file()}
-        inputs = set(map(_identity, spare))
-        if clashes := [name for name in drafts if _identity(self.folder / name) in inputs]:
-            raise InputError(f"The input {self.folder / clashes[0]} would be overwritten. Build into another folder.")
-        fresh = [[name, file_digest(path)] for name, path in drafts.items()]
-        paths = {name: self.folder / name for name in sorted({name for name, _ in written} | drafts.keys())}
-        for path in filter(Path.is_file, paths.values()):
-            move_file(path, path)  # stop before the first change if a spreadsheet holds one
-        _write_json(ledger, written + fresh)  # both are ours, wherever a crash stops the moves
-        ours = {name for name, path in paths.items() if path.is_file() and [name, file_digest(path)] in written + fresh}
-        for name in ours - drafts.keys():  # first, as on Windows and macOS a.vtp is the same file as A.vtp
-            if _identity(paths[name]) not in inputs:
-                paths[name].unlink(missing_ok=True)
+        protected = set(map(_file_identity, inputs))
+        for name in drafts:
+            if _file_identity(self.folder / name) in protected:
+                raise InputError(f"The input {self.folder / name} would be overwritten. Build into another folder.")
+
+        manifest = self.cache.folder / f"{job}-files.json"
+        old_entries: list[list[str]] = json.loads(manifest.read_bytes()) if manifest.exists() else []
+        new_entries = [[name, file_digest(path)] for name, path in drafts.items()]
+        all_entries = old_entries + new_entries
+        existing_names = sorted({name for name, _ in all_entries if (self.folder / name).is_file()})
+
+        # Moving a file onto itself fails if a spreadsheet holds it open. That stops the job before the first change.
+        for name in existing_names:
+            move_file(self.folder / name, self.folder / name)
+
+        # If a crash interrupts the moves, the next job must recognize both the old and the new files as results.
+        _write_json(manifest, all_entries)
+        replaceable = {name for name in existing_names if [name, file_digest(self.folder / name)] in all_entries}
+
+        # Obsolete results are deleted first, because a.vtp and A.vtp are the same file on Windows and macOS.
+        for name in replaceable - drafts.keys():
+            if _file_identity(self.folder / name) not in protected:
+                (self.folder / name).unlink(missing_ok=True)
+
         notes = []
         for name, draft in sorted(drafts.items()):
-            if paths[name].exists() and name not in ours:
-                place = self._keep(paths[name])
-                notes.append(f"{name} was changed, or written by something else, so it is now {place}.")
-            paths[name].parent.mkdir(exist_ok=True)
-            move_file(draft, paths[name])
-        _write_json(ledger, fresh)
+            destination = self.folder / name
+            if destination.exists() and name not in replaceable:
+                backup = self._move_to_kept(destination)
+                notes.append(f"{name} was changed, or written by something else, so it is now {backup}.")
+            destination.parent.mkdir(exist_ok=True)
+            move_file(draft, destination)
+        _write_json(manifest, new_entries)
         return notes
 
-    def _keep(self, path: Path) -> str:
-        places = (self.folder / "kept" / str(number) / path.name for number in count(1))
-        place = next(place for place in places if not place.exists())
-        place.parent.mkdir(parents=True, exist_ok=True)
-        move_file(path, place)
-        return place.relative_to(self.folder).as_posix()
+    def _move_to_kept(self, path: Path) -> str:
+        """Move a file to the first `kept/<number>/` that has none of its name, and return its new relative path."""
+        number = 1
+        while (self.folder / "kept" / str(number) / path.name).exists():
+            number += 1
+        backup = self.folder / "kept" / str(number) / path.name
+        backup.parent.mkdir(parents=True, exist_ok=True)
+        move_file(path, backup)
+        return backup.relative_to(self.folder).as_posix()
 
 
 @contextmanager
 def locked_output(folder: FilePath) -> Iterator[OutputFolder]:
-    """The folder, for this build alone."""
+    """Create the folder, and keep other jobs out of it. Drafts that were not published are deleted at the end."""
     output = OutputFolder(expand_home(folder).absolute())
     try:
-        output.store.folder.mkdir(parents=True, exist_ok=True)
+        output.cache.folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: Cannot write here ({error.strerror}). Choose another output folder.") from error
-    # SQLite's is the standard library's one file lock that works on every system, and it ends with its process.
-    with closing(sqlite3.connect(output.store.folder / "lock", timeout=0)) as lock:
+    # SQLite has the standard library's only file lock that works on every system. It ends with its process.
+    with closing(sqlite3.connect(output.cache.folder / "lock", timeout=0)) as lock:
         try:
             lock.execute("PRAGMA journal_mode = OFF")
             lock.execute("BEGIN EXCLUSIVE")
         except sqlite3.OperationalError as error:
-            raise InputError(
-                f"{folder}: Another build is using this folder ({error}). Wait, or choose another."
-            ) from error
+            message = f"{folder}: Another build is using this folder ({error}). Wait, or choose another."
+            raise InputError(message) from error
         try:
-            _sweep(output)
+            _delete_drafts(output)  # those of a job that was killed
             yield output
         finally:
-            _sweep(output)
+            _delete_drafts(output)
 
 
-def _identity(path: Path) -> str:
-    return str(path.resolve()).casefold()  # macOS ignores letter case, but keeps it in a resolved path
-
-
-def _sweep(output: OutputFolder) -> None:
+def _delete_drafts(output: OutputFolder) -> None:
     shutil.rmtree(output.drafts, ignore_errors=True)
-    for draft in output.store.folder.glob(".draft-*"):
-        draft.unlink(missing_ok=True)
+    for unfinished_file in output.cache.folder.glob(".draft-*"):
+        unfinished_file.unlink(missing_ok=True)
+
+
+def _file_identity(path: Path) -> str:
+    """Return a text that is equal for two paths of one file. macOS ignores letter case, but `resolve` keeps it."""
+    return str(path.resolve()).casefold()
 
 
 def _write_json(path: Path, value: object) -> None:
     with atomic_write(path) as draft:
         draft.write_text(json.dumps(value), encoding="utf-8")
-
-
-# Scores and variances as table rows.
-
-
-Rows = list[dict[str, Any]]
-
-
-def score_rows(names: Sequence[str], scores: Floats) -> Rows:
-    """A row for each case, with its (k,) coefficients in standard deviations."""
-    columns = [f"mode_{mode}" for mode in range(1, scores.shape[1] + 1)]
-    rows = zip(names, scores.round(6).tolist(), strict=True)
-    return [{"case": name, **dict(zip(columns, row, strict=True))} for name, row in rows]
-
-
-def variance_rows(model: Model) -> Rows:
-    """A row for each mode. Shares are of all the variance, with the noise."""
-    shares = model.shares
-    columns = zip(model.variances.tolist(), shares.tolist(), np.cumsum(shares).tolist(), strict=True)
-    return [
-        {"mode": mode, "variance_mm2": variance, "share": share, "cumulative_share": cumulative}
-        for mode, (variance, share, cumulative) in enumerate(columns, 1)
-    ]
-
-
-def joined_to(rows: Sequence[Mapping[str, Any]], path: FilePath) -> Rows:
-    """The rows, with the columns of the user's table after `case`. A case that the table lacks gets empty cells."""
-    table = read_table(path, "case")
-    columns = [column for column in (table[0] if table else ()) if column != "case"]
-    if clashes := [column for column in columns if column in rows[0]]:
-        raise InputError(f"{path}: The scores have a column named {clashes[0]!r} too. Rename yours.")
-    joined, names = [], {row["case"] for row in rows}
-    loose = [(_loosely(own["case"]), own) for own in table if own["case"] not in names]
-    for row in rows:
-        exact = [own for own in table if own["case"] == row["case"]]
-        found = exact or [own for name, own in loose if name == _loosely(row["case"])]
-        if len(found) > 1:
-            raise InputError(f"{path}: {len(found)} rows match the case {row['case']}. Keep one.")
-        joined.append(
-            {"case": row["case"], **{column: found[0][column] if found else None for column in columns}, **row}
-        )
-    if not any(own["case"] in names for own in table) and not {name for name, _ in loose} & set(map(_loosely, names)):
-        raise InputError(
-            f"{path}: No row names a case of this build, such as {rows[0]['case']}. Check its case column."
-        )
-    return joined
-
-
-def _loosely(name: str) -> str:
-    """Users write file names, and spreadsheets drop leading zeros."""
-    bare = safe_name(case_stem(PureWindowsPath(name))).casefold()
-    return bare.lstrip("0") if bare.isdecimal() else bare

@@ -9,9 +9,7 @@ from shapemc.cases.validation import open_case
 from shapemc.errors import InputError
 
 
-def read_cached_case(
-    source: CaseSource, settings: ReadSettings, cache: ResultCache, *, scan: Any = None
-) -> Case:
+def read_cached_case(source: CaseSource, settings: ReadSettings, cache: ResultCache, *, scan: Any = None) -> Case:
     """Return the surfaces of a case through the cache."""
     opened = open_case(settings, cache, source)
     if isinstance(opened, InputError):

@@ -1,7 +1,9 @@
 """The quality of each case, worst first: the rows of `cases.csv`."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,7 +22,37 @@ _CUT_OFF = 0.005  # of the landmarks; fewer are a graze of the scan's border
 
 
 @dataclass(frozen=True)
-class Quality:
+class QualityRow:
+    case: str
+    status: str = "ok"
+    notes: str = ""
+
+
+Row = TypeVar("Row", bound=QualityRow)
+
+
+def quality_table(
+    row_type: type[Row],
+    measured: Iterable[tuple[Row, Mapping[str, float]]],
+    skipped: Mapping[str, str],
+    *,
+    anonymize: bool,
+) -> list[Row]:
+    """Return the rows of `cases.csv`: the skipped cases first, and then the others from the worst to the best."""
+    rated = []
+    for row, concerns in measured:
+        by_level = sorted(concerns, key=lambda note: -concerns[note])
+        notes = [note for note in by_level if concerns[note] >= 1]
+        severity = np.nansum([np.log1p(level**2) for level in concerns.values()])
+        rated.append((severity, replace(row, status="check" if notes else "ok", notes="; ".join(notes))))
+    rated.sort(key=lambda pair: (pair[1].status == "ok", -pair[0], pair[1].case))
+    hidden = "Run without `skip_bad` to see why."
+    rows = [row_type(name, "skipped", hidden if anonymize else cause) for name, cause in skipped.items()]
+    return rows + [row for _, row in rated]
+
+
+@dataclass(frozen=True)
+class Quality(QualityRow):
     """One case. docs/build.md explains the fields; those that were not measured are None."""
 
     case: str

@@ -46,6 +46,9 @@ SCAN_MARGIN = 5.0  # mm
 # A flat end of a mask is its boundary with a neighbour, and not a cut, if other labels cover most of that end.
 MIN_NEIGHBOUR_COVER = 0.5
 
+# Nor is a small flat end a cut. The tails of 2 of 40 real, whole hippocampi end in faces of 43 and 57 voxels.
+MIN_CUT_FACE_VOXELS = 100
+
 
 @dataclass(frozen=True, eq=False)
 class ReadSettings:
@@ -79,7 +82,7 @@ class ReadSettings:
         return cls(
             selection=selections[0],
             space=space,
-            in_correspondence=model.domain.faces is None and not _is_motion(model),
+            in_correspondence=model.domain.faces is None and model.domain.kind != "motion",
             fallback_selections=tuple(selections[1:]),
             model=model,
         )
@@ -241,10 +244,11 @@ def _region_within_abrupt_ends(mask: Mask, labels: sitk.Image, scan: Grid) -> Gr
     scan_box = _index_box(scan, scan)
     has_abrupt_end = False
     for end, axis in np.argwhere(region_box == mask_box):
-        if _is_covered_by_neighbour(mask, labels, axis, end):
-            region_box[end, axis] = scan_box[end, axis]
-        else:
+        beyond = _voxels_beyond_end(mask, axis, end)
+        if len(beyond) >= MIN_CUT_FACE_VOXELS and _labelled_share(labels, beyond) <= MIN_NEIGHBOUR_COVER:
             has_abrupt_end = True
+        else:
+            region_box[end, axis] = scan_box[end, axis]
     if not has_abrupt_end:
         return None
     size = region_box[1] - region_box[0] + 1
@@ -257,20 +261,23 @@ def _index_box(grid: Grid, reference: Grid) -> Ints:
     return np.stack([corners.min(axis=0), corners.max(axis=0)])
 
 
-def _is_covered_by_neighbour(mask: Mask, labels: sitk.Image, axis: int, end: int) -> bool:
-    """Return whether other labels lie just beyond the mask's first (`end` 0) or last (`end` 1) slice along an axis."""
-    label_grid = grid_of(labels)
-    voxels = np.argwhere(mask.inside)[:, ::-1]  # (n, 3) indices (i, j, k)
-    end_slice = voxels[:, axis].max() if end else voxels[:, axis].min()
-    beyond = voxels[voxels[:, axis] == end_slice]
-    beyond[:, axis] += 1 if end else -1
-    indices = np.round(label_grid.indices(mask.grid.to_world(beyond.astype(float)))).astype(int)
-    if (indices < 0).any() or (indices >= label_grid.size).any():
-        return False
-    i, j, k = indices.T
-    values = sitk.GetArrayViewFromImage(labels)[k, j, i].reshape(len(indices), -1)  # one column for each layer
-    is_labelled = (values >= 1).any(axis=1)
-    return bool(is_labelled.mean() > MIN_NEIGHBOUR_COVER)
+def _voxels_beyond_end(mask: Mask, axis: int, end: int) -> Floats:
+    """Return the (n, 3) centres of the voxels just beyond the mask's first (`end` 0) or last (`end` 1) slice."""
+    end_slice = np.take(mask.inside, [-1 if end else 0], axis=2 - axis)  # the array's axes are (k, j, i)
+    indices = np.argwhere(end_slice)[:, ::-1].astype(float)
+    indices[:, axis] = mask.grid.size[axis] if end else -1
+    return mask.grid.to_world(indices)
+
+
+def _labelled_share(labels: sitk.Image, points: Floats) -> float:
+    """Return the share of the (n, 3) points that lie in a voxel with any label."""
+    grid = grid_of(labels)
+    indices = np.round(grid.indices(points)).astype(int)
+    is_in_image = ((indices >= 0) & (indices < grid.size)).all(axis=1)
+    i, j, k = indices[is_in_image].T
+    layers = sitk.GetArrayViewFromImage(labels).reshape(*grid.shape, -1)
+    is_labelled = (layers[k, j, i] >= 1).any(axis=1)
+    return np.count_nonzero(is_labelled) / len(points)
 
 
 # Meshes and points
@@ -336,10 +343,6 @@ def _has_points_of_model(case: Case, model: Model) -> bool:
     return case.faces is None or model.domain.faces is None or np.array_equal(case.faces, model.domain.faces)
 
 
-def _is_motion(model: Model) -> bool:
-    return model.domain.hull is not None
-
-
 def _selections_of_model(model: Model) -> list[Selection]:
     """Return the ways to find the model's structures in an image, in the order in which to try them."""
     structures = model.domain.structures
@@ -349,7 +352,8 @@ def _selections_of_model(model: Model) -> list[Selection]:
     if names and structures[0].labels:
         by_labels = Selection(names, tuple(structure.labels for structure in structures))
         # A shape model's labels define its structure exactly. For motion, the lungs of any convention will do.
-        selections = [by_name, by_labels] if _is_motion(model) and by_name.is_lungs else [by_labels, by_name]
+        prefers_names = model.domain.kind == "motion" and by_name.is_lungs
+        selections = [by_name, by_labels] if prefers_names else [by_labels, by_name]
     if len(names) == 1:
         selections.append(Selection())  # the file's only structure, whatever its name
     return selections
@@ -357,12 +361,12 @@ def _selections_of_model(model: Model) -> list[Selection]:
 
 def _match_to_model(case: Case, model: Model) -> Case:
     """Return the case with its structures in the model's order, or with its points in the model's dimensions."""
-    if case.points is not None and not _is_motion(model):
+    if case.points is not None and model.domain.kind != "motion":
         return replace(case, points=_points_in_dimensions(case.points, model.mean.shape[1]))
 
     surfaces = case.require_surfaces()
     model_names = tuple(structure.name for structure in model.domain.structures)
-    if not _is_motion(model) and (model.domain.faces is None or model.mean.shape[1] != 3):
+    if model.domain.kind != "motion" and (model.domain.faces is None or model.mean.shape[1] != 3):
         raise InputError("The model has points but no surface, so it takes points only. Give a point file.")
     if len(surfaces) != max(len(model_names), 1):
         described = " and ".join(model_names) or "one structure"

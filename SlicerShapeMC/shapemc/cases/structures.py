@@ -195,7 +195,9 @@ def _masks_of_segmentation(
 def _segments_with_labels(segments: list[Segment], labels: tuple[int, ...]) -> list[Segment]:
     matches = [candidate for candidate in segments if candidate.label in labels]
     if len({match.label for match in matches}) < len(matches):
-        raise InputError(f"Overlapping segments share a label. Choose by name instead, among {_quoted_names(segments)}.")
+        raise InputError(
+            f"Overlapping segments share a label. Choose by name instead, among {_quoted_names(segments)}."
+        )
     return matches
 
 

@@ -7,10 +7,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from warnings import warn
 
-from shapemc.cases.build_folder import locked_output, score_rows
+from shapemc.cases.build_folder import locked_output
 from shapemc.cases.cache import ResultCache
 from shapemc.cases.correspondence import CaseRegistration, CohortOptions, Correspondence, establish_correspondence
 from shapemc.cases.quality import Quality, assess, screen_cohort
+from shapemc.cases.score_tables import score_rows
 from shapemc.cases.sources import Inputs, find_cases
 from shapemc.geometry.affine import MIRROR, Align
 from shapemc.io.files import FilePath

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from shapemc.analysis.evaluation import Evaluation
 from shapemc.arrays import Floats
-from shapemc.cases.build_folder import joined_to, score_rows, variance_rows
+from shapemc.cases.score_tables import join_user_table, score_rows, variance_rows
 from shapemc.errors import InputError
 from shapemc.geometry.affine import fit_pose
 from shapemc.geometry.mesh import Mesh
@@ -107,7 +107,7 @@ def _write_summary(
     tables = {"variances.csv": variance_rows(model)}
     if join is not None or _is_build(source):
         scores = read_table(_build_folder(source) / "scores.csv", "case")
-        tables["scores.csv"] = scores if join is None else joined_to(scores, join)
+        tables["scores.csv"] = scores if join is None else join_user_table(scores, join)
     shapes: dict[str, Floats] = {f"mean{kind}": model.mean}
     for mode in range(min(modes, model.rank)):
         for word, sign in (("minus", -1), ("plus", 1)):
