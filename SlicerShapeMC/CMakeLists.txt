@@ -10,7 +10,6 @@ set(MODULE_SCRIPTS
   ShapeMCLib/exploring.py
   ShapeMCLib/jobs/__init__.py
   ShapeMCLib/jobs/calls.py
-  ShapeMCLib/jobs/child.py
   ShapeMCLib/jobs/runner.py
   ShapeMCLib/jobs/task.py
   ShapeMCLib/jobs/worker.py
@@ -45,7 +44,6 @@ set(MODULE_SCRIPTS
   ShapeMCLib/panel/status.py
   ShapeMCLib/panel/views.py
   ShapeMCLib/reviewing.py
-  ShapeMCLib/self_test.py
   ShapeMCLib/settings.py
   ShapeMCLib/shape_model.py
   ShapeMCLib/steps.py
@@ -115,6 +113,7 @@ set(MODULE_SCRIPTS
   shapemc/imaging/morphology.py
   shapemc/imaging/phantom.py
   shapemc/imaging/surfaces.py
+  shapemc/interop.py
   shapemc/io/__init__.py
   shapemc/io/dicom.py
   shapemc/io/files.py

@@ -1,5 +1,10 @@
-"""The module that Slicer finds. It imports the rest on first use, so that it adds nothing to Slicer's start."""
+"""The entry file of the Slicer module.
 
+Slicer imports this file at every start. The rest of ShapeMC is imported only when it is first used, so that the start
+is not delayed. The logic is in `ShapeMCLib.logic`, and the widgets are in `ShapeMCLib.panel`.
+"""
+
+import time
 from typing import Any
 
 from slicer.ScriptedLoadableModule import (
@@ -9,20 +14,22 @@ from slicer.ScriptedLoadableModule import (
 )
 
 HELP = """
-<p>Learns how a lung, or any segmented structure, varies in shape, from as few as five cases.</p>
+<p>ShapeMC learns how a lung, or any segmented structure, varies in shape, from as few as five cases.</p>
 <ol>
 <li>Under <b>Cases</b>, add chest CTs, segmentations or surface models, or make sample cases.</li>
 <li>Under <b>Build</b>, choose the structure and press <b>Build model</b>.</li>
-<li>Click the rows at the top of the table, which need a look most, to see each fit over its CT.</li>
+<li>The table lists the worst cases first. Click a row to see the fitted outline over its CT.</li>
 <li>Under <b>Explore</b>, move the sliders.</li>
 </ol>
-<p><b>Evaluate</b> compares methods on your cases. <b>Correct</b> and <b>Edit</b> mend a patient's segmentation with the
-model. <b>Motion model</b> and <b>Motion</b> learn and predict breathing.</p>
-<p>For research. This is not a medical device.</p>
+<p><b>Evaluate</b> compares methods on your cases. <b>Correct</b> and <b>Edit</b> repair a patient's segmentation with
+the model. <b>Motion model</b> and <b>Motion</b> learn and predict breathing.</p>
+<p>ShapeMC is for research. It is not a medical device.</p>
 """
 
 
 class ShapeMC(ScriptedLoadableModule):
+    """The description of the module in Slicer's list of modules."""
+
     def __init__(self, parent: Any) -> None:
         super().__init__(parent)
         parent.title = "ShapeMC"
@@ -43,6 +50,8 @@ class ShapeMC(ScriptedLoadableModule):
 
 
 class ShapeMCWidget(ScriptedLoadableModuleWidget):
+    """The module's widget. It passes Slicer's calls on to the panel."""
+
     def setup(self) -> None:
         from ShapeMCLib.logic import ShapeMCLogic
         from ShapeMCLib.panel.panel import Panel
@@ -63,18 +72,52 @@ class ShapeMCWidget(ScriptedLoadableModuleWidget):
 
 
 class ShapeMCTest(ScriptedLoadableModuleTest):
+    """The check of an installation that Slicer's Self Tests module runs."""
+
     def runTest(self) -> None:
         self.test_sample_cases_make_a_model()
 
     def test_sample_cases_make_a_model(self) -> None:
-        from ShapeMCLib.self_test import build_from_samples
+        """Build a model of three synthetic chests in a worker process, and move its first mode.
+
+        The model stays in the scene. The user's own nodes are not changed.
+        """
+        import numpy as np
+
+        from ShapeMCLib.building import build_task
+        from ShapeMCLib.cases import add_cases, cases_by_name
+        from ShapeMCLib.logic import ShapeMCLogic
+        from ShapeMCLib.nodes.scene import remove_nodes
+        from ShapeMCLib.nodes.surfaces import node_to_mesh
 
         self.delayDisplay("Building a model from three synthetic chests")
-        build_from_samples()
+        logic = ShapeMCLogic()
+        scans = []
+        try:
+            scans = logic.sample_cases(3)
+            cases, _ = add_cases(scans)
+            job = logic.jobs.start(build_task(cases_by_name(cases), logic.jobs.folder, points=300))
+            while not job.poll():
+                time.sleep(0.02)
+            shape_model, _ = job.result()
+
+            mean = node_to_mesh(shape_model.node)
+            litres = mean.volume / 1e6
+            assert 0.5 < litres < 6, "The volume of the mean lung is not plausible."
+            assert mean.points[:, 0].mean() < 0, "The right lung is not on the patient's right side."
+
+            logic.show(shape_model.node, [2.0])
+            shown_points = node_to_mesh(shape_model.node).points
+            expected_points = shape_model.model.instance([2.0])
+            assert np.allclose(shown_points, expected_points, atol=1e-3), "The node does not follow the first mode."
+        finally:
+            remove_nodes(*scans)  # Otherwise the synthetic chests would be cases of the user's next build.
+            logic.close()
         self.delayDisplay("Passed")
 
 
 def __getattr__(name: str) -> Any:
+    """Import `ShapeMCLogic` when it is first asked for, as by `from ShapeMC import ShapeMCLogic`."""
     if name != "ShapeMCLogic":
         raise AttributeError(f"module 'ShapeMC' has no attribute {name!r}")
     from ShapeMCLib.logic import ShapeMCLogic

@@ -1,5 +1,21 @@
-"""ShapeMC in 3D Slicer. Nodes are in RAS and the library is in LPS: `nodes` is where one becomes the other.
+"""ShapeMC in 3D Slicer. The `shapemc` library does the computation, and this package keeps its results in the scene.
 
-Each file here, and in `motion`, is one feature as it stands in the scene. `logic` offers them to the console and
-`panel` to the mouse. Their long work is a task, which `jobs` runs.
+`logic` is the interface for the Python console, and `panel` holds the widgets. Both use one module for each feature:
+
+    cases          the cases for a shape model
+    building       building a shape model
+    shape_model    a shape model's node, which follows the sliders
+    exploring      playing a mode, and the sphere map
+    evaluating     comparing methods
+    reviewing      correcting and fitting a case
+    editing        editing a surface with control points
+    motion_model   the cases for a motion model, and its build
+    breathing      a predicted breath
+    steps          single steps, for the console
+    model_files    models and reports, in the scene and in files
+    settings       the panel's settings
+
+A function whose name ends in `_task` returns long work as a `Task`, which `jobs` runs.
+`nodes` converts between Slicer's nodes, which are in RAS, and the library's values, which are in LPS.
+All state is stored in nodes, so a saved scene works again when it is opened.
 """

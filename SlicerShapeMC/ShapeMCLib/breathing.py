@@ -1,4 +1,8 @@
-"""A predicted breath in the scene: a transform node that follows its modes and its phase."""
+"""A predicted breath in the scene: a transform node that follows the coefficients and the phase of the breath.
+
+The predicted lung surface, and copies of the scan and of the tumour, are placed under that transform.
+The user's own nodes do not move. The lung surface is the node that has the prediction attached.
+"""
 
 from functools import partial
 from io import BytesIO
@@ -10,203 +14,256 @@ import SimpleITK as sitk
 import slicer
 from numpy.typing import ArrayLike
 
-from shapemc.errors import InputError
-from shapemc.geometry.affine import Affine
-from shapemc.geometry.grid import Grid
-from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.images import image_from_array
-from shapemc.imaging.masks import Mask
+from shapemc import InputError
+from shapemc.interop import fill_mesh, image_from_array
 from shapemc.motion import Prediction
-from shapemc.motion.fields import MotionModes
-from shapemc.parallel import one_blas_thread
 from ShapeMCLib.jobs.calls import predict_motion
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.model_files import DATA, attach, attached, attached_model
+from ShapeMCLib.model_files import DATA_REFERENCE, attach, attached_bytes, attached_model
 from ShapeMCLib.motion_model import MOTION_MODEL_ROLE
-from ShapeMCLib.nodes.display import add_player, colour_voxels, is_playing, remove_player, set_visible
-from ShapeMCLib.nodes.files import segment_of
+from ShapeMCLib.nodes.display import colour_positive_voxels, is_playing, remove_playback, set_visible, start_playback
+from ShapeMCLib.nodes.files import segment_argument
 from ShapeMCLib.nodes.images import (
     add_segmentation,
     add_volume,
-    reference_volume,
-    segment_id,
+    find_segment_id,
+    scan_of,
     segmentation_to_image,
     volume_to_image,
 )
-from ShapeMCLib.nodes.scene import Node, add_folder, add_node, folder_of, require, require_role
+from ShapeMCLib.nodes.scene import (
+    JsonAttribute,
+    Node,
+    NodeReference,
+    add_folder,
+    add_node,
+    folder_of,
+    require_kind,
+    require_role,
+)
 from ShapeMCLib.nodes.surfaces import add_surface
-from ShapeMCLib.nodes.transforms import set_resampling
-from ShapeMCLib.settings import JsonAttribute, NodeReference, Settings
+from ShapeMCLib.nodes.transforms import set_resampling_field
+from ShapeMCLib.settings import Settings
 
 BREATHING_ROLE = "ShapeMC.Breathing"
-LABEL = "(population prediction)"
-_CYCLE = ((1 - np.cos(np.linspace(0, 2 * np.pi, 16, endpoint=False))) / 2).round(2).tolist()
+NAME_SUFFIX = "(population prediction)"  # ends the name of each node, so that nobody takes it for a measurement
+
+# Playback takes four seconds, which is the length of a breath at rest. The fraction of the breath follows a raised
+# cosine from 0 to 1 and back. It is rounded so that the frames on the way out and on the way back are equal.
+FRAME_COUNT = 16
+FRAMES_PER_SECOND = 4
+FRAME_FRACTIONS = ((1 - np.cos(np.linspace(0, 2 * np.pi, FRAME_COUNT, endpoint=False))) / 2).round(2).tolist()
+
+# The appearance of the nodes, chosen by eye.
+LUNG_OPACITY = 0.35
+TUMOUR_COLOUR = (1.0, 0.6, 0.1)  # RGB, an orange that differs from the envelope's colours
+ENVELOPE_FILL_OPACITY = 0.1
+JACOBIAN_UPSAMPLING = 3  # times finer than the field's grid, so that the map follows the outline of the lungs
+JACOBIAN_PERCENTILES = (1, 99)  # the ends of its colour scale
 
 
 class BreathingNodes:
-    """The nodes that belong to a prediction's lung surface, reached without loading its fields.
+    """A prediction's lung surface `node` and what belongs to it. Creating this does not load the prediction.
 
     Attributes:
-        transform: carries whatever is placed under it from the scan's phase to the one that is shown.
-        scan, tumour: copies, under the transform.
-        envelope: the space that the tumour sweeps in the most probable breath, and its 95% margin.
-        fraction: from 0 at the scan's phase to 1 at the other end of the breath.
+        transform: Moves whatever is placed under it from the scan's phase to the phase that is shown.
+        scan: The copy of the scan, under the transform.
+        tumour: The copy of the tumour, under the transform.
+        envelope: The space that the tumour sweeps in the most probable breath, and its 95% margin.
+        browser: The sequence browser, if the breath was played.
+        name: The name of the user's scan.
+        coefficients: The coefficients that are shown, in standard deviations.
+        fraction: The phase that is shown, from 0 at the scan's own phase to 1 at the other end of the breath.
     """
 
-    transform, scan, tumour, envelope, browser = (
-        NodeReference(),
-        NodeReference(),
-        NodeReference(),
-        NodeReference(),
-        NodeReference(),
-    )
-    name, coefficients, fraction = JsonAttribute(""), JsonAttribute([]), JsonAttribute(0.0)
+    transform = NodeReference()
+    scan = NodeReference()
+    tumour = NodeReference()
+    envelope = NodeReference()
+    browser = NodeReference()
+    name = JsonAttribute("")
+    coefficients = JsonAttribute([])
+    fraction = JsonAttribute(0.0)
 
     def __init__(self, node: Node) -> None:
         self.node = node
 
     @property
     def is_playing(self) -> bool:
+        """Whether the breath is being played."""
         return is_playing(self.browser)
 
     def stop(self) -> None:
-        """Pause at the frame that is shown."""
+        """Pause the playback at the frame that is shown."""
         if self.is_playing:
             self.browser.SetPlaybackActive(False)
-            self.fraction = _CYCLE[self.browser.GetSelectedItemNumber() % len(_CYCLE)]
+            self.fraction = FRAME_FRACTIONS[self.browser.GetSelectedItemNumber() % FRAME_COUNT]
 
     def set_visible(self, visible: bool) -> None:
+        """Show or hide the lungs, the tumour and the envelope."""
         for node in (self.node, self.tumour, self.envelope):
             set_visible(node, visible)
 
 
 class Breathing(BreathingNodes):
-    """`prediction` is the library's, in LPS, with the leading modes alone. All of it is saved with the node."""
+    """A prediction of the library, and the nodes that show it. Both are saved with the scene.
+
+    Attributes:
+        prediction: The library's `Prediction` in LPS mm, with only its strongest modes.
+            It is loaded from the node unless it is given.
+        litres: The tidal volume of the most probable breath.
+        variances: (rank,) how much each mode moves the lungs' surface, in mm².
+    """
 
     def __init__(self, node: Node, prediction: Prediction | None = None) -> None:
         super().__init__(node)
-        try:
-            self.prediction = prediction or _unpacked(attached(node, DATA))
-        except (EOFError, ValueError, KeyError, BadZipFile):
-            raise InputError(f"{node.GetName()} has no data: it was deleted or not saved. Predict again.") from None
-        modes = self.prediction.modes.at(self.prediction.lungs.points)[1]
+        self.prediction = prediction or _attached_prediction(node)
         self.litres = self.prediction.tidal_volume
-        self.variances = np.einsum("kpd,kpd->k", modes, modes)
+        self.variances = self.prediction.variances
 
-    @one_blas_thread()  # its idle threads would spin while Slicer resamples
     def show(self, coefficients: ArrayLike | None = None, fraction: float | None = None) -> None:
-        """Move to these coefficients, in standard deviations, and this fraction of the breath. None leaves either."""
+        """Set the transform to these coefficients and this fraction of the breath. None leaves either as it is."""
         self.stop()
-        given = np.atleast_1d(np.asarray(self.coefficients if coefficients is None else coefficients, float))
+        coefficients = np.atleast_1d(np.asarray(self.coefficients if coefficients is None else coefficients, float))
         fraction = self.fraction if fraction is None else float(fraction)
         if not 0 <= fraction <= 1:
             raise InputError(f"The fraction of the breath must be from 0 to 1, not {fraction:g}.")
-        field = self.prediction.resampling_field(given, fraction)
-        remove_player(self.browser)  # which would put its own frame back
-        set_resampling(self._transform(), field)
-        self.coefficients, self.fraction = given.tolist(), fraction
+
+        field = self.prediction.resampling_field(coefficients, fraction)
+        remove_playback(self.browser)  # Otherwise the browser would restore its own frame.
+        set_resampling_field(self._require_transform(), field)
+        self.coefficients = coefficients.tolist()
+        self.fraction = fraction
 
     def play(self) -> Node:
-        """Play one whole breath in four seconds, over and over, as a sequence of transforms. Returns its browser."""
-        transform, frames = self._transform(), {part: slicer.vtkMRMLTransformNode() for part in set(_CYCLE)}
-        remove_player(self.browser)
-        for part, frame in frames.items():
-            set_resampling(frame, self.prediction.resampling_field(self.coefficients, part))
-        self.browser = add_player([frames[part] for part in _CYCLE], transform, f"{self.name} breath {LABEL}", 4)
+        """Play the whole breath in a loop, as a sequence of transforms. Return the sequence browser."""
+        transform = self._require_transform()
+        remove_playback(self.browser)
+
+        frame_by_fraction = {}
+        for fraction in set(FRAME_FRACTIONS):
+            frame = slicer.vtkMRMLTransformNode()
+            set_resampling_field(frame, self.prediction.resampling_field(self.coefficients, fraction))
+            frame_by_fraction[fraction] = frame
+
+        frames = [frame_by_fraction[fraction] for fraction in FRAME_FRACTIONS]
+        self.browser = start_playback(frames, transform, f"{self.name} breath {NAME_SUFFIX}", FRAMES_PER_SECOND)
         return self.browser
 
     def jacobian(self) -> Node:
-        """A volume of the factor by which each place's volume changes in the whole breath, at the modes as shown.
+        """Add a volume node with the Jacobian determinant of the whole breath, at the coefficients that are shown.
 
-        It is 0 outside the lungs, where the field was not learned.
+        Each voxel holds the factor by which the local volume changes. It is 0 outside the lungs, where the motion was
+        not learned.
         """
-        transform, coarse = self._transform(), self.prediction.grid
-        grid = coarse.subgrid(
-            np.zeros(3), tuple(3 * size - 2 for size in coarse.size), 1 / 3
-        )  # to follow their outline
-        inside = Mask.from_mesh(self.prediction.lungs, grid).inside
-        fine = sitk.Resample(
-            self.prediction.jacobian(self.coefficients), image_from_array(grid, inside.astype(np.uint8))
-        )
-        ratios = sitk.GetArrayFromImage(fine) * inside
-        node = add_volume(image_from_array(grid, ratios), f"{self.name} Jacobian {LABEL}", folder_of(self.node))
+        transform = self._require_transform()
+        coarse_grid = self.prediction.grid
+        fine_size = tuple(JACOBIAN_UPSAMPLING * (size - 1) + 1 for size in coarse_grid.size)
+        grid = coarse_grid.subgrid(np.zeros(3), fine_size, 1 / JACOBIAN_UPSAMPLING)
+
+        in_lungs = fill_mesh(self.prediction.lungs, grid)
+        reference = image_from_array(grid, in_lungs.astype(np.uint8))
+        upsampled = sitk.Resample(self.prediction.jacobian(self.coefficients), reference)
+        ratios = sitk.GetArrayFromImage(upsampled) * in_lungs
+
+        node = add_volume(image_from_array(grid, ratios), f"{self.name} Jacobian {NAME_SUFFIX}", folder_of(self.node))
         node.SetAndObserveTransformNodeID(transform.GetID())
-        colour_voxels(node, "Predicted\nvolume ratio", *np.percentile(ratios[inside], [1, 99]))
+        minimum, maximum = np.percentile(ratios[in_lungs], JACOBIAN_PERCENTILES)
+        colour_positive_voxels(node, "Predicted\nvolume ratio", minimum, maximum)
         return node
 
-    def _transform(self) -> Node:
+    def _require_transform(self) -> Node:
         if self.transform is None:
-            raise InputError(f"The transform of {self.node.GetName()} was deleted. Predict again.")
+            raise InputError(f"The transform of {self.node.GetName()} was deleted. Predict the motion again.")
         return self.transform
-
-
-def packed(prediction: Prediction) -> bytes:
-    file, modes, lungs, grid = BytesIO(), prediction.modes, prediction.lungs, prediction.grid
-    np.savez(
-        file,
-        mean=modes.mean,
-        modes=modes.modes,
-        noise=modes.noise,
-        size=grid.size,
-        axes=grid.to_world.matrix,
-        origin=grid.to_world.offset,
-        phase=prediction.phase,
-        points=lungs.points,
-        faces=lungs.faces,
-        corners=prediction.corners,
-    )
-    return file.getvalue()
-
-
-def _unpacked(content: bytes) -> Prediction:
-    saved = np.load(BytesIO(content))
-    grid = Grid(tuple(saved["size"].tolist()), Affine(saved["axes"], saved["origin"]))
-    modes = MotionModes(saved["mean"], saved["modes"], float(saved["noise"]), grid)
-    return Prediction(modes, saved["phase"].item(), Mesh(saved["points"], saved["faces"]), saved["corners"])
 
 
 def prediction_task(
     model: Node, scan: Node, tumour: Node | None = None, segment: str = "", **options: Any
 ) -> Task[Breathing]:
+    """Return the task that predicts a patient's breath and adds it to the scene.
+
+    Args:
+        model: The node of a motion model.
+        scan: The patient's CT, or a segmentation of the lungs.
+        tumour: A segmentation that moves with the scan, and whose envelope is computed.
+        segment: The name or ID of the tumour's segment, if it has several.
+        options: The keywords of `shapemc.motion.predict`.
+    """
     require_role(model, MOTION_MODEL_ROLE, "a motion model")
-    require(scan, "", "a CT or a lung segmentation")
+    require_kind(scan, "", "a CT or a lung segmentation")
     if isinstance(options.get("landmarks"), slicer.vtkMRMLNode):
         raise InputError("Give the landmarks as two point lists: (at inhale, at exhale).")
+
+    segment_id = ""
+    tumour_argument: Node = None
     if tumour is not None:
-        require(tumour, "Segmentation", "a segmentation")
-        segment = segment and segment_id(tumour, segment)
+        require_kind(tumour, "Segmentation", "a segmentation")
+        segment_id = find_segment_id(tumour, segment) if segment else ""
+        tumour_argument = segment_argument(tumour, segment_id)
 
-    def finish(result: tuple[Prediction, sitk.Image | None]) -> Breathing:
-        (prediction, envelope), name = result, scan.GetName()
-        volume = (
-            reference_volume(scan)
-            if scan.IsA("vtkMRMLSegmentationNode")
-            else scan
-            if scan.IsA("vtkMRMLVolumeNode")
-            else None
-        )
-        image, labels = volume and volume_to_image(volume), tumour and segmentation_to_image(tumour, segment)
-        folder = add_folder(f"{name} breathing {LABEL}")
-        lungs = add_surface(prediction.lungs, f"{name} lungs {LABEL}", folder, role=BREATHING_ROLE)
-        lungs.GetDisplayNode().SetOpacity(0.35)
-        lungs.GetDisplayNode().SetVisibility2D(image is None)
-        attach(lungs, DATA, packed(prediction), folder)
-        made = Breathing(lungs, prediction)
-        made.name, made.transform = name, add_node("Transform", f"{name} motion {LABEL}", folder)
-        made.show()
-        if image is not None:
-            made.scan = add_volume(image, f"{name} breathing {LABEL}", folder)
-        if labels is not None and envelope is not None:
-            made.tumour = add_segmentation(labels, f"{name} moving tumour {LABEL}", folder, derived=True)
-            made.tumour.GetSegmentation().GetNthSegment(0).SetColor(1.0, 0.6, 0.1)  # unlike its envelope
-            made.tumour.CreateClosedSurfaceRepresentation()
-            made.envelope = add_segmentation(envelope, f"{name} tumour envelope {LABEL}", folder, derived=True)
-            made.envelope.GetDisplayNode().SetOpacity2DFill(0.1)
-        for node in filter(None, (lungs, made.scan, made.tumour)):
-            node.SetAndObserveTransformNodeID(made.transform.GetID())
-        Settings().breathing = lungs
-        return made
+    def finish(value: tuple[Prediction, sitk.Image | None]) -> Breathing:
+        prediction, envelope = value
+        # The user's nodes are read first, so that nothing is added to the scene if that fails.
+        volume = scan_of(scan)
+        image = None if volume is None else volume_to_image(volume)
+        tumour_labels = None if tumour is None else segmentation_to_image(tumour, segment_id)
 
-    swept: Node = tumour and segment_of(tumour, segment)
-    call = partial(predict_motion, attached_model(model), scan, swept, **options)
+        breathing = _add_breathing(prediction, scan.GetName(), image)
+        if tumour_labels is not None and envelope is not None:
+            _add_tumour(breathing, tumour_labels, envelope)
+        Settings().breathing = breathing.node
+        return breathing
+
+    call = partial(predict_motion, attached_model(model), scan, tumour_argument, **options)
     return Task("Predicting the motion", call, finish)
+
+
+def _add_breathing(prediction: Prediction, name: str, image: sitk.Image | None) -> Breathing:
+    """Add a new folder with the transform and, under that transform, the lungs and the scan's image if there is one."""
+    folder = add_folder(f"{name} breathing {NAME_SUFFIX}")
+    lungs = add_surface(prediction.lungs, f"{name} lungs {NAME_SUFFIX}", folder, role=BREATHING_ROLE)
+    lungs.GetDisplayNode().SetOpacity(LUNG_OPACITY)
+    lungs.GetDisplayNode().SetVisibility2D(image is None)
+    _attach_prediction(lungs, prediction, folder)
+
+    breathing = Breathing(lungs, prediction)
+    breathing.name = name
+    breathing.transform = add_node("Transform", f"{name} motion {NAME_SUFFIX}", folder)
+    breathing.show()
+    lungs.SetAndObserveTransformNodeID(breathing.transform.GetID())
+    if image is not None:
+        breathing.scan = add_volume(image, f"{name} breathing {NAME_SUFFIX}", folder)
+        breathing.scan.SetAndObserveTransformNodeID(breathing.transform.GetID())
+    return breathing
+
+
+def _add_tumour(breathing: Breathing, tumour_labels: sitk.Image, envelope_labels: sitk.Image) -> None:
+    """Add the tumour, which moves with the breath, and its envelope, which does not."""
+    folder = folder_of(breathing.node)
+    tumour = add_segmentation(tumour_labels, f"{breathing.name} moving tumour {NAME_SUFFIX}", folder, derived=True)
+    tumour.GetSegmentation().GetNthSegment(0).SetColor(*TUMOUR_COLOUR)
+    tumour.CreateClosedSurfaceRepresentation()
+    tumour.SetAndObserveTransformNodeID(breathing.transform.GetID())
+    breathing.tumour = tumour
+
+    envelope_name = f"{breathing.name} tumour envelope {NAME_SUFFIX}"
+    envelope = add_segmentation(envelope_labels, envelope_name, folder, derived=True)
+    envelope.GetDisplayNode().SetOpacity2DFill(ENVELOPE_FILL_OPACITY)
+    breathing.envelope = envelope
+
+
+def _attach_prediction(node: Node, prediction: Prediction, folder: int) -> None:
+    """Store the prediction in the scene, as an `.npz` file that is attached to the node."""
+    file = BytesIO()
+    np.savez(file, **prediction.to_arrays())
+    attach(node, DATA_REFERENCE, file.getvalue(), folder)
+
+
+def _attached_prediction(node: Node) -> Prediction:
+    try:
+        file = BytesIO(attached_bytes(node, DATA_REFERENCE))
+        return Prediction.from_arrays(np.load(file))
+    except (EOFError, ValueError, KeyError, BadZipFile):
+        message = f"{node.GetName()} has no data: it was deleted or not saved. Predict the motion again."
+        raise InputError(message) from None

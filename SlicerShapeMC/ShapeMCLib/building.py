@@ -1,4 +1,4 @@
-"""From cases to a shape model, and from the library's results to nodes."""
+"""Building a shape model from the scene's cases, and adding the results to the scene."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -8,36 +8,32 @@ from typing import Any
 
 import numpy as np
 
-from shapemc.cases.quality import Quality
-from shapemc.geometry.deformation import AtlasToCase
-from shapemc.io.shapes import shape_to_mesh
-from shapemc.models.cohort import Cohort
-from shapemc.models.domain import Domain
-from shapemc.workflows.build import Build
+from shapemc import Build, Cohort, Domain, Quality
+from shapemc.interop import AtlasToCase, shape_to_mesh
 from ShapeMCLib.cases import SceneCase, scene_cases
-from ShapeMCLib.jobs.calls import build_shape_model
+from ShapeMCLib.jobs.calls import REPORT_NAME, build_shape_model
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.model_files import REPORT, attach
+from ShapeMCLib.model_files import REPORT_REFERENCE, attach
 from ShapeMCLib.nodes.display import set_visible
 from ShapeMCLib.nodes.scene import Node, add_folder, is_in_scene
 from ShapeMCLib.nodes.surfaces import add_surface, set_point_values
-from ShapeMCLib.nodes.tables import add_rows
+from ShapeMCLib.nodes.tables import add_table_of_rows
 from ShapeMCLib.nodes.transforms import add_transform
 from ShapeMCLib.shape_model import ShapeModel
 
-OBSERVED = "Observed"  # 0 where a point lies beyond its scan
-_OUTLINE = (1.0, 0.85, 0.1)
+OBSERVED = "Observed"  # the name of the point array that is 1 inside the scan, and 0 where a point lies beyond it
+FIT_COLOUR = (1.0, 0.85, 0.1)  # RGB, a yellow that is easy to see on a CT
 
 
 @dataclass(frozen=True)
 class CohortNodes:
-    """Cases in correspondence, as nodes, by case name.
+    """Cases in correspondence, as nodes.
 
     Attributes:
-        atlas: the template surface; None if the cases came in correspondence.
-        shapes: the atlas fitted to each case, in world coordinates.
-        transforms: what carries the atlas, placed under it, onto each case.
-        domain: the library's faces and structures.
+        atlas: The template surface, or None if the cases were already in correspondence.
+        shapes: By case name, the atlas fitted to that case, in world coordinates.
+        transforms: By case name, the transform that moves the atlas onto that case.
+        domain: The faces and structures that the shapes share.
     """
 
     atlas: Node | None
@@ -46,49 +42,77 @@ class CohortNodes:
     domain: Domain
 
 
-def add_cohort(cohort: Cohort, folder: int) -> CohortNodes:
-    """The cohort's nodes, hidden until they are asked for."""
-    domain, shapes = cohort.domain, {}
-    atlas = (
-        None
-        if domain.atlas is None
-        else add_surface(shape_to_mesh(domain.atlas, domain), "Atlas", folder, visible=False)
-    )
-    for name, points, observed in zip(cohort.names, cohort.shapes, cohort.observed, strict=True):
-        node = shapes[name] = add_surface(
-            shape_to_mesh(np.nan_to_num(points), domain), f"{name} fit", folder, visible=False
-        )
-        set_point_values(node, OBSERVED, observed.astype(np.uint8))
-        node.GetDisplayNode().SetColor(_OUTLINE)
-        node.GetDisplayNode().SetVisibility2D(True)
-    moves = zip(cohort.names, cohort.deformations, strict=False)
-    transforms = {n: add_transform(move, f"Atlas to {n}", folder) for n, move in moves if isinstance(move, AtlasToCase)}
-    return CohortNodes(atlas, shapes, transforms, domain)
-
-
 def build_task(
-    chosen: Mapping[str, SceneCase], workspace: Path, **options: Any
+    cases: Mapping[str, SceneCase], workspace: Path, **options: Any
 ) -> Task[tuple[ShapeModel, list[Quality]]]:
-    """Build a model, and note on each case how it went. The workspace keeps finished work for the next build."""
+    """Return the task that builds a model. Its result is the model in the scene, and the quality table, worst first.
 
-    def finish(result: Build) -> tuple[ShapeModel, list[Quality]]:
-        names = [structure.name.replace("-", " ") for structure in result.model.domain.structures]
-        title = " and ".join(name for name in names if name != "structure") or "shape"
-        title = "lungs" if title == "right lung and left lung" else title
-        shown = ShapeModel.add(result.model, f"{title[0].upper()}{title[1:]} model", result.cohort.names)
-        matched = add_cohort(result.cohort, add_folder("Fitted cases", shown.folder, expanded=False))
-        shown.quality_table = add_rows(result.quality, f"{shown.node.GetName()} quality", shown.folder)
-        attach(shown.node, REPORT, (result.folder / "report.html").read_bytes(), shown.folder)
-        shown.atlas = matched.atlas
-        for case in scene_cases():
-            if not case.included:
-                case.place = len(result.quality)
-        for place, row in enumerate(result.quality):
-            if is_in_scene((case := chosen[row.case]).node):
-                set_visible(case.fit, False)
-                case.quality, case.place, case.fit = asdict(row), place, matched.shapes.get(row.case)
-                case.model = case.fit and shown.node
-        return shown, result.quality
+    Args:
+        cases: The cases, by the names that the tables will use.
+        workspace: The folder that keeps finished work for the next build.
+        options: The keywords of `shapemc.build`. `transforms=True` also adds a transform node for each case.
+    """
 
-    inputs = {name: case.data for name, case in chosen.items()}
+    def finish(value: tuple[Build, dict[str, AtlasToCase]]) -> tuple[ShapeModel, list[Quality]]:
+        build, transforms = value
+        shape_model = ShapeModel.add(build.model, _model_name(build.model.domain), build.cohort.names)
+        folder = shape_model.folder
+        cohort_nodes = add_cohort(build.cohort, transforms, add_folder("Fitted cases", folder, expanded=False))
+        shape_model.atlas = cohort_nodes.atlas
+        shape_model.quality_table = add_table_of_rows(build.quality, f"{shape_model.node.GetName()} quality", folder)
+        attach(shape_model.node, REPORT_REFERENCE, (build.folder / REPORT_NAME).read_bytes(), folder)
+        _record_results(cases, build.quality, cohort_nodes, shape_model.node)
+        return shape_model, build.quality
+
+    inputs = {name: case.data for name, case in cases.items()}
     return Task("Starting the build", partial(build_shape_model, inputs, workspace / "build", **options), finish)
+
+
+def _model_name(domain: Domain) -> str:
+    """Return a name such as "Right lung model"."""
+    # "structure" is the library's name for a structure that has none of its own.
+    names = [structure.name.replace("-", " ") for structure in domain.structures if structure.name != "structure"]
+    subject = " and ".join(names) or "shape"
+    if subject == "right lung and left lung":
+        subject = "lungs"
+    return f"{subject[0].upper()}{subject[1:]} model"
+
+
+def add_cohort(cohort: Cohort, transforms: Mapping[str, AtlasToCase], folder: int) -> CohortNodes:
+    """Add the atlas, the fitted shapes and the given transforms to the scene. The surfaces are hidden at first."""
+    domain = cohort.domain
+    atlas = None
+    if domain.atlas is not None:
+        atlas = add_surface(shape_to_mesh(domain.atlas, domain), "Atlas", folder, visible=False)
+
+    shapes = {}
+    for name, points, observed in zip(cohort.names, cohort.shapes, cohort.observed, strict=True):
+        node = add_surface(shape_to_mesh(np.nan_to_num(points), domain), f"{name} fit", folder, visible=False)
+        set_point_values(node, OBSERVED, observed.astype(np.uint8))
+        node.GetDisplayNode().SetColor(FIT_COLOUR)
+        node.GetDisplayNode().SetVisibility2D(True)
+        shapes[name] = node
+
+    transform_nodes = {}
+    for name, transform in transforms.items():
+        transform_nodes[name] = add_transform(transform, f"Atlas to {name}", folder)
+    return CohortNodes(atlas=atlas, shapes=shapes, transforms=transform_nodes, domain=domain)
+
+
+def _record_results(
+    cases: Mapping[str, SceneCase], quality: list[Quality], cohort_nodes: CohortNodes, model_node: Node
+) -> None:
+    """Store in each case how the build went for it. The cases that were not ticked move to the end of the table."""
+    for case in scene_cases():
+        if not case.included:
+            case.sort_position = len(quality)
+
+    for position, row in enumerate(quality):
+        case = cases[row.case]
+        if not is_in_scene(case.node):  # The user removed it during the build.
+            continue
+        set_visible(case.fit, False)
+        case.quality = asdict(row)
+        case.sort_position = position
+        case.fit = cohort_nodes.shapes.get(row.case)  # A case that was skipped has no fit.
+        case.model = None if case.fit is None else model_node

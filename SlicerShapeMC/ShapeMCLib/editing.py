@@ -1,4 +1,14 @@
-"""Control points that each hold one point of a surface."""
+"""Editing a surface with control points.
+
+An edit is a model node together with a point list. Whenever the point list changes, by mouse or by script:
+
+1. Each new control point is attached to the nearest point of the surface. Such a pair is called a handle.
+2. The library's `Editor` deforms the starting shape so that each attached point lies at its control point.
+3. The model node is moved to that shape.
+4. Unless a drag is still in progress, the handles are added to the history for Undo.
+
+The result depends only on the starting shape and the handles. So Undo only has to restore earlier handles.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,239 +18,314 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapemc.arrays import Floats, lengths
-from shapemc.errors import InputError
-from shapemc.fitting.editing import Editor
-from shapemc.geometry.mesh import Mesh
-from shapemc.io.points import pad_to_3d
-from shapemc.io.shapes import shape_to_mesh
-from shapemc.workflows.fit import shape_in_correspondence
+from shapemc import Editor, InputError, Mesh, shape_in_correspondence
+from shapemc.interop import Floats, lps_to_ras, pad_to_3d, ras_to_lps, shape_to_mesh
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.model_files import DATA, attached_model
-from ShapeMCLib.nodes.scene import Node, add_folder, add_node, is_in_scene, observe, require
-from ShapeMCLib.nodes.surfaces import LiveSurface, add_surface, point_values, set_point_values
-from ShapeMCLib.nodes.transforms import moved
-from ShapeMCLib.settings import JsonAttribute, Settings
-from ShapeMCLib.shape_model import ShapeModel, add_copy
+from ShapeMCLib.model_files import DATA_REFERENCE, attached_model
+from ShapeMCLib.nodes.scene import JsonAttribute, Node, add_folder, add_node, is_in_scene, observe, require_kind
+from ShapeMCLib.nodes.surfaces import SurfaceUpdater, add_surface, point_values, set_point_values
+from ShapeMCLib.nodes.transforms import transform_points
+from ShapeMCLib.settings import Settings
+from ShapeMCLib.shape_model import ShapeModel, add_shape
 
-_HOLDS = "Holds point "  # in a control point's description, which is saved with it
-_FLIP = np.array([-1.0, -1.0, 1.0])  # between RAS and LPS
+EDIT_ROLE = "ShapeMC.Edit"
+CONTROL_POINTS_REFERENCE = "ShapeMC.Points"  # from the surface to its point list
+START_ARRAY = "Start (LPS)"  # the name of the point array that holds the starting shape
+DESCRIPTION_PREFIX = "Holds point "  # A control point's description is this, and the index of its surface point.
+
+# A control point that is placed this close to the surface snaps onto it, so that a click does not move the surface.
+SNAP_DISTANCE = 1.0  # mm; set by trial during development
+TARGET_DECIMALS = 4  # of a mm. Targets are rounded, so that the rounding errors of transforms do not count as changes.
+MAX_UNDO_STEPS = 50
 
 
 class Handle(NamedTuple):
+    """A control point that is attached to the surface. Saved scenes hold these fields in this order.
+
+    Attributes:
+        point: The index of the surface's point.
+        target: Where that point should be, in LPS mm in the surface's own frame, before any parent transform.
+        pinned: Whether the control point is locked against dragging.
+        label: The label of the control point.
+    """
+
     point: int
-    target: list[float]  # LPS mm, in the surface's own frame
+    target: list[float]
     pinned: bool
     label: str
 
 
-class Handles:
-    """The control points of the markups `node`, as seen from a `surface` node."""
-
-    def __init__(self, node: Node, surface: Node) -> None:
-        self.node, self._surface = node, surface
-
-    @staticmethod
-    def add(name: str, folder: int) -> Node:
-        node = add_node("MarkupsFiducial", name, folder)
-        node.CreateDefaultDisplayNodes()
-        node.SetControlPointLabelFormat("%d")
-        display = node.GetDisplayNode()
-        display.SetSnapMode(display.SnapModeUnconstrained)  # or a point dragged in 3D could not leave the surface
-        return node
-
-    def placed(self) -> list[int]:
-        """The control points that have a position; the one under the mouse has none yet."""
-        status, count = self.node.GetNthControlPointPositionStatus, self.node.GetNumberOfControlPoints()
-        return [index for index in range(count) if status(index) == self.node.PositionDefined]
-
-    def point(self, index: int) -> int | None:
-        """The surface's point that it holds, if it has one yet."""
-        number = self.node.GetNthControlPointDescription(index).removeprefix(_HOLDS)
-        return int(number) if number.isdecimal() else None
-
-    def target(self, index: int) -> Floats:
-        local = [0.0] * 3
-        self._surface.TransformPointFromWorld(self.node.GetNthControlPointPositionWorld(index), local)
-        return _FLIP * local
-
-    def hold(self, index: int, point: int, target: Floats) -> None:
-        world = [0.0] * 3
-        self._surface.TransformPointToWorld((_FLIP * target).tolist(), world)
-        self.node.SetNthControlPointDescription(index, f"{_HOLDS}{point}")
-        self.node.SetNthControlPointPositionWorld(index, *world)
-
-    def read(self) -> list[Handle]:
-        locked, label = self.node.GetNthControlPointLocked, self.node.GetNthControlPointLabel
-        return [
-            Handle(point, self.target(index).round(4).tolist(), locked(index), label(index))
-            for index in self.placed()
-            if (point := self.point(index)) is not None
-        ]
-
-    def write(self, handles: list[Handle]) -> None:
-        self.node.RemoveAllControlPoints()
-        for point, target, pinned, label in handles:
-            self.hold(index := self.node.AddControlPoint([0.0] * 3, label), point, np.array(target))
-            self.pin(index, pinned)
-
-    def pin(self, index: int, pinned: bool) -> None:
-        self.node.SetNthControlPointSelected(index, not pinned)  # which gives it another colour
-        self.node.SetNthControlPointLocked(index, pinned)
+# Starting an edit
 
 
-EDIT_ROLE = "ShapeMC.Edit"
-CONTROL_POINTS_REFERENCE, _START = "ShapeMC.Points", "Start (LPS)"
-_ON_SURFACE = 1.0  # mm: a point placed this near to the surface takes hold of it without moving it
-_UNDOS = 50
+def add_editable_instance(shape_model: ShapeModel, reach: float | None = None) -> Node:
+    """Add a surface to edit, which is a copy of the model's instance where it is shown."""
+    mesh = shape_model.mesh(shape_model.coefficients)
+    world_points = transform_points(mesh.points, shape_model.node.GetParentTransformNode())
+    return _add_editable_surface(shape_model, shape_model.node.GetName(), reach, mesh.with_points(world_points))
 
 
-class _Edited:
-    """What is saved with an edited surface."""
+def editable_case_task(shape_model: ShapeModel, case: Node, reach: float | None = None) -> Task[Node]:
+    """Return the task that adds a surface to edit from a case. The model is fitted unless the case has its points."""
+    require_kind(case, "", "a model, a segmentation or a volume")
+    name = case.GetName().removesuffix(", surface")  # A review names its proposed surface in this way.
+    call = partial(shape_in_correspondence, shape_model.model, case)
+    finish = partial(_add_editable_surface, shape_model, name, reach)
+    return Task("Fitting", call, finish, needs=[shape_model.node])
 
-    history = JsonAttribute([[]])  # the handles after each finished change
-    reach = JsonAttribute(
-        np.inf
-    )  # as the library's `Editor` takes it; scenes that do not state it were edited as a whole
+
+def _add_editable_surface(shape_model: ShapeModel, name: str, reach: float | None, mesh: Mesh) -> Node:
+    """Add the nodes of an edit to a new folder, make it the panel's current edit, and return its surface."""
+    folder = add_folder(f"{name} edit")
+    mesh = mesh.with_points(pad_to_3d(mesh.points))
+    node = add_surface(mesh, f"{name} edit", folder, role=EDIT_ROLE)
+    node.GetDisplayNode().SetVisibility2D(True)
+    set_point_values(node, START_ARRAY, mesh.points.astype(float))
+    # The edit shares the model's attachment, so it still works after the model's own node is deleted.
+    node.SetNodeReferenceID(DATA_REFERENCE, shape_model.node.GetNodeReferenceID(DATA_REFERENCE))
+
+    point_list = add_node("MarkupsFiducial", f"{node.GetName()} points", folder)
+    point_list.CreateDefaultDisplayNodes()
+    point_list.SetControlPointLabelFormat("%d")
+    display = point_list.GetDisplayNode()
+    display.SetSnapMode(display.SnapModeUnconstrained)  # Otherwise a drag in 3D could not leave the surface.
+    node.SetNodeReferenceID(CONTROL_POINTS_REFERENCE, point_list.GetID())
+
+    EditState(node).reach = None if reach is None else float(reach)
+    Settings().edit = node
+    return node
+
+
+# Following the control points
+
+
+class EditState:
+    """What is saved with an edited surface.
+
+    Attributes:
+        node: The surface.
+        history: The list of handles after each finished change, oldest first.
+        reach: The distance in mm over which a drag fades out, as `shapemc.Editor` takes it.
+    """
+
+    history = JsonAttribute([[]])
+    reach = JsonAttribute(np.inf)  # In a scene that stores no reach, each drag moved the whole shape.
 
     def __init__(self, node: Node) -> None:
         self.node = node
 
 
-class EditSession(_Edited):
-    """`node` is the surface, and `points` the markups that it follows, however they are placed, moved or removed.
+class EditSession(EditState):
+    """Keeps an edited surface up to date with its control points, for as long as this object lives.
 
     Attributes:
-        note: empty, or why the points could not all be met.
-        litres: the volume as edited.
+        note: Why the surface does not meet all control points, or "" if it does.
+        litres: The volume of the edited surface, or NaN if it has no faces.
     """
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         model = attached_model(node)
-        if (start := point_values(node, _START)) is None or len(start) != len(model.mean):
+        start = point_values(node, START_ARRAY)
+        if start is None or len(start) != len(model.mean):
             raise InputError(
-                f"{node.GetName()} was changed by another module, or saved without its arrays. Start anew."
+                f"{node.GetName()} was changed by another module, or was saved without its arrays. Start a new edit."
             )
-        self._dims = model.mean.shape[1]
-        self._editor = Editor(model, start[:, : self._dims].copy(), reach=self.reach)
+        self.note = ""
+        self.litres = np.nan
+
+        self._dimensions = model.mean.shape[1]
+        self._editor = Editor(model, start[:, : self._dimensions].copy(), reach=self.reach)
         self._mesh = shape_to_mesh(np.array(start), model.domain)
-        self._surface, points = LiveSurface(node, self._mesh), self.points
-        self._handles, self._solved = Handles(points, node), [Handle(-1, [], False, "")]
-        self._busy = self._dragging = False
-        self.note, self.litres = "", np.nan
-        changes = points.PointModifiedEvent, points.PointPositionDefinedEvent, points.PointRemovedEvent
-        observe(points, [*changes, points.TransformModifiedEvent], self._follow)
-        observe(points, [points.PointStartInteractionEvent], self._grab)
-        observe(points, [points.PointEndInteractionEvent], self._release)
-        self._follow()
+        self._surface = SurfaceUpdater(node, self._mesh)
+        self._control_points = ControlPoints(self.points, node)
+        self._applied_handles: list[Handle] | None = None
+        self._is_paused = False
+        self._is_dragging = False
+
+        points = self.points
+        change_events = [
+            points.PointModifiedEvent,
+            points.PointPositionDefinedEvent,
+            points.PointRemovedEvent,
+            points.TransformModifiedEvent,
+        ]
+        observe(points, change_events, self._update)
+        observe(points, [points.PointStartInteractionEvent], self._on_drag_start)
+        observe(points, [points.PointEndInteractionEvent], self._on_drag_end)
+        self._update()
 
     @property
     def points(self) -> Node:
-        if (points := self.node.GetNodeReference(CONTROL_POINTS_REFERENCE)) is None:
+        """The point list that the surface follows."""
+        points = self.node.GetNodeReference(CONTROL_POINTS_REFERENCE)
+        if points is None:
             raise InputError(f"The control points of {self.node.GetName()} were deleted. Start a new edit from it.")
         return points
 
     def place(self, position: ArrayLike) -> int:
-        """Add a control point at a world RAS position, which draws the nearest surface to it. Returns its index."""
+        """Add a control point at a position in RAS world mm, and return its index. The surface moves to meet it."""
         return self.points.AddControlPointWorld(np.asarray(position, float).tolist())
 
     def pin(self, index: int, pinned: bool = True) -> None:
-        """A pinned point holds the surface, and cannot be dragged."""
-        with self._one_change():
-            self._handles.pin(self._checked(index), pinned)
+        """Pin or unpin a control point. A pinned point holds the surface in place, and cannot be dragged."""
+        self._check_index(index)
+        with self._single_change():
+            self._control_points.pin(index, pinned)
 
     def remove(self, index: int) -> None:
-        self.points.RemoveNthControlPoint(self._checked(index))
+        """Remove a control point, so that the surface is free there."""
+        self._check_index(index)
+        self.points.RemoveNthControlPoint(index)
 
     def undo(self) -> None:
-        """Take back the last placing, drag, pinning or removal, if there is one."""
-        if history := self.history[:-1]:
-            with self._one_change():
-                self._handles.write(history[-1])
-                self.history = history
+        """Undo the last placement, drag, pin or removal, if there is one."""
+        earlier_history = self.history[:-1]
+        if earlier_history:
+            with self._single_change():
+                self._control_points.write([Handle(*fields) for fields in earlier_history[-1]])
+                self.history = earlier_history
 
     def keep(self, *, segmentation: bool = False) -> Node:
-        """A copy of the surface as it is now."""
-        domain, name = self._editor.model.domain, f"{self.node.GetName()} result"
-        return add_copy(self.node, self._mesh, domain, name, segmentation=segmentation)
+        """Add a copy of the edited surface as a new model or segmentation node, and return it."""
+        name = f"{self.node.GetName()} result"
+        return add_shape(self._mesh, self._editor.model.domain, name, beside=self.node, segmentation=segmentation)
 
-    def _checked(self, index: int) -> int:
+    def _check_index(self, index: int) -> None:
         if not 0 <= index < self.points.GetNumberOfControlPoints():
             raise InputError("There is no such control point. Place one first.")
-        return index
 
     @contextmanager
-    def _one_change(self) -> Iterator[None]:
-        self._busy = True
+    def _single_change(self) -> Iterator[None]:
+        """Ignore the events that the block causes, and update once after it."""
+        self._is_paused = True
         try:
             yield
         finally:
-            self._busy = False
-        self._follow()
+            self._is_paused = False
+        self._update()
 
-    def _grab(self) -> None:
-        self._dragging = True
+    def _on_drag_start(self) -> None:
+        self._is_dragging = True
 
-    def _release(self) -> None:
-        self._dragging = False
-        self._follow()
+    def _on_drag_end(self) -> None:
+        self._is_dragging = False
+        self._update()
 
-    def _follow(self) -> None:
-        if self._busy or not is_in_scene(self.node) or not is_in_scene(self._handles.node):
+    def _update(self) -> None:
+        """Do the four steps that the module's docstring lists."""
+        if self._is_paused or not is_in_scene(self.node) or not is_in_scene(self._control_points.node):
             return
-        if loose := [index for index in self._handles.placed() if self._handles.point(index) is None]:
-            with self._one_change():
-                self._attach(loose[0])
+
+        unattached = self._control_points.unattached_indices()
+        if unattached:
+            with self._single_change():  # The update after this block attaches the next one.
+                self._attach(unattached[0])
             return
-        if (handles := self._handles.read()) != self._solved:
+
+        handles = self._control_points.read()
+        if handles != self._applied_handles:
             try:
-                self._solve(handles)
-            except InputError as error:  # an observer has nobody to raise it to
+                self._deform(handles)
+            except InputError as error:  # An observer has no caller that could handle it.
                 self.note = str(error)
-        if not self._dragging and list(map(list, handles)) != (history := self.history)[-1]:
-            self.history = [*history[-_UNDOS:], handles]
+        if not self._is_dragging:
+            self._add_to_history(handles)
 
     def _attach(self, index: int) -> None:
-        """To the nearest point of the surface that no other holds."""
-        target, mesh = self._handles.target(index), self._mesh
-        distances = lengths(mesh.points - target)
-        distances[[handle.point for handle in self._handles.read()]] = np.inf
+        """Attach a control point to the nearest point of the surface that has no control point yet."""
+        target = self._control_points.target(index)
+        distances = np.linalg.norm(self._mesh.points - target, axis=1)
+        attached_points = [handle.point for handle in self._control_points.read()]
+        distances[attached_points] = np.inf
         point = int(distances.argmin())
-        gap = target - mesh.points[point]
-        height = abs(gap @ mesh.point_normals[point]) if len(mesh.faces) else distances[point]
-        self._handles.hold(index, point, mesh.points[point] if height < _ON_SURFACE else target)
 
-    def _solve(self, handles: list[Handle]) -> None:
-        edit = self._editor.move([one.point for one in handles], [one.target[: self._dims] for one in handles])
-        self._mesh, self._solved, self.note = self._mesh.with_points(pad_to_3d(edit.points)), handles, edit.note
-        self.litres = self._surface.move(edit.points) / 1e6
+        # A click on a face may be far from its corners, so the distance is measured along the normal.
+        if len(self._mesh.faces):
+            distance_to_surface = abs((target - self._mesh.points[point]) @ self._mesh.point_normals[point])
+        else:
+            distance_to_surface = distances[point]
+        if distance_to_surface < SNAP_DISTANCE:
+            target = self._mesh.points[point]
+        self._control_points.attach(index, point, target)
+
+    def _deform(self, handles: list[Handle]) -> None:
+        """Move the surface to the shape that meets the handles."""
+        indices = [handle.point for handle in handles]
+        targets = [handle.target[: self._dimensions] for handle in handles]
+        edit = self._editor.move(indices, targets)
+        self._mesh = self._mesh.with_points(pad_to_3d(edit.points))
+        self._applied_handles = handles
+        self.note = edit.note
+        self.litres = self._surface.move(edit.points)
         self.node.GetPolyData().Modified()
 
-
-def add_editable_instance(shown: ShapeModel, reach: float | None = None) -> Node:
-    """A surface to edit, from the model as and where it is shown."""
-    mesh = shown.mesh(shown.coefficients)
-    return _add(
-        shown, shown.node.GetName(), reach, mesh.with_points(moved(mesh.points, shown.node.GetParentTransformNode()))
-    )
+    def _add_to_history(self, handles: list[Handle]) -> None:
+        history = self.history
+        latest_handles = [Handle(*fields) for fields in history[-1]]  # JSON stores each handle as a list.
+        if handles != latest_handles:
+            self.history = [*history[-MAX_UNDO_STEPS:], handles]
 
 
-def editable_case_task(shown: ShapeModel, case: Node, reach: float | None = None) -> Task[Node]:
-    """A surface to edit, from a case brought onto the model's points."""
-    name = require(case, "", "a model, a segmentation or a volume").GetName().removesuffix(", surface")
-    return Task(
-        "Fitting", partial(shape_in_correspondence, shown.model, case), partial(_add, shown, name, reach), [shown.node]
-    )
+class ControlPoints:
+    """Reads and writes the control points of the point list `node` as handles on a surface node."""
 
+    def __init__(self, node: Node, surface: Node) -> None:
+        self.node = node
+        self._surface = surface
 
-def _add(shown: ShapeModel, name: str, reach: float | None, mesh: Mesh) -> Node:
-    folder, mesh = add_folder(f"{name} edit"), mesh.with_points(pad_to_3d(mesh.points))
-    node = add_surface(mesh, f"{name} edit", folder, role=EDIT_ROLE)
-    node.GetDisplayNode().SetVisibility2D(True)
-    set_point_values(node, _START, mesh.points.astype(float))
-    node.SetNodeReferenceID(DATA, shown.node.GetNodeReferenceID(DATA))
-    node.SetNodeReferenceID(CONTROL_POINTS_REFERENCE, Handles.add(f"{node.GetName()} points", folder).GetID())
-    _Edited(node).reach = reach and float(reach)
-    Settings().edit = node
-    return node
+    def read(self) -> list[Handle]:
+        """Return the handles: the control points that are placed and attached."""
+        handles = []
+        for index in self._placed_indices():
+            point = self._attached_point(index)
+            if point is not None:
+                handle = Handle(
+                    point=point,
+                    target=self.target(index).round(TARGET_DECIMALS).tolist(),
+                    pinned=self.node.GetNthControlPointLocked(index),
+                    label=self.node.GetNthControlPointLabel(index),
+                )
+                handles.append(handle)
+        return handles
+
+    def write(self, handles: list[Handle]) -> None:
+        """Replace all control points by these handles."""
+        self.node.RemoveAllControlPoints()
+        for handle in handles:
+            index = self.node.AddControlPoint([0.0, 0.0, 0.0], handle.label)
+            self.attach(index, handle.point, np.array(handle.target))
+            self.pin(index, handle.pinned)
+
+    def unattached_indices(self) -> list[int]:
+        """Return the indices of the control points that are placed, but are not attached yet."""
+        return [index for index in self._placed_indices() if self._attached_point(index) is None]
+
+    def target(self, index: int) -> Floats:
+        """Return the (3,) position of a control point in LPS mm, in the surface's own frame."""
+        position = [0.0, 0.0, 0.0]
+        self._surface.TransformPointFromWorld(self.node.GetNthControlPointPositionWorld(index), position)
+        return ras_to_lps(position)
+
+    def attach(self, index: int, point: int, target: Floats) -> None:
+        """Attach a control point to a point of the surface, and move it to a target as `target` returns them."""
+        world_position = [0.0, 0.0, 0.0]
+        self._surface.TransformPointToWorld(lps_to_ras(target).tolist(), world_position)
+        self.node.SetNthControlPointDescription(index, f"{DESCRIPTION_PREFIX}{point}")
+        self.node.SetNthControlPointPositionWorld(index, *world_position)
+
+    def pin(self, index: int, pinned: bool) -> None:
+        """Lock or unlock a control point."""
+        self.node.SetNthControlPointSelected(index, not pinned)  # Slicer draws an unselected point in another colour.
+        self.node.SetNthControlPointLocked(index, pinned)
+
+    def _placed_indices(self) -> list[int]:
+        """Return the indices of the control points that have a position. The one under the mouse has none yet."""
+        indices = range(self.node.GetNumberOfControlPoints())
+        defined = self.node.PositionDefined
+        return [index for index in indices if self.node.GetNthControlPointPositionStatus(index) == defined]
+
+    def _attached_point(self, index: int) -> int | None:
+        """Return the index of the surface's point that a control point is attached to, or None."""
+        text = self.node.GetNthControlPointDescription(index).removeprefix(DESCRIPTION_PREFIX)
+        return int(text) if text.isdecimal() else None

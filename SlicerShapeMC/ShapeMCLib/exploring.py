@@ -1,4 +1,4 @@
-"""One mode of a shape model as a sequence."""
+"""Two more ways to look at a shape model: one mode played as a sequence, and the sphere map with its parts."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,76 +6,135 @@ from functools import partial
 import numpy as np
 import slicer
 
-from shapemc.arrays import Floats, Ints, lengths
-from shapemc.errors import InputError
-from shapemc.geometry.mesh import join_meshes
-from shapemc.io.points import pad_to_3d
-from ShapeMCLib.jobs.calls import parts_and_spheres
+from shapemc import InputError, Mesh
+from shapemc.interop import Floats, Ints, join_meshes, pad_to_3d, to_ras_polydata
+from ShapeMCLib.jobs.calls import partition_and_parameterize
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.nodes.display import add_player, colour_by_length, colour_by_parts, proxy_of, remove_player, set_visible
+from ShapeMCLib.nodes.display import (
+    colour_by_parts,
+    colour_by_values,
+    proxy_of,
+    remove_playback,
+    set_visible,
+    start_playback,
+)
 from ShapeMCLib.nodes.scene import Node, remove_nodes
-from ShapeMCLib.nodes.surfaces import add_surface, set_point_values, shaded_polydata
-from ShapeMCLib.shape_model import DISPLACEMENT, ShapeModel, ShapeModelNodes
+from ShapeMCLib.nodes.surfaces import add_surface, set_point_values
+from ShapeMCLib.shape_model import DISPLACEMENT, MODE_RANGE, ShapeModel, ShapeModelNodes
 
-_SWINGS = 3 * np.sin(np.linspace(0, 2 * np.pi, 24, endpoint=False))  # standard deviations
+# A mode is played as one period of a sine, which takes two seconds.
+FRAME_COUNT = 24
+FRAMES_PER_SECOND = 12
+
+# The spheres stand in a column beside the model. These proportions were chosen by eye.
+SPHERE_SPACING = 2.2  # radii between the centres of neighbouring spheres
+SPHERE_OFFSET = 1.4  # radii from the side of the model to those centres
+MIN_SPHERES_PER_HEIGHT = 1.5  # so that a single sphere is smaller than the model
 
 
-def play_mode(shown: ShapeModel, mode: int) -> Node:
-    """Swing the mode, counted from 0, about the instance that is shown. Returns the sequence browser."""
-    if not 0 <= mode < shown.model.rank:
-        raise InputError(f"There is no mode {mode}. They are counted from 0 to {shown.model.rank - 1}.")
-    old = proxy_of(shown.browser)
-    remove_player(shown.browser)
-    remove_nodes(old)
-    name, coefficients = f"{shown.node.GetName()} mode {mode + 1}", shown.coefficients
+# Playing a mode
+
+
+def play_mode(shape_model: ShapeModel, mode: int) -> Node:
+    """Play a mode, counted from 0, in a loop, and return the sequence browser. The other coefficients stay as shown.
+
+    The sequence is shown in a node of its own, and the model's node is hidden until `stop_playback`.
+    """
+    rank = shape_model.model.rank
+    if not 0 <= mode < rank:
+        raise InputError(f"There is no mode {mode}. The modes are counted from 0 to {rank - 1}.")
+
+    previous_proxy = proxy_of(shape_model.browser)
+    remove_playback(shape_model.browser)
+    remove_nodes(previous_proxy)
+
+    coefficients = shape_model.coefficients
     coefficients[mode] = 0
-    centre, mean = shown.mesh(coefficients), pad_to_3d(shown.model.mean)
-    step = shown.mesh(np.eye(mode + 1)[mode]).points - mean
+    centre = shape_model.mesh(coefficients)
 
-    def frames() -> Iterator[Node]:
-        for swing in _SWINGS:
-            frame, mesh = slicer.vtkMRMLModelNode(), centre.with_points(centre.points + swing * step)
-            frame.SetAndObservePolyData(shaded_polydata(mesh))
-            set_point_values(frame, DISPLACEMENT, lengths(mesh.points - mean))
-            yield frame
+    name = f"{shape_model.node.GetName()} mode {mode + 1}"
+    proxy = add_surface(centre, name, shape_model.folder)
+    proxy.SetAndObserveTransformNodeID(shape_model.node.GetTransformNodeID())
+    set_point_values(proxy, DISPLACEMENT, shape_model.distances_from_mean(centre))
+    colour_by_values(proxy, DISPLACEMENT, shape_model.max_displacement(mode))
 
-    proxy = add_surface(centre, name, shown.folder)
-    proxy.SetAndObserveTransformNodeID(shown.node.GetTransformNodeID())
-    set_point_values(proxy, DISPLACEMENT, lengths(centre.points - mean))
-    colour_by_length(proxy, DISPLACEMENT, shown.reach(mode))
-    shown.browser = add_player(frames(), proxy, f"{name} frames", 12)
-    set_visible(shown.node, False)
-    return shown.browser
+    frames = _mode_frames(shape_model, mode, centre)
+    shape_model.browser = start_playback(frames, proxy, f"{name} frames", FRAMES_PER_SECOND)
+    set_visible(shape_model.node, False)
+    return shape_model.browser
 
 
-def stop_playback(shown: ShapeModelNodes) -> None:
-    """Show the model's own node again. The sequence stays in the scene until the next one is played."""
-    if browser := shown.browser:
+def _mode_frames(shape_model: ShapeModel, mode: int, centre: Mesh) -> Iterator[Node]:
+    """Yield model nodes, which are not in the scene, that oscillate along the mode about the shape `centre`."""
+    one_deviation = np.zeros(mode + 1)
+    one_deviation[mode] = 1
+    mode_offsets = shape_model.mesh(one_deviation).points - pad_to_3d(shape_model.model.mean)
+
+    angles = np.linspace(0, 2 * np.pi, FRAME_COUNT, endpoint=False)
+    for coefficient in MODE_RANGE * np.sin(angles):
+        mesh = centre.with_points(centre.points + coefficient * mode_offsets)
+        frame = slicer.vtkMRMLModelNode()
+        frame.SetAndObservePolyData(to_ras_polydata(mesh, with_normals=True))
+        set_point_values(frame, DISPLACEMENT, shape_model.distances_from_mean(mesh))
+        yield frame
+
+
+def stop_playback(shape_model: ShapeModelNodes) -> None:
+    """Stop playing, and show the model's own node again. The sequence stays in the scene until the next is played."""
+    browser = shape_model.browser
+    if browser is not None:
         browser.SetPlaybackActive(False)
         set_visible(proxy_of(browser), False)
-    set_visible(shown.node, True)
+    set_visible(shape_model.node, True)
 
 
-def sphere_map_task(shown: ShapeModel, count: int, seed: int) -> Task[Node]:
-    """Colour the model by its parts, and set its sphere map, in the same colours, beside it."""
-    meshes = shown.model.domain.meshes(shown.model.mean)
-    if not meshes or shown.model.mean.shape[1] != 3:
+# The sphere map
+
+
+def sphere_map_task(shape_model: ShapeModel, part_count: int, seed: int) -> Task[Node]:
+    """Return the task that colours the model by its parts, and adds its sphere map beside it in the same colours.
+
+    Each structure is cut into `part_count` parts, unless the model has parts of its own.
+    """
+    model = shape_model.model
+    meshes = model.domain.meshes(model.mean)
+    if not meshes or model.mean.shape[1] != 3:
         raise InputError("Only a surface has a sphere map, and this model is a set of points.")
 
-    def finish(result: tuple[Ints, list[Floats]]) -> Node:
-        parts = result[0] if shown.model.domain.parts is None else shown.model.domain.parts
-        mean = shown.model.mean
-        radius = np.ptp(mean[:, 2]) / (2.2 * max(len(meshes), 1.5))
-        beside = [mean[:, 0].max() + 1.4 * radius, *mean[:, 1:].mean(axis=0)]
-        heights = 2.2 * radius * (np.arange(len(meshes)) - (len(meshes) - 1) / 2)
-        balls = [
-            m.with_points(radius * p + beside + [0, 0, z]) for m, p, z in zip(meshes, result[1], heights, strict=True)
-        ]
-        remove_nodes(shown.sphere)
-        shown.sphere = add_surface(join_meshes(balls), f"{shown.node.GetName()} sphere map", shown.folder)
-        shown.sphere.SetAndObserveTransformNodeID(shown.node.GetTransformNodeID())
-        for node in (shown.node, shown.sphere):
-            colour_by_parts(node, parts)
-        return shown.sphere
+    def finish(value: tuple[Ints, list[Floats]]) -> Node:
+        parts, sphere_points = value
+        if model.domain.parts is not None:
+            parts = model.domain.parts
 
-    return Task("Mapping onto the sphere", partial(parts_and_spheres, meshes, count, seed), finish, [shown.node])
+        remove_nodes(shape_model.sphere)
+        spheres = _arrange_spheres(meshes, sphere_points, model.mean)
+        sphere_node = add_surface(spheres, f"{shape_model.node.GetName()} sphere map", shape_model.folder)
+        sphere_node.SetAndObserveTransformNodeID(shape_model.node.GetTransformNodeID())
+        shape_model.sphere = sphere_node
+        colour_by_parts(shape_model.node, parts)
+        colour_by_parts(sphere_node, parts)
+        return sphere_node
+
+    call = partial(partition_and_parameterize, meshes, part_count, seed)
+    return Task("Mapping onto the sphere", call, finish, needs=[shape_model.node])
+
+
+def _arrange_spheres(meshes: list[Mesh], sphere_points: list[Floats], mean: Floats) -> Mesh:
+    """Return one mesh that holds each structure's sphere map, in a column on the patient's left of the mean shape.
+
+    Args:
+        meshes: The structures, whose faces the spheres take.
+        sphere_points: For each structure, its (n, 3) points on the unit sphere.
+        mean: The (points, 3) mean shape in LPS mm.
+    """
+    model_height = np.ptp(mean[:, 2])
+    radius = model_height / (SPHERE_SPACING * max(len(meshes), MIN_SPHERES_PER_HEIGHT))
+    column_centre = mean.mean(axis=0, dtype=float)
+    column_centre[0] = mean[:, 0].max() + SPHERE_OFFSET * radius
+
+    middle_index = (len(meshes) - 1) / 2
+    spheres = []
+    for index, (mesh, points) in enumerate(zip(meshes, sphere_points, strict=True)):
+        height = SPHERE_SPACING * radius * (index - middle_index)
+        spheres.append(mesh.with_points(radius * points + column_centre + [0, 0, height]))
+    return join_meshes(spheres)

@@ -1,4 +1,4 @@
-"""Each step of ShapeMC for Slicer's Python console: nodes in, nodes out. docs/console.md has examples."""
+"""`ShapeMCLogic`, which offers each step of ShapeMC to Slicer's Python console. docs/console.md has examples."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -7,8 +7,8 @@ from typing import Any
 import slicer
 from numpy.typing import ArrayLike
 
-from shapemc.errors import InputError
-from shapemc.io.files import FilePath
+from shapemc import InputError
+from shapemc.interop import FilePath
 from ShapeMCLib import model_files, steps
 from ShapeMCLib.breathing import BREATHING_ROLE, Breathing, prediction_task
 from ShapeMCLib.building import CohortNodes, build_task
@@ -17,18 +17,22 @@ from ShapeMCLib.editing import EDIT_ROLE, EditSession, add_editable_instance, ed
 from ShapeMCLib.evaluating import evaluation_task
 from ShapeMCLib.exploring import play_mode, stop_playback
 from ShapeMCLib.jobs.runner import JobRunner
-from ShapeMCLib.model_files import require_data
-from ShapeMCLib.motion_model import add_motion_case, add_motion_model, is_motion, motion_build_task, motion_cases
+from ShapeMCLib.motion_model import add_motion_case, add_motion_model, motion_build_task, motion_cases
 from ShapeMCLib.nodes.scene import Node, WrapperCache, find_nodes, observe, require_role
 from ShapeMCLib.reviewing import Review, correction_task, fit_task
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel
 
-Inputs = Iterable[Node | FilePath] | None
-
 
 class ShapeMCLogic:
-    """Nodes are taken where they are shown, that is, in world coordinates. Each method waits for its result.
+    """The steps of ShapeMC, from nodes to nodes.
+
+    Nodes are taken where they are shown, so a parent transform counts.
+    Each method runs in Slicer's own process and waits for its result. Bad input raises `shapemc.InputError`.
+
+    Attributes:
+        settings: The panel's settings.
+        jobs: Runs any `Task`, at once or in the background.
 
     Example:
         >>> logic = ShapeMCLogic()
@@ -36,6 +40,7 @@ class ShapeMCLogic:
         >>> logic.instance(model, [2.0])
     """
 
+    # These steps need no state. Their docstrings are in `steps` and `model_files`.
     segment = staticmethod(steps.segment)
     propagate = staticmethod(steps.propagate)
     parameterize = staticmethod(steps.parameterize)
@@ -44,131 +49,202 @@ class ShapeMCLogic:
     save_report = staticmethod(model_files.save_report)
 
     def __init__(self) -> None:
-        self.settings, self.jobs, self._held = Settings(), JobRunner(), WrapperCache()
+        self.settings = Settings()
+        self.jobs = JobRunner()
+        self._wrappers = WrapperCache()
         scene = slicer.mrmlScene
-        self._watches = [
-            observe(scene, [scene.StartCloseEvent], self._forget),
+        self._stop_observing = [
+            observe(scene, [scene.StartCloseEvent], self._release_scene),
             observe(scene, [scene.EndImportEvent], self._resume_edits),
         ]
         self._resume_edits()
 
     def close(self) -> None:
         """Stop all work and remove its temporary files, as closing the scene or leaving Slicer does."""
-        for stop in self._watches:
+        for stop in self._stop_observing:
             stop()
-        self._forget()
+        self._release_scene()
+
+    # Building and evaluating a shape model
 
     def sample_cases(self, count: int = 6) -> list[Node]:
-        """Synthetic chest CTs, which are also added to the panel's cases."""
-        return [case.source for case in self.jobs.run(sample_cases_task(count))]
+        """Add synthetic chest CTs to the scene and to the panel's cases. Return their volume nodes."""
+        cases = self.jobs.run(sample_cases_task(count))
+        return [case.source for case in cases]
+
+    def build(self, inputs: Iterable[Node | FilePath] | None = None, **options: Any) -> Node:
+        """Build a shape model, and return its node.
+
+        Args:
+            inputs: Nodes, files, folders and patterns, which join the panel's cases. By default, its ticked cases.
+            options: The keywords of `shapemc.build`. `transforms=True` also adds a transform node for each case.
+        """
+        shape_model, _ = self.jobs.run(build_task(_cases_for(inputs), self.jobs.folder, **options))
+        self._wrappers.add(shape_model)
+        return shape_model.node
 
     def correspond(self, nodes: Iterable[Node], **options: Any) -> CohortNodes:
         """Fit one atlas to volumes, segmentations or models. The keywords are those of `shapemc.correspond`."""
-        return self.jobs.run(steps.matching(nodes, **options))
+        return self.jobs.run(steps.correspondence_task(nodes, **options))
 
     def learn(self, shapes: CohortNodes | Iterable[Node], name: str = "Shape model", **options: Any) -> Node:
-        """A shape model of models or point lists in correspondence. The keywords are those of `shapemc.learn`."""
-        return self._held.add(steps.learn(shapes, name, **options)).node
+        """Learn a shape model from shapes in correspondence, and return its node.
 
-    def build(self, inputs: Inputs = None, **options: Any) -> Node:
-        """The whole job, on nodes, files and folders, or else on the panel's ticked cases.
-
-        The keywords are those of `shapemc.build`, and `transforms=True` adds a transform node for each case.
+        Args:
+            shapes: The result of `correspond`, or models or point lists whose points correspond.
+            name: The name of the new node.
+            options: The keywords of `shapemc.learn`.
         """
-        return self._held.add(self.jobs.run(build_task(_cases(inputs), self.jobs.folder, **options))[0]).node
+        shape_model = steps.learn(shapes, name, **options)
+        self._wrappers.add(shape_model)
+        return shape_model.node
 
-    def evaluate(self, inputs: Inputs = None, **options: Any) -> Node:
-        """Compare methods on cases, as `build` takes them. Returns the table of scores, which has charts and a report.
+    def evaluate(self, inputs: Iterable[Node | FilePath] | None = None, **options: Any) -> Node:
+        """Compare learning methods, and return the table of scores. `Comparison(table)` gives its charts.
 
-        The keywords are those of `shapemc.evaluate`.
+        The inputs are those of `build`, and the keywords are those of `shapemc.evaluate`.
         """
-        return self.jobs.run(evaluation_task(_cases(inputs), self.jobs.folder, **options)).node
+        comparison = self.jobs.run(evaluation_task(_cases_for(inputs), self.jobs.folder, **options))
+        return comparison.node
 
     def open_model(self, path: FilePath) -> Node:
-        """A shape or motion model from a `.shapemc` file, a build's folder, or a Statismo or Scalismo file."""
+        """Open a shape or motion model, and return its node.
+
+        The path is a `.shapemc` file, a build's folder, or a Statismo or Scalismo file.
+        """
         model, name = model_files.read_model(path)
-        if is_motion(model):
+        if model.domain.kind == "motion":
             return add_motion_model(model, name)
-        return self._held.add(ShapeModel.add(model, name)).node
+        shape_model = ShapeModel.add(model, name)
+        self._wrappers.add(shape_model)
+        return shape_model.node
+
+    # Instances of a shape model. Coefficients are in standard deviations, and modes are counted from 0.
 
     def shape_model(self, model: Node) -> ShapeModel:
-        """What stands behind a shape model's node. Its `.model` is the library's `Model`, in LPS."""
-        return self._held.get(require_data(require_role(model, SHAPE_MODEL_ROLE, "a shape model")), ShapeModel)
+        """Return the `ShapeModel` of a node. Its attribute `model` is the library's `Model`, in LPS mm."""
+        require_role(model, SHAPE_MODEL_ROLE, "a shape model")
+        model_files.require_attached_model(model)
+        return self._wrappers.get(model, ShapeModel)
 
     def instance(self, model: Node, coefficients: ArrayLike | None = None, *, segmentation: bool = False) -> Node:
-        """A new model or segmentation at these coefficients, in standard deviations, or else as the model is shown."""
-        shown = self.shape_model(model)
-        return shown.export(shown.coefficients if coefficients is None else coefficients, segmentation=segmentation)
+        """Return a new model or segmentation node with the instance at these coefficients, or with the one shown."""
+        shape_model = self.shape_model(model)
+        if coefficients is None:
+            coefficients = shape_model.coefficients
+        return shape_model.export(coefficients, segmentation=segmentation)
 
     def show(self, model: Node, coefficients: ArrayLike = ()) -> None:
-        """Move the model's own node, as the sliders do."""
-        shown = self.shape_model(model)
-        stop_playback(shown)
-        shown.show(coefficients)
+        """Move the model's own node to the instance at these coefficients, as the sliders do."""
+        shape_model = self.shape_model(model)
+        stop_playback(shape_model)
+        shape_model.show(coefficients)
 
     def play(self, model: Node, mode: int = 0) -> Node:
-        """Play a mode, counted from 0, as a sequence. Returns its browser."""
+        """Play a mode as a sequence, and return the sequence browser."""
         return play_mode(self.shape_model(model), mode)
 
-    def correct(self, model: Node, case: Node, segment: str = "", **options: Any) -> Review:
-        """Find dents and leaks in a segment, given by name or ID, or else in the case's structures of the model.
+    # One patient's shape
 
-        The case is never changed: `.accept()` gives a new node. The keywords are those of `shapemc.correct`.
+    def correct(self, model: Node, case: Node, segment: str = "", **options: Any) -> Review:
+        """Find and repair dents and leaks. The case is not changed: the review's `accept()` returns a new node.
+
+        Args:
+            model: The node of a shape model.
+            case: A segmentation, a label map, a CT or a model node.
+            segment: The name or ID of one segment. Without it, the case's structures of the model are used.
+            options: The keywords of `shapemc.correct`.
         """
         return self.jobs.run(correction_task(self.shape_model(model), case, segment, **options))
 
     def fit(self, model: Node, case: Node, segment: str = "", **options: Any) -> Review:
-        """Fit the model to a scan, a segment, a surface or points, and predict what is missing, as `shapemc.fit`."""
+        """Fit the model to a case, and predict the part that is missing.
+
+        The arguments are those of `correct`, but the case may also be a point list, and the keywords are those of
+        `shapemc.fit`.
+        """
         return self.jobs.run(fit_task(self.shape_model(model), case, segment, **options))
 
     def edit(self, model: Node, start: Node | None = None, *, reach: float | None = None) -> EditSession:
-        """Begin to edit a copy of the model as it is shown, or of a case, which is fitted first if it has to be.
+        """Start to edit a copy of a shape with control points.
 
-        `reach` is as for `shapemc.Editor`.
+        Args:
+            model: The node of a shape model.
+            start: The case to edit, to which the model is fitted if necessary. By default, the model as it is shown.
+            reach: The distance in mm over which a drag fades out, as for `shapemc.Editor`.
         """
-        shown = self.shape_model(model)
+        shape_model = self.shape_model(model)
         if start is None:
-            return self.editing(add_editable_instance(shown, reach))
-        return self.editing(self.jobs.run(editable_case_task(shown, start, reach)))
+            surface = add_editable_instance(shape_model, reach)
+        else:
+            surface = self.jobs.run(editable_case_task(shape_model, start, reach))
+        return self.editing(surface)
 
     def editing(self, surface: Node) -> EditSession:
-        """What stands behind an edited surface. It follows its control points while this logic lives."""
-        return self._held.get(require_role(surface, EDIT_ROLE, "an edited surface"), EditSession)
+        """Return the `EditSession` of an edited surface. The surface follows its points while this logic lives."""
+        require_role(surface, EDIT_ROLE, "an edited surface")
+        return self._wrappers.get(surface, EditSession)
+
+    # Breathing motion
 
     def build_motion(
         self, cases: Iterable[Node | Sequence[Node]] | None = None, *, moves: str = "exhale", **options: Any
     ) -> Node:
-        """A motion model from (inhale, exhale) pairs, (inhale, transform) pairs and sequences, or the panel's cases.
+        """Build a motion model, and return its node.
 
-        `moves` says which phase a transform is applied to, in Slicer, to lay it on the other. The other keywords
-        are those of `shapemc.motion.build`.
+        Args:
+            cases: For each patient, (inhale, exhale), (inhale, transform) or the sequence of a 4D CT.
+                By default, the panel's patients.
+            moves: The phase that a transform moves onto the other, when that phase is placed under it.
+            options: The keywords of `shapemc.motion.build`.
         """
-        given = [case if isinstance(case, list | tuple) else [case] for case in cases or ()]
-        chosen = motion_cases() if cases is None else [add_motion_case(*nodes, moves=moves) for nodes in given]
-        return self.jobs.run(motion_build_task(chosen, self.jobs.folder, **options))[0]
+        if cases is None:
+            patients = motion_cases()
+        else:
+            patients = []
+            for case in cases:
+                nodes = case if isinstance(case, list | tuple) else [case]
+                patients.append(add_motion_case(*nodes, moves=moves))
+        node, _ = self.jobs.run(motion_build_task(patients, self.jobs.folder, **options))
+        return node
 
     def predict_motion(
         self, model: Node, scan: Node, tumour: Node | None = None, segment: str = "", **options: Any
     ) -> Breathing:
-        """The population's motion in a CT or a lung segmentation. Copies of the scan and the tumour follow it.
+        """Predict how patients like this one breathe. Copies of the scan and of the tumour follow the prediction.
 
-        `segment` chooses the tumour by name or ID. The keywords are those of `shapemc.motion.predict`.
+        Args:
+            model: The node of a motion model.
+            scan: The patient's CT, or a segmentation of the lungs.
+            tumour: A segmentation that moves with the scan, and whose envelope is computed.
+            segment: The name or ID of the tumour's segment, if it has several.
+            options: The keywords of `shapemc.motion.predict`.
         """
-        return self._held.add(self.jobs.run(prediction_task(model, scan, tumour, segment, **options)))
+        breathing = self.jobs.run(prediction_task(model, scan, tumour, segment, **options))
+        self._wrappers.add(breathing)
+        return breathing
 
     def breathing(self, lungs: Node) -> Breathing:
-        """What stands behind a prediction's lung surface."""
-        return self._held.get(require_role(lungs, BREATHING_ROLE, "a predicted breath"), Breathing)
+        """Return the `Breathing` of a prediction's lung surface."""
+        require_role(lungs, BREATHING_ROLE, "a predicted breath")
+        return self._wrappers.get(lungs, Breathing)
+
+    # Following the scene
 
     def _resume_edits(self) -> None:
+        """Make each edited surface of the scene follow its control points again."""
         for node in find_nodes("Model", EDIT_ROLE):
-            with suppress(InputError):  # the panel says why, if the user turns to it
+            with suppress(InputError):  # The panel shows the cause when the user selects that edit.
                 self.editing(node)
 
-    def _forget(self) -> None:
+    def _release_scene(self) -> None:
         self.jobs.clear()
-        self._held.clear()
+        self._wrappers.clear()
 
 
-def _cases(inputs: Inputs) -> dict[str, SceneCase]:
-    return cases_by_name(included_cases() if inputs is None else add_cases(inputs)[0])
+def _cases_for(inputs: Iterable[Node | FilePath] | None) -> dict[str, SceneCase]:
+    """Add the inputs as cases and return them by name. Without inputs, return the panel's ticked cases."""
+    if inputs is None:
+        return cases_by_name(included_cases())
+    cases, _ = add_cases(inputs)
+    return cases_by_name(cases)

@@ -1,122 +1,191 @@
-"""The scene's cases for a motion model. Like a shape model's, each is a small hidden node."""
+"""The cases from which a motion model is built, and that model in the scene.
+
+As for a shape model, each case is a small hidden node that refers to the patient's data.
+The model's own node shows the lungs of its atlas, and has the model attached.
+"""
 
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from shapemc.errors import InputError
-from shapemc.geometry.mesh import Mesh
-from shapemc.models.model import Model
+from shapemc import InputError, Mesh, Model
 from shapemc.motion import MotionQuality
-from ShapeMCLib.cases import unique_name
-from ShapeMCLib.jobs.calls import build_motion_model
+from ShapeMCLib.cases import MIN_CASES, unique_name
+from ShapeMCLib.jobs.calls import REPORT_NAME, build_motion_model
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.model_files import REPORT, attach, attach_model
-from ShapeMCLib.nodes.files import Extract, file_ending_for, frames_of
-from ShapeMCLib.nodes.scene import Node, add_folder, add_node, find_nodes, folder_of, remove_nodes, require
+from ShapeMCLib.model_files import REPORT_REFERENCE, attach, attach_model
+from ShapeMCLib.nodes.files import ImageArgument, file_ending_for, frame_arguments
+from ShapeMCLib.nodes.scene import (
+    JsonParameter,
+    Node,
+    NodeReference,
+    add_folder,
+    add_node,
+    find_nodes,
+    folder_of,
+    remove_nodes,
+    require_kind,
+)
 from ShapeMCLib.nodes.surfaces import add_surface
-from ShapeMCLib.nodes.tables import add_rows
-from ShapeMCLib.nodes.transforms import field_over, resamples
-from ShapeMCLib.settings import JsonParameter, NodeReference, Settings
+from ShapeMCLib.nodes.tables import add_table_of_rows
+from ShapeMCLib.nodes.transforms import sample_displacements, stores_resampling_direction
+from ShapeMCLib.settings import Settings
 
-_ROLE = "ShapeMC.Breath"
+MOTION_CASE_ROLE = "ShapeMC.Breath"
+MOTION_MODEL_ROLE = "ShapeMC.Motion"
 
 
 @dataclass
 class SceneMotionCase:
+    """One patient's breath, as the hidden `node` records it.
+
+    Attributes:
+        inhale_or_sequence: The scan at inhale, or the sequence of a 4D CT.
+        exhale_or_transform: The scan at exhale, or a transform between the two phases. A sequence has neither.
+        moves: For a transform, the phase that it moves onto the other when that phase is placed under it.
+    """
+
     node: Node
 
-    first = NodeReference()  # the inhale scan, or a sequence
-    second = NodeReference()  # the exhale scan, or a transform
-    moves = JsonParameter("exhale")  # the phase that the transform lays on the other
+    inhale_or_sequence = NodeReference(key="first")
+    exhale_or_transform = NodeReference(key="second")
+    moves = JsonParameter("exhale")
 
     @property
-    def is_whole(self) -> bool:
-        return self.first is not None and (self.second is not None or self.first.IsA("vtkMRMLSequenceNode"))
+    def is_complete(self) -> bool:
+        """Whether none of its data were deleted."""
+        if self.inhale_or_sequence is None:
+            return False
+        return self.exhale_or_transform is not None or self.inhale_or_sequence.IsA("vtkMRMLSequenceNode")
 
     @property
     def title(self) -> str:
-        return " + ".join(node.GetName() for node in (self.first, self.second) if node)
+        """The names of its nodes, for the panel's list."""
+        nodes = (self.inhale_or_sequence, self.exhale_or_transform)
+        return " + ".join(node.GetName() for node in nodes if node is not None)
 
     def inputs(self) -> dict[str, Any]:
-        """The fields of the library's `MotionCase`, or "frames"."""
-        first, second = self.first, self.second
-        if second is None:
-            return {"frames": frames_of(first)}
-        if not second.IsA("vtkMRMLTransformNode"):
-            return {"inhale": first, "exhale": second}
-        if (parent := first.GetParentTransformNode()) and (parent is second or parent.IsTransformNodeMyParent(second)):
-            raise InputError(f"{first.GetName()} is under {second.GetName()}, so it is not at inhale. Take it out.")
-        inverse = resamples(second)
-        vectors = Extract(second, lambda: field_over(first, second, inverse=inverse))
-        return {"inhale": first, "field" if inverse == (self.moves == "exhale") else "inverse_field": vectors}
+        """Return the fields of the library's `MotionCase`, as arguments for a task."""
+        if self.exhale_or_transform is None:
+            return {"phases": frame_arguments(self.inhale_or_sequence)}
+        if self.exhale_or_transform.IsA("vtkMRMLTransformNode"):
+            return self._transform_inputs(self.inhale_or_sequence, self.exhale_or_transform)
+        return {"inhale": self.inhale_or_sequence, "exhale": self.exhale_or_transform}
+
+    def _transform_inputs(self, inhale: Node, transform: Node) -> dict[str, Any]:
+        parent = inhale.GetParentTransformNode()
+        if parent is not None and (parent is transform or parent.IsTransformNodeMyParent(transform)):
+            raise InputError(
+                f"{inhale.GetName()} is under {transform.GetName()}, so it is not at inhale. "
+                "Take it out of that transform."
+            )
+
+        # Sample the direction that the node stores, because Slicer can only approximate the other one.
+        inverse = stores_resampling_direction(transform)
+        displacements = ImageArgument(transform, partial(sample_displacements, transform, inhale, inverse=inverse))
+
+        # The transform starts from the phase `moves`, and its inverse from the other phase.
+        # The library's `field` starts from inhale, and its `inverse_field` from exhale.
+        starts_from_inhale = self.moves == ("exhale" if inverse else "inhale")
+        field_name = "field" if starts_from_inhale else "inverse_field"
+        return {"inhale": inhale, field_name: displacements}
+
+
+# Cases
 
 
 def motion_cases() -> list[SceneMotionCase]:
-    """Those whose data was deleted are removed."""
-    found = [SceneMotionCase(node) for node in find_nodes("ScriptedModule", _ROLE)]
-    whole = [breath for breath in found if breath.is_whole]
-    remove_nodes(*(breath.node for breath in found if breath not in whole))
-    return whole
+    """Return the scene's motion cases. Those whose data were deleted are removed from the scene."""
+    cases = []
+    for node in find_nodes("ScriptedModule", MOTION_CASE_ROLE):
+        case = SceneMotionCase(node)
+        if case.is_complete:
+            cases.append(case)
+        else:
+            remove_nodes(node)
+    return cases
 
 
-def add_motion_case(first: Node, second: Node | None = None, *, moves: str = "exhale") -> SceneMotionCase:
-    """A sequence, or an inhale scan with its exhale scan or a transform. It replaces any case of the same scan."""
+def add_motion_case(
+    inhale_or_sequence: Node, exhale_or_transform: Node | None = None, *, moves: str = "exhale"
+) -> SceneMotionCase:
+    """Add a case and return it. It replaces any case that has the same inhale scan or sequence.
+
+    The arguments are the attributes of `SceneMotionCase`.
+    """
     if moves not in ("inhale", "exhale"):
         raise InputError(f'moves must be "inhale" or "exhale", not {moves!r}.')
-    if require(first, "", "an inhale scan or a sequence").IsA("vtkMRMLSequenceNode"):
-        frames_of(first)
-        second = None
-    elif second is None or second is first:
-        raise InputError(f"Nothing shows how {first.GetName()} moves. Choose its exhale scan, or a transform.")
+    require_kind(inhale_or_sequence, "", "an inhale scan or a sequence")
+    if inhale_or_sequence.IsA("vtkMRMLSequenceNode"):
+        frame_arguments(inhale_or_sequence)  # This refuses a sequence of anything but scans.
+        exhale_or_transform = None
     else:
-        file_ending_for(first)
-        if not require(second, "", "an exhale scan or a transform").IsA("vtkMRMLTransformNode"):
-            file_ending_for(second)
-    known = next((breath for breath in motion_cases() if breath.first is first), None)
-    breath = known or SceneMotionCase(add_node("ScriptedModule", "ShapeMC breath", role=_ROLE))
-    breath.first, breath.second, breath.moves = first, second, moves
-    return breath
+        _check_pair(inhale_or_sequence, exhale_or_transform)
+
+    existing_cases = [case for case in motion_cases() if case.inhale_or_sequence is inhale_or_sequence]
+    if existing_cases:
+        case = existing_cases[0]
+    else:
+        case = SceneMotionCase(add_node("ScriptedModule", "ShapeMC breath", role=MOTION_CASE_ROLE))
+    case.inhale_or_sequence = inhale_or_sequence
+    case.exhale_or_transform = exhale_or_transform
+    case.moves = moves
+    return case
 
 
-def rows_of(chosen: list[SceneMotionCase]) -> list[dict[str, Any]]:
-    """The case table, under distinct names."""
-    rows: dict[str, dict[str, Any]] = {}
-    for breath in {breath.node: breath for breath in chosen}.values():
-        rows[unique_name(breath.first.GetName(), rows)] = breath.inputs()
-    if len(rows) < 2:
-        raise InputError("A motion model needs at least two patients. Add more.")
-    return [{"case": name, **row} for name, row in rows.items()]
+def _check_pair(inhale: Node, exhale_or_transform: Node | None) -> None:
+    if exhale_or_transform is None or exhale_or_transform is inhale:
+        raise InputError(f"Nothing shows how {inhale.GetName()} moves. Choose its exhale scan, or a transform.")
+    file_ending_for(inhale)  # This refuses the kinds of node that the library cannot take.
+    require_kind(exhale_or_transform, "", "an exhale scan or a transform")
+    if not exhale_or_transform.IsA("vtkMRMLTransformNode"):
+        file_ending_for(exhale_or_transform)
 
 
-MOTION_MODEL_ROLE = "ShapeMC.Motion"
-
-
-def is_motion(model: Model) -> bool:
-    return model.domain.hull is not None and model.domain.hull_faces is not None
-
-
-def add_motion_model(model: Model, name: str) -> Node:
-    assert model.domain.hull is not None and model.domain.hull_faces is not None
-    folder = add_folder(name)
-    node = add_surface(
-        Mesh(model.domain.hull, model.domain.hull_faces), name, folder, visible=False, role=MOTION_MODEL_ROLE
-    )
-    attach_model(node, model, folder)
-    Settings().motion_model = node
-    return node
+# The model
 
 
 def motion_build_task(
-    chosen: list[SceneMotionCase], workspace: Path, **options: Any
+    cases: list[SceneMotionCase], workspace: Path, **options: Any
 ) -> Task[tuple[Node, list[MotionQuality]]]:
+    """Return the task that builds a motion model. Its result is the model's node, and the quality table.
+
+    Args:
+        cases: The patients.
+        workspace: The folder that keeps finished work for the next build.
+        options: The keywords of `shapemc.motion.build`.
+    """
     out = workspace / "motion"
 
-    def finish(result: tuple[Model, list[MotionQuality]]) -> tuple[Node, list[MotionQuality]]:
-        node = add_motion_model(result[0], "Motion model")
-        attach(node, REPORT, (out / "report.html").read_bytes(), folder_of(node))
-        add_rows(result[1], f"{node.GetName()} quality", folder_of(node))
-        return node, result[1]
+    def finish(value: tuple[Model, list[MotionQuality]]) -> tuple[Node, list[MotionQuality]]:
+        model, quality = value
+        node = add_motion_model(model, "Motion model")
+        attach(node, REPORT_REFERENCE, (out / REPORT_NAME).read_bytes(), folder_of(node))
+        add_table_of_rows(quality, f"{node.GetName()} quality", folder_of(node))
+        return node, quality
 
-    return Task("Starting the build", partial(build_motion_model, rows_of(chosen), out, **options), finish)
+    return Task("Starting the build", partial(build_motion_model, _case_table(cases), out, **options), finish)
+
+
+def _case_table(cases: list[SceneMotionCase]) -> list[dict[str, Any]]:
+    """Return the rows that `shapemc.motion.build` takes, with distinct names. A repeated case gives one row."""
+    distinct_cases = {case.node: case for case in cases}.values()
+    rows: dict[str, dict[str, Any]] = {}
+    for case in distinct_cases:
+        name = unique_name(case.inhale_or_sequence.GetName(), rows)
+        rows[name] = {"case": name, **case.inputs()}
+    if len(rows) < MIN_CASES:
+        raise InputError("A motion model needs at least two patients. Add more.")
+    return list(rows.values())
+
+
+def add_motion_model(model: Model, name: str) -> Node:
+    """Add a motion model to a new folder, make it the panel's current one, and return its node."""
+    assert model.domain.hull is not None and model.domain.hull_faces is not None
+    folder = add_folder(name)
+    lungs = Mesh(model.domain.hull, model.domain.hull_faces)
+    node = add_surface(lungs, name, folder, visible=False, role=MOTION_MODEL_ROLE)
+    attach_model(node, model, folder)
+    Settings().motion_model = node
+    return node

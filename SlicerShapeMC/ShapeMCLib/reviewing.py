@@ -1,6 +1,5 @@
-"""A correction or a fit in the scene, for the user to look at and then accept. The case itself is never changed."""
+"""A correction or a fit in the scene, which the user reviews and then accepts. The case itself is never changed."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,65 +8,86 @@ import numpy as np
 import SimpleITK as sitk
 import slicer
 
-from shapemc.errors import InputError
-from shapemc.geometry.affine import RAS_TO_LPS
-from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.lung_labels import lung_from_name
-from shapemc.io.points import pad_to_3d
-from shapemc.workflows.correct import Correction, correct
-from shapemc.workflows.fit import Fit, fit
+import shapemc
+from shapemc import Correction, Fit, InputError, Mesh
+from shapemc.interop import lps_to_ras, lung_from_name, pad_to_3d
 from ShapeMCLib.building import OBSERVED
 from ShapeMCLib.cases import scene_cases
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.nodes.display import colour_by_length, is_visible, set_visible
-from ShapeMCLib.nodes.files import segment_of
-from ShapeMCLib.nodes.images import add_segmentation, reference_volume, segment_id, segment_names
-from ShapeMCLib.nodes.scene import Node, folder_of, remove_nodes, require
+from ShapeMCLib.nodes.display import colour_by_values, is_visible, set_visible
+from ShapeMCLib.nodes.files import segment_argument
+from ShapeMCLib.nodes.images import add_segmentation, find_segment_id, scan_of, segment_names
+from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, folder_of, remove_nodes, require_kind
 from ShapeMCLib.nodes.surfaces import add_surface, set_point_values
-from ShapeMCLib.settings import JsonAttribute, NodeReference, Settings
+from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import ShapeModel, format_volume
 
-SUSPICION, UNCERTAINTY = "Suspicion", "Uncertainty"
+# The names of the point arrays that colour a review.
+SUSPICION = "Suspicion"  # of a correction, which replaces the surface where this is at least 1
+UNCERTAINTY = "Uncertainty"  # of a fit, in mm
+
 CAUTION = "A resection or a collapse looks like a fault. Compare with the CT before you accept."
-_PROPOSED, _PREDICTED = (0.2, 0.8, 1.0), (1.0, 0.55, 0.1)
+
+# The appearance of the surfaces, chosen by eye.
+PROPOSAL_COLOUR = (0.2, 0.8, 1.0)  # RGB, light blue
+PREDICTION_COLOUR = (1.0, 0.55, 0.1)  # RGB, orange
+PREDICTION_THICKNESS = 5  # pixels, in the slice views
 
 
 @dataclass
 class Review:
-    """`node` is the case's surface coloured by suspicion, or the fitted one coloured by uncertainty in mm.
+    """The result of a correction or a fit, as nodes beside the case.
 
     Attributes:
-        surface: the proposed surface.
-        segmentation: the proposed segments, if the case had voxels.
-        predicted: of a fit, the part that was not seen.
-        figures: "litres", with "added_ml" and "removed_ml", or with the 90% "interval".
+        node: The case's own surface coloured by suspicion, or the fitted surface coloured by uncertainty.
+        surface: The proposed surface.
+        segmentation: The proposed segments, if the case had voxels.
+        predicted: For a fit, the part of the surface that was not observed, if there is one.
+        accepted: The node that `accept` returned, or None before that.
+        model: The node of the shape model that was used.
+        scan: The volume to show behind the result, if there is one.
+        name: The name that the accepted node gets.
+        summary: The result as text for the user.
+        figures: "litres", with "added_ml" and "removed_ml" for a correction, or with the 90% "interval" for a fit.
+            "voxels" says whether the case had voxels.
+        focus: The centre of the largest fault in RAS mm, if there is one.
     """
 
     node: Node
 
-    model, scan = NodeReference(), NodeReference()
-    surface, segmentation, predicted, accepted = NodeReference(), NodeReference(), NodeReference(), NodeReference()
-    name, summary, figures = JsonAttribute(""), JsonAttribute(""), JsonAttribute({})
-    focus = JsonAttribute()  # the RAS place of the largest fault
+    surface = NodeReference()
+    segmentation = NodeReference()
+    predicted = NodeReference()
+    accepted = NodeReference()
+    model = NodeReference()
+    scan = NodeReference()
+    name = JsonAttribute("")
+    summary = JsonAttribute("")
+    figures = JsonAttribute({})
+    focus = JsonAttribute()
 
     @property
     def is_previewed(self) -> bool:
+        """Whether the proposal is shown in place of the coloured surface."""
         return self.surface is not None and is_visible(self.surface)
 
     def preview(self, proposal: bool = True) -> None:
-        """Show what would be accepted, or else the colours."""
-        for node, visible in ((self.node, not proposal), (self.surface, proposal), (self.segmentation, proposal)):
-            set_visible(node, visible)
+        """Show what would be accepted or, if `proposal` is False, the coloured surface."""
+        set_visible(self.node, not proposal)
+        set_visible(self.surface, proposal)
+        set_visible(self.segmentation, proposal)
         set_visible(self.predicted, True)
 
     def hide(self) -> None:
+        """Hide all nodes of the review."""
         for node in (self.node, self.surface, self.segmentation, self.predicted):
             set_visible(node, False)
 
     def accept(self) -> Node:
-        """Keep the proposal: a new segmentation or, for a case without voxels, a new model."""
+        """Keep the proposal and return it: a new segmentation or, for a case without voxels, a new model node."""
         if self.accepted is None:
-            if (proposal := self.segmentation if self.figures["voxels"] else self.surface) is None:
+            proposal = self.segmentation if self.figures["voxels"] else self.surface
+            if proposal is None:
                 raise InputError("The preview was deleted. Correct or fit the case again.")
             self.preview()
             proposal.SetName(slicer.mrmlScene.GetUniqueNameByString(self.name))
@@ -75,91 +95,173 @@ class Review:
         return self.accepted
 
     def discard(self) -> None:
-        """Remove all of it but what was accepted."""
-        own = (self.predicted, self.segmentation, self.surface, self.node)
-        remove_nodes(*(node for node in own if node is not self.accepted))
+        """Remove the nodes of the review, except one that was accepted."""
+        nodes = (self.predicted, self.segmentation, self.surface, self.node)
+        unaccepted = [node for node in nodes if node is not self.accepted]
+        remove_nodes(*unaccepted)
 
 
-def correction_task(shown: ShapeModel, case: Node, segment: str = "", **options: Any) -> Task[Review]:
-    def finish(result: Correction) -> Review:
-        review = _add(shown, case, segment, "corrected", result.original, result.mesh, result.labels)
-        set_point_values(review.node, SUSPICION, result.original_suspicion)
-        colour_by_length(review.node, SUSPICION, 1.0, unit="")
-        review.figures |= {"litres": result.volume, "added_ml": result.added_ml, "removed_ml": result.removed_ml}
-        lines = [f"A {f.kind} of {format_volume(f.millilitres / 1e3)}, {f.depth:.0f} mm deep." for f in result.faults]
-        if lines:
-            review.focus = RAS_TO_LPS(np.array(result.faults[0].centre)).tolist()
-            added, removed = format_volume(result.added_ml / 1e3), format_volume(result.removed_ml / 1e3)
-            change = f"Correcting adds {added} and removes {removed}"
-            lines += [f"{change}, which leaves {format_volume(result.volume)}.", CAUTION]
-        elif len(result.mesh.faces) or not result.notes:
-            lines = ["No dent or leak was found."]
-        if any(known.model is shown.node and case in known.holdings for known in scene_cases()):
-            lines.append("The model learned from this case, which can hide its faults. Untick it and build again.")
-        review.summary = "\n".join([*lines, *result.notes])
-        return review
-
-    return Task("Looking for faults", _call(correct, shown, case, segment, options), finish, [shown.node, case])
+# Correcting
 
 
-def fit_task(shown: ShapeModel, case: Node, segment: str = "", **options: Any) -> Task[Review]:
-    def finish(result: Fit) -> Review:
-        review, unseen = (
-            _add(shown, case, segment, "fit", result.mesh, result.detailed, result.labels),
-            ~result.observed,
+def correction_task(shape_model: ShapeModel, case: Node, segment: str = "", **options: Any) -> Task[Review]:
+    """Return the task that finds and repairs the dents and leaks of a case.
+
+    Args:
+        shape_model: The model that says which shapes are plausible.
+        case: A segmentation, a label map, a CT or a model node.
+        segment: The name or ID of one segment. Without it, the case's structures of the model are used.
+        options: The keywords of `shapemc.correct`.
+    """
+
+    def finish(correction: Correction) -> Review:
+        name = _result_name(case, segment, "corrected")
+        review = _add_review(
+            shape_model, case, name, coloured=correction.original, proposed=correction.mesh, labels=correction.labels
         )
-        set_point_values(review.node, OBSERVED, result.observed.astype(np.uint8))
-        set_point_values(review.node, UNCERTAINTY, result.uncertainty)
-        colour_by_length(review.node, UNCERTAINTY, float(result.uncertainty.max()))
-        if (faces := np.logical_and.reduce(unseen[result.mesh.faces], axis=1)).any():
-            name = f"{review.name}, predicted part"
-            review.predicted = _add_outline(result.mesh.submesh(faces), name, folder_of(review.node), _PREDICTED)
-            review.predicted.GetDisplayNode().SetVisibility3D(False)  # it would hide the colours
-            review.predicted.GetDisplayNode().SetSliceIntersectionThickness(5)
-        low, high = map(float, result.volume_interval)
-        review.figures |= {"litres": result.volume, "interval": [low, high]}
-        lines = [
-            f"Volume: {format_volume(result.volume)} (90% interval {format_volume(low)} to {format_volume(high)})."
-        ] * bool(low < np.inf)
-        if unseen.any():
-            spread = f"{result.uncertainty[unseen].mean():.1f} mm (one standard deviation, on average)"
-            lines.append(f"{unseen.mean():.0%} of the shape was not seen. It is predicted, give or take {spread}.")
-        review.summary = "\n".join(lines)
+        set_point_values(review.node, SUSPICION, correction.original_suspicion)
+        colour_by_values(review.node, SUSPICION, maximum=1.0, unit="")
+        review.figures |= {
+            "litres": correction.volume,
+            "added_ml": correction.added_ml,
+            "removed_ml": correction.removed_ml,
+        }
+        if correction.faults:
+            review.focus = lps_to_ras(correction.faults[0].centre).tolist()
+        review.summary = _summarize_correction(correction, is_training_case=_is_training_case(case, shape_model))
         return review
 
-    return Task("Fitting", _call(fit, shown, case, segment, options), finish, [shown.node, case])
+    options = _with_structure(options, case, segment)
+    call = partial(shapemc.correct, shape_model.model, segment_argument(case, segment), **options)
+    return Task("Looking for faults", call, finish, needs=[shape_model.node, case])
 
 
-def _call(work: Callable[..., Any], shown: ShapeModel, case: Node, segment: str, options: dict[str, Any]) -> Any:
-    require(case, "", "a segmentation, a volume or a model")
-    if segment:
-        name = segment_names(case)[segment_id(case, segment)]
-        options = {"structure": lung_from_name(name) or name, **options}
-    return partial(work, shown.model, segment_of(case, segment), **options)
+def _is_training_case(node: Node, shape_model: ShapeModel) -> bool:
+    return any(case.model is shape_model.node and node in case.all_data for case in scene_cases())
 
 
-def _add(
-    shown: ShapeModel, case: Node, segment: str, outcome: str, coloured: Mesh, new: Mesh, labels: sitk.Image | None
+def _summarize_correction(correction: Correction, *, is_training_case: bool) -> str:
+    lines = []
+    for fault in correction.faults:
+        lines.append(f"A {fault.kind} of {format_volume(fault.millilitres / 1e3)}, {fault.depth:.0f} mm deep.")
+
+    # A case without a surface cannot be searched for faults, and then the correction's notes say so.
+    was_searched = len(correction.mesh.faces) > 0 or not correction.notes
+    if correction.faults:
+        added = format_volume(correction.added_ml / 1e3)
+        removed = format_volume(correction.removed_ml / 1e3)
+        lines.append(f"Correcting adds {added} and removes {removed}, which leaves {format_volume(correction.volume)}.")
+        lines.append(CAUTION)
+    elif was_searched:
+        lines.append("No dent or leak was found.")
+
+    if is_training_case:
+        lines.append("The model learned from this case, which can hide its faults. Untick it and build again.")
+    return "\n".join([*lines, *correction.notes])
+
+
+# Fitting
+
+
+def fit_task(shape_model: ShapeModel, case: Node, segment: str = "", **options: Any) -> Task[Review]:
+    """Return the task that fits the model to a case and predicts the part that is missing.
+
+    The arguments are those of `correction_task`, but the case may also be a point list, and `options` are the keywords
+    of `shapemc.fit`.
+    """
+
+    def finish(fit: Fit) -> Review:
+        name = _result_name(case, segment, "fit")
+        review = _add_review(shape_model, case, name, coloured=fit.mesh, proposed=fit.detailed, labels=fit.labels)
+        set_point_values(review.node, OBSERVED, fit.observed.astype(np.uint8))
+        set_point_values(review.node, UNCERTAINTY, fit.uncertainty)
+        colour_by_values(review.node, UNCERTAINTY, float(fit.uncertainty.max()))
+        _add_predicted_part(review, fit)
+        review.figures |= {"litres": fit.volume, "interval": [float(limit) for limit in fit.volume_interval]}
+        review.summary = _summarize_fit(fit)
+        return review
+
+    options = _with_structure(options, case, segment)
+    call = partial(shapemc.fit, shape_model.model, segment_argument(case, segment), **options)
+    return Task("Fitting", call, finish, needs=[shape_model.node, case])
+
+
+def _add_predicted_part(review: Review, fit: Fit) -> None:
+    """Outline in the slice views the faces that have no observed corner, if there are any."""
+    observed_corner_counts = fit.observed[fit.mesh.faces].sum(axis=1)
+    is_predicted = observed_corner_counts == 0
+    if not is_predicted.any():
+        return
+    name = f"{review.name}, predicted part"
+    review.predicted = _add_outline(fit.mesh.submesh(is_predicted), name, folder_of(review.node), PREDICTION_COLOUR)
+    display = review.predicted.GetDisplayNode()
+    display.SetVisibility3D(False)  # In 3D it would cover the colours of the uncertainty.
+    display.SetSliceIntersectionThickness(PREDICTION_THICKNESS)
+
+
+def _summarize_fit(fit: Fit) -> str:
+    lines = []
+    low, high = fit.volume_interval
+    if np.isfinite(low):  # A model without faces has no volume.
+        interval = f"{format_volume(low)} to {format_volume(high)}"
+        lines.append(f"Volume: {format_volume(fit.volume)} (90% interval {interval}).")
+
+    unobserved = ~fit.observed
+    if unobserved.any():
+        uncertainty = fit.uncertainty[unobserved].mean()
+        lines.append(
+            f"{unobserved.mean():.0%} of the shape was not observed. "
+            f"It is predicted, with a mean uncertainty of {uncertainty:.1f} mm (one standard deviation)."
+        )
+    return "\n".join(lines)
+
+
+# What both have in common
+
+
+def _with_structure(options: dict[str, Any], case: Node, segment: str) -> dict[str, Any]:
+    """Check the case, and return the options with the chosen segment as the `structure`, unless they name one."""
+    require_kind(case, "", "a segmentation, a volume or a model")
+    if not segment:
+        return options
+    segment_id = find_segment_id(case, segment)
+    name = segment_names(case)[segment_id]
+    return {"structure": lung_from_name(name) or name, **options}
+
+
+def _result_name(case: Node, segment: str, suffix: str) -> str:
+    """Return a name such as "Patient 1 right lung corrected"."""
+    segment_name = segment_names(case).get(segment, segment)
+    words = [case.GetName(), segment_name, suffix]
+    return " ".join(word for word in words if word)
+
+
+def _add_review(
+    shape_model: ShapeModel, case: Node, name: str, *, coloured: Mesh, proposed: Mesh, labels: sitk.Image | None
 ) -> Review:
-    """The nodes, beside the case."""
-    folder, names = folder_of(case), segment_names(case)
-    name = " ".join(filter(None, [case.GetName(), names.get(segment, segment), outcome]))
-    review = Review(_add_outline(coloured, f"{name}, colours", folder, _PROPOSED))
-    review.name, review.model, review.figures = name, shown.node, {"voxels": labels is not None}
-    review.scan = reference_volume(case) if names else case if case.IsA("vtkMRMLVolumeNode") else None
-    review.surface = _add_outline(new, f"{name}, surface", folder, _PROPOSED)
+    """Add the nodes of a review to the folder of the case, and make it the panel's current review."""
+    folder = folder_of(case)
+    review = Review(_add_outline(coloured, f"{name}, colours", folder, PROPOSAL_COLOUR))
+    review.name = name
+    review.model = shape_model.node
+    review.figures = {"voxels": labels is not None}
+    review.scan = scan_of(case)
+    review.surface = _add_outline(proposed, f"{name}, surface", folder, PROPOSAL_COLOUR)
+
     if labels is not None:
-        review.segmentation = add_segmentation(labels, f"{name}, preview", folder, derived=True)
-        if review.scan:  # without its geometry, which a fit outgrows
-            review.segmentation.SetNodeReferenceID(
-                review.segmentation.GetReferenceImageGeometryReferenceRole(), review.scan.GetID()
-            )
+        segmentation = add_segmentation(labels, f"{name}, preview", folder, derived=True)
+        if review.scan is not None:
+            # Refer to the scan without taking its geometry, because a fit can extend beyond the scan.
+            segmentation.SetNodeReferenceID(segmentation.GetReferenceImageGeometryReferenceRole(), review.scan.GetID())
+        review.segmentation = segmentation
+
     review.preview(False)
     Settings().review = review.node
     return review
 
 
 def _add_outline(mesh: Mesh, name: str, folder: int, colour: tuple[float, float, float]) -> Node:
+    """Add a model node that is also drawn in the slice views."""
     node = add_surface(mesh.with_points(pad_to_3d(mesh.points)), name, folder)
     node.GetDisplayNode().SetColor(colour)
     node.GetDisplayNode().SetVisibility2D(True)

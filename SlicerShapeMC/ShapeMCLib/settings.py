@@ -1,76 +1,22 @@
-"""The panel's settings, in the module's parameter node."""
-
-import json
-from typing import Any
+"""The panel's settings, which are stored in the module's parameter node."""
 
 import slicer
 
-from ShapeMCLib.nodes.scene import Node
+from ShapeMCLib.nodes.scene import JsonParameter, Node, NodeReference
 
-_TAG = "ShapeMC"
-
-
-def parameter_node() -> Node:
-    node = slicer.mrmlScene.GetSingletonNode(_TAG, "vtkMRMLScriptedModuleNode")
-    if node is None:
-        node = slicer.vtkMRMLScriptedModuleNode()
-        node.SetSingletonTag(_TAG)
-        node.SetName(_TAG)
-        node.SetModuleName(_TAG)
-        node = slicer.mrmlScene.AddNode(node)
-    return node
-
-
-class JsonParameter:
-    """An attribute that is a JSON value in the parameters of its owner's `node`."""
-
-    def __init__(self, default: Any = None) -> None:
-        self.default = default
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, owner: Any, kind: type | None = None) -> Any:
-        text = owner.node.GetParameter(self.name)
-        return json.loads(text) if text else self.default
-
-    def __set__(self, owner: Any, value: Any) -> None:
-        owner.node.SetParameter(self.name, json.dumps(value))
-
-
-class JsonAttribute(JsonParameter):
-    """The same, in the attributes of any node."""
-
-    def __get__(self, owner: Any, kind: type | None = None) -> Any:
-        text = owner.node.GetAttribute(f"ShapeMC.{self.name}")
-        return json.loads(text) if text else self.default
-
-    def __set__(self, owner: Any, value: Any) -> None:
-        owner.node.SetAttribute(f"ShapeMC.{self.name}", json.dumps(value))
-
-
-class NodeReference:
-    """An attribute that is a node reference of its owner's `node`. It is None once that node is deleted."""
-
-    def __init__(self, key: str = "") -> None:
-        self.key = key
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.role = f"ShapeMC.{self.key or name}"
-
-    def __get__(self, owner: Any, kind: type | None = None) -> Node:
-        return owner.node.GetNodeReference(self.role)
-
-    def __set__(self, owner: Any, value: Node | None) -> None:
-        owner.node.SetNodeReferenceID(self.role, value and value.GetID())
+MODULE_NAME = "ShapeMC"
 
 
 class Settings:
-    """What the panel remembers. It is saved with the scene, and closing the scene restores the defaults."""
+    """What the panel remembers. It is saved with the scene, and closing the scene restores the defaults.
 
+    All instances read and write the same node. The name of each attribute is its key in saved scenes.
+    """
+
+    # Build. These are the keywords of `shapemc.build`, in the form in which the widgets show them.
     structure = JsonParameter("Right lung")
     method = JsonParameter("local")
-    rank = JsonParameter(0)  # the method chooses
+    rank = JsonParameter(0)  # 0 lets the method choose
     points = JsonParameter(2000)
     part_count = JsonParameter(10)
     sparsity = JsonParameter(0.3)
@@ -78,25 +24,50 @@ class Settings:
     labels = JsonParameter("")
     mirror = JsonParameter(False)
     transforms = JsonParameter(False)
-    modes_shown = JsonParameter(5)
-    model = NodeReference()
 
-    compare_local, compare_pca, compare_prior = JsonParameter(True), JsonParameter(True), JsonParameter(True)
-    compare_pimc, compare_fem = JsonParameter(False), JsonParameter(False)
+    # Explore
+    model = NodeReference()
+    modes_shown = JsonParameter(5)
+
+    # Evaluate
+    compare_local = JsonParameter(True)
+    compare_pca = JsonParameter(True)
+    compare_prior = JsonParameter(True)
+    compare_pimc = JsonParameter(False)
+    compare_fem = JsonParameter(False)
     evaluation = NodeReference()
 
-    patient, patient_segment = NodeReference(), JsonParameter("")
+    # Correct
+    patient = NodeReference()
+    patient_segment = JsonParameter("")  # a segment's ID
     review = NodeReference()
+
+    # Edit
     edit = NodeReference()
 
-    inhale, exhale = NodeReference(), NodeReference()
-    moves = JsonParameter("exhale")
+    # Motion model
+    inhale = NodeReference()
+    exhale = NodeReference()
+    moves = JsonParameter("exhale")  # the phase that a transform moves onto the other
     motion_model = NodeReference()
-    scan, scan_phase = NodeReference(), JsonParameter("inhale")
-    tidal_volume, diaphragm = JsonParameter(0.0), JsonParameter(0.0)  # not known
-    tumour, tumour_segment = NodeReference(), JsonParameter("")
+
+    # Motion
+    scan = NodeReference()
+    scan_phase = JsonParameter("inhale")
+    tidal_volume = JsonParameter(0.0)  # litres; 0 means that it was not measured
+    diaphragm = JsonParameter(0.0)  # mm; 0 means that it was not measured
+    tumour = NodeReference()
+    tumour_segment = JsonParameter("")  # a segment's ID
     breathing = NodeReference()
 
     @property
     def node(self) -> Node:
-        return parameter_node()
+        """The module's parameter node. It is added to the scene if the scene has none."""
+        node = slicer.mrmlScene.GetSingletonNode(MODULE_NAME, "vtkMRMLScriptedModuleNode")
+        if node is None:
+            node = slicer.vtkMRMLScriptedModuleNode()
+            node.SetSingletonTag(MODULE_NAME)
+            node.SetName(MODULE_NAME)
+            node.SetModuleName(MODULE_NAME)
+            node = slicer.mrmlScene.AddNode(node)
+        return node

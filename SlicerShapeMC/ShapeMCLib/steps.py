@@ -1,4 +1,4 @@
-"""Single steps of the job, for the console."""
+"""The single steps of building a shape model, from nodes to nodes. `ShapeMCLogic` offers them to the console."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -7,51 +7,59 @@ from typing import Any
 import numpy as np
 
 import shapemc
-from shapemc.errors import InputError, error_context
-from shapemc.models.domain import Domain
+from shapemc import Cohort, Domain, InputError
+from shapemc.interop import case_transforms, error_context
 from ShapeMCLib.building import OBSERVED, CohortNodes, add_cohort
 from ShapeMCLib.cases import as_list, unique_name
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.display import colour_by_parts
 from ShapeMCLib.nodes.images import add_segmentation, volume_to_image
-from ShapeMCLib.nodes.scene import Node, add_folder, folder_of, require
-from ShapeMCLib.nodes.surfaces import add_points, add_surface, node_to_mesh, point_values
-from ShapeMCLib.nodes.transforms import moved
+from ShapeMCLib.nodes.scene import Node, add_folder, folder_of, require_kind
+from ShapeMCLib.nodes.surfaces import add_point_list, add_surface, node_to_mesh, point_values
+from ShapeMCLib.nodes.transforms import transform_points
 from ShapeMCLib.shape_model import ShapeModel
 
 
 def segment(ct: Node) -> Node:
-    """The lungs of a chest CT, as a segmentation with the segments "right lung" and "left lung"."""
-    with error_context(require(ct, "Volume", "a volume").GetName()):
-        return add_segmentation(shapemc.segment_lungs(volume_to_image(ct)), f"{ct.GetName()} lungs", folder_of(ct), ct)
+    """Segment the lungs of a chest CT. Return a new segmentation with the segments "right lung" and "left lung"."""
+    require_kind(ct, "Volume", "a volume")
+    with error_context(ct.GetName()):
+        labels = shapemc.segment_lungs(volume_to_image(ct))
+    return add_segmentation(labels, f"{ct.GetName()} lungs", folder_of(ct), scan=ct)
 
 
-def matching(nodes: Iterable[Node], **options: Any) -> Task[CohortNodes]:
-    call = partial(shapemc.correspond, _by_name(nodes), **options)
-    return Task("Matching", call, lambda cohort: add_cohort(cohort, add_folder("Correspondence")))
+def correspondence_task(nodes: Iterable[Node], **options: Any) -> Task[CohortNodes]:
+    """Return the task that fits one atlas to all the nodes. `options` are the keywords of `shapemc.correspond`."""
+
+    def finish(cohort: Cohort) -> CohortNodes:
+        return add_cohort(cohort, case_transforms(cohort), add_folder("Correspondence"))
+
+    return Task("Matching", partial(shapemc.correspond, _nodes_by_name(nodes), **options), finish)
 
 
 def propagate(landmarks: Node, transform: Node) -> Node:
-    """A copy of a point list or a model, moved as placing it under the transform would move it."""
+    """Return a copy of a point list or a model, moved to where it would be shown under the transform."""
     mesh = node_to_mesh(landmarks)
-    points = moved(mesh.points, require(transform, "Transform", "a transform"))
-    name, folder = f"{landmarks.GetName()} moved", folder_of(transform)
+    require_kind(transform, "Transform", "a transform")
+    points = transform_points(mesh.points, transform)
+
+    name = f"{landmarks.GetName()} moved"
     if landmarks.IsA("vtkMRMLModelNode"):
-        return add_surface(mesh.with_points(points), name, folder)
-    return add_points(points, [landmarks.GetNthControlPointLabel(i) for i in range(len(points))], name, folder)
+        return add_surface(mesh.with_points(points), name, folder_of(transform))
+    labels = [landmarks.GetNthControlPointLabel(index) for index in range(len(points))]
+    return add_point_list(points, labels, name, folder_of(transform))
 
 
 def parameterize(surface: Node) -> Node:
-    """A closed surface of genus 0 mapped onto the unit sphere, point for point."""
+    """Map a closed surface of genus 0 onto the unit sphere. Return a new model node with the same faces."""
     mesh = node_to_mesh(surface)
     with error_context(surface.GetName()):
-        return add_surface(
-            mesh.with_points(shapemc.parameterize(mesh)), f"{surface.GetName()} sphere", folder_of(surface)
-        )
+        sphere_points = shapemc.parameterize(mesh)
+    return add_surface(mesh.with_points(sphere_points), f"{surface.GetName()} sphere", folder_of(surface))
 
 
 def partition(surface: Node, count: int = 10, *, seed: int = 0) -> Node:
-    """A copy of the surface, coloured by `count` equal parts. Its point array "Part" numbers them from 1."""
+    """Cut a surface into `count` equal parts. Return a coloured copy, whose point array "Part" numbers them from 1."""
     mesh = node_to_mesh(surface)
     parts = shapemc.partition(mesh, count, seed=seed)
     node = add_surface(mesh, f"{surface.GetName()} parts", folder_of(surface))
@@ -60,23 +68,32 @@ def partition(surface: Node, count: int = 10, *, seed: int = 0) -> Node:
 
 
 def learn(shapes: CohortNodes | Iterable[Node], name: str, **options: Any) -> ShapeModel:
-    nodes = shapes.shapes if isinstance(shapes, CohortNodes) else _by_name(shapes)
+    """Learn a model from shapes in correspondence, and add it to the scene. `options` are those of `shapemc.learn`."""
+    nodes = shapes.shapes if isinstance(shapes, CohortNodes) else _nodes_by_name(shapes)
     meshes = [node_to_mesh(node) for node in nodes.values()]
     if len({len(mesh.points) for mesh in meshes}) != 1:
         raise InputError("Give shapes with the same number of points. `correspond` makes such shapes.")
     points = np.stack([mesh.points for mesh in meshes])
+
+    # A point is missing if its control point was not placed, or if it lay beyond the scan.
     observed = np.isfinite(points[..., 0])
-    for seen, node in zip(observed, nodes.values(), strict=True):
-        if (marks := point_values(node, OBSERVED)) is not None:
-            seen &= marks > 0
-    faces = meshes[0].faces if len(meshes[0].faces) else None
-    domain = shapes.domain if isinstance(shapes, CohortNodes) else Domain(faces=faces)
-    model = shapemc.learn(shapemc.Cohort(tuple(nodes), points, observed, domain), **options)
-    return ShapeModel.add(model, name, list(nodes))
+    for index, node in enumerate(nodes.values()):
+        inside_scan = point_values(node, OBSERVED)
+        if inside_scan is not None:
+            observed[index] &= inside_scan > 0
+
+    if isinstance(shapes, CohortNodes):
+        domain = shapes.domain
+    else:
+        domain = Domain(faces=meshes[0].faces if len(meshes[0].faces) else None)
+    cohort = Cohort(names=tuple(nodes), shapes=points, observed=observed, domain=domain)
+    return ShapeModel.add(shapemc.learn(cohort, **options), name, cohort.names)
 
 
-def _by_name(nodes: Iterable[Node]) -> dict[str, Node]:
-    named: dict[str, Node] = {}
+def _nodes_by_name(nodes: Iterable[Node]) -> dict[str, Node]:
+    """Return the nodes under distinct names that are safe as file names."""
+    by_name: dict[str, Node] = {}
     for node in as_list(nodes):
-        named[unique_name(require(node, "", "a node").GetName(), named)] = node
-    return named
+        require_kind(node, "", "a node")
+        by_name[unique_name(node.GetName(), by_name)] = node
+    return by_name

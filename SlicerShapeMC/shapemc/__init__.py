@@ -48,6 +48,7 @@ _PUBLIC_NAMES = {
     "read_points": "io.points",
     "sample": "workflows.export",
     "segment_lungs": "workflows.segment",
+    "shape_in_correspondence": "workflows.fit",
     "with_density": "models.density_learning",
     "write_image": "io.images",
     "write_points": "io.points",
@@ -90,6 +91,7 @@ if TYPE_CHECKING:
     from shapemc.workflows.export import sample as sample
     from shapemc.workflows.fit import Fit as Fit
     from shapemc.workflows.fit import fit as fit
+    from shapemc.workflows.fit import shape_in_correspondence as shape_in_correspondence
     from shapemc.workflows.segment import segment_lungs as segment_lungs
     from shapemc.workflows.steps import parameterize as parameterize
     from shapemc.workflows.steps import partition as partition

@@ -1,73 +1,29 @@
-"""A task that is under way in a worker."""
+"""Running tasks, either at once or in the background.
+
+A task always goes through the same steps:
+
+1. The nodes among its arguments are written to temporary files.
+2. Its call runs: in Slicer's own process for `JobRunner.run`, and in a worker process for `JobRunner.start`.
+3. Its `finish` turns the value into nodes, and the temporary files are removed.
+
+No thread is used, because Python threads stall while Slicer's event loop is idle. The caller polls a job instead.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Generic
 
-from shapemc.errors import Cancelled
+from shapemc import Cancelled
 from ShapeMCLib.jobs.task import Result, Task
 from ShapeMCLib.jobs.worker import Worker
 from ShapeMCLib.jobs.workspace import Workspace
-from ShapeMCLib.nodes.files import Copies
+from ShapeMCLib.nodes.files import ArgumentFiles
 from ShapeMCLib.nodes.scene import is_in_scene
 
 
-class Job(Generic[Result]):
-    """Call `poll` until it is true, and then `result`. No thread is involved, as Slicer starves Python's threads."""
-
-    def __init__(self, task: Task[Result], copies: Copies, worker: Worker) -> None:
-        self.task, self.worker, self._copies = task, worker, copies
-        self.progress = (task.title, 0, 0)
-        self._steps = self._work()
-        self._outcome: list[Any] = []  # the finished value, or the exception to raise
-
-    @property
-    def is_finished(self) -> bool:
-        return bool(self._outcome)
-
-    def poll(self) -> bool:
-        """Take one short step, and say whether the job is over."""
-        if not self.is_finished:
-            try:
-                for node in (*self._copies.nodes, *self.task.needs):
-                    if not is_in_scene(node):
-                        raise Cancelled(f"Stopped, because {node.GetName()} was deleted.")
-                next(self._steps, None)
-            except Exception as error:  # `result` raises it
-                self._end(error)
-        return self.is_finished
-
-    def result(self) -> Result:
-        """What the task's `finish` gave. Raises InputError if the work failed, and Cancelled if it was stopped."""
-        if isinstance(self._outcome[0], Exception):
-            raise self._outcome[0]
-        return self._outcome[0]
-
-    def cancel(self) -> None:
-        if not self.is_finished:
-            self._end(Cancelled("Cancelled."))
-
-    def _work(self) -> Iterator[None]:
-        for count in self._copies.write():
-            if count < len(self._copies.nodes):
-                self.progress = ("Copying from the scene", count, len(self._copies.nodes))
-                yield
-        self.worker.ask(self._copies.call, self.task.title)
-        while not self.worker.is_done:
-            self.progress = self.worker.progress
-            yield
-        with self._copies.naming_nodes():
-            value = self.worker.answer()
-        self._end(self.task.finish(value))
-
-    def _end(self, outcome: Any) -> None:
-        self._outcome.append(outcome)
-        if self.worker.is_busy:
-            self.worker.dismiss()
-        self._copies.remove()
-
-
 class JobRunner:
+    """The jobs and workers of one `ShapeMCLogic`, and the temporary folder that they share."""
+
     def __init__(self) -> None:
         self._workspace: Workspace | None = None
         self._jobs: list[Job[Any]] = []
@@ -75,42 +31,49 @@ class JobRunner:
 
     @property
     def folder(self) -> Path:
-        """For workflows' output, in a subfolder each. It lasts until `clear`, so a repeated build can resume."""
-        if self._workspace is None or not self._workspace.folder.exists():  # systems sweep their temporary folders
+        """The private temporary folder. It lasts until `clear`, so a second build can reuse the work of the first."""
+        # The operating system may remove old temporary folders while Slicer is running.
+        if self._workspace is None or not self._workspace.folder.exists():
             self._workspace = Workspace()
         return self._workspace.folder
 
     def run(self, task: Task[Result]) -> Result:
-        """Do the task in Slicer's own process, which waits for it."""
-        copies = Copies(task.call, self.folder)
+        """Run the task in Slicer's own process and return its result. Slicer does not respond meanwhile."""
+        files = ArgumentFiles(task.call, self.folder)
         try:
-            list(copies.write())
-            with copies.naming_nodes():
-                value = copies.call()
+            for _ in files.write():
+                pass
+            with files.node_names_in_errors():
+                value = files.call()
         finally:
-            copies.remove()
+            files.remove()
         return task.finish(value)
 
-    def start(self, task: Task[Result]) -> Job[Result]:
-        """Begin the task in a worker, so that Slicer stays usable and the work can be cancelled."""
-        job = Job(task, Copies(task.call, self.folder), self.idle_worker())
+    def start(self, task: Task[Result]) -> "Job[Result]":
+        """Start the task in a worker and return its job. Slicer stays usable, and the job can be cancelled."""
+        job = Job(task, ArgumentFiles(task.call, self.folder), self.idle_worker())
         self._jobs.append(job)
         return job
 
     def idle_worker(self) -> Worker:
-        """A worker with no job. Asking for it ahead spares the next job the wait for its start."""
-        if not self._idle():
-            self._workers.append(Worker(self.folder))
-            return self._workers[-1]
-        return self._idle()[0]
+        """Return a worker that has no job, and start one if there is none.
+
+        If this is called ahead of time, the next job does not have to wait for its worker to load the library.
+        """
+        idle_workers = self._idle_workers()
+        if idle_workers:
+            return idle_workers[0]
+        worker = Worker(self.folder)
+        self._workers.append(worker)
+        return worker
 
     def stop_idle_workers(self) -> None:
-        """Let the workers that have no job go, and their memory with them."""
-        for worker in self._idle():
-            worker.dismiss()
+        """Stop the workers that have no job, which frees their memory."""
+        for worker in self._idle_workers():
+            worker.stop()
 
     def clear(self) -> None:
-        """Cancel everything, and remove the folder."""
+        """Cancel all jobs, stop all workers, and remove the temporary folder."""
         for job in self._jobs:
             job.cancel()
         self.stop_idle_workers()
@@ -118,7 +81,84 @@ class JobRunner:
             self._workspace.close()
             self._workspace = None
 
-    def _idle(self) -> list[Worker]:
+    def _idle_workers(self) -> list[Worker]:
+        """Forget finished jobs and unusable workers, and return the workers that have no job."""
         self._jobs = [job for job in self._jobs if not job.is_finished]
         self._workers = [worker for worker in self._workers if worker.is_alive]
-        return [worker for worker in self._workers if all(job.worker is not worker for job in self._jobs)]
+        assigned_workers = [job.worker for job in self._jobs]
+        return [worker for worker in self._workers if worker not in assigned_workers]
+
+
+class Job(Generic[Result]):
+    """A task that is in progress in a worker. Call `poll` until it returns True, and then call `result`.
+
+    Attributes:
+        progress: The name of the current stage, the number of its steps that are done, and their total.
+        is_finished: Whether the job has succeeded, has failed, or was cancelled.
+    """
+
+    def __init__(self, task: Task[Result], files: ArgumentFiles, worker: Worker) -> None:
+        self.task = task
+        self.worker = worker
+        self.progress = (task.title, 0, 0)
+        self.is_finished = False
+        self._files = files
+        self._steps = self._run_in_steps()
+        self._result: Result
+        self._error: Exception | None = None
+
+    def poll(self) -> bool:
+        """Advance the job by one short step, and return whether it is finished."""
+        if self.is_finished:
+            return True
+        try:
+            for node in (*self._files.nodes, *self.task.needs):
+                if not is_in_scene(node):
+                    raise Cancelled(f"Stopped, because {node.GetName()} was deleted.")
+            next(self._steps, None)
+        except Exception as error:  # `result` raises it again.
+            self._end(error)
+        return self.is_finished
+
+    def result(self) -> Result:
+        """Return the value of the task's `finish`.
+
+        Raises:
+            InputError: If the work failed.
+            Cancelled: If the job was cancelled, or a node that it needs was deleted.
+        """
+        if not self.is_finished:
+            raise RuntimeError("The job is not finished. Call poll() until it returns True.")
+        if self._error is not None:
+            raise self._error
+        return self._result
+
+    def cancel(self) -> None:
+        """Stop the job, unless it is already finished."""
+        if not self.is_finished:
+            self._end(Cancelled("Cancelled."))
+
+    def _run_in_steps(self) -> Iterator[None]:
+        """Do the whole job. Each `yield` returns control to Slicer until the next poll."""
+        file_count = len(self._files.nodes)
+        for written_count in self._files.write():
+            if written_count < file_count:
+                self.progress = ("Copying from the scene", written_count, file_count)
+                yield
+
+        self.worker.submit(self._files.call, self.task.title)
+        while not self.worker.poll():
+            self.progress = self.worker.progress
+            yield
+
+        with self._files.node_names_in_errors():
+            value = self.worker.result()
+        self._result = self.task.finish(value)
+        self._end(None)
+
+    def _end(self, error: Exception | None) -> None:
+        self.is_finished = True
+        self._error = error
+        if self.worker.is_busy:  # A call cannot be interrupted, so its process must end.
+            self.worker.stop()
+        self._files.remove()

@@ -1,4 +1,4 @@
-"""A piece of long work, described but not yet begun."""
+"""The description of a piece of long work."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,19 +11,20 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Task(Generic[Result]):
-    """A library call, and what to make of its value.
+    """A library call, and what to do with the value that it returns. Creating a task does not start it.
 
     Attributes:
-        title: what the progress bar says first.
-        call: a `partial` of any function that imports without Slicer. Volume, segmentation, model and markups nodes
-            among its arguments, also in lists, tuples and dicts, arrive as paths of files in world coordinates. So
-            does an `Extract`. If it takes `progress` or any keyword, a worker gives it `progress`.
-        finish: turns the call's value into nodes, back in Slicer.
-        needs: other nodes that `finish` uses. Deleting one of them, or an argument, cancels the work.
+        title: The text of the progress bar until the call reports its own progress.
+        call: A `partial` of any function that can be imported without Slicer.
+            Volume, segmentation, model and markups nodes among its arguments are replaced by the paths of files in
+            world coordinates, also inside lists, tuples and dicts. So is an `ImageArgument`.
+            If the function takes `progress` or `**keywords`, a worker passes it a progress callback.
+        finish: Turns the value of the call into nodes. It runs in Slicer, and its value is the task's result.
+        needs: Other nodes that `finish` uses. Deleting one of these, or an argument, cancels the job.
 
     Example:
         >>> task = Task("Segmenting", partial(shapemc.segment_lungs, ct), partial(add_segmentation, name="Lungs"))
-        >>> lungs = logic.jobs.run(task)  # or, in a section: self.panel.start(task)
+        >>> lungs = logic.jobs.run(task)
     """
 
     title: str

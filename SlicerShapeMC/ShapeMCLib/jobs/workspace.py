@@ -1,4 +1,9 @@
-"""A private temporary folder, which holds patients' data and so must not outlive its use."""
+"""The private temporary folder for work in progress. It holds patients' data, so it must not outlive its use.
+
+The folder is removed when it is closed, or when Python exits. If Slicer crashes, a worker removes it, or else the next
+workspace does. They can tell that its owner has died because the owner holds a lock on a file in the folder, and the
+operating system releases that lock. The lock is an SQLite transaction, which works alike on all platforms.
+"""
 
 import shutil
 import sqlite3
@@ -7,49 +12,54 @@ import weakref
 from contextlib import closing
 from pathlib import Path
 
-_PREFIX = "ShapeMC-workspace-"
+FOLDER_PREFIX = "ShapeMC-workspace-"
+LOCK_FILE = "owner"
+READY_FILE = "owned"  # created once the lock is held, so that a new folder is not taken for an abandoned one
 
 
 class Workspace:
-    """The folder goes at `close`, or when Python ends. After a crash, a worker or the next workspace removes it.
-
-    Its owner holds a lock in it, which the system lets go of when the owner dies. That tells others of the death.
-    """
+    """A new temporary `folder` that only this user can read. `close()` removes it."""
 
     def __init__(self) -> None:
-        remove_abandoned()
-        self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
-        lock = sqlite3.connect(self.folder / "owner", check_same_thread=False)
+        _remove_abandoned_workspaces()
+        self.folder = Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX))
+        lock = sqlite3.connect(self.folder / LOCK_FILE, check_same_thread=False)
         lock.execute("BEGIN EXCLUSIVE")
-        (self.folder / "owned").touch()
-        self.close = weakref.finalize(self, _remove, self.folder, lock)
+        (self.folder / READY_FILE).touch()
+        self.close = weakref.finalize(self, _unlock_and_remove, self.folder, lock)
 
 
-def is_abandoned(folder: Path) -> bool:
-    """Whether the workspace had an owner, who is gone."""
+def is_abandoned(folder: Path, timeout: float = 0.0) -> bool:
+    """Return whether the owner of a workspace has died. Wait up to `timeout` seconds for its lock to be released."""
+    lock_uri = f"{(folder / LOCK_FILE).as_uri()}?mode=rw"  # This mode does not create a missing file.
     try:
-        if not (folder / "owned").exists():
+        if not (folder / READY_FILE).exists():
             return False
-        with closing(sqlite3.connect(f"{(folder / 'owner').as_uri()}?mode=rw", timeout=0, uri=True)) as lock:
+        with closing(sqlite3.connect(lock_uri, timeout=timeout, uri=True)) as lock:
             lock.execute("BEGIN EXCLUSIVE")
-    except (sqlite3.OperationalError, PermissionError):  # locked, or another user's
+    except (sqlite3.OperationalError, PermissionError):  # The owner holds the lock, or is another user.
         return False
     return True
 
 
-def remove_abandoned() -> None:
-    for folder in filter(is_abandoned, Path(tempfile.gettempdir()).glob(f"{_PREFIX}*")):
-        wipe(folder)
+def remove_workspace(folder: Path) -> None:
+    """Remove a workspace, whose data are all in subfolders.
 
-
-def wipe(folder: Path) -> None:
-    """Remove a workspace. While Windows holds on to a file, leave the marks that make the next one try again."""
-    for inner in folder.glob("*/"):
-        shutil.rmtree(inner, ignore_errors=True)
+    Windows cannot remove a file that is open. If a subfolder remains, the lock files are left too, so that the next
+    workspace recognises the folder as abandoned and tries again.
+    """
+    for subfolder in folder.glob("*/"):
+        shutil.rmtree(subfolder, ignore_errors=True)
     if not any(folder.glob("*/")):
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _remove(folder: Path, lock: sqlite3.Connection) -> None:
+def _remove_abandoned_workspaces() -> None:
+    for folder in Path(tempfile.gettempdir()).glob(f"{FOLDER_PREFIX}*"):
+        if is_abandoned(folder):
+            remove_workspace(folder)
+
+
+def _unlock_and_remove(folder: Path, lock: sqlite3.Connection) -> None:
     lock.close()
-    wipe(folder)
+    remove_workspace(folder)

@@ -1,112 +1,149 @@
-"""Colouring a model node by values at its points."""
+"""How nodes are displayed: visibility, colours with legends, and playback as a sequence."""
 
 from collections.abc import Iterable
 
 import slicer
 from vtkmodules.vtkCommonDataModel import vtkDataObject
 
-from shapemc.arrays import Ints
+from shapemc.interop import Ints
 from ShapeMCLib.nodes.scene import DERIVED, Node, add_node, folder_of, remove_nodes
 from ShapeMCLib.nodes.surfaces import set_point_values
 
-PARTS = "Part"
-_SCALE, _HUES = "vtkMRMLColorTableNodeFileViridis.txt", "vtkMRMLColorTableNodeFullRainbow"
+PARTS = "Part"  # the name of the point array that numbers the parts of a surface, from 1
+
+# The IDs of two of Slicer's own colour tables.
+VALUE_COLOUR_TABLE = "vtkMRMLColorTableNodeFileViridis.txt"
+PART_COLOUR_TABLE = "vtkMRMLColorTableNodeFullRainbow"
+
+POSITIVE_RANGE = (1e-6, 1e6)  # a display threshold that hides zero and shows every volume ratio
 
 
-def colour_by_length(node: Node, array: str, top: float, unit: str = "mm") -> None:
-    """Show a point array, from 0 to `top`, with a legend."""
-    _show(node, array, _SCALE, top)
-    _add_legend(node, f"{array} ({unit})" if unit else array, "%.1f" if unit else "%.2f")
-
-
-def colour_voxels(volume: Node, title: str, low: float, high: float) -> None:
-    """Show the positive voxels, from `low` to `high`, with a legend."""
-    display = volume.GetDisplayNode()
-    display.SetInterpolate(False)  # or the rim would blend with zero
-    display.SetThreshold(1e-6, 1e6)
-    display.ApplyThresholdOn()
-    display.SetAndObserveColorNodeID(_SCALE)
-    display.AutoWindowLevelOff()
-    display.SetWindowLevelMinMax(low, high)
-    _add_legend(volume, title, "%.2f")
-
-
-def colour_by_parts(node: Node, parts: Ints | None = None) -> None:
-    """Give each part a colour: the given (points,) parts, or else those that the node has."""
-    if parts is not None:
-        set_point_values(node, PARTS, parts.astype("int32") + 1)
-    uncolour(node)
-    _show(node, PARTS, _HUES, node.GetMesh().GetPointData().GetArray(PARTS).GetRange()[1])
-
-
-def uncolour(node: Node) -> None:
-    node.CreateDefaultDisplayNodes()
-    node.GetDisplayNode().SetScalarVisibility(False)
-    if legend := slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(node):
-        legend.SetVisibility(False)
+# Visibility
 
 
 def set_visible(node: Node | None, visible: bool) -> None:
-    """Show or hide a node, if there is one. Its legend comes and goes with it."""
+    """Show or hide a node together with its legend. None, and a node without a display node, are ignored."""
     if node is not None and node.GetDisplayNode() is not None:
         node.GetDisplayNode().SetVisibility(visible)
 
 
 def is_visible(node: Node) -> bool:
-    """Unlike `GetDisplayVisibility`, this does not count a legend."""
-    return node.GetDisplayNode() is not None and bool(node.GetDisplayNode().GetVisibility())
+    """Return whether the node itself is shown. Slicer's `GetDisplayVisibility` would also count its legend."""
+    display = node.GetDisplayNode()
+    return display is not None and bool(display.GetVisibility())
+
+
+# Colours
+
+
+def colour_by_values(node: Node, array_name: str, maximum: float, unit: str = "mm") -> None:
+    """Colour a model node by one of its point arrays, on a scale from 0 to `maximum`, and show a legend."""
+    _show_point_array(node, array_name, VALUE_COLOUR_TABLE, maximum)
+    if unit:
+        _show_legend(node, f"{array_name} ({unit})", "%.1f")
+    else:
+        _show_legend(node, array_name, "%.2f")
+
+
+def colour_by_parts(node: Node, parts: Ints | None = None) -> None:
+    """Give each part of a model node its own colour.
+
+    `parts` (points,) numbers the parts from 0. Without it, the node's existing array `PARTS` is used.
+    """
+    if parts is not None:
+        set_point_values(node, PARTS, parts.astype("int32") + 1)
+    remove_colouring(node)  # This hides the legend of an earlier colouring.
+    _, last_part = node.GetMesh().GetPointData().GetArray(PARTS).GetRange()
+    _show_point_array(node, PARTS, PART_COLOUR_TABLE, last_part)
+
+
+def colour_positive_voxels(volume: Node, title: str, minimum: float, maximum: float) -> None:
+    """Colour a volume's positive voxels on a scale from `minimum` to `maximum`, hide the others, and show a legend."""
+    display = volume.GetDisplayNode()
+    display.SetInterpolate(False)  # Interpolation would blend the outermost values with the zeros around them.
+    display.SetThreshold(*POSITIVE_RANGE)
+    display.ApplyThresholdOn()
+    display.SetAndObserveColorNodeID(VALUE_COLOUR_TABLE)
+    display.AutoWindowLevelOff()
+    display.SetWindowLevelMinMax(minimum, maximum)
+    _show_legend(volume, title, "%.2f")
+
+
+def remove_colouring(node: Node) -> None:
+    """Show a model node in its plain colour, without a legend."""
+    node.CreateDefaultDisplayNodes()
+    node.GetDisplayNode().SetScalarVisibility(False)
+    legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(node)
+    if legend is not None:
+        legend.SetVisibility(False)
 
 
 def colour_array_name(node: Node) -> str:
-    """The name of the array that colours the node; empty if none does."""
+    """Return the name of the point array that colours a model node, or "" if it has its plain colour."""
     display = node.GetDisplayNode()
-    return (display.GetActiveScalarName() or "") if display and display.GetScalarVisibility() else ""
+    if display is None or not display.GetScalarVisibility():
+        return ""
+    return display.GetActiveScalarName() or ""
 
 
-def _show(node: Node, array: str, table: str, top: float) -> None:
+def _show_point_array(node: Node, array_name: str, colour_table_id: str, maximum: float) -> None:
     node.CreateDefaultDisplayNodes()
     display = node.GetDisplayNode()
-    display.SetAndObserveColorNodeID(table)
+    display.SetAndObserveColorNodeID(colour_table_id)
     display.SetScalarRangeFlag(display.UseManualScalarRange)
-    display.SetScalarRange(0, top)
-    display.SetActiveScalar(array, vtkDataObject.POINT)
+    display.SetScalarRange(0, maximum)
+    display.SetActiveScalar(array_name, vtkDataObject.POINT)
     display.SetScalarVisibility(True)
 
 
-def _add_legend(node: Node, title: str, numbers: str) -> None:
-    if legend := slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(node):
+def _show_legend(node: Node, title: str, number_format: str) -> None:
+    legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(node)
+    if legend is not None:
         legend.SetTitleText(title)
-        legend.SetLabelFormat(numbers)
+        legend.SetLabelFormat(number_format)
         legend.SetVisibility(True)
 
 
-def add_player(frames: Iterable[Node], proxy: Node, name: str, per_second: int) -> Node:
-    """A sequence browser that is playing the frames in the node `proxy`, over and over."""
+# Playback
+#
+# In Slicer, a sequence node holds the frames. A sequence browser node copies one frame after another into a proxy
+# node, which is the node that the views show.
+
+
+def start_playback(frames: Iterable[Node], proxy: Node, name: str, frames_per_second: int) -> Node:
+    """Play the frames in the proxy node, in a loop. Return the new sequence browser."""
     sequence = add_node("Sequence", name, folder_of(proxy))
     sequence.SetIndexName("frame")
     sequence.SetIndexUnit("")
-    for number, frame in enumerate(frames):
-        frame.SetAttribute(DERIVED, "1")  # the proxy takes on its frame's attributes
-        sequence.SetDataNodeAtValue(frame, str(number))
+    for index, frame in enumerate(frames):
+        frame.SetAttribute(DERIVED, "1")  # The proxy takes over the attributes of the frame that it shows.
+        sequence.SetDataNodeAtValue(frame, str(index))
+
     browser = add_node("SequenceBrowser", f"{name} player")
-    blocked = browser.StartModify()  # or Slicer would add a proxy of its own in between
+    # Events are held back, because Slicer adds a proxy of its own as soon as it sees a sequence without one.
+    was_modifying = browser.StartModify()
     browser.SetAndObserveMasterSequenceNodeID(sequence.GetID())
     browser.AddProxyNode(proxy, sequence, False)
-    browser.SetPlaybackRateFps(per_second)
+    browser.SetPlaybackRateFps(frames_per_second)
     browser.SetPlaybackActive(True)
-    browser.EndModify(blocked)
+    browser.EndModify(was_modifying)
     return browser
 
 
 def is_playing(browser: Node | None) -> bool:
+    """Return whether there is a sequence browser, and it is playing."""
     return browser is not None and bool(browser.GetPlaybackActive())
 
 
 def proxy_of(browser: Node | None) -> Node | None:
-    return browser and (sequence := browser.GetMasterSequenceNode()) and browser.GetProxyNode(sequence)
+    """Return the node in which a sequence browser shows its frames, or None if any of these was deleted."""
+    if browser is None:
+        return None
+    sequence = browser.GetMasterSequenceNode()
+    return None if sequence is None else browser.GetProxyNode(sequence)
 
 
-def remove_player(browser: Node | None) -> None:
-    """With its frames. The proxy stays."""
+def remove_playback(browser: Node | None) -> None:
+    """Remove a sequence browser and its frames. The proxy node stays in the scene."""
     if browser is not None:
         remove_nodes(browser, browser.GetMasterSequenceNode())

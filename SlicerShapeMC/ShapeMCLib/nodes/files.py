@@ -1,4 +1,8 @@
-"""Nodes, and parts of them, as files that the library reads."""
+"""Passing nodes to the library as files.
+
+The library knows nothing of Slicer, and may run in another process. So each node among the arguments of a call is
+written to a temporary file in world coordinates, and the call receives the path of that file.
+"""
 
 import shutil
 import tempfile
@@ -12,13 +16,13 @@ from typing import Any
 import SimpleITK as sitk
 import slicer
 
-from shapemc.errors import InputError, error_context
-from shapemc.io.meshes import write_mesh
-from shapemc.io.points import write_points
-from ShapeMCLib.nodes.images import segment_id, segmentation_to_image, volume_to_image, write_voxels
+from shapemc import InputError, write_points
+from shapemc.interop import error_context, write_uncompressed_image
+from ShapeMCLib.nodes.images import find_segment_id, segmentation_to_image, volume_to_image
 from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.nodes.surfaces import node_to_mesh
 
+# The classes of nodes that the library can take, and the format in which each is written.
 FILE_ENDINGS = {
     "vtkMRMLScalarVolumeNode": ".nrrd",
     "vtkMRMLSegmentationNode": ".seg.nrrd",
@@ -28,89 +32,118 @@ FILE_ENDINGS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Extract:
-    """A job's argument that is not a whole node, such as one segment or one frame. `make` gives it as an image."""
+class ImageArgument:
+    """An argument that is an image made from a node, such as one of its segments or one frame of a sequence.
+
+    Attributes:
+        node: The node that it comes from. Error messages name this node, and deleting it cancels the job.
+        make: Returns the image. It is called when the file is written.
+        ending: The ending of that file.
+    """
 
     node: Node
     make: Callable[[], sitk.Image]
     ending: str = ".nrrd"
 
 
-def segment_of(node: Node, segment: str = "") -> Node | Extract:
-    """That segment alone, given by its ID or its name; with none, the whole node."""
-    if not segment:
+def segment_argument(node: Node, id_or_name: str = "") -> Node | ImageArgument:
+    """Return the argument for one segment of a node. If no segment is named, that is the node itself."""
+    if not id_or_name:
         return node
-    found = segment_id(node, segment)
-    return Extract(node, lambda: segmentation_to_image(node, found), ".seg.nrrd")
+    segment_id = find_segment_id(node, id_or_name)
+    return ImageArgument(node, partial(segmentation_to_image, node, segment_id), ".seg.nrrd")
 
 
-def frames_of(sequence: Node) -> list[Extract]:
-    """Each volume or segmentation of a sequence."""
-    frames = [sequence.GetNthDataNode(number) for number in range(sequence.GetNumberOfDataNodes())]
-    if len(frames) < 2 or not any(map(frames[0].IsA, ("vtkMRMLScalarVolumeNode", "vtkMRMLSegmentationNode"))):
+def frame_arguments(sequence: Node) -> list[ImageArgument]:
+    """Return one argument for each frame of a sequence of volumes or segmentations."""
+    frames = [sequence.GetNthDataNode(index) for index in range(sequence.GetNumberOfDataNodes())]
+    if len(frames) < 2 or not isinstance(frames[0], slicer.vtkMRMLScalarVolumeNode | slicer.vtkMRMLSegmentationNode):
         raise InputError(f"{sequence.GetName()} is not a sequence of scans. Give a 4D CT, or its segmentations.")
-    return [Extract(sequence, partial(voxels_of, frame), file_ending_for(frame)) for frame in frames]
+    return [ImageArgument(sequence, partial(_node_to_image, frame), file_ending_for(frame)) for frame in frames]
 
 
-def voxels_of(node: Node) -> sitk.Image:
-    return segmentation_to_image(node) if node.IsA("vtkMRMLSegmentationNode") else volume_to_image(node)
+class ArgumentFiles:
+    """The temporary files for the nodes among the arguments of one call. They exist from `write` until `remove`.
 
-
-def file_ending_for(node: Node | Extract) -> str:
-    if isinstance(node, Extract):
-        return node.ending
-    for kind, ending in FILE_ENDINGS.items():
-        if node.IsA(kind):
-            return ending
-    raise InputError(f"{node.GetName()} cannot be used here. Give a volume, a segmentation, a model or a point list.")
-
-
-def write_node(node: Node | Extract, path: Path) -> None:
-    """Write it in world coordinates. An unchanged node gives the same bytes, so a build does not redo its case."""
-    ending = file_ending_for(node)
-    if ending == ".vtp":
-        write_mesh(node_to_mesh(node), path)
-    elif ending == ".mrk.json":
-        write_points(node_to_mesh(node).points, path)
-    else:
-        write_voxels(node.make() if isinstance(node, Extract) else voxels_of(node), path)
-
-
-class Copies:
-    """`call` has a path in each node's place, and `nodes` are those nodes. The files exist from `write` to `remove`."""
+    Attributes:
+        call: The call, with a path in the place of each node and each `ImageArgument`.
+        nodes: The node that each file comes from.
+    """
 
     def __init__(self, call: Callable[..., Any], workspace: Path) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="job-", dir=workspace))
-        self._files: dict[Node | Extract, Path] = {}
-        self.call = self._with_paths(call)
-        self.nodes = [given.node if isinstance(given, Extract) else given for given in self._files]
+        self._paths: dict[Node | ImageArgument, Path] = {}
+        self.call = self._replace_nodes(call)
+        self.nodes = [_source_node(argument) for argument in self._paths]
 
     def write(self) -> Iterator[int]:
-        """Write one file at a time, and give the count so far."""
-        for count, (node, (given, path)) in enumerate(zip(self.nodes, self._files.items(), strict=True), 1):
-            with error_context(node.GetName()):
-                write_node(given, path)
+        """Write the files one at a time. After each, yield the number that have been written."""
+        for count, (argument, path) in enumerate(self._paths.items(), start=1):
+            with error_context(_source_node(argument).GetName()):
+                write_node(argument, path)
             yield count
 
     @contextmanager
-    def naming_nodes(self) -> Iterator[None]:
-        """Make an InputError name the nodes, and not their files."""
+    def node_names_in_errors(self) -> Iterator[None]:
+        """Replace the temporary paths by the names of their nodes in any InputError that the block raises."""
         try:
             yield
         except InputError as error:
             message = str(error)
-            for node, path in zip(self.nodes, self._files.values(), strict=True):
-                message = message.replace(str(path), node.GetName())
+            for argument, path in self._paths.items():
+                message = message.replace(str(path), _source_node(argument).GetName())
             raise InputError(message) from None
 
     def remove(self) -> None:
+        """Remove the files."""
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _with_paths(self, value: Any) -> Any:
-        if isinstance(value, slicer.vtkMRMLNode | Extract):
-            return self._files.setdefault(value, self._folder / f"{len(self._files)}{file_ending_for(value)}")
+    def _replace_nodes(self, value: Any) -> Any:
+        """Return the value with paths in place of nodes, also inside partial calls, dicts, lists and tuples."""
+        if isinstance(value, slicer.vtkMRMLNode | ImageArgument):
+            new_path = self._folder / f"{len(self._paths)}{file_ending_for(value)}"
+            return self._paths.setdefault(value, new_path)
         if isinstance(value, partial):
-            return partial(value.func, *self._with_paths(value.args), **self._with_paths(value.keywords))
+            return partial(value.func, *self._replace_nodes(value.args), **self._replace_nodes(value.keywords))
         if isinstance(value, dict):
-            return {key: self._with_paths(inner) for key, inner in value.items()}
-        return type(value)(map(self._with_paths, value)) if type(value) in (list, tuple) else value
+            return {key: self._replace_nodes(item) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(self._replace_nodes(item) for item in value)
+        return value
+
+
+def file_ending_for(argument: Node | ImageArgument) -> str:
+    """Return the ending of the file for an argument. Raise InputError for a node that the library cannot take."""
+    if isinstance(argument, ImageArgument):
+        return argument.ending
+    for class_name, ending in FILE_ENDINGS.items():
+        if argument.IsA(class_name):
+            return ending
+    raise InputError(
+        f"{argument.GetName()} cannot be used here. Give a volume, a segmentation, a model or a point list."
+    )
+
+
+def write_node(argument: Node | ImageArgument, path: Path) -> None:
+    """Write an argument in world coordinates.
+
+    An unchanged node always gives the same bytes, so a build recognises the cases that it has processed before.
+    """
+    if isinstance(argument, ImageArgument):
+        write_uncompressed_image(argument.make(), path)
+    elif argument.IsA("vtkMRMLModelNode"):
+        node_to_mesh(argument).save(path)
+    elif argument.IsA("vtkMRMLMarkupsNode"):
+        write_points(node_to_mesh(argument).points, path)
+    else:
+        write_uncompressed_image(_node_to_image(argument), path)
+
+
+def _source_node(argument: Node | ImageArgument) -> Node:
+    return argument.node if isinstance(argument, ImageArgument) else argument
+
+
+def _node_to_image(node: Node) -> sitk.Image:
+    if node.IsA("vtkMRMLSegmentationNode"):
+        return segmentation_to_image(node)
+    return volume_to_image(node)

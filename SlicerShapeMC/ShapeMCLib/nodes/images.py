@@ -1,7 +1,10 @@
-"""Volume nodes as SimpleITK images, and back."""
+"""Conversions between SimpleITK images and Slicer's volume and segmentation nodes.
+
+For the library, a segmentation is a label image whose header names the segments, as in a `.seg.nrrd` file.
+Segments that overlap lie in different layers, which are the components of that image.
+"""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,177 +15,236 @@ from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from vtkmodules.vtkCommonDataModel import vtkImageData
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
-from shapemc.errors import InputError
-from shapemc.geometry.affine import RAS_TO_LPS, Affine
-from shapemc.geometry.grid import Grid
-from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.images import grid_of, image_from_array
-from shapemc.io.itk import itk_writing
-from ShapeMCLib.nodes.scene import Node, add_node, read_into, require, temporary_file
-from ShapeMCLib.nodes.surfaces import ras_polydata
-from ShapeMCLib.nodes.transforms import to_world
+from shapemc import Grid, InputError, Mesh
+from shapemc.interop import (
+    grid_from_ijk_to_ras,
+    grid_of,
+    ijk_to_ras_matrix,
+    image_from_array,
+    to_ras_polydata,
+    write_uncompressed_image,
+)
+from ShapeMCLib.nodes.scene import Node, add_node, load_into_node, require_kind, temporary_file
+from ShapeMCLib.nodes.transforms import to_vtk_matrix, transform_to_world
 
-_LUNG_WINDOW = (1500, -500)  # width and level, HU
+# A usual lung window for CT.
+LUNG_WINDOW_WIDTH = 1500  # HU
+LUNG_WINDOW_LEVEL = -500  # HU
+MAX_AIR_VALUE = -500  # HU, midway between air and water. An image with lower values is displayed as a CT.
+
+LABEL_MAP = "Binary labelmap"  # Slicer's name for the voxel representation of a segmentation
+EMPTY_BORDER = 4  # voxels around a segmentation that has no scan; set by trial during development
+
+
+# Volumes
 
 
 def volume_to_image(volume: Node) -> sitk.Image:
-    """The volume where it is shown. Under a transform that bends, it is resampled."""
-    data = require(volume, "Volume", "a volume").GetImageData()
-    if data is None or not data.GetNumberOfPoints():
+    """Return a volume node as an image in world coordinates. Under a transform that is not linear, it is resampled."""
+    require_kind(volume, "Volume", "a volume")
+    image_data = volume.GetImageData()
+    if image_data is None or not image_data.GetNumberOfPoints():
         raise InputError("The volume is empty. Load it again, or leave it out.")
-    oriented, matrix = slicer.vtkOrientedImageData(), vtkMatrix4x4()
-    oriented.ShallowCopy(data)
-    volume.GetIJKToRASMatrix(matrix)
-    oriented.SetGeometryFromImageToWorldMatrix(matrix)
-    return image_from_array(*placed(oriented, volume, smooth=not volume.IsA("vtkMRMLLabelMapVolumeNode")))
 
+    ijk_to_ras = vtkMatrix4x4()
+    volume.GetIJKToRASMatrix(ijk_to_ras)
+    oriented_image = slicer.vtkOrientedImageData()
+    oriented_image.ShallowCopy(image_data)
+    oriented_image.SetGeometryFromImageToWorldMatrix(ijk_to_ras)
 
-def placed(oriented: Any, owner: Node, *, smooth: bool = False) -> tuple[Grid, NDArray[Any]]:
-    """The world grid and [k, j, i] voxels of a vtkOrientedImageData that is in its owner's coordinates."""
-    if parent := owner.GetParentTransformNode():
-        outside = [oriented.GetScalarRange()[0] if smooth else 0.0] * 4
-        resample = slicer.vtkOrientedImageDataResample.TransformOrientedImage
-        resample(oriented, to_world(parent), False, False, smooth, outside)
-    matrix = vtkMatrix4x4()
-    oriented.GetImageToWorldMatrix(matrix)
-    ijk_to_ras = np.reshape(matrix.GetData(), (4, 4))
-    grid = Grid((1, 1, 1), Affine(ijk_to_ras[:3, :3], ijk_to_ras[:3, 3]).then(RAS_TO_LPS))
-    grid = grid.subgrid(np.array(oriented.GetExtent()[::2], float), oriented.GetDimensions())
-    voxels = vtk_to_numpy(oriented.GetPointData().GetScalars())
-    return grid, voxels.reshape(*grid.shape, *voxels.shape[1:])
+    is_label_map = volume.IsA("vtkMRMLLabelMapVolumeNode")
+    grid, voxels = _voxels_in_world(oriented_image, volume.GetParentTransformNode(), interpolate=not is_label_map)
+    return image_from_array(grid, voxels)
 
 
 def add_volume(image: sitk.Image, name: str, folder: int = 0, *, derived: bool = True) -> Node:
-    """A scalar volume node. A CT gets a lung window."""
-    voxels, data = sitk.GetArrayViewFromImage(image), vtkImageData()
-    data.SetDimensions(image.GetSize())
-    data.GetPointData().SetScalars(numpy_to_vtk(voxels.ravel(), deep=True))
-    to_ras, matrix = grid_of(image).to_world.then(RAS_TO_LPS), vtkMatrix4x4()
-    matrix.DeepCopy([*np.c_[to_ras.matrix, to_ras.offset].ravel(), 0, 0, 0, 1])
+    """Add an image to the scene as a scalar volume node, and return the node. A CT is shown in a lung window."""
+    voxels = sitk.GetArrayViewFromImage(image)
+    image_data = vtkImageData()
+    image_data.SetDimensions(image.GetSize())
+    image_data.GetPointData().SetScalars(numpy_to_vtk(voxels.ravel(), deep=True))
+
     node = add_node("ScalarVolume", name, folder, derived=derived)
-    node.SetIJKToRASMatrix(matrix)
+    node.SetIJKToRASMatrix(to_vtk_matrix(ijk_to_ras_matrix(grid_of(image))))
     node.CreateDefaultDisplayNodes()
-    if voxels.min() < -500:
+    if voxels.min() < MAX_AIR_VALUE:
         node.GetDisplayNode().AutoWindowLevelOff()
-        node.GetDisplayNode().SetWindowLevel(*_LUNG_WINDOW)
-    node.SetAndObserveImageData(data)  # last, or Slicer would first make a histogram to choose a window
+        node.GetDisplayNode().SetWindowLevel(LUNG_WINDOW_WIDTH, LUNG_WINDOW_LEVEL)
+    # The voxels are set last. Otherwise Slicer would compute their histogram to choose a window.
+    node.SetAndObserveImageData(image_data)
     return node
 
 
-def write_voxels(image: sitk.Image, path: Path) -> None:
-    """Without compression, as Slicer waits for this."""
-    with itk_writing(path):
-        sitk.WriteImage(image, str(path), useCompression=False)
+def _voxels_in_world(oriented_image: Any, parent: Node | None, *, interpolate: bool) -> tuple[Grid, NDArray[Any]]:
+    """Apply a parent transform to a `vtkOrientedImageData`, in place. Return its grid and its [k, j, i] voxels.
+
+    If it must be resampled, `interpolate` chooses linear interpolation instead of the nearest voxel.
+    """
+    if parent is not None:
+        background = oriented_image.GetScalarRange()[0] if interpolate else 0.0
+        geometry_only = False
+        always_resample = False
+        slicer.vtkOrientedImageDataResample.TransformOrientedImage(
+            oriented_image, transform_to_world(parent), geometry_only, always_resample, interpolate, [background] * 4
+        )
+
+    ijk_to_ras = vtkMatrix4x4()
+    oriented_image.GetImageToWorldMatrix(ijk_to_ras)
+    size = oriented_image.GetDimensions()
+    grid = grid_from_ijk_to_ras(np.reshape(ijk_to_ras.GetData(), (4, 4)), size)
+    # The indices of a VTK image need not start at 0.
+    first_index = np.array(oriented_image.GetExtent()[::2], float)
+    grid = grid.subgrid(first_index, size)
+
+    voxels = vtk_to_numpy(oriented_image.GetPointData().GetScalars())
+    return grid, voxels.reshape(*grid.shape, *voxels.shape[1:])
 
 
-_LABELS = "Binary labelmap"
+# Reading segmentations
 
 
-def segmentation_to_image(node: Node, only: str = "") -> sitk.Image:
-    """The segments, or `only` that ID, where they are shown: on their scan's whole grid, in layers if they overlap."""
-    segments = node.GetSegmentation()
-    if not segments.ContainsRepresentation(_LABELS):
-        segments = slicer.vtkSegmentation()
-        segments.DeepCopy(node.GetSegmentation())
-        segments.CreateRepresentation(_LABELS)
-    geometry = _geometry(segments, has_scan=node.GetSegmentation().GetSourceRepresentationName() == _LABELS)
+def segmentation_to_image(node: Node, segment_id: str = "") -> sitk.Image:
+    """Return a segmentation node as a label image in world coordinates, on the whole grid of its scan.
+
+    If a segment's ID is given, the image holds that segment alone.
+    """
+    segmentation = node.GetSegmentation()
+    was_painted = segmentation.GetSourceRepresentationName() == LABEL_MAP
+    if not segmentation.ContainsRepresentation(LABEL_MAP):
+        # Convert a copy, so that the user's node is not changed.
+        segmentation = slicer.vtkSegmentation()
+        segmentation.DeepCopy(node.GetSegmentation())
+        segmentation.CreateRepresentation(LABEL_MAP)
+    geometry = _common_geometry(segmentation, was_painted=was_painted)
+
     layers: list[NDArray[Any]] = []
-    tags: list[dict[str, Any]] = []
-    for layer in range(segments.GetNumberOfLayers(_LABELS)):
-        own, whole = segments.GetLayerDataObject(layer, _LABELS), slicer.vtkOrientedImageData()
-        ids = [one for one in segments.GetSegmentIDsForLayer(layer, _LABELS) if only in ("", one)]
-        if own.IsEmpty() or not ids:
+    segments_and_layers = []
+    for layer_index in range(segmentation.GetNumberOfLayers(LABEL_MAP)):
+        layer = segmentation.GetLayerDataObject(layer_index, LABEL_MAP)
+        layer_ids = segmentation.GetSegmentIDsForLayer(layer_index, LABEL_MAP)
+        segments = [segmentation.GetSegment(layer_id) for layer_id in layer_ids if segment_id in ("", layer_id)]
+        if layer.IsEmpty() or not segments:
             continue
-        if not slicer.vtkOrientedImageDataResample.ResampleOrientedImageToReferenceOrientedImage(own, geometry, whole):
-            raise InputError("Slicer cannot bring the segments onto one grid. Open them in Segment Editor first.")
-        grid, voxels = placed(whole, node)
-        for segment in map(segments.GetSegment, ids):
-            tags.append(_tags(segment, len(tags), len(layers), grid))
-        if only:
-            voxels = voxels * (voxels == tags[0]["LabelValue"])
+        grid, voxels = _voxels_in_world(_resample(layer, geometry), node.GetParentTransformNode(), interpolate=False)
+        if segment_id:
+            voxels = voxels * (voxels == segments[0].GetLabelValue())
+        segments_and_layers += [(segment, len(layers)) for segment in segments]
         layers.append(voxels.astype(np.min_scalar_type(int(voxels.max()))))
     if not any(layer.any() for layer in layers):
         raise InputError("The segment is empty. Paint it, or choose another.")
+
     image = image_from_array(grid, np.stack(layers, axis=-1) if len(layers) > 1 else layers[0])
-    image.SetMetaData("Segmentation_ReferenceImageExtentOffset", "0 0 0")
-    for number, tag in enumerate(tags):
-        for key, value in tag.items():
-            image.SetMetaData(f"Segment{number}_{key}", str(value))
+    _describe_segments(image, segments_and_layers)
     return image
 
 
+def _common_geometry(segmentation: Any, *, was_painted: bool) -> Any:
+    """Return an empty `vtkOrientedImageData` whose grid holds all segments.
+
+    The library takes a structure that touches the border of its image to be cut off by the scan.
+    So the grid is that of the scan if the segments were painted on one, and otherwise it has an empty border.
+    """
+    segments_extent = segmentation.EXTENT_UNION_OF_EFFECTIVE_SEGMENTS
+    description = segmentation.DetermineCommonLabelmapGeometry(segments_extent, None)
+    if not description:
+        raise InputError("The segmentation is empty. Segment the structure, or leave the case out.")
+
+    has_scan = was_painted and bool(segmentation.GetConversionParameter("Reference image geometry"))
+    if has_scan:
+        scan_extent = segmentation.EXTENT_UNION_OF_EFFECTIVE_SEGMENTS_AND_REFERENCE_GEOMETRY
+        description = segmentation.DetermineCommonLabelmapGeometry(scan_extent, None)
+
+    geometry = slicer.vtkOrientedImageData()
+    allocate_voxels = False
+    slicer.vtkSegmentationConverter.DeserializeImageGeometry(description, geometry, allocate_voxels)
+    if not has_scan:
+        extent = np.add(geometry.GetExtent(), [-EMPTY_BORDER, EMPTY_BORDER] * 3)
+        geometry.SetExtent(*extent.tolist())
+    return geometry
+
+
+def _resample(layer: Any, geometry: Any) -> Any:
+    """Return a copy of a segmentation's layer on the grid of `geometry`. All three are `vtkOrientedImageData`."""
+    resampled = slicer.vtkOrientedImageData()
+    resampler = slicer.vtkOrientedImageDataResample
+    if not resampler.ResampleOrientedImageToReferenceOrientedImage(layer, geometry, resampled):
+        raise InputError("Slicer cannot bring the segments onto one grid. Open them in Segment Editor first.")
+    return resampled
+
+
+def _describe_segments(image: sitk.Image, segments_and_layers: list[tuple[Any, int]]) -> None:
+    """Write each `vtkSegment` and its layer into the header. With fewer fields, Slicer would see a plain label map."""
+    image.SetMetaData("Segmentation_ReferenceImageExtentOffset", "0 0 0")
+    extent = " ".join(f"0 {size - 1}" for size in image.GetSize())
+    for index, (segment, layer) in enumerate(segments_and_layers):
+        fields = {
+            "ID": f"Segment_{index + 1}",
+            "Name": segment.GetName(),
+            "Color": " ".join(map(str, segment.GetColor())),
+            "LabelValue": segment.GetLabelValue(),
+            "Layer": layer,
+            "Extent": extent,
+        }
+        for key, value in fields.items():
+            image.SetMetaData(f"Segment{index}_{key}", str(value))
+
+
 def segment_names(node: Node | None) -> dict[str, str]:
-    """By ID. Anything but a segmentation has none."""
+    """Return the names of a node's segments by their IDs. Anything but a segmentation has none."""
     if not isinstance(node, slicer.vtkMRMLSegmentationNode):
         return {}
-    segments = node.GetSegmentation()
-    return {one: segments.GetSegment(one).GetName() for one in segments.GetSegmentIDs()}
+    segmentation = node.GetSegmentation()
+    return {segment_id: segmentation.GetSegment(segment_id).GetName() for segment_id in segmentation.GetSegmentIDs()}
 
 
-def segment_id(node: Node, segment: str) -> str:
-    """From a segment's ID or name."""
-    names = segment_names(require(node, "Segmentation", "a segmentation, so it has no segments"))
-    found = [segment] if segment in names else [one for one, name in names.items() if name == segment]
-    if len(found) != 1:
+def find_segment_id(node: Node, id_or_name: str) -> str:
+    """Return the ID of the one segment that has this ID or name."""
+    require_kind(node, "Segmentation", "a segmentation, so it has no segments")
+    names = segment_names(node)
+    if id_or_name in names:
+        return id_or_name
+    matches = [segment_id for segment_id, name in names.items() if name == id_or_name]
+    if len(matches) != 1:
         raise InputError(
-            f"{node.GetName()} has {len(found)} segments named {segment!r}. Choose one by its ID: {names}."
+            f"{node.GetName()} has {len(matches)} segments named {id_or_name!r}. Choose one by its ID: {names}."
         )
-    return found[0]
+    return matches[0]
 
 
-def reference_volume(node: Node) -> Node | None:
-    """The volume that a segmentation was drawn on."""
-    return node.GetNodeReference(slicer.vtkMRMLSegmentationNode.GetReferenceImageGeometryReferenceRole())
+def scan_of(node: Node | None) -> Node | None:
+    """Return the volume that belongs to a node: the node itself, or the one that a segmentation was drawn on."""
+    if isinstance(node, slicer.vtkMRMLVolumeNode):
+        return node
+    if isinstance(node, slicer.vtkMRMLSegmentationNode):
+        return node.GetNodeReference(node.GetReferenceImageGeometryReferenceRole())
+    return None
+
+
+# Adding segmentations
 
 
 def add_segmentation(
     labels: sitk.Image, name: str, folder: int = 0, scan: Node | None = None, *, derived: bool = False
 ) -> Node:
-    """A segmentation node, from an image in world coordinates whose header names its segments."""
+    """Add a label image whose header names its segments as a segmentation node. `scan` becomes its reference volume."""
     node = add_node("Segmentation", name, folder, derived=derived)
     with temporary_file(".seg.nrrd") as path:
-        write_voxels(labels, path)
-        read_into(node, slicer.vtkMRMLSegmentationStorageNode(), path)
+        write_uncompressed_image(labels, path)
+        load_into_node(node, slicer.vtkMRMLSegmentationStorageNode(), path)
     node.CreateDefaultDisplayNodes()
     if scan is not None:
         node.SetReferenceImageGeometryParameterFromVolumeNode(scan)
     return node
 
 
-def add_filled(meshes: Mapping[str, Mesh], name: str, folder: int = 0) -> Node:
-    """A segmentation node with one editable segment for each closed mesh."""
+def add_segmentation_from_meshes(meshes: Mapping[str, Mesh], name: str, folder: int = 0) -> Node:
+    """Add a segmentation node with one segment for each named, closed mesh. Segment Editor can edit its voxels."""
     node = add_node("Segmentation", name, folder)
     node.CreateDefaultDisplayNodes()
     node.SetSourceRepresentationToClosedSurface()
-    for segment, mesh in meshes.items():
-        node.AddSegmentFromClosedSurfaceRepresentation(ras_polydata(mesh), segment)
+    for segment_name, mesh in meshes.items():
+        node.AddSegmentFromClosedSurfaceRepresentation(to_ras_polydata(mesh), segment_name)
     if not node.CreateBinaryLabelmapRepresentation():
         raise InputError(f"Slicer cannot fill {name} with voxels. Export it as a model instead.")
     node.SetSourceRepresentationToBinaryLabelmap()
     return node
-
-
-def _tags(segment: Any, number: int, layer: int, grid: Grid) -> dict[str, Any]:
-    """All that Slicer needs to read it back as this segment, and not as a plain label map."""
-    return {
-        "ID": f"Segment_{number + 1}",
-        "Name": segment.GetName(),
-        "Color": " ".join(map(str, segment.GetColor())),
-        "LabelValue": segment.GetLabelValue(),
-        "Layer": layer,
-        "Extent": " ".join(f"0 {size - 1}" for size in grid.size),
-    }
-
-
-def _geometry(segments: Any, *, has_scan: bool) -> Any:
-    """The grid for all layers. The library takes its rim for the edge of the scan, so without a scan it is wider."""
-    if not (text := segments.DetermineCommonLabelmapGeometry(segments.EXTENT_UNION_OF_EFFECTIVE_SEGMENTS, None)):
-        raise InputError("The segmentation is empty. Segment the structure, or leave the case out.")
-    if has_scan := has_scan and bool(segments.GetConversionParameter("Reference image geometry")):
-        extent = segments.EXTENT_UNION_OF_EFFECTIVE_SEGMENTS_AND_REFERENCE_GEOMETRY
-        text = segments.DetermineCommonLabelmapGeometry(extent, None)
-    geometry = slicer.vtkOrientedImageData()
-    slicer.vtkSegmentationConverter.DeserializeImageGeometry(text, geometry, False)
-    if not has_scan:
-        geometry.SetExtent(*np.add(geometry.GetExtent(), [-4, 4] * 3).tolist())
-    return geometry

@@ -1,8 +1,7 @@
-"""Table and chart nodes."""
+"""Table nodes, and the chart nodes that plot them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,20 +11,21 @@ from vtkmodules.vtkCommonCore import vtkStringArray
 from shapemc.report.charts import Chart
 from ShapeMCLib.nodes.scene import Node, add_node
 
-_COLOURS = ((0.12, 0.47, 0.71), (1.0, 0.5, 0.05), (0.17, 0.63, 0.17), (0.84, 0.15, 0.16), (0.58, 0.4, 0.74))
+# RGB colours for the series of a chart: the first five of Matplotlib's default cycle.
+SERIES_COLOURS = (
+    (0.12, 0.47, 0.71),  # blue
+    (1.0, 0.5, 0.05),  # orange
+    (0.17, 0.63, 0.17),  # green
+    (0.84, 0.15, 0.16),  # red
+    (0.58, 0.4, 0.74),  # purple
+)
 
 
 def add_table(columns: Mapping[str, Iterable[Any]], name: str, folder: int = 0) -> Node:
-    """A read-only table. A column holds text, or else numbers, with NaN for None."""
+    """Add a read-only table node with these columns, which are given by their titles."""
     node = add_node("Table", name, folder)
-    for title, given in columns.items():
-        values = list(given)
-        if any(isinstance(value, str) for value in values):
-            column = vtkStringArray()
-            for value in values:
-                column.InsertNextValue(value)
-        else:
-            column = numpy_to_vtk(np.array(values, float), deep=True)
+    for title, values in columns.items():
+        column = _to_vtk_column(list(values))
         column.SetName(title)
         node.AddColumn(column)
     node.SetUseColumnTitleAsColumnHeader(True)
@@ -33,58 +33,85 @@ def add_table(columns: Mapping[str, Iterable[Any]], name: str, folder: int = 0) 
     return node
 
 
+def add_table_of_rows(rows: Sequence[Any], name: str, folder: int = 0) -> Node:
+    """Add a table node with one row for each dataclass instance, and one column for each of their fields."""
+    columns = {}
+    for field in fields(rows[0]):
+        columns[field.name] = [getattr(row, field.name) for row in rows]
+    return add_table(columns, name, folder)
+
+
+def _to_vtk_column(values: list[Any]) -> Any:
+    """Return a VTK array of text, or else of numbers in which None becomes NaN."""
+    if not any(isinstance(value, str) for value in values):
+        return numpy_to_vtk(np.array(values, float), deep=True)
+    column = vtkStringArray()
+    for value in values:
+        column.InsertNextValue(value)
+    return column
+
+
 def add_chart(
-    table: Node, x: str, ys: Sequence[str], name: str, folder: int = 0, *, style: str = "lines", labels: str = ""
+    table: Node,
+    x_column: str,
+    y_columns: Sequence[str],
+    name: str,
+    folder: int = 0,
+    *,
+    with_lines: bool = True,
+    label_column: str = "",
 ) -> Node:
-    """A chart of the columns `ys` against `x`, as "lines", "points" or "bars". `labels` names each row's point."""
-    chart = _add_axes(name, x, ys[0] if len(ys) == 1 else "", folder)
-    chart.SetLegendVisibility(len(ys) > 1)
-    for number, y in enumerate(ys):
-        _add_series(chart, table, x, y, _COLOURS[number % len(_COLOURS)], folder, style).SetLabelColumnName(labels)
+    """Add a chart node that plots columns of a table. `label_column` holds a name for the point of each row."""
+    y_title = y_columns[0] if len(y_columns) == 1 else ""
+    chart = _add_empty_chart(name, x_column, y_title, folder)
+    chart.SetLegendVisibility(len(y_columns) > 1)
+    for index, y_column in enumerate(y_columns):
+        series = _add_series(chart, table, x_column, y_column, folder)
+        series.SetColor(*SERIES_COLOURS[index % len(SERIES_COLOURS)])
+        series.SetLabelColumnName(label_column)
+        if not with_lines:
+            series.SetLineStyle(series.LineStyleNone)
     return chart
 
 
-def add_curves(drawn: Chart, folder: int = 0) -> Node:
-    """One of the report's line charts, and its table."""
-    columns: dict[str, Sequence[float]] = {}
-    for curve in drawn.series:
-        columns |= {f"{drawn.x_label}, {curve.name}": curve.x, curve.name: curve.y}
-    padded = np.array(list(zip_longest(*columns.values())), float).reshape(-1, len(columns)).T
-    table = add_table(dict(zip(columns, padded, strict=True)), f"{drawn.title} values", folder)
-    chart = _add_axes(drawn.title, drawn.x_label, drawn.y_label, folder)
-    chart.SetDescription(drawn.caption)
-    for curve in drawn.series:
-        colour = [value / 255 for value in bytes.fromhex(curve.colour[1:])]
-        _add_series(chart, table, f"{drawn.x_label}, {curve.name}", curve.name, colour, folder)
+def add_report_chart(report_chart: Chart, folder: int = 0) -> Node:
+    """Add a line chart of the library's report as a chart node, together with the table of its values."""
+    # Each curve has its own x values, so it takes two columns. Short curves are padded with NaN.
+    row_count = max((len(curve.x) for curve in report_chart.series), default=0)
+    x_columns = {curve.name: f"{report_chart.x_label}, {curve.name}" for curve in report_chart.series}
+    columns = {}
+    for curve in report_chart.series:
+        padding = [np.nan] * (row_count - len(curve.x))
+        columns[x_columns[curve.name]] = [*curve.x, *padding]
+        columns[curve.name] = [*curve.y, *padding]
+    table = add_table(columns, f"{report_chart.title} values", folder)
+
+    chart = _add_empty_chart(report_chart.title, report_chart.x_label, report_chart.y_label, folder)
+    chart.SetDescription(report_chart.caption)
+    for curve in report_chart.series:
+        series = _add_series(chart, table, x_columns[curve.name], curve.name, folder)
+        red, green, blue = bytes.fromhex(curve.colour.removeprefix("#"))
+        series.SetColor(red / 255, green / 255, blue / 255)
     return chart
 
 
-def _add_axes(name: str, x: str, y: str, folder: int) -> Node:
+def _add_empty_chart(name: str, x_title: str, y_title: str, folder: int) -> Node:
     chart = add_node("PlotChart", name, folder)
     chart.SetTitle(name)
-    chart.SetXAxisTitle(x)
-    chart.SetYAxisTitle(y)
+    chart.SetXAxisTitle(x_title)
+    chart.SetYAxisTitle(y_title)
     return chart
 
 
-def _add_series(
-    chart: Node, table: Node, x: str, y: str, colour: Sequence[float], folder: int, style: str = "lines"
-) -> Node:
-    series = add_node("PlotSeries", y, folder)
-    series.SetName(y)  # the legend shows it, so it must not be numbered
+def _add_series(chart: Node, table: Node, x_column: str, y_column: str, folder: int) -> Node:
+    """Add a curve with markers to the chart, and return its plot series node."""
+    series = add_node("PlotSeries", y_column, folder)
+    series.SetName(y_column)  # The legend shows this name, so remove any number that made it unique.
     series.SetAndObserveTableNodeID(table.GetID())
-    series.SetPlotType(series.PlotTypeScatterBar if style == "bars" else series.PlotTypeScatter)
-    series.SetLineStyle(series.LineStyleNone if style == "points" else series.LineStyleSolid)
+    series.SetPlotType(series.PlotTypeScatter)
+    series.SetLineStyle(series.LineStyleSolid)
     series.SetMarkerStyle(series.MarkerStyleCircle)
-    series.SetXColumnName(x)
-    series.SetYColumnName(y)
-    series.SetColor(*colour)
+    series.SetXColumnName(x_column)
+    series.SetYColumnName(y_column)
     chart.AddAndObservePlotSeriesNodeID(series.GetID())
     return series
-
-
-def add_rows(rows: Sequence[Any], name: str, folder: int = 0) -> Node:
-    """A table with a row for each dataclass."""
-    return add_table(
-        {field.name: [getattr(row, field.name) for row in rows] for field in fields(rows[0])}, name, folder
-    )

@@ -1,0 +1,227 @@
+"""Conversions for programs that embed the library, such as the Slicer module.
+
+The library works in LPS millimetres, on NumPy arrays and SimpleITK images.
+A viewer such as 3D Slicer works in RAS millimetres, on VTK objects. A script that only reads and writes files does not
+need this module.
+
+Coordinates:
+    `lps_to_ras`, `ras_to_lps`, `ijk_to_ras_matrix`, `grid_from_ijk_to_ras`
+Meshes:
+    `to_ras_polydata`, `from_ras_polydata`, `shape_to_mesh`, `join_meshes`, `pad_to_3d`
+Images:
+    `grid_of`, `image_from_array`, `fill_mesh`, `read_as_segmentation`, `lung_from_name`
+Transforms:
+    `case_transforms`, `write_transform`
+Files:
+    `file_ending`, `is_image`, `can_read_case`, `atomic_write`, `write_uncompressed_image`
+Constants:
+    `MESH_FORMATS` (file endings), `MODEL_NAME` (the model's file in a build's folder), `POINT_LIMITS` (of `points`)
+Errors, progress and types:
+    `error_context`, `no_progress`, `Progress`, `FilePath`, `Floats`, `Ints`, `AtlasToCase`
+
+Example:
+    >>> from shapemc import interop
+    >>> model = shapemc.load("out")
+    >>> mean = interop.shape_to_mesh(model.mean, model.domain)
+    >>> polydata = interop.to_ras_polydata(mean, with_normals=True)
+    >>> np.allclose(interop.from_ras_polydata(polydata).points, mean.points)
+    True
+"""
+
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike, NDArray
+from vtkmodules.util.numpy_support import numpy_to_vtk
+
+from shapemc.arrays import Floats, Ints
+from shapemc.cases.correspondence import POINT_LIMITS, CaseRegistration
+from shapemc.cases.sources import cases_in
+from shapemc.errors import error_context
+from shapemc.geometry.affine import RAS_TO_LPS, Affine
+from shapemc.geometry.deformation import AtlasToCase
+from shapemc.geometry.grid import Grid
+from shapemc.geometry.mesh import Mesh, join_meshes
+from shapemc.geometry.polydata import to_polydata
+from shapemc.imaging.images import as_labels, grid_of, image_from_array, labels_in_use
+from shapemc.imaging.lung_labels import lung_from_name, lung_labels
+from shapemc.imaging.masks import Mask
+from shapemc.io.files import FilePath, atomic_write, existing_path, file_ending
+from shapemc.io.images import is_image, read_image
+from shapemc.io.itk import itk_writing
+from shapemc.io.meshes import MESH_FORMATS, is_mesh, read_mesh
+from shapemc.io.models import MODEL_NAME
+from shapemc.io.points import POINT_FORMATS, pad_to_3d
+from shapemc.io.segmentations import segments_of, with_segments
+from shapemc.io.shapes import shape_to_mesh
+from shapemc.io.transforms import write_transform
+from shapemc.models.cohort import Cohort
+from shapemc.progress import Progress, no_progress
+from shapemc.workflows.segment import segment_lungs
+
+__all__ = [
+    "MESH_FORMATS",
+    "MODEL_NAME",
+    "POINT_LIMITS",
+    "AtlasToCase",
+    "FilePath",
+    "Floats",
+    "Ints",
+    "Progress",
+    "atomic_write",
+    "can_read_case",
+    "case_transforms",
+    "error_context",
+    "file_ending",
+    "fill_mesh",
+    "from_ras_polydata",
+    "grid_from_ijk_to_ras",
+    "grid_of",
+    "ijk_to_ras_matrix",
+    "image_from_array",
+    "is_image",
+    "join_meshes",
+    "lps_to_ras",
+    "lung_from_name",
+    "no_progress",
+    "pad_to_3d",
+    "ras_to_lps",
+    "read_as_segmentation",
+    "shape_to_mesh",
+    "to_ras_polydata",
+    "write_transform",
+    "write_uncompressed_image",
+]
+
+# LPS and RAS differ in the signs of the first two axes.
+_AXIS_SIGNS = np.diag(RAS_TO_LPS.matrix)
+
+
+# Coordinates
+
+
+def lps_to_ras(points: ArrayLike) -> Floats:
+    """Return (..., 3) LPS points or vectors in RAS, as a new float64 array."""
+    return np.multiply(points, _AXIS_SIGNS)
+
+
+def ras_to_lps(points: ArrayLike) -> Floats:
+    """Return (..., 3) RAS points or vectors in LPS, as a new float64 array."""
+    return lps_to_ras(points)  # The conversion is its own inverse.
+
+
+def ijk_to_ras_matrix(grid: Grid) -> Floats:
+    """Return the (4, 4) homogeneous matrix that maps the voxel indices (i, j, k) of a grid to RAS mm."""
+    to_ras = grid.to_world.then(RAS_TO_LPS)
+    matrix = np.eye(4)
+    matrix[:3, :3] = to_ras.matrix
+    matrix[:3, 3] = to_ras.offset
+    return matrix
+
+
+def grid_from_ijk_to_ras(matrix: Floats, size: tuple[int, ...]) -> Grid:
+    """Return the grid of `size` voxels along (i, j, k) whose indices the (4, 4) `matrix` maps to RAS mm."""
+    to_ras = Affine(matrix[:3, :3], matrix[:3, 3])
+    return Grid(size, to_ras.then(RAS_TO_LPS))
+
+
+# Meshes
+
+
+def to_ras_polydata(mesh: Mesh, *, with_normals: bool = False) -> Any:
+    """Return a copy of the mesh as a `vtkPolyData` in RAS mm.
+
+    Args:
+        mesh: A mesh in LPS mm. If it has no faces, each point gets a vertex cell, so that VTK draws it.
+        with_normals: Whether to add float32 point normals, which VTK needs for smooth shading.
+    """
+    polydata = to_polydata(mesh.with_points(lps_to_ras(mesh.points)))
+    if with_normals and len(mesh.faces):
+        normals = numpy_to_vtk(lps_to_ras(mesh.point_normals).astype(np.float32), deep=True)
+        normals.SetName("Normals")
+        polydata.GetPointData().SetNormals(normals)
+    return polydata
+
+
+def from_ras_polydata(polydata: Any) -> Mesh:
+    """Return a `vtkPolyData`, or another VTK point set, as a mesh in LPS mm.
+
+    The points are always taken to be RAS. A viewer converts the points when it loads a file, but may leave the file's
+    `SPACE` tag on the object, so that tag is ignored.
+    """
+    untagged = polydata.NewInstance()
+    untagged.CopyStructure(polydata)
+    return read_mesh(untagged, "RAS")
+
+
+# Images
+
+
+def fill_mesh(mesh: Mesh, grid: Grid) -> NDArray[np.bool_]:
+    """Return the [k, j, i] array that is true at the voxels of the grid that lie inside a closed mesh."""
+    return Mask.from_mesh(mesh, grid).inside
+
+
+def read_as_segmentation(path: FilePath) -> sitk.Image:
+    """Return an image file as a label image whose header names its segments, as a `.seg.nrrd` file does.
+
+    A segmentation is returned as it is. For a CT, the lungs are segmented.
+    A label map keeps its values. They are named after the lungs if those are recognised, and else "label 1" and so on.
+    """
+    image = read_image(path)
+    if segments_of(image):
+        return image
+
+    labels = as_labels(sitk.GetArrayViewFromImage(image))
+    if labels is None:
+        return segment_lungs(path)
+
+    grid = grid_of(image)
+    labels_by_lung = lung_labels(labels, grid) or {}
+    lung_by_label = {}
+    for lung, values in labels_by_lung.items():
+        lung_by_label.update(dict.fromkeys(values, lung))
+    names = {value: lung_by_label.get(value, f"label {value}") for value in labels_in_use(labels)}
+    return with_segments(image_from_array(grid, labels), names)
+
+
+# Transforms
+
+
+def case_transforms(cohort: Cohort) -> dict[str, AtlasToCase]:
+    """Return, by case name, the registrations that map the atlas to the cases, as `write_transform` takes them.
+
+    The cohort of a build reads its registrations from the build's folder. The returned ones do not need that folder.
+    A cohort that was not made by registration has none.
+    """
+    transforms = {}
+    for name, deformation in zip(cohort.names, cohort.deformations, strict=False):
+        if isinstance(deformation, CaseRegistration):
+            transforms[name] = deformation.deformation()
+        elif isinstance(deformation, AtlasToCase):
+            transforms[name] = deformation
+    return transforms
+
+
+# Files
+
+
+def can_read_case(path: FilePath) -> bool:
+    """Return whether the path is an image, a mesh or a point file, or a folder that holds any.
+
+    The data are not loaded, so a damaged file may pass.
+
+    Raises:
+        InputError: If the path does not exist, or the file is empty.
+    """
+    path = existing_path(path)
+    if path.is_dir():
+        return bool(cases_in(path))
+    return is_image(path) or is_mesh(path) or file_ending(path) in POINT_FORMATS
+
+
+def write_uncompressed_image(image: sitk.Image, path: FilePath) -> None:
+    """Write an image to a temporary file. This is faster than `shapemc.write_image`, which compresses it."""
+    with itk_writing(path):
+        sitk.WriteImage(image, str(path), useCompression=False)
