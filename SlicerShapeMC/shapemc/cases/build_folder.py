@@ -6,6 +6,8 @@
     scores.csv          shape: each case's coefficients
     atlas.vtp           shape: the surface that was deformed onto each case
     shapes/<case>.vtp   shape: the landmarks, in the case's own coordinates
+    segmentations/      shape: the lungs that were found in each CT
+    transforms/         shape, on request: the deformation from the atlas to each case
     vectors/<case>.vtp  motion: the case's displacements, at the atlas's positions
     .shapemc-work/      the cache, the lock, and the results until all are written
 
@@ -26,6 +28,8 @@ import numpy as np
 
 from shapemc.arrays import Bools, Floats
 from shapemc.cases.cache import ResultCache, file_digest
+from shapemc.cases.cached_case import CachedCase
+from shapemc.cases.correspondence import CaseRegistration
 from shapemc.cases.quality import QualityRow
 from shapemc.cases.score_tables import score_rows
 from shapemc.cases.sources import WORK_FOLDER
@@ -37,6 +41,7 @@ from shapemc.io.meshes import read_mesh, read_mesh_with_data, write_mesh
 from shapemc.io.models import MODEL_NAME, load
 from shapemc.io.shapes import shape_to_mesh, structure_numbers
 from shapemc.io.tables import read_table, write_table
+from shapemc.io.transforms import write_transform
 from shapemc.models.cohort import Cohort
 from shapemc.models.domain import Domain
 from shapemc.models.model import Model
@@ -61,7 +66,7 @@ def write_build(
     mirrored: Collection[str] = (),
     progress: Progress = no_progress,
 ) -> None:
-    """Write the files that this module's docstring lists.
+    """Write the model, the report, the tables, the atlas, and each case's shape or vectors.
 
     Args:
         folder: usually `OutputFolder.drafts`.
@@ -105,6 +110,22 @@ def _write_sample(path: Path, values: Floats, observed: Bools, domain: Domain, *
     write_mesh(mesh, path, {"observed": observed, **structure_numbers(domain)})
 
 
+def write_segmentations(folder: Path, cases: Sequence[CachedCase]) -> None:
+    """Copy from the cache the lungs that were found in each case that is a CT."""
+    for case in cases:
+        if case.summary.is_from_ct:
+            (folder / "segmentations").mkdir(exist_ok=True)
+            shutil.copyfile(case.segmentation_path, folder / "segmentations" / f"{case.name}.seg.nrrd")
+
+
+def write_transforms(folder: Path, cohort: Cohort, progress: Progress) -> None:
+    """Write the deformation from the atlas to each case that ShapeMC registered, as an ITK transform."""
+    for index, deformation in enumerate(cohort.deformations):
+        if isinstance(deformation, CaseRegistration):
+            write_transform(deformation.deformation(), folder / "transforms" / f"{cohort.names[index]}.h5")
+        progress("Writing transforms", index + 1, len(cohort))
+
+
 # Reading
 
 
@@ -123,9 +144,17 @@ class StoredBuild:
     quality_rows: list[dict[str, str]]
 
 
-def holds_build(folder: FilePath) -> bool:
-    """Return whether this is the folder of a shape or motion build."""
-    return (expand_home(folder) / MODEL_NAME).is_file()
+def is_build_folder(path: FilePath) -> bool:
+    """Return whether a path is the folder of a shape or motion build.
+
+    Args:
+        path: any path. It need not exist.
+
+    Example:
+        >>> shapemc.is_build_folder("out"), shapemc.is_build_folder("scans")
+        (True, False)
+    """
+    return (expand_home(path) / MODEL_NAME).is_file()
 
 
 def read_build(folder: FilePath) -> StoredBuild:

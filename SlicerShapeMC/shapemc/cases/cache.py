@@ -1,11 +1,21 @@
-"""Finished work, kept under keys made from its inputs' content and settings, so that a build can resume."""
+"""A cache of finished work on disk, so that a build can resume and a second build repeats nothing.
+
+A result is stored under a key that is a digest of everything it depends on: the content of its inputs, the settings,
+and the library's source code. So the cache never returns a stale result, and it holds no case names or paths.
+
+A result may be any nesting of dataclasses, tuples, arrays and plain values. Its file, a "record", is a zip of one JSON
+description and the bytes of each array. Pickle is not used, because reading it could run code. Nor is `.npz`: NumPy
+parses its headers with `ast`, which fails on two threads at once in early versions of Python 3.11.
+"""
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 from zipfile import BadZipFile, ZipFile
 
@@ -18,85 +28,58 @@ from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.io.files import FilePath, atomic_write
 
-# Nested dataclasses of arrays and plain values, as a zip of a JSON outline and each array's bytes.
-#
-# An `.npz` would not do: NumPy parses its headers with `ast`, which fails on two threads at once in early Python 3.11.
+KEY_LENGTH = 32  # hexadecimal digits, which is 128 bits
+GEOMETRY_TYPES = (Affine, AtlasToCase, Grid, Mesh, BSplineStep)  # the dataclasses that any record may hold
 
-
-def write_record(value: Any, path: FilePath) -> None:
-    arrays: list[NDArray[Any]] = []
-    outline = json.dumps(flattened(value, arrays))
-    with atomic_write(path) as draft, ZipFile(draft, "w") as archive:
-        archive.writestr("outline", outline)
-        for number, array in enumerate(arrays):
-            archive.writestr(str(number), array.tobytes())
-
-
-def read_record(path: FilePath, types: Iterable[type]) -> Any:
-    """The value that was written. Only the dataclasses in `types` can be made; lists come back as tuples."""
-    known = {kind.__name__: kind for kind in types}
-
-    def rebuilt(node: Any) -> Any:
-        if isinstance(node, list):
-            return tuple(map(rebuilt, node))
-        if isinstance(node, dict) and "array" in node:
-            return np.frombuffer(archive.read(node["array"]), node["type"]).reshape(node["shape"]).copy()
-        return known[node["type"]](*rebuilt(node["fields"])) if isinstance(node, dict) else node
-
-    with ZipFile(path) as archive:
-        return rebuilt(json.loads(archive.read("outline")))
-
-
-def flattened(value: Any, arrays: list[NDArray[Any]]) -> Any:
-    """The value as JSON values, with its arrays moved to the end of `arrays`."""
-    if isinstance(value, np.ndarray):
-        arrays.append(value)
-        return {"array": str(len(arrays) - 1), "type": value.dtype.str, "shape": value.shape}
-    if is_dataclass(value):
-        parts = [flattened(getattr(value, field.name), arrays) for field in fields(value)]
-        return {"type": type(value).__name__, "fields": parts}
-    if isinstance(value, tuple | list):
-        return [flattened(item, arrays) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
-
-
-# Finished work, kept under keys made from its inputs' content and settings, so that a build can resume.
-
+# What reading a missing, truncated or otherwise damaged record can raise.
+RECORD_ERRORS = (OSError, BadZipFile, EOFError, ValueError, KeyError, TypeError, NotImplementedError)
 
 Value = TypeVar("Value")
-_GEOMETRY = (Affine, AtlasToCase, Grid, Mesh, BSplineStep)
 
 
 @dataclass(frozen=True)
 class ResultCache:
-    """A folder that every worker can reach. It holds no case names and no paths."""
+    """A folder of results that every worker can reach. A result has a kind, such as "atlas", and a key."""
 
     folder: Path
 
     def path(self, kind: str, key: str, ending: str = ".zip") -> Path:
         return self.folder / f"{kind}-{key}{ending}"
 
-    def get_or_compute(self, kind: str, key: str, make: Callable[[], Value], *types: type) -> Value:
-        """The kept value, which may hold the dataclasses `types`; if it is missing or damaged, a new one."""
+    def get_or_compute(self, kind: str, key: str, compute: Callable[[], Value], *types: type) -> Value:
+        """Return the stored result. If it is missing or damaged, compute it and store it.
+
+        `types` are the dataclasses, besides those of geometry, that the result holds.
+        """
         try:
-            return read_record(self.path(kind, key), (*_GEOMETRY, *types))
-        except (OSError, BadZipFile, EOFError, ValueError, KeyError, TypeError, NotImplementedError):
-            value = make()
+            return read_record(self.path(kind, key), (*GEOMETRY_TYPES, *types))
+        except RECORD_ERRORS:
+            value = compute()
         write_record(value, self.path(kind, key))
         return value
 
     def keep_only(self, kind: str, keys: Collection[str]) -> None:
-        for path in set(self.folder.glob(f"{kind}-*.zip")) - {self.path(kind, key) for key in keys}:
+        """Delete the results of this kind that have other keys, so that the folder does not grow with every build."""
+        current_paths = {self.path(kind, key) for key in keys}
+        for path in set(self.folder.glob(f"{kind}-*.zip")) - current_paths:
             path.unlink()
 
 
+@contextmanager
+def temporary_cache() -> Iterator[ResultCache]:
+    """Provide a cache that is deleted afterwards, for work that has no output folder."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        yield ResultCache(Path(folder))
+
+
 def cache_key(*values: Any) -> str:
-    """A digest of arrays, plain values and dataclasses of them, and of the code that will work on them."""
+    """Return a digest of arrays, plain values and dataclasses of them, and of the library's source code."""
     arrays: list[NDArray[Any]] = []
-    digest = hashlib.sha256(_code() + json.dumps(flattened(values, arrays)).encode())
+    description = json.dumps(_describe(values, arrays))
+    digest = hashlib.sha256(_source_code_digest() + description.encode())
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()[:32]
+    return digest.hexdigest()[:KEY_LENGTH]
 
 
 def file_digest(path: Path) -> str:
@@ -105,6 +88,50 @@ def file_digest(path: Path) -> str:
 
 
 @cache
-def _code() -> bytes:
-    """Any change to the library may change a result, so none outlives the code that made it."""
-    return "".join(map(file_digest, sorted(Path(__file__).parents[1].rglob("*.py")))).encode()
+def _source_code_digest() -> bytes:
+    """Return a digest of the library's files. Any change to them may change a result."""
+    source_files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return "".join(map(file_digest, source_files)).encode()
+
+
+def write_record(value: Any, path: FilePath) -> None:
+    """Write a nesting of dataclasses, tuples, arrays and plain values."""
+    arrays: list[NDArray[Any]] = []
+    description = json.dumps(_describe(value, arrays))
+    with atomic_write(path) as draft, ZipFile(draft, "w") as archive:
+        archive.writestr("description", description)
+        for number, array in enumerate(arrays):
+            archive.writestr(str(number), array.tobytes())
+
+
+def _describe(value: Any, arrays: list[NDArray[Any]]) -> Any:
+    """Return the value in a form that JSON can hold. Its arrays are appended to `arrays`, and referred to by number."""
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
+        return {"array": str(len(arrays) - 1), "type": value.dtype.str, "shape": value.shape}
+    if is_dataclass(value):
+        field_values = [_describe(getattr(value, field.name), arrays) for field in fields(value)]
+        return {"type": type(value).__name__, "fields": field_values}
+    if isinstance(value, tuple | list):
+        return [_describe(item, arrays) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def read_record(path: FilePath, types: Iterable[type]) -> Any:
+    """Return the value that was written, with its lists as tuples. Only the dataclasses in `types` can be created."""
+    type_of_name = {dataclass_type.__name__: dataclass_type for dataclass_type in types}
+    with ZipFile(path) as archive:
+        return _rebuild(json.loads(archive.read("description")), archive, type_of_name)
+
+
+def _rebuild(description: Any, archive: ZipFile, type_of_name: dict[str, type]) -> Any:
+    """Return the value that `_describe` described."""
+    if isinstance(description, list):
+        return tuple(_rebuild(item, archive, type_of_name) for item in description)
+    if not isinstance(description, dict):
+        return description
+    if "array" in description:
+        flat = np.frombuffer(archive.read(description["array"]), description["type"])
+        return flat.reshape(description["shape"]).copy()  # the buffer is read-only
+    field_values = _rebuild(description["fields"], archive, type_of_name)
+    return type_of_name[description["type"]](*field_values)

@@ -1,23 +1,34 @@
-"""From cases to a cohort: one atlas, and its landmarks carried to every case."""
+"""Bringing cases into correspondence, by deforming one atlas onto each of them.
+
+This is the atlas-based landmark propagation of section 3.2 of the patch-based paper that docs/methods.md cites.
+`establish_correspondence` works in four steps:
+
+1. The cases are read and checked. Point sets are already in correspondence, and become the cohort at once.
+2. The atlas is made: a mesh of the cases' mean shape, which starts from the typical case. The user's template, if
+   there is one, takes its place.
+3. The atlas is registered to each case's surfaces. The user's fields, if there are any, take the registration's place.
+4. Each case's deformation moves the atlas's points onto that case. These landmarks are the case's row of the cohort,
+   so point i marks the same anatomy in every row. The rows stay in their cases' own LPS mm: the poses are removed
+   only when a model is learned. A case of the other side is reflected.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from operator import call
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shapemc.arrays import Floats
 from shapemc.cases.cache import ResultCache, cache_key
-from shapemc.cases.reader import ReadSettings, read_surfaces
+from shapemc.cases.cached_case import CachedCase
+from shapemc.cases.reader import ReadSettings, read_case
 from shapemc.cases.sources import CaseSource, case_stem, safe_name
 from shapemc.cases.structures import UNNAMED, Labels, Selection, StructureNames
-from shapemc.cases.validation import CachedCase, CheckedCases, by_size, most_common, read_and_check_cases
+from shapemc.cases.validation import most_common, read_and_check_cases, sorted_by_volume
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import MIRROR, Affine, Space
 from shapemc.geometry.deformation import AtlasToCase, PointMap
@@ -41,38 +52,21 @@ from shapemc.registration.atlas import (
 from shapemc.registration.bspline import PropagatedLandmarks, propagate_landmarks, register_template
 from shapemc.registration.surface_samples import SurfaceSamples, Template
 
-# The options that say how cases become a cohort.
+DEFAULT_POINTS = 2000  # landmarks on each structure
+POINT_LIMITS = (50, 200_000)  # the fewest and the most that the user may ask for
 
-
-POINT_LIMITS = (50, 200_000)
+# These two were set by trial during development.
+ATLAS_SAMPLES = 8000  # on the surfaces of each case that is averaged into the atlas
+MAX_FIELD_ERROR = 0.05  # the mean distance that a user's field may leave to the surface, over the case's size
 
 
 @dataclass(frozen=True, kw_only=True)
 class CohortOptions:
-    """The keywords of `shapemc.correspond`, which `shapemc.build` takes too.
-
-    Attributes:
-        structure: "right-lung", "left-lung", "lungs", a segment's name, or a list of these. By default a file's only
-            structure, or the right lung.
-        labels: the label values that make up the structure, or a list of such lists for several structures.
-        points: landmarks on each structure.
-        space: "LPS" or "RAS", for meshes and points that do not state theirs.
-        in_correspondence: take meshes' points as they are, without registering them.
-        template: a mesh to use as the atlas as it is, or a label map to mesh for one.
-        fields: deformations from the template to the cases, to use in place of registration: a folder of files
-            named after the cases, or a mapping from case names.
-        exclude: names or paths of cases to leave out.
-        skip_bad: go on without the cases that cannot be used, and list them.
-        mirror: reflect cases of the other side, such as left lungs among right ones.
-        anonymize: number the cases in the order of their names, and use the numbers for names.
-        jobs: cases at a time; by default one for each core, up to four.
-        executor: runs the per-case work in place of this process's threads; a string is a Dask scheduler's address.
-        progress: told of each step; it may cancel.
-    """
+    """How cases become a cohort. These are the keywords of `shapemc.correspond`, which explains each of them."""
 
     structure: StructureNames = None
     labels: Labels = None
-    points: int = 2000
+    points: int = DEFAULT_POINTS
     space: Space | None = None
     in_correspondence: bool = False
     template: Any = None
@@ -86,9 +80,11 @@ class CohortOptions:
     progress: Progress = no_progress
 
     def __post_init__(self) -> None:
-        least, most = POINT_LIMITS
-        if not isinstance(self.points, Integral) or not least <= self.points <= most:
-            raise InputError(f"`points` must be a whole number from {least} to {most:,}, not {self.points!r}.")
+        min_points, max_points = POINT_LIMITS
+        if not isinstance(self.points, Integral) or not min_points <= self.points <= max_points:
+            raise InputError(
+                f"`points` must be a whole number from {min_points} to {max_points:,}, not {self.points!r}."
+            )
         if self.space not in (None, "LPS", "RAS"):
             raise InputError(f'space must be "LPS" or "RAS", not {self.space!r}.')
         if not callable(self.progress):
@@ -97,198 +93,265 @@ class CohortOptions:
             raise InputError("Fields start from a template. Give the template that they were computed for.")
 
 
-# A template and fields that the user supplies, in place of the atlas and the registration.
-
-
-_ASTRAY = 0.05  # of the case's size: a field that leaves the template this far off, on average, is not for this case
-
-
-def read_template(source: Any, reading: ReadSettings, points: int) -> Template:
-    """A mesh's own points, in their order; or the structures of an image, meshed with `points` each."""
-    source = Path(source) if isinstance(source, str | PathLike) else source
-    with error_context(source if isinstance(source, Path) else "template"):
-        if not is_mesh(source):
-            return remesh_evenly(
-                [remove_false_handles(o.mesh) for o in read_surfaces(source, reading).outlines], points
-            )
-        mesh, count = read_mesh(source, reading.space), max(1, len(reading.selection.names))
-        if not len(mesh.faces):
-            raise InputError("The template has no faces. Give a surface.")
-        mesh = mesh.reversed() if mesh.volume < 0 else mesh
-        if count == 1:
-            return Template((mesh,))
-        if mesh.pieces.max() + 1 != count:
-            raise InputError(f"The template must have one piece for each of the {count} structures, in their order.")
-        return Template(tuple(mesh.submesh(mesh.pieces[mesh.faces[:, 0]] == piece) for piece in range(count)))
-
-
-def turns_from(template: Template, intake: CheckedCases) -> dict[CachedCase, Affine]:
-    """What lays the template the same way up as each case."""
-    assert intake.typical is not None
-    first = find_orientation(template.samples, intake.sketches[intake.typical].samples)
-    if is_mirrored(first):
-        raise InputError("The template is a mirror image of the cases. Give a template of the same side.")
-    return {case: first.then(turn) for case, turn in intake.turns.items()}
-
-
-def place_by_fields(
-    template: Template, cases: Sequence[CachedCase], fields: Any, runner: WorkerPool
-) -> tuple[list[PointMap], list[PropagatedLandmarks]]:
-    """Each case's field, and the template carried through it."""
-    if not isinstance(fields, Mapping):
-        if not isinstance(fields, str | PathLike) or not existing_path(fields).is_dir():
-            raise InputError("fields must be a folder of files named after the cases, or a mapping from case names.")
-        endings = (*TRANSFORM_FORMATS, *IMAGE_FORMATS)
-        fields = {
-            safe_name(case_stem(path)): path
-            for path in visible_files(existing_path(fields))
-            if file_ending(path) in endings
-        }
-    if missing := [case.source.name for case in cases if case.source.name not in fields]:
-        raise InputError(f"There is no field for {', '.join(missing)}. Name each field after its case.")
-    sources = [fields[case.source.name] for case in cases]
-    results = runner.map("Propagating", partial(_placed, template), list(zip(cases, sources, strict=True)))
-    if faults := [result for result in results if isinstance(result, str)]:
-        raise InputError("\n".join(faults))
-    return [partial(_through, source) for source in sources], [r for r in results if isinstance(r, PropagatedLandmarks)]
-
-
-def _through(field: Any, points: Any) -> Any:
-    return read_transform(field)(points)
-
-
-def _placed(template: Template, job: tuple[CachedCase, Any]) -> PropagatedLandmarks | str:
-    case, field = job
-    target = SurfaceSamples.from_surfaces(case.outlines())
-    try:
-        placement = propagate_landmarks(template, read_transform(field), target)
-    except InputError as error:
-        return str(error)
-    if placement.to_case[0] > _ASTRAY * target.size:
-        return (
-            f"{case.source}: Its field leaves the template {placement.to_case[0]:.1f} mm from the surface. "
-            "A field must move the template's points to the case, in LPS mm."
-        )
-    return placement
-
-
-# From cases to a cohort: one atlas, and its landmarks carried to every case.
-
-
 @dataclass(frozen=True, eq=False)
 class Correspondence:
-    """A cohort, with how its cases were read and, if they were registered, how the atlas lies on each."""
+    """A cohort, and what is needed to review it.
+
+    Attributes:
+        cohort: the usable cases.
+        cases: the case behind each row of the cohort.
+        skipped: for the name of each case that was left out, the cause.
+        landmarks: for each row, how well it fits its case's surfaces. There are none for point sets.
+    """
 
     cohort: Cohort
-    intake: CheckedCases
-    placements: Sequence[PropagatedLandmarks] = ()
+    cases: Sequence[CachedCase]
+    skipped: dict[str, str]
+    landmarks: Sequence[PropagatedLandmarks] = ()
 
     @property
-    def skipped(self) -> dict[str, str]:
-        return self.intake.skipped
+    def intake(self) -> "Correspondence":  # TRANSITIONAL
+        return self
+
+
+def establish_correspondence(
+    sources: Sequence[CaseSource], options: CohortOptions, cache: ResultCache
+) -> Correspondence:
+    """Read, check and register the cases. Work that the cache holds is not done again."""
+    selection = Selection.parse(options.structure, options.labels)
+    settings = ReadSettings(selection, options.space, options.in_correspondence)
+    # The template is read first, so that a fault in it is reported before the long work.
+    template = None if options.template is None else _read_template(options.template, settings, options.points)
+
+    with worker_pool(options.jobs, options.executor, options.progress) as pool:
+        cases, skipped = read_and_check_cases(
+            sources, settings, cache, pool, skip_bad=options.skip_bad, mirror=options.mirror
+        )
+        if not cases[0].has_surfaces:
+            return Correspondence(_cohort_of_point_sets(cases, selection), cases, skipped)
+
+        atlas = template or _make_atlas(cases, options.points, pool)
+        if options.fields is not None:
+            deformations, landmarks = _apply_fields(atlas, cases, options.fields, pool)
+        elif template is not None:
+            deformations, landmarks = _register_all(atlas, cases, _orientations_from_template(template, cases), pool)
+        else:  # the atlas is oriented like the typical case
+            deformations, landmarks = _register_all(atlas, cases, [case.orientation for case in cases], pool)
+
+    rows = []
+    for case, case_landmarks in zip(cases, landmarks, strict=True):
+        rows.append(MIRROR(case_landmarks.points) if case.is_mirrored else case_landmarks.points)
+    cohort = Cohort(
+        names=tuple(case.name for case in cases),
+        shapes=np.stack(rows),
+        observed=np.stack([case_landmarks.observed for case_landmarks in landmarks]),
+        domain=_domain_of_atlas(atlas, cases, selection),
+        deformations=deformations,
+    )
+    return Correspondence(cohort, cases, skipped, landmarks)
+
+
+def _cohort_of_point_sets(cases: list[CachedCase], selection: Selection) -> Cohort:
+    shapes = np.stack([case.summary.points for case in cases])
+    observed = np.array([case.summary.observed for case in cases])
+    # The faces come from one case that has any. The choice by key does not depend on the cases' order.
+    faces = min(cases, key=lambda case: (case.summary.faces is None, case.key)).summary.faces
+    structures = (Structure(selection.names[0], 0, shapes.shape[1]),) if len(selection.names) == 1 else ()
+    return Cohort(tuple(case.name for case in cases), shapes, observed, Domain(faces=faces, structures=structures))
+
+
+def _domain_of_atlas(atlas: Template, cases: list[CachedCase], selection: Selection) -> Domain:
+    """Return the atlas's faces and points, with the name, the labels and the run of points of each structure."""
+    known_names = [case.summary.names for case in cases if case.summary.names != (UNNAMED,)]
+    names = most_common(known_names) if known_names else (UNNAMED,)
+    structures = []
+    start = 0
+    for index, (name, mesh) in enumerate(zip(names, atlas.meshes, strict=True)):
+        stop = start + len(mesh.points)
+        labels = selection.labels[index] if selection.labels else ()
+        structures.append(Structure(name, start, stop, labels))
+        start = stop
+    return Domain(faces=atlas.mesh.faces, atlas=atlas.mesh.points, structures=tuple(structures))
+
+
+# The atlas
+
+
+def _typical_case(cases: list[CachedCase]) -> CachedCase:
+    return next(case for case in cases if case.is_typical)
+
+
+def _make_atlas(cases: list[CachedCase], points: int, pool: WorkerPool) -> Template:
+    """Return the mean surface of cases that span the range of volumes, with `points` points on each structure."""
+    typical = _typical_case(cases)
+    averaged_cases = evenly_spaced_subset(sorted_by_volume(cases), MAX_ATLAS_CASES)
+
+    def average() -> Template:
+        targets = pool.map("Sampling surfaces", _samples_in_typical_orientation, averaged_cases)
+        initial_meshes = [surface.mesh for surface in typical.surfaces()]
+        return mean_atlas(initial_meshes, targets, points, partial(pool.map, "Averaging the atlas"))
+
+    key = cache_key(typical.key, [case.key for case in averaged_cases], points)
+    typical.cache.keep_only("atlas", [key])
+    return typical.cache.get_or_compute("atlas", key, average, Template)
+
+
+def _samples_in_typical_orientation(case: CachedCase) -> SurfaceSamples:
+    return SurfaceSamples.from_surfaces(case.surfaces(), ATLAS_SAMPLES).rotated(case.orientation.inverse())
+
+
+# The registration
 
 
 @dataclass(frozen=True, eq=False)
 class CaseRegistration:
-    """One case's deformation. It is found once and then read from the store, so holding many costs no memory."""
+    """The registration of the atlas to one case. Calling it moves (n, 3) points from the atlas to the case, in LPS mm.
+
+    The deformation is computed once, and afterwards read from the cache. So holding many of these costs no memory.
+
+    Attributes:
+        case: the target.
+        orientation: the rotation, or reflection, from the atlas to the case. The registration starts from it.
+        atlas: the mesh whose points become the landmarks.
+        moving_template: the atlas at the resolution at which it is registered.
+        key: of the results in the cache.
+    """
 
     case: CachedCase
-    turn: Affine
+    orientation: Affine
     atlas: Template
-    driver: Template
+    moving_template: Template
     key: str
+
+    def __repr__(self) -> str:
+        return f"CaseRegistration(from the atlas to {self.case.name!r})"
 
     def __call__(self, points: Floats) -> Floats:
         return self.deformation()(points)
 
     def to_atlas(self, points: Floats) -> Floats:
+        """Return (n, 3) points of the case, moved to the atlas."""
         return self.deformation().to_atlas(points)
 
     def deformation(self, target: SurfaceSamples | None = None) -> AtlasToCase:
-        def find() -> AtlasToCase:
-            return register_template(self.driver, target or _target(self.case), self.turn)
+        """Return the deformation. A caller that already has the samples of the case's surfaces may pass them."""
 
-        return self.case.store.get_or_compute("deformation", self.key, find)
+        def register() -> AtlasToCase:
+            samples = target or SurfaceSamples.from_surfaces(self.case.surfaces())
+            return register_template(self.moving_template, samples, self.orientation)
 
-    def placement(self) -> PropagatedLandmarks:
-        def find() -> PropagatedLandmarks:
-            target = _target(self.case)
+        return self.case.cache.get_or_compute("deformation", self.key, register)
+
+    def landmarks(self) -> PropagatedLandmarks:
+        """Return the atlas's points on the case, with which of them the scan shows and how well they fit."""
+
+        def propagate() -> PropagatedLandmarks:
+            target = SurfaceSamples.from_surfaces(self.case.surfaces())
             return propagate_landmarks(self.atlas, self.deformation(target), target)
 
-        return self.case.store.get_or_compute("placement", self.key, find, PropagatedLandmarks)
+        return self.case.cache.get_or_compute("landmarks", self.key, propagate, PropagatedLandmarks)
 
 
-def establish_correspondence(
-    sources: Sequence[CaseSource], options: CohortOptions, store: ResultCache
-) -> Correspondence:
-    """Read, check and register the cases, keeping finished work in the store."""
-    reading = ReadSettings(Selection.parse(options.structure, options.labels), options.space, options.in_correspondence)
-    given = None if options.template is None else read_template(options.template, reading, options.points)
-    with worker_pool(options.jobs, options.executor, options.progress) as runner:
-        intake = read_and_check_cases(sources, reading, store, runner, skip_bad=options.skip_bad, mirror=options.mirror)
-        if options.anonymize:  # a cause may quote a file's name
-            intake = replace(intake, skipped=dict.fromkeys(intake.skipped, "Run without `skip_bad` to see why."))
-        if intake.typical is None:
-            return Correspondence(_given_cohort(intake, reading.selection), intake)
-        atlas = given or _atlas(intake, intake.typical, options.points, runner)
-        if options.fields is None:
-            turns = intake.turns if given is None else turns_from(given, intake)
-            driver, atlas_key = registration_template(atlas), cache_key(atlas)
-            jobs = [
-                CaseRegistration(c, turns[c], atlas, driver, cache_key(atlas_key, c.key, turns[c]))
-                for c in intake.cases
-            ]
-            placements = runner.map("Registering", CaseRegistration.placement, jobs)
-            for kind in ("deformation", "placement"):
-                store.keep_only(kind, [job.key for job in jobs])
-            deformations: Sequence[PointMap] = jobs
-        else:
-            deformations, placements = place_by_fields(atlas, intake.cases, options.fields, runner)
-
-    mirrored = [is_mirrored(intake.turns[case]) for case in intake.cases]
-    shapes = [MIRROR(p.points) if flip else p.points for p, flip in zip(placements, mirrored, strict=True)]
-    observed = np.stack([placement.observed for placement in placements])
-    domain = _domain(atlas, intake, reading.selection)
-    return Correspondence(Cohort(_names(intake), np.stack(shapes), observed, domain, deformations), intake, placements)
+def _register_all(
+    atlas: Template, cases: list[CachedCase], orientations: list[Affine], pool: WorkerPool
+) -> tuple[Sequence[PointMap], list[PropagatedLandmarks]]:
+    """Return each case's registration and its landmarks."""
+    moving_template = registration_template(atlas)
+    atlas_key = cache_key(atlas)
+    registrations = []
+    for case, orientation in zip(cases, orientations, strict=True):
+        key = cache_key(atlas_key, case.key, orientation)
+        registrations.append(CaseRegistration(case, orientation, atlas, moving_template, key))
+    landmarks = pool.map("Registering", CaseRegistration.landmarks, registrations)
+    for kind in ("deformation", "landmarks"):
+        cases[0].cache.keep_only(kind, [registration.key for registration in registrations])
+    return registrations, landmarks
 
 
-def _target(case: CachedCase) -> SurfaceSamples:
-    return SurfaceSamples.from_surfaces(case.outlines())
+def loaded_deformations(cohort: Cohort) -> list[PointMap]:
+    """Return the cohort's deformations in memory, so that they still work when the cache is gone."""
+    return [
+        deformation.deformation() if isinstance(deformation, CaseRegistration) else deformation
+        for deformation in cohort.deformations
+    ]
 
 
-def _upright_target(case: CachedCase, turn: Affine) -> SurfaceSamples:
-    return SurfaceSamples.from_surfaces(case.outlines(), 8000).rotated(turn.inverse())
+# The user's template and fields, in place of the atlas and the registration
 
 
-def _atlas(intake: CheckedCases, typical: CachedCase, points: int, runner: WorkerPool) -> Template:
-    cases = evenly_spaced_subset(by_size(intake.sketches), MAX_ATLAS_CASES)
+def _read_template(source: Any, settings: ReadSettings, points: int) -> Template:
+    """Return a mesh with its own points in their order, or the structures of an image meshed with `points` each."""
+    with error_context(source if isinstance(source, str | PathLike) else "template"):
+        if not is_mesh(source):
+            surfaces = read_case(source, settings).require_surfaces()
+            return remesh_evenly([remove_false_handles(surface.mesh) for surface in surfaces], points)
 
-    def find() -> Template:
-        loaders = [partial(_upright_target, case, intake.turns[case]) for case in cases]
-        targets = runner.map("Sampling surfaces", call, loaders)
-        seed = [outline.mesh for outline in typical.outlines()]
-        return mean_atlas(seed, targets, points, partial(runner.map, "Averaging the atlas"))
-
-    key = cache_key(typical.key, [case.key for case in cases], points)
-    typical.store.keep_only("atlas", [key])
-    return typical.store.get_or_compute("atlas", key, find, Template)
-
-
-def _domain(atlas: Template, intake: CheckedCases, selection: Selection) -> Domain:
-    named = [sketch.names for sketch in intake.sketches.values() if sketch.names != (UNNAMED,)]
-    names, labels = most_common(named or [(UNNAMED,)]), selection.labels or [()] * len(atlas.meshes)
-    stops = np.cumsum([len(mesh.points) for mesh in atlas.meshes]).tolist()
-    structures = tuple(map(Structure, names, [0, *stops], stops, labels))
-    return Domain(faces=atlas.mesh.faces, atlas=atlas.mesh.points, structures=structures)
-
-
-def _given_cohort(intake: CheckedCases, selection: Selection) -> Cohort:
-    sets = list(intake.point_sets.values())
-    shapes, observed = np.stack([one.points for one in sets]), np.stack([one.observed for one in sets])
-    faces = min(intake.point_sets.items(), key=lambda item: (item[1].faces is None, item[0].key))[1].faces
-    structures = (Structure(selection.names[0], 0, shapes.shape[1]),) if len(selection.names) == 1 else ()
-    return Cohort(_names(intake), shapes, observed, Domain(faces=faces, structures=structures))
+        mesh = read_mesh(source, settings.space)
+        if not len(mesh.faces):
+            raise InputError("The template has no faces. Give a surface.")
+        if mesh.volume < 0:  # its faces point inward
+            mesh = mesh.reversed()
+        structure_count = len(settings.selection.names)
+        if structure_count <= 1:
+            return Template((mesh,))
+        if mesh.pieces.max() + 1 != structure_count:
+            raise InputError(
+                f"The template must have one piece for each of the {structure_count} structures, in their order."
+            )
+        piece_of_face = mesh.pieces[mesh.faces[:, 0]]
+        return Template(tuple(mesh.submesh(piece_of_face == piece) for piece in range(structure_count)))
 
 
-def _names(intake: CheckedCases) -> tuple[str, ...]:
-    return tuple(case.source.name for case in intake.cases)
+def _orientations_from_template(template: Template, cases: list[CachedCase]) -> list[Affine]:
+    """Return the rotation, or reflection, from the template to each case."""
+    template_to_typical = find_orientation(template.samples, _typical_case(cases).samples)
+    if is_mirrored(template_to_typical):
+        raise InputError("The template is a mirror image of the cases. Give a template of the same side.")
+    return [template_to_typical.then(case.orientation) for case in cases]
+
+
+def _apply_fields(
+    template: Template, cases: list[CachedCase], fields: Any, pool: WorkerPool
+) -> tuple[Sequence[PointMap], list[PropagatedLandmarks]]:
+    """Return each case's field, and the template's points moved by it."""
+    field_of_name = fields if isinstance(fields, Mapping) else _fields_in_folder(fields)
+    names_without_field = [case.name for case in cases if case.name not in field_of_name]
+    if names_without_field:
+        raise InputError(f"There is no field for {', '.join(names_without_field)}. Name each field after its case.")
+
+    cases_and_fields = [(case, field_of_name[case.name]) for case in cases]
+    results = pool.map("Propagating", partial(_landmarks_or_fault, template), cases_and_fields)
+    faults = [result for result in results if isinstance(result, str)]
+    if faults:
+        raise InputError("\n".join(faults))
+    # A field can be large, so the cohort holds its source and reads it when it is used.
+    deformations = [partial(_move_by_field, field) for _, field in cases_and_fields]
+    return deformations, [result for result in results if isinstance(result, PropagatedLandmarks)]
+
+
+def _fields_in_folder(folder: Any) -> dict[str, Any]:
+    if not isinstance(folder, str | PathLike) or not existing_path(folder).is_dir():
+        raise InputError("fields must be a folder of files named after the cases, or a mapping from case names.")
+    endings = (*TRANSFORM_FORMATS, *IMAGE_FORMATS)
+    paths = [path for path in visible_files(existing_path(folder)) if file_ending(path) in endings]
+    return {safe_name(case_stem(path)): path for path in paths}
+
+
+def _landmarks_or_fault(template: Template, case_and_field: tuple[CachedCase, Any]) -> PropagatedLandmarks | str:
+    case, field = case_and_field
+    target = SurfaceSamples.from_surfaces(case.surfaces())
+    try:
+        landmarks = propagate_landmarks(template, read_transform(field), target)
+    except InputError as error:
+        return str(error)
+    mean_distance = landmarks.to_case[0]
+    if mean_distance > MAX_FIELD_ERROR * target.size:
+        return (
+            f"{case.source}: Its field leaves the template {mean_distance:.1f} mm from the surface. "
+            "A field must move the template's points to the case, in LPS mm."
+        )
+    return landmarks
+
+
+def _move_by_field(field: Any, points: Floats) -> Floats:
+    return read_transform(field)(points)

@@ -1,4 +1,16 @@
-"""The quality of each case, worst first: the rows of `cases.csv`."""
+"""The quality of each case: the rows of `cases.csv`.
+
+`quality_table` serves shape and motion builds alike. Each case comes with its concerns. A concern is a note, such as
+"poor fit", with a level: a measure divided by the threshold at which the case is worth a look. Concerns with a level of
+1 or more are noted and give the case the status "check". All levels together decide the order of the rows.
+
+`review_cohort` measures the cases of a shape build:
+
+1. Each registered case is searched for segmentation faults, with a model of the other cases.
+2. Where ShapeMC segmented a CT itself, the landmarks on a fault become unobserved, so that the model does not learn
+   the fault. The user's own segmentations are trusted, and their faults are only reported.
+3. The fit, the folds, the cut-off part and the unusualness of each case are measured.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -9,55 +21,117 @@ import numpy as np
 
 from shapemc.arrays import Floats
 from shapemc.cases.cache import cache_key
+from shapemc.cases.cached_case import CachedCase
 from shapemc.cases.correspondence import CohortOptions, Correspondence
 from shapemc.fitting.screening import find_in_cohort
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.mesh import Mesh
 from shapemc.models.cohort import Cohort
+from shapemc.models.domain import Domain
 from shapemc.models.outliers import unusualness
 from shapemc.parallel import worker_pool
 from shapemc.registration.affine import is_mirrored, is_rotated
+from shapemc.registration.bspline import PropagatedLandmarks
 
-_CUT_OFF = 0.005  # of the landmarks; fewer are a graze of the scan's border
+# The thresholds from which a case is noted. They were set by trial during development, and docs/build.md lists them.
+MAX_UNUSUALNESS = 1.8  # the distance from the mean shape, over the cohort's median distance
+MAX_UNOBSERVED_SHARE = 0.005  # of the landmarks; fewer only graze the border of the scan
+MAX_MISSING_TISSUE_SHARE = 0.01  # of the volume
+MAX_DROPPED_SHARE = 0.01  # of the volume
+MAX_DISTANCE_OVER_SIZE = 0.025  # the 95th percentile of the surface distance, over the root mean square radius
+MAX_DISTANCE_OVER_SPACING = 0.25  # the same, over the landmarks' spacing; a poor fit exceeds both
+FOLD_LEVEL = 3.0  # any fold is as serious as a measure at three times its threshold
+
+# Confusing RAS with LPS is a half turn about the z axis. Its matrix has 1 at [2, 2], and a trace of -1.
+MIN_RAS_Z_COSINE = 0.8
+MAX_RAS_TRACE = -0.6
+
+# The cause of skipping a case may quote a file's name, so an anonymous build gives this text in its place.
+ANONYMOUS_CAUSE = "Run without `skip_bad` to see why."
+
+Concerns = Mapping[str, float]  # the level of each note; NaN if it was not measured
 
 
 @dataclass(frozen=True)
 class QualityRow:
+    """The columns that every quality table has. A subclass adds its measures, each with a default.
+
+    Attributes:
+        case: the case's name.
+        status: "ok"; "check" if it has a concern; or "skipped" if it could not be used.
+        notes: the concerns, or the cause of skipping it.
+    """
+
     case: str
     status: str = "ok"
     notes: str = ""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.case!r}, status={self.status!r}, notes={self.notes!r})"
 
 
 Row = TypeVar("Row", bound=QualityRow)
 
 
 def quality_table(
-    row_type: type[Row],
-    measured: Iterable[tuple[Row, Mapping[str, float]]],
-    skipped: Mapping[str, str],
-    *,
-    anonymize: bool,
+    row_type: type[Row], measured: Iterable[tuple[Row, Concerns]], skipped: Mapping[str, str], *, anonymize: bool
 ) -> list[Row]:
-    """Return the rows of `cases.csv`: the skipped cases first, and then the others from the worst to the best."""
-    rated = []
+    """Return the rows of `cases.csv`: first the skipped cases, and then the others from the worst to the best.
+
+    Args:
+        row_type: the class of the rows.
+        measured: each usable case's row, still without a status or notes, and its concerns.
+        skipped: for the name of each other case, the cause.
+        anonymize: leave out those causes.
+    """
+    rows = []
+    severity_of_case = {}
     for row, concerns in measured:
-        by_level = sorted(concerns, key=lambda note: -concerns[note])
-        notes = [note for note in by_level if concerns[note] >= 1]
-        severity = np.nansum([np.log1p(level**2) for level in concerns.values()])
-        rated.append((severity, replace(row, status="check" if notes else "ok", notes="; ".join(notes))))
-    rated.sort(key=lambda pair: (pair[1].status == "ok", -pair[0], pair[1].case))
-    hidden = "Run without `skip_bad` to see why."
-    rows = [row_type(name, "skipped", hidden if anonymize else cause) for name, cause in skipped.items()]
-    return rows + [row for _, row in rated]
+        notes = [note for note, level in concerns.items() if level >= 1]
+        notes.sort(key=lambda note: -concerns[note])
+        rows.append(replace(row, status="check" if notes else "ok", notes="; ".join(notes)))
+        # The logarithm keeps one extreme level from outweighing several serious ones.
+        severity_of_case[row.case] = np.nansum([np.log1p(level**2) for level in concerns.values()])
+    rows.sort(key=lambda row: (row.status == "ok", -severity_of_case[row.case], row.case))
+
+    skipped_rows = [
+        row_type(name, status="skipped", notes=ANONYMOUS_CAUSE if anonymize else cause)
+        for name, cause in skipped.items()
+    ]
+    return skipped_rows + rows
 
 
-@dataclass(frozen=True)
+def skipped_case_notes(quality: Iterable[QualityRow]) -> list[str]:
+    """Return a sentence for each skipped case, for results that have no quality table."""
+    return [f"Skipped {row.case}: {row.notes}" for row in quality if row.status == "skipped"]
+
+
+@dataclass(frozen=True, repr=False)
 class Quality(QualityRow):
-    """One case. docs/build.md explains the fields; those that were not measured are None."""
+    """The quality of one case of a shape build: its row of `cases.csv`. What was not measured is None.
 
-    case: str
-    status: str = "ok"  # or "check", or "skipped"
-    notes: str = ""
+    Attributes:
+        case: the case's name.
+        status: "ok"; "check" if it has a concern; or "skipped" if it could not be used.
+        notes: the concerns, or the cause of skipping it.
+        model_to_case_mean_mm: the mean distance from the landmarks to the case's surface.
+        model_to_case_95_mm: the 95th percentile of that distance.
+        case_to_model_mean_mm: the mean distance from the case's surface to the mesh of the landmarks.
+        case_to_model_95_mm: the 95th percentile of that distance.
+        least_jacobian: the strongest local compression, relative to the case's median. 0 or less is a fold.
+        folded_points: the number of landmarks on triangles that cut their own structure.
+        volume_l: the litres inside the mesh of the landmarks, including any part beyond the scan.
+        cut_off: whether the scan cuts the structure off.
+        unobserved_percent: the share of the landmarks that the scan does not show.
+        missing_tissue_ml: the volume of suspected dents, such as a tumour that the segmentation lost.
+        unusualness: the distance from the mean shape, without pose and size, over the cohort's median distance.
+
+    Example:
+        >>> worst = shapemc.build("scans", "out", points=300).quality[0]
+        >>> worst.model_to_case_mean_mm < 2
+        True
+    """
+
     model_to_case_mean_mm: float | None = None
     model_to_case_95_mm: float | None = None
     case_to_model_mean_mm: float | None = None
@@ -71,83 +145,94 @@ class Quality(QualityRow):
     unusualness: float | None = None
 
 
-def assess(found: Correspondence, screening: "Screening") -> list[Quality]:
-    """Skipped cases first, then the others by how much there is to check."""
-    strange, missing = unusualness(found.cohort), screening.missing
-    rated = [_rated(found, index, strange[index], missing[index]) for index in range(len(found.cohort))]
-    rated.sort(key=lambda pair: (pair[1].status == "ok", -pair[0], pair[1].case))
-    return [Quality(name, "skipped", cause) for name, cause in found.intake.skipped.items()] + [row for _, row in rated]
+def review_cohort(correspondence: Correspondence, options: CohortOptions) -> tuple[Cohort, list[Quality]]:
+    """Return the cohort with the faults of its automatic segmentations unobserved, and its quality table."""
+    cohort = correspondence.cohort
+    screened_cohort, missing_volumes = _screen_for_faults(correspondence, options)
+    unusualness_of_case = unusualness(cohort)
+    measured = [
+        _measure_case(correspondence, index, unusualness_of_case[index], missing_volumes[index])
+        for index in range(len(cohort))
+    ]
+    return screened_cohort, quality_table(Quality, measured, correspondence.skipped, anonymize=options.anonymize)
 
 
-def _rated(found: Correspondence, index: int, strange: float, missing: float) -> tuple[float, Quality]:
-    """How bad the case is, and its row. `missing` is in mm³."""
-    cohort, case = found.cohort, found.intake.cases[index]
-    litres, unseen = cohort.domain.litres(cohort.shapes[index]), 1 - cohort.observed[index].mean()
+def _screen_for_faults(correspondence: Correspondence, options: CohortOptions) -> tuple[Cohort, Floats]:
+    """Return the screened cohort, and the (cases,) mm³ of dents. Those are NaN unless the surfaces are closed."""
+    cohort = correspondence.cohort
+    if not correspondence.landmarks or not Mesh(cohort.shapes[0], np.asarray(cohort.domain.faces)).is_closed:
+        return cohort, np.full(len(cohort), np.nan)
+
+    is_from_ct = np.array([case.summary.is_from_ct for case in correspondence.cases])
+    cache = correspondence.cases[0].cache
+    key = cache_key(cohort.shapes, cohort.observed, is_from_ct)
+    cache.keep_only("faults", [key])
+    with worker_pool(options.jobs, None, options.progress) as pool:
+        search = partial(find_in_cohort, cohort, is_from_ct, pool)
+        is_on_fault, missing_volumes = cache.get_or_compute("faults", key, search)
+    is_distrusted = is_on_fault & is_from_ct[:, None]  # (cases, points)
+    return replace(cohort, observed=cohort.observed & ~is_distrusted), missing_volumes
+
+
+def _measure_case(
+    correspondence: Correspondence, index: int, case_unusualness: float, missing_volume: float
+) -> tuple[Quality, Concerns]:
+    """Return the row and the concerns of one case. `missing_volume` is in mm³."""
+    cohort = correspondence.cohort
+    case = correspondence.cases[index]
+    litres = cohort.domain.litres(cohort.shapes[index])
+    unobserved_share = 1 - cohort.observed[index].mean()
     row = Quality(
-        case.source.name,
+        case.name,
         volume_l=_rounded(litres),
-        cut_off=bool(unseen >= _CUT_OFF),
-        unobserved_percent=_rounded(100 * unseen),
-        missing_tissue_ml=_rounded(missing / 1e3),
-        unusualness=_rounded(strange),
+        cut_off=bool(unobserved_share >= MAX_UNOBSERVED_SHARE),
+        unobserved_percent=_rounded(100 * unobserved_share),
+        missing_tissue_ml=_rounded(missing_volume / 1e3),
+        unusualness=_rounded(case_unusualness),
     )
-    # Each concern is a measure over the level at which it is worth a look.
+    unobserved_note = "cut off by the scan" if case.has_surfaces else "points not observed"
     concerns = {
-        "unusual shape": strange / 1.8,
-        "cut off by the scan" if found.placements else "points not observed": unseen / _CUT_OFF,
-        "may be missing tissue": np.nan_to_num(missing / (0.01 * litres * 1e6)),
+        "unusual shape": case_unusualness / MAX_UNUSUALNESS,
+        unobserved_note: unobserved_share / MAX_UNOBSERVED_SHARE,
+        "may be missing tissue": missing_volume / (MAX_MISSING_TISSUE_SHARE * litres * 1e6),
     }
-    if found.placements:
-        placement, sketch, turn = found.placements[index], found.intake.sketches[case], found.intake.turns[case]
-        row = replace(
-            row,
-            model_to_case_mean_mm=_rounded(placement.to_case[0]),
-            model_to_case_95_mm=_rounded(placement.to_case[1]),
-            case_to_model_mean_mm=_rounded(placement.from_case[0]),
-            case_to_model_95_mm=_rounded(placement.from_case[1]),
-            least_jacobian=_rounded(placement.least_jacobian),
-            folded_points=placement.crossing_points,
-        )
-        spacing = Mesh(placement.points, np.asarray(cohort.domain.faces)).spacing
-        tolerance = max(0.025 * sketch.samples.size, spacing / 4)
-        concerns |= {
-            "poor fit": max(placement.to_case[1], placement.from_case[1]) / tolerance,
-            "folds": 3.0 * (placement.crossing_points > 0 or placement.least_jacobian <= 0),
-            "detached pieces left out": sketch.dropped / 0.01,
-            _turn_note(turn): float(is_rotated(turn)),
-        }
-    notes = [note for note in sorted(concerns, key=lambda note: -concerns[note]) if concerns[note] >= 1]
-    badness = sum(np.log1p(level**2) for level in concerns.values())
-    return badness, replace(row, status="check" if notes else "ok", notes="; ".join(notes))
+    if not case.has_surfaces:
+        return row, concerns
+
+    landmarks = correspondence.landmarks[index]
+    row = replace(
+        row,
+        model_to_case_mean_mm=_rounded(landmarks.to_case[0]),
+        model_to_case_95_mm=_rounded(landmarks.to_case[1]),
+        case_to_model_mean_mm=_rounded(landmarks.from_case[0]),
+        case_to_model_95_mm=_rounded(landmarks.from_case[1]),
+        least_jacobian=_rounded(landmarks.least_jacobian),
+        folded_points=landmarks.crossing_points,
+    )
+    return row, concerns | _registration_concerns(case, landmarks, cohort.domain)
 
 
-def _turn_note(turn: Affine) -> str:
-    if is_mirrored(turn):
+def _registration_concerns(case: CachedCase, landmarks: PropagatedLandmarks, domain: Domain) -> dict[str, float]:
+    spacing = Mesh(landmarks.points, np.asarray(domain.faces)).spacing
+    max_distance = max(MAX_DISTANCE_OVER_SIZE * case.samples.size, MAX_DISTANCE_OVER_SPACING * spacing)
+    distance_95 = max(landmarks.to_case[1], landmarks.from_case[1])
+    has_folds = landmarks.crossing_points > 0 or landmarks.least_jacobian <= 0
+    return {
+        "poor fit": distance_95 / max_distance,
+        "folds": FOLD_LEVEL if has_folds else 0.0,
+        "detached pieces left out": case.summary.dropped_share / MAX_DROPPED_SHARE,
+        _orientation_note(case.orientation): 1.0 if is_rotated(case.orientation) else 0.0,
+    }
+
+
+def _orientation_note(orientation: Affine) -> str:
+    if is_mirrored(orientation):
         return "mirrored"
-    half_turn = turn.matrix[2, 2] > 0.8 and np.trace(turn.matrix) < -0.6
-    return "turned back to front, as if saved in RAS" if half_turn else "turned to match the others"
+    if orientation.matrix[2, 2] > MIN_RAS_Z_COSINE and np.trace(orientation.matrix) < MAX_RAS_TRACE:
+        return "turned back to front, as if saved in RAS"
+    return "turned to match the others"
 
 
 def _rounded(value: float) -> float | None:
+    """Return the value with four significant digits, or None for NaN."""
     return None if np.isnan(value) else float(f"{value:.4g}")
-
-
-@dataclass(frozen=True, eq=False)
-class Screening:
-    """The cohort with its automatic segmentations' faults unobserved, and (N,) mm³ of dents; NaN if not searched."""
-
-    cohort: Cohort
-    missing: Floats
-
-
-def screen_cohort(found: Correspondence, options: CohortOptions) -> Screening:
-    """Judge each registered case by a model of other cases. Faults in what the user segmented are only measured."""
-    cohort, intake = found.cohort, found.intake
-    if not found.placements or not Mesh(cohort.shapes[0], np.asarray(cohort.domain.faces)).is_closed:
-        return Screening(cohort, np.full(len(cohort), np.nan))
-    automatic = np.array([intake.sketches[case].segmented for case in intake.cases])
-    store, key = intake.cases[0].store, cache_key(cohort.shapes, cohort.observed, automatic)
-    store.keep_only("faults", [key])
-    with worker_pool(options.jobs, None, options.progress) as runner:
-        faulty, missing = store.get_or_compute("faults", key, partial(find_in_cohort, cohort, automatic, runner))
-    return Screening(replace(cohort, observed=cohort.observed & ~(faulty & automatic[:, None])), missing)

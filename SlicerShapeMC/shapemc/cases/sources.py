@@ -1,4 +1,12 @@
-"""From what the user points at to named cases."""
+"""From what the user points at to a list of named cases. No case is read here.
+
+`find_cases` works in four steps:
+
+1. Patterns are expanded, and folders are searched for cases. The slices of a DICOM series count as one case.
+2. Each case gets a name that is distinct from the others, and safe as a file name on every system.
+3. For an anonymous build, numbers replace the names.
+4. The cases that the user excludes are removed.
+"""
 
 import re
 import unicodedata
@@ -21,117 +29,19 @@ from shapemc.io.points import POINT_FORMATS
 from shapemc.io.shapeworks import read_project
 from shapemc.io.transforms import TRANSFORM_FORMATS
 
-# Case names that are distinct, and safe as file names on every system.
+# Every output folder holds a folder of this name. The search for cases does not enter such folders.
+WORK_FOLDER = ".shapemc-work"
 
+# The endings that are removed from a file's name to give the case's name.
+KNOWN_ENDINGS = (*IMAGE_FORMATS, *MESH_FORMATS, *POINT_FORMATS, *TRANSFORM_FORMATS, ".dcm")
 
-_KNOWN = (*IMAGE_FORMATS, *MESH_FORMATS, *POINT_FORMATS, *TRANSFORM_FORMATS, ".dcm")
-_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
-_LONGEST_NAME = 100  # bytes, which leaves the folders room within the 260 letters of a path on Windows
+# Files that are passed over without a note: the voxels or materials that belong to another file, and documentation.
+IGNORED_ENDINGS = (".raw", ".zraw", ".gz", ".md", ".mtl")
 
-
-def case_stem(path: PurePath) -> str:
-    """The name less its format's ending."""
-    return path.name[: -len(file_ending(path))] if file_ending(path) in _KNOWN else path.name
-
-
-def names_for(cases: Sequence[Any]) -> list[str]:
-    """Paths' stems, and numbers for other objects. Where stems collide, the folders that differ go in front."""
-    names = [f"case_{number:03}" for number in range(1, len(cases) + 1)]
-    namesakes: dict[str, dict[int, Path]] = defaultdict(dict)
-    for index, case in enumerate(cases):
-        if isinstance(case, Path):
-            path = case.resolve() if case.is_dir() else case.absolute()
-            names[index] = case_stem(path)
-            namesakes[safe_name(names[index]).casefold()][index] = path
-    for paths in namesakes.values():
-        for index, folders in zip(paths, _telling_folders(list(paths.values())), strict=True):
-            names[index] = "_".join([*folders, names[index]])
-    return distinct(names)
-
-
-def distinct(names: Sequence[str]) -> list[str]:
-    """The names made safe. Those that collide, also by letter case, get a number."""
-    taken: dict[str, str] = {}
-    for name in map(safe_name, names):
-        tries = (name if number == 1 else f"{name}_{number}" for number in range(1, len(names) + 2))
-        free = next(tried for tried in tries if tried.casefold() not in taken)
-        taken[free.casefold()] = free
-    return list(taken.values())
-
-
-def _telling_folders(paths: list[Path]) -> list[tuple[str, ...]]:
-    """For each path, the folders at those levels that tell more of the paths apart, going up from the files."""
-    chosen: list[tuple[str, ...]] = [()] * len(paths)
-    for level in range(1, max(len(path.parts) for path in paths)):
-        longer = [(*path.parts[-level - 1 : -level], *below) for path, below in zip(paths, chosen, strict=True)]
-        if len(set(longer)) > len(set(chosen)):
-            chosen = longer
-    return chosen
-
-
-def safe_name(name: str) -> str:
-    """The name as every system takes it for a file, with its accents composed as macOS may not have them."""
-    name = re.sub(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]', "_", unicodedata.normalize("NFC", name)).strip(". ")
-    name = name.encode()[-_LONGEST_NAME:].decode(errors="ignore")
-    return f"_{name}" if not name or _RESERVED.fullmatch(name) else name
-
-
-# Which cases a folder holds.
-
-
-WORK_FOLDER = ".shapemc-work"  # marks an output folder
-_NEVER_CASES = (".raw", ".zraw", ".gz", ".md", ".mtl")  # the data of a header file, and clutter
-
-
-def cases_in(folder: Path) -> list[Path]:
-    """A folder's own images and meshes, else its point files, and its DICOM folders; if it has none, its folders'."""
-    files = visible_files(folder)
-    own = [path for path in files if file_ending(path) in (*IMAGE_FORMATS, *MESH_FORMATS)]
-    if lobe_files(folder) or (not own and _holds_scan(folder, files)):
-        return [folder]
-    below = [case for inner in _folders_in(folder) for case in cases_in(inner)]
-    if own:
-        return own + [case for case in below if case.is_dir()]
-    points = [path for path in files if file_ending(path) in POINT_FORMATS]
-    # ShapeWorks writes each subject twice, and the aligned copy says nothing new.
-    points = [path for path in points if path.name.endswith("_local.particles")] or points
-    are_the_cases = len(points) > 1 and all(file_ending(case) in POINT_FORMATS for case in below)
-    return points if are_the_cases or not below else below
-
-
-def passed_over(folder: Path, cases: set[Path]) -> list[Path]:
-    """The files in and below the folder that belong to none of the cases."""
-    own = [path for path in visible_files(folder) if path not in cases and file_ending(path) not in _NEVER_CASES]
-    below = [path for inner in _folders_in(folder) for path in passed_over(inner, cases)]
-    return below if folder in cases else own + below
-
-
-def lobe_files(folder: Path) -> list[Path]:
-    """The masks in a folder that holds one case as a file for each lung or lobe, as TotalSegmentator writes it.
-
-    A number in the name, as in `right_lung_01`, marks one of several cases.
-    """
-    images = [path for path in visible_files(folder) if file_ending(path) in IMAGE_FORMATS]
-    return [path for path in images if lung_from_name(case_stem(path)) and not any(map(str.isdigit, case_stem(path)))]
-
-
-def _holds_scan(folder: Path, files: list[Path]) -> bool:
-    """Whether its DICOM files are more than a scout, a structure set or a DICOMDIR. Only a few need reading."""
-    found = len(list(islice(filter(is_dicom, files), MIN_SLICES)))
-    if found in (0, MIN_SLICES):
-        return found > 0
-    from shapemc.io.dicom import holds_volume  # pydicom is slow to import
-
-    return holds_volume(folder)
-
-
-def _folders_in(folder: Path) -> list[Path]:
-    """Without earlier results."""
-    return [path for path in visible_folders(folder) if not (path / WORK_FOLDER).exists()]
-
-
-# From what the user points at to named cases.
-
+MAX_NAME_BYTES = 100  # this leaves room for the folders within the 260 characters of a path on Windows
+MAX_FILES_IN_NOTE = 5
+RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+FORBIDDEN_IN_FILE_NAMES = re.compile(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]')
 
 Inputs = Any
 """A path, folder, pattern, image, mesh or array of points; several of them; or a mapping from names to them."""
@@ -139,79 +49,278 @@ Inputs = Any
 
 @dataclass(frozen=True, eq=False)
 class CaseSource:
-    """A case's name, and its `Path` or the object that holds it."""
+    """A case that has not been read yet.
+
+    Attributes:
+        name: distinct from the other cases' names, and safe as a file name.
+        data: the `Path` of the case, or the image, mesh or points themselves.
+    """
 
     name: str
     data: Any
 
     def __str__(self) -> str:
+        """Return what a message calls the case: its path if it has one, and otherwise its name."""
         return str(self.data) if isinstance(self.data, Path) else self.name
 
 
 def find_cases(
     inputs: Inputs, exclude: Iterable[str] = (), anonymize: bool = False
 ) -> tuple[list[CaseSource], list[str]]:
-    """The cases, under names that are distinct and safe as file names, and notes on the files passed over."""
+    """List the cases that `shapemc.build` would find in these inputs, without reading them.
+
+    Args:
+        inputs: a path, folder, pattern, ShapeWorks project, image, mesh or array of points; a list of them; or a
+            mapping from case names to them.
+        exclude: the names or paths of cases to leave out.
+        anonymize: number the cases in the order of their names, and use the numbers as names.
+
+    Returns:
+        The cases, each with a `name` and with its path or object as `data`, and notes on the files passed over.
+
+    Example:
+        >>> cases, notes = shapemc.find_cases("scans")
+        >>> len(cases), cases[0].name
+        (4, 'synthetic_chest_01')
+    """
+    only_input = inputs[0] if isinstance(inputs, list | tuple) and len(inputs) == 1 else inputs
+    if isinstance(only_input, str | PathLike) and file_ending(only_input) == ".swproj":
+        inputs = read_project(only_input)
+
     notes: list[str] = []
-    only = inputs[0] if isinstance(inputs, list | tuple) and len(inputs) == 1 else inputs
-    if isinstance(only, str | PathLike) and file_ending(only) == ".swproj":
-        inputs = read_project(only)
     if isinstance(inputs, Mapping):
-        names = distinct([str(name) for name in inputs])
-        found = [expand_home(data) if isinstance(data, str | PathLike) else data for data in inputs.values()]
+        cases = [expand_home(data) if isinstance(data, str | PathLike) else data for data in inputs.values()]
+        names = distinct_names([str(name) for name in inputs])
     else:
-        single = isinstance(inputs, str | PathLike) or is_image(inputs) or is_mesh(inputs)
-        if not single and not isinstance(inputs, Iterable):
-            raise InputError(f"A {type(inputs).__name__} is not a list of cases. Give paths, images or meshes.")
-        found = [data for given in ([inputs] if single else inputs) for data in _cases_at(given, notes)]
-        found = _without_slices(found)
-        names = names_for(found)
-    sources = [CaseSource(name, data) for name, data in zip(names, found, strict=True)]
-    if anonymize:  # before any is excluded, so that the numbers stay
-        digits = max(3, len(str(len(sources))))
-        ranks = {source: rank for rank, source in enumerate(sorted(sources, key=lambda source: source.name), 1)}
-        sources = [replace(source, name=f"case_{ranks[source]:0{digits}}") for source in sources]
-    for unwanted in [exclude] if isinstance(exclude, str | PathLike) else exclude:
-        meant = [source for source in sources if _is_meant(source, unwanted)]
-        if len(meant) != 1:
-            raise InputError(f"Cannot exclude {unwanted}: it names {len(meant)} cases. Use a name from cases.csv.")
-        sources.remove(meant[0])
-    return sources, notes
+        cases = []
+        for entry in _as_entries(inputs):
+            cases += _cases_of_entry(entry, notes)
+        cases = _group_dicom_slices(cases)
+        names = names_for(cases)
+
+    sources = [CaseSource(name, data) for name, data in zip(names, cases, strict=True)]
+    if anonymize:  # before the exclusion, so that excluding a case does not change the others' numbers
+        sources = _with_numbers_as_names(sources)
+    return _without_excluded(sources, exclude), notes
 
 
-def _cases_at(given: Any, notes: list[str]) -> list[Any]:
-    if not isinstance(given, str | PathLike):
-        return [given]
-    path = expand_home(given)
-    # Windows' shells leave patterns as they are, and there a bracket is part of a name.
-    if not path.exists() and (matches := glob(str(path)) or glob(str(path).replace("[", "[[]"))):  # noqa: PTH207
-        return [case for match in sorted(matches) for case in _cases_at(match, notes)]
-    if not path.is_dir() or not (cases := cases_in(path)):
+def input_paths(sources: Iterable[CaseSource]) -> set[Path]:
+    """Return the resolved paths of the cases that are files or folders. No result may overwrite these."""
+    return {source.data.resolve() for source in sources if isinstance(source.data, Path)}
+
+
+# Step 1: finding the cases
+
+
+def _as_entries(inputs: Inputs) -> Iterable[Any]:
+    if isinstance(inputs, str | PathLike) or is_image(inputs) or is_mesh(inputs):
+        return [inputs]
+    if not isinstance(inputs, Iterable):
+        raise InputError(f"A {type(inputs).__name__} is not a list of cases. Give paths, images or meshes.")
+    return inputs
+
+
+def _cases_of_entry(entry: Any, notes: list[str]) -> list[Any]:
+    """Return the cases that one path, pattern or object stands for, and append any note on files passed over.
+
+    A path that holds no case is returned as it is. The reader then says what is wrong with it.
+    """
+    if not isinstance(entry, str | PathLike):
+        return [entry]
+    path = expand_home(entry)
+    if not path.exists():
+        # The shells of Windows do not expand patterns, and there a bracket is an ordinary part of a name.
+        matches = glob(str(path)) or glob(str(path).replace("[", "[[]"))  # noqa: PTH207
+        if matches:
+            return [case for match in sorted(matches) for case in _cases_of_entry(match, notes)]
+
+    cases = cases_in(path) if path.is_dir() else []
+    if not cases:
         return [path]
-    if others := passed_over(path, set(cases)):
-        listed = ", ".join(other.relative_to(path).as_posix() for other in others[:5])
-        notes.append(f"Passed over {len(others)} files in {path}: {listed}{', …' if len(others) > 5 else '.'}")
+    unused = _files_passed_over(path, set(cases))
+    if unused:
+        listed = ", ".join(file.relative_to(path).as_posix() for file in unused[:MAX_FILES_IN_NOTE])
+        end = ", …" if len(unused) > MAX_FILES_IN_NOTE else "."
+        notes.append(f"Passed over {len(unused)} files in {path}: {listed}{end}")
     return cases
 
 
-def _without_slices(found: list[Any]) -> list[Any]:
-    """With one case for the slices of a DICOM series, as from `scan/*.dcm`, in the place of the first."""
-    folders: dict[Path, list[Path]] = defaultdict(list)
-    for data in found:
-        with suppress(OSError):  # a folder, or a file that will be reported when it is read
-            if isinstance(data, Path) and is_dicom(data):
-                folders[data.parent].append(data)
-    instead: dict[int, list[Path]] = {}
-    for paths in folders.values():
+def cases_in(folder: Path) -> list[Path]:
+    """Return the cases in and below a folder, by the first of these rules that applies.
+
+    1. A folder of lobe masks is one case. So is a DICOM series with no image or mesh files beside it.
+    2. The folder's own images and meshes are the cases, together with the subfolders that are cases by rule 1.
+    3. Its own point files are the cases, if there are several and its subfolders hold nothing but point files.
+    4. The cases are those of its subfolders or, if they have none, its one point file.
+    """
+    files = visible_files(folder)
+    images_and_meshes = [path for path in files if file_ending(path) in (*IMAGE_FORMATS, *MESH_FORMATS)]
+    if lobe_files(folder) or (not images_and_meshes and _holds_dicom_volume(folder, files)):
+        return [folder]
+
+    cases_below = [case for subfolder in _input_subfolders(folder) for case in cases_in(subfolder)]
+    if images_and_meshes:
+        return images_and_meshes + [case for case in cases_below if case.is_dir()]
+
+    point_files = [path for path in files if file_ending(path) in POINT_FORMATS]
+    # ShapeWorks writes each subject twice: in its own ("local") coordinates, and aligned. The first is enough.
+    point_files = [path for path in point_files if path.name.endswith("_local.particles")] or point_files
+    if len(point_files) > 1 and all(file_ending(case) in POINT_FORMATS for case in cases_below):
+        return point_files
+    return cases_below or point_files
+
+
+def lobe_files(folder: Path) -> list[Path]:
+    """Return the masks in a folder that holds one case as a file for each lung or lobe, as TotalSegmentator writes it.
+
+    A file with a number in its name, such as `right_lung_01`, is one of several cases and not a lobe.
+    """
+    lobes = []
+    for path in visible_files(folder):
+        stem = case_stem(path)
+        has_number = any(character.isdigit() for character in stem)
+        if file_ending(path) in IMAGE_FORMATS and not has_number and lung_from_name(stem):
+            lobes.append(path)
+    return lobes
+
+
+def _holds_dicom_volume(folder: Path, files: list[Path]) -> bool:
+    """Return whether the folder's DICOM files are more than a scout image, a structure set or a DICOMDIR."""
+    dicom_files = list(islice(filter(is_dicom, files), MIN_SLICES))
+    if not dicom_files:
+        return False
+    if len(dicom_files) == MIN_SLICES:
+        return True
+    from shapemc.io.dicom import holds_volume  # pydicom is slow to import
+
+    return holds_volume(folder)  # a few files may still be multi-frame volumes
+
+
+def _input_subfolders(folder: Path) -> list[Path]:
+    """Return the subfolders, except those that hold ShapeMC's own results."""
+    return [path for path in visible_folders(folder) if not (path / WORK_FOLDER).exists()]
+
+
+def _files_passed_over(folder: Path, cases: set[Path]) -> list[Path]:
+    """Return the files in and below the folder that belong to none of the cases."""
+    files = [] if folder in cases else visible_files(folder)
+    unused = [path for path in files if path not in cases and file_ending(path) not in IGNORED_ENDINGS]
+    for subfolder in _input_subfolders(folder):
+        unused += _files_passed_over(subfolder, cases)
+    return unused
+
+
+def _group_dicom_slices(cases: list[Any]) -> list[Any]:
+    """Return the cases with the slices of a series, as from `scan/*.dcm`, replaced by one case where the first was."""
+    dicom_files_by_folder: dict[Path, list[Path]] = defaultdict(list)
+    for case in cases:
+        with suppress(OSError):  # a folder, or a file whose error the reader will report
+            if isinstance(case, Path) and is_dicom(case):
+                dicom_files_by_folder[case.parent].append(case)
+
+    # The keys are identities, because images and arrays among the cases cannot be hashed.
+    replacements: dict[int, list[Path]] = {}
+    for paths in dicom_files_by_folder.values():
         if len(paths) > 1:
             from shapemc.io.dicom import cases_among  # pydicom is slow to import
 
-            instead |= {id(path): [] for path in paths} | {id(paths[0]): cases_among(paths)}
-    return [case for data in found for case in instead.get(id(data), [data])]
+            replacements |= {id(path): [] for path in paths}
+            replacements[id(paths[0])] = cases_among(paths)
+    grouped = []
+    for case in cases:
+        grouped += replacements.get(id(case), [case])
+    return grouped
 
 
-def _is_meant(source: CaseSource, unwanted: str) -> bool:
-    path = source.data if isinstance(source.data, Path) else None
-    return source.name == safe_name(str(unwanted)) or bool(
-        path and (path.name == unwanted or path.resolve() == expand_home(unwanted).resolve())
-    )
+# Step 2: naming the cases
+
+
+def names_for(cases: Sequence[Any]) -> list[str]:
+    """Return a distinct name for each case: the stem of a path, and `case_001` and so on for other objects.
+
+    Where stems collide, the folders that tell the paths apart go in front, as in `p01_ct` and `p02_ct`.
+    """
+    names = [f"case_{number:03}" for number in range(1, len(cases) + 1)]
+    paths_by_stem: dict[str, dict[int, Path]] = defaultdict(dict)
+    for index, case in enumerate(cases):
+        if isinstance(case, Path):
+            path = case.resolve() if case.is_dir() else case.absolute()  # the folder "." has a name once resolved
+            names[index] = case_stem(path)
+            paths_by_stem[safe_name(names[index]).casefold()][index] = path
+    for path_of_index in paths_by_stem.values():
+        prefixes = _distinguishing_folders(list(path_of_index.values()))
+        for index, folders in zip(path_of_index, prefixes, strict=True):
+            names[index] = "_".join([*folders, names[index]])
+    return distinct_names(names)
+
+
+def _distinguishing_folders(paths: list[Path]) -> list[tuple[str, ...]]:
+    """Return for each path its folders at the levels that tell more of the paths apart, going up from the files."""
+    prefixes: list[tuple[str, ...]] = [()] * len(paths)
+    for level in range(1, max(len(path.parts) for path in paths)):
+        # The slice is empty for a path that has no folder at this level.
+        extended = [path.parts[-level - 1 : -level] + prefix for path, prefix in zip(paths, prefixes, strict=True)]
+        if len(set(extended)) > len(set(prefixes)):
+            prefixes = extended
+    return prefixes
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Return the names made safe. A name that equals an earlier one, in any letter case, gets a number."""
+    results = []
+    taken = set()
+    for name in map(safe_name, names):
+        candidate = name
+        number = 1
+        while candidate.casefold() in taken:
+            number += 1
+            candidate = f"{name}_{number}"
+        taken.add(candidate.casefold())
+        results.append(candidate)
+    return results
+
+
+def case_stem(path: PurePath) -> str:
+    """Return the file's name without the ending of its format."""
+    ending = file_ending(path)
+    return path.name[: -len(ending)] if ending in KNOWN_ENDINGS else path.name
+
+
+def safe_name(name: str) -> str:
+    """Return the name in a form that Windows, macOS and Linux all accept for a file."""
+    name = unicodedata.normalize("NFC", name)  # macOS may store a letter and its accent as two characters
+    name = FORBIDDEN_IN_FILE_NAMES.sub("_", name).strip(". ")
+    name = name.encode()[-MAX_NAME_BYTES:].decode(errors="ignore")  # the end of a long name usually has its number
+    return f"_{name}" if not name or RESERVED_ON_WINDOWS.fullmatch(name) else name
+
+
+# Steps 3 and 4: anonymizing and excluding
+
+
+def _with_numbers_as_names(sources: list[CaseSource]) -> list[CaseSource]:
+    """Return the sources in the same order, each named by the rank of its name in alphabetical order."""
+    digits = max(3, len(str(len(sources))))
+    sorted_names = sorted(source.name for source in sources)
+    rank_of_name = {name: rank for rank, name in enumerate(sorted_names, start=1)}
+    return [replace(source, name=f"case_{rank_of_name[source.name]:0{digits}}") for source in sources]
+
+
+def _without_excluded(sources: list[CaseSource], exclude: Iterable[str]) -> list[CaseSource]:
+    remaining = list(sources)
+    for name_or_path in [exclude] if isinstance(exclude, str | PathLike) else exclude:
+        matches = [source for source in remaining if _is_called(source, name_or_path)]
+        if len(matches) != 1:
+            raise InputError(
+                f"Cannot exclude {name_or_path}: it names {len(matches)} cases. Use a name from cases.csv."
+            )
+        remaining.remove(matches[0])
+    return remaining
+
+
+def _is_called(source: CaseSource, name_or_path: str) -> bool:
+    """Return whether this is the case's name, the name of its file, or its path."""
+    if source.name == safe_name(str(name_or_path)):
+        return True
+    if not isinstance(source.data, Path):
+        return False
+    return source.data.name == name_or_path or source.data.resolve() == expand_home(name_or_path).resolve()

@@ -1,1 +1,1 @@
-"""Cases in, results out. The command line and the Slicer module both call these."""
+"""The public verbs, such as `build`, `fit` and `evaluate`. The command line and the Slicer module both call these."""

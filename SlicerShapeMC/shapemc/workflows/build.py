@@ -1,35 +1,47 @@
-"""The whole job: from files to a model, with everything needed to review it."""
+"""Building a shape model from a user's files, with everything that is needed to review it.
 
-import shutil
-from dataclasses import asdict, dataclass, replace
+The docstring of `shapemc.cases` follows one CT through these steps to its row of the cohort.
+"""
+
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from warnings import warn
 
-from shapemc.cases.build_folder import locked_output
-from shapemc.cases.cache import ResultCache
-from shapemc.cases.correspondence import CaseRegistration, CohortOptions, Correspondence, establish_correspondence
-from shapemc.cases.quality import Quality, assess, screen_cohort
-from shapemc.cases.score_tables import score_rows
-from shapemc.cases.sources import Inputs, find_cases
-from shapemc.geometry.affine import MIRROR, Align
+from shapemc.cases.build_folder import locked_output, write_build, write_segmentations, write_transforms
+from shapemc.cases.cache import temporary_cache
+from shapemc.cases.correspondence import DEFAULT_POINTS, CohortOptions, establish_correspondence, loaded_deformations
+from shapemc.cases.quality import Quality, review_cohort, skipped_case_notes
+from shapemc.cases.sources import Inputs, find_cases, input_paths
+from shapemc.cases.structures import Labels, StructureNames
+from shapemc.geometry.affine import Align, Space
 from shapemc.io.files import FilePath
-from shapemc.io.meshes import write_mesh
-from shapemc.io.models import MODEL_NAME
-from shapemc.io.shapes import shape_to_mesh, structure_numbers
-from shapemc.io.tables import write_table
-from shapemc.io.transforms import write_transform
 from shapemc.models.cohort import Cohort
 from shapemc.models.learn import checked_settings, learn
 from shapemc.models.model import Model
-from shapemc.registration.affine import is_mirrored
-from shapemc.report.page import write_report
+from shapemc.progress import Progress, no_progress
 
 
 @dataclass(frozen=True, eq=False)
 class Build:
-    """What `build` made: the model, its cohort, each case's quality (worst first), and notes for the user."""
+    """What `shapemc.build` made.
+
+    Attributes:
+        model: the shape model.
+        cohort: the cases in correspondence, from which the model was learned.
+        quality: the rows of `cases.csv`, worst first.
+        notes: sentences for the user, such as which files were passed over.
+        folder: where the results were written.
+
+    Example:
+        >>> result = shapemc.build("scans", "out", points=300)
+        >>> result
+        Build(4 cases, ... modes, ... to check, 0 skipped, in ...out)
+        >>> result.cohort.shapes.shape
+        (4, 300, 3)
+    """
 
     model: Model
     cohort: Cohort
@@ -37,11 +49,32 @@ class Build:
     notes: list[str]
     folder: Path
 
+    def __repr__(self) -> str:
+        statuses = [row.status for row in self.quality]
+        return (
+            f"Build({len(self.cohort)} cases, {self.model.rank} modes, {statuses.count('check')} to check, "
+            f"{statuses.count('skipped')} skipped, in {self.folder})"
+        )
+
 
 def build(
     inputs: Inputs,
     out: FilePath,
     *,
+    structure: StructureNames = None,
+    labels: Labels = None,
+    points: int = DEFAULT_POINTS,
+    space: Space | None = None,
+    in_correspondence: bool = False,
+    template: Any = None,
+    fields: Any = None,
+    exclude: Iterable[str] = (),
+    skip_bad: bool = False,
+    mirror: bool = False,
+    anonymize: bool = False,
+    jobs: int | None = None,
+    executor: Executor | str | None = None,
+    progress: Progress = no_progress,
     method: str = "local",
     rank: int | None = None,
     align: Align | None = None,
@@ -49,71 +82,167 @@ def build(
     part_count: int = 10,
     sparsity: float = 0.3,
     save_transforms: bool = False,
-    **options: Any,
 ) -> Build:
-    """Build a shape model from CTs, segmentations, meshes or point sets, and write it to the folder `out`.
+    """Build a shape model from CTs, segmentations, meshes or point sets, and write it to a folder.
 
-    The keywords are those of `shapemc.learn` and of `Options`. With `save_transforms`, the deformation from the
-    atlas to each case is written too. Run it again on the same folder, and it redoes only what has changed.
+    If it is run again on the same folder, it repeats only the work whose inputs have changed.
+
+    Args:
+        inputs: a path, folder, pattern, image, mesh or array of points; a list of them; or a mapping from case names
+            to them.
+        out: the folder for the model, the report, the tables and each case's landmarks.
+        structure: "right-lung", "left-lung", "lungs", the name of a segment, or a list of these. The default is a
+            file's only structure, or else the right lung.
+        labels: the label values that make up the structure, or a list of such lists for several structures.
+        points: the number of landmarks on each structure.
+        space: "LPS" or "RAS", for meshes and points that do not state theirs.
+        in_correspondence: take the points of meshes as they are, without registering them.
+        template: a mesh to use as the atlas as it is, or a label map from which to mesh the atlas.
+        fields: deformations from the template to the cases, to use in place of the registration. Give a folder of
+            files that are named after the cases, or a mapping from case names.
+        exclude: the names or paths of cases to leave out.
+        skip_bad: go on without the cases that cannot be used, and list them.
+        mirror: reflect cases of the other side, such as left lungs among right ones.
+        anonymize: number the cases in the order of their names, and use the numbers as names.
+        jobs: the number of cases to work on at a time. The default is one for each core, up to four.
+        executor: runs the work on each case in place of this process's threads. A string is the address of a Dask
+            scheduler.
+        progress: a function of (stage, done, total). It may raise `Cancelled` to stop the work.
+        method: "local", "pimc", "pca", "fem" or "prior". `shapemc.learn` explains them.
+        rank: the largest number of modes. By default the method chooses.
+        align: the pose to remove: "rigid", "similarity" or "none". The default is rigid, which keeps the size.
+        seed: for the method's random choices.
+        part_count: for "pimc", the number of parts into which the shape is divided.
+        sparsity: for "pimc", as in `shapemc.learn`.
+        save_transforms: also write the deformation from the atlas to each case.
+
+    Returns:
+        The model, its cohort, the quality of each case, and notes for the user.
 
     Example:
-        >>> result = shapemc.build("scans/", "out", structure="right-lung")
-        >>> result.model.instance([2.0])
+        >>> result = shapemc.build("scans", "out", points=300)
+        >>> result.model.instance([2.0]).shape
+        (300, 3)
     """
-    given = CohortOptions(**options)
-    learning: dict[str, Any] = {"method": method, "rank": rank, "align": align, "seed": seed}
-    learning |= {"part_count": part_count, "sparsity": sparsity}
-    checked_settings(**learning)
-    sources, notes = find_cases(inputs, given.exclude, given.anonymize)
+    options = CohortOptions(
+        structure=structure,
+        labels=labels,
+        points=points,
+        space=space,
+        in_correspondence=in_correspondence,
+        template=template,
+        fields=fields,
+        exclude=exclude,
+        skip_bad=skip_bad,
+        mirror=mirror,
+        anonymize=anonymize,
+        jobs=jobs,
+        executor=executor,
+        progress=progress,
+    )
+    learning: dict[str, Any] = {
+        "method": method,
+        "rank": rank,
+        "align": align,
+        "seed": seed,
+        "part_count": part_count,
+        "sparsity": sparsity,
+    }
+    checked_settings(**learning)  # a bad setting is refused before the long work
+
+    # List and name the cases.
+    sources, notes = find_cases(inputs, exclude, anonymize)
     with locked_output(out) as output:
-        found = establish_correspondence(sources, given, output.store)
-        screening = screen_cohort(found, given)
-        quality, found = assess(found, screening), replace(found, cohort=screening.cohort)
-        model = learn(found.cohort, progress=given.progress, **learning)
-        model.save(output.drafts / MODEL_NAME)
-        assert model.scores is not None
-        write_table(output.drafts / "scores.csv", score_rows(found.cohort.names, model.scores))
-        write_table(output.drafts / "cases.csv", [asdict(row) for row in quality])
-        write_report(output.drafts / "report.html", model, found.cohort.names, [asdict(row) for row in quality])
-        _write_cases(found, output.drafts, save_transforms, given)
-        notes += output.publish({source.data.resolve() for source in sources if isinstance(source.data, Path)})
-    return Build(model, found.cohort, quality, notes, output.folder)
+        # Read each case, segmenting it if it is a CT. Check the cases, make the atlas, and register it to each case.
+        correspondence = establish_correspondence(sources, options, output.cache)
+
+        # Measure each case's quality, and mark the landmarks on faults of our own segmentation as unobserved.
+        cohort, quality = review_cohort(correspondence, options)
+
+        model = learn(cohort, progress=progress, **learning)
+
+        # The results are written as drafts, and replace those of an earlier build only when all are complete.
+        mirrored = {case.name for case in correspondence.cases if case.is_mirrored}
+        write_build(output.drafts, model, cohort, quality, mirrored=mirrored, progress=progress)
+        write_segmentations(output.drafts, correspondence.cases)
+        if save_transforms:
+            write_transforms(output.drafts, cohort, progress)
+        notes += output.publish(input_paths(sources))
+    return Build(model, cohort, quality, notes, output.folder)
 
 
-def correspond(inputs: Inputs, **options: Any) -> Cohort:
-    """Bring cases into correspondence, writing nothing. The keywords are those of `Options`.
+def correspond(
+    inputs: Inputs,
+    *,
+    structure: StructureNames = None,
+    labels: Labels = None,
+    points: int = DEFAULT_POINTS,
+    space: Space | None = None,
+    in_correspondence: bool = False,
+    template: Any = None,
+    fields: Any = None,
+    exclude: Iterable[str] = (),
+    skip_bad: bool = False,
+    mirror: bool = False,
+    anonymize: bool = False,
+    jobs: int | None = None,
+    executor: Executor | str | None = None,
+    progress: Progress = no_progress,
+) -> Cohort:
+    """Bring cases into correspondence as `shapemc.build` does, without learning a model or writing any result.
+
+    Files that are passed over and cases that are skipped are reported as warnings.
+
+    Args:
+        inputs: a path, folder, pattern, image, mesh or array of points; a list of them; or a mapping from case names
+            to them.
+        structure: "right-lung", "left-lung", "lungs", the name of a segment, or a list of these. The default is a
+            file's only structure, or else the right lung.
+        labels: the label values that make up the structure, or a list of such lists for several structures.
+        points: the number of landmarks on each structure.
+        space: "LPS" or "RAS", for meshes and points that do not state theirs.
+        in_correspondence: take the points of meshes as they are, without registering them.
+        template: a mesh to use as the atlas as it is, or a label map from which to mesh the atlas.
+        fields: deformations from the template to the cases, to use in place of the registration. Give a folder of
+            files that are named after the cases, or a mapping from case names.
+        exclude: the names or paths of cases to leave out.
+        skip_bad: go on without the cases that cannot be used, and list them.
+        mirror: reflect cases of the other side, such as left lungs among right ones.
+        anonymize: number the cases in the order of their names, and use the numbers as names.
+        jobs: the number of cases to work on at a time. The default is one for each core, up to four.
+        executor: runs the work on each case in place of this process's threads. A string is the address of a Dask
+            scheduler.
+        progress: a function of (stage, done, total). It may raise `Cancelled` to stop the work.
+
+    Returns:
+        The cohort. Its shapes are (cases, points, 3) landmarks, each in its case's own LPS mm.
 
     Example:
-        >>> cohort = shapemc.correspond(paths, structure="right-lung", points=2000)
-        >>> cohort.shapes.shape  # (cases, 2000, 3)
+        >>> cohort = shapemc.correspond("out/segmentations", structure="left-lung", points=200)
+        >>> cohort.shapes.shape
+        (4, 200, 3)
     """
-    given = CohortOptions(**options)
-    sources, notes = find_cases(inputs, given.exclude, given.anonymize)
-    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        found = establish_correspondence(sources, given, ResultCache(Path(folder)))
-        moves = [
-            move.deformation() if isinstance(move, CaseRegistration) else move for move in found.cohort.deformations
-        ]
-        cohort = screen_cohort(found, given).cohort
-    for note in [*notes, *(f"Skipped {name}: {cause}" for name, cause in found.intake.skipped.items())]:
+    options = CohortOptions(
+        structure=structure,
+        labels=labels,
+        points=points,
+        space=space,
+        in_correspondence=in_correspondence,
+        template=template,
+        fields=fields,
+        exclude=exclude,
+        skip_bad=skip_bad,
+        mirror=mirror,
+        anonymize=anonymize,
+        jobs=jobs,
+        executor=executor,
+        progress=progress,
+    )
+    sources, notes = find_cases(inputs, exclude, anonymize)
+    with temporary_cache() as cache:
+        correspondence = establish_correspondence(sources, options, cache)
+        cohort, quality = review_cohort(correspondence, options)
+        cohort = replace(cohort, deformations=loaded_deformations(cohort))
+    for note in notes + skipped_case_notes(quality):
         warn(note, stacklevel=2)
-    return replace(cohort, deformations=moves)
-
-
-def _write_cases(found: Correspondence, folder: Path, save_transforms: bool, options: CohortOptions) -> None:
-    cohort, intake = found.cohort, found.intake
-    numbers = structure_numbers(cohort.domain)
-    if cohort.domain.atlas is not None:
-        write_mesh(shape_to_mesh(cohort.domain.atlas, cohort.domain), folder / "atlas.vtp", numbers)
-    for index, (name, case) in enumerate(zip(cohort.names, intake.cases, strict=True)):
-        options.progress("Writing", index, len(cohort))
-        shape = shape_to_mesh(cohort.shapes[index], cohort.domain)
-        if case in intake.turns and is_mirrored(intake.turns[case]):
-            shape = shape.with_points(MIRROR(shape.points)).reversed()
-        write_mesh(shape, folder / "shapes" / f"{name}.vtp", {"observed": cohort.observed[index], **numbers})
-        if case in intake.sketches and intake.sketches[case].segmented:
-            (folder / "segmentations").mkdir(exist_ok=True)
-            shutil.copyfile(case.segmentation, folder / "segmentations" / f"{name}.seg.nrrd")
-        if save_transforms and found.placements and isinstance(move := cohort.deformations[index], CaseRegistration):
-            write_transform(move.deformation(), folder / "transforms" / f"{name}.h5")
-    options.progress("Writing", len(cohort), len(cohort))
+    return cohort

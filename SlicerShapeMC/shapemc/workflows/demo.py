@@ -1,4 +1,4 @@
-"""The whole job on synthetic chests, which needs no data."""
+"""A whole build on synthetic chest CTs, for trying ShapeMC without any data."""
 
 from pathlib import Path
 from typing import Any
@@ -11,21 +11,50 @@ from shapemc.progress import Progress, no_progress
 from shapemc.workflows.build import Build, build
 
 
-def write_phantoms(folder: FilePath, count: int = 8, *, seed: int = 0, progress: Progress = no_progress) -> list[Path]:
-    """Write CTs of synthetic chests, named and tagged as such."""
-    seeds = range(seed + 1, seed + count + 1)
-    paths = [expand_home(folder) / f"synthetic_chest_{number:02}.nrrd" for number in seeds]
-    anatomy()  # once, before the threads ask for it
-
-    def write(index: int) -> None:
-        write_image(chest_phantom(seeds[index]).ct, paths[index])
-
-    with worker_pool(None, None, progress) as runner:
-        runner.map("Making synthetic CTs", write, range(count))
-    return paths
-
-
 def demo(out: FilePath, count: int = 8, *, progress: Progress = no_progress, **options: Any) -> Build:
-    """Make synthetic CTs in `out/synthetic_scans`, and build their model in `out`."""
+    """Make synthetic chest CTs, and build their model.
+
+    Args:
+        out: the folder of the build. The CTs are written to its subfolder `synthetic_scans`.
+        count: the number of CTs.
+        progress: a function of (stage, done, total). It may raise `Cancelled` to stop the work.
+        **options: any other keywords of `shapemc.build`.
+
+    Returns:
+        The build.
+
+    Example:
+        >>> from shapemc.workflows.demo import demo
+        >>> len(demo("demo_out", 2, points=200).cohort)
+        2
+    """
     paths = write_phantoms(expand_home(out) / "synthetic_scans", count, progress=progress)
     return build(paths, out, progress=progress, **options)
+
+
+def write_phantoms(folder: FilePath, count: int = 8, *, seed: int = 0, progress: Progress = no_progress) -> list[Path]:
+    """Write CTs of synthetic chests. Their names and their headers say that they are synthetic.
+
+    Args:
+        folder: where to write them.
+        count: the number of CTs.
+        seed: the chests are numbered from `seed + 1`, and the same number always gives the same chest.
+        progress: a function of (stage, done, total). It may raise `Cancelled` to stop the work.
+
+    Returns:
+        The files that were written.
+
+    Example:
+        >>> from shapemc.workflows.demo import write_phantoms
+        >>> [path.name for path in write_phantoms("chests", 1)]
+        ['synthetic_chest_01.nrrd']
+    """
+    anatomy()  # All chests share this cached result. Computing it here keeps each thread from computing it again.
+
+    def write_one(number: int) -> Path:
+        path = expand_home(folder) / f"synthetic_chest_{number:02}.nrrd"
+        write_image(chest_phantom(number).ct, path)
+        return path
+
+    with worker_pool(None, None, progress) as pool:
+        return pool.map("Making synthetic CTs", write_one, range(seed + 1, seed + count + 1))

@@ -1,14 +1,17 @@
-"""How well each method models these cases, measured on cases that it never saw."""
+"""Measuring how well each method models a cohort, on cases that it never saw.
 
-import json
+1. The cases are loaded, and brought into correspondence if they are not yet.
+2. The cases are split at random several times. Every method and every training size gets the same splits.
+3. For each split, method and size, a model is trained and scored. `shapemc.analysis.evaluation` has the measures.
+4. The scores are averaged over the splits, and written to a folder if one is given.
+"""
+
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise, product
 from numbers import Integral
-from os import PathLike
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,8 +20,6 @@ from numpy.typing import ArrayLike
 from shapemc.analysis.evaluation import (
     FOLDS,
     Evaluation,
-    Score,
-    TradeOff,
     Trial,
     default_sizes,
     random_draws,
@@ -26,171 +27,29 @@ from shapemc.analysis.evaluation import (
     tradeoff_of,
     unit_of,
 )
-from shapemc.arrays import Bools, Floats, Ints
+from shapemc.arrays import Ints
 from shapemc.cases.build_folder import locked_output
-from shapemc.cases.cache import ResultCache
-from shapemc.cases.correspondence import CohortOptions, establish_correspondence
-from shapemc.cases.quality import assess, screen_cohort
-from shapemc.cases.sources import find_cases
+from shapemc.cases.cache import temporary_cache
+from shapemc.cases.correspondence import DEFAULT_POINTS, CohortOptions
+from shapemc.cases.evaluation_files import evaluation_folder, load_evaluation_cases, read_evaluation, write_evaluation
+from shapemc.cases.structures import Labels, StructureNames
 from shapemc.errors import InputError
-from shapemc.geometry.affine import MIRROR, Align, fit_pose
-from shapemc.io.files import FilePath, expand_home, file_ending, visible_files
-from shapemc.io.meshes import read_mesh_with_data
-from shapemc.io.models import MODEL_NAME, load
-from shapemc.io.tables import read_table, write_table
+from shapemc.geometry.affine import Align, Space, fit_pose
+from shapemc.io.files import FilePath
 from shapemc.models.cohort import Cohort
 from shapemc.models.learn import canonical_order, checked_settings, learn, training_set
-from shapemc.models.model import Model
 from shapemc.parallel import one_blas_thread, worker_pool
-from shapemc.report.page import write_report
-
-# The cases of an evaluation, from whatever holds them: an array, a cohort, an earlier build, or files.
-
-
-_ALWAYS_APPLY = ("exclude", "skip_bad", "jobs", "executor", "progress")
-
-
-@dataclass(frozen=True, eq=False)
-class Subjects:
-    """A cohort, the pose to remove from it by default, its rows of `cases.csv`, and the files that it came from."""
-
-    cohort: Cohort
-    align: Align | None = None
-    quality: Sequence[Mapping[str, Any]] = ()
-    notes: Sequence[str] = ()
-    paths: set[Path] = field(default_factory=set)
-
-
-def subjects_of(data: Any, options: CohortOptions, store: ResultCache, *layout: Any) -> Subjects:
-    """`layout` is the faces, parts and positions, as `learn` takes them."""
-    found = _in_correspondence(data, options) or _registered(data, options, store)
-    domain = training_set(found.cohort, *layout)[1]
-    align = found.align or ("rigid" if domain.holds_coordinates(found.cohort.shapes.shape[2]) else "none")
-    return replace(found, cohort=replace(found.cohort, domain=domain), align=align)
-
-
-def _registered(inputs: Any, options: CohortOptions, store: ResultCache) -> Subjects:
-    sources, notes = find_cases(inputs, options.exclude, options.anonymize)
-    found = establish_correspondence(sources, options, store)
-    notes += [f"Skipped {name}: {cause}" for name, cause in found.intake.skipped.items()]
-    paths = {source.data.resolve() for source in sources if isinstance(source.data, Path)}
-    screening = screen_cohort(found, options)
-    return Subjects(screening.cohort, None, [asdict(row) for row in assess(found, screening)], notes, paths)
-
-
-def _in_correspondence(data: Any, options: CohortOptions) -> Subjects | None:
-    items = data if isinstance(data, list | tuple) else [data]
-    path = expand_home(items[0]) if len(items) == 1 and isinstance(items[0], str | PathLike) else None
-    if path and path.suffix == ".shapemc":
-        raise InputError(f"{path}: A model file holds no cases. Give the folder of its build.")
-    if isinstance(getattr(data, "cohort", None), Cohort):  # a build, of shape or motion
-        found = Subjects(data.cohort, data.model.align, [asdict(row) for row in data.quality])
-    elif isinstance(data, Cohort):
-        found = Subjects(data)
-    elif items and all(isinstance(item, np.ndarray | list | tuple) for item in items):
-        samples, domain = training_set(data, None, None, None)
-        names = tuple(f"case_{number + 1:03}" for number in range(len(samples)))
-        found = Subjects(Cohort(names, samples, ~np.isnan(samples[..., 0]), domain))
-    elif path and (path / MODEL_NAME).is_file():
-        found = _read_build(path)
-    else:
-        return None
-    for name, default in vars(CohortOptions()).items():
-        if name not in _ALWAYS_APPLY and not np.array_equal(getattr(options, name), default):
-            raise InputError(f"These cases are already in correspondence, so {name} cannot apply. Leave it out.")
-    return _without(found, options.exclude)
-
-
-def _without(found: Subjects, exclude: Any) -> Subjects:
-    cohort, unwanted = found.cohort, {exclude} if isinstance(exclude, str) else set(exclude)
-    if unknown := unwanted - set(cohort.names):
-        raise InputError(f"Cannot exclude {unknown.pop()}: there is no such case. Use a name from cases.csv.")
-    kept = [index for index, name in enumerate(cohort.names) if name not in unwanted]
-    return replace(
-        found,
-        cohort=Cohort(tuple(cohort.names[i] for i in kept), cohort.shapes[kept], cohort.observed[kept], cohort.domain),
-        quality=[row for row in found.quality if row["case"] not in unwanted],
-    )
-
-
-def _read_build(folder: Path) -> Subjects:
-    model = load(folder / MODEL_NAME)
-    kind = "shapes" if model.domain.positions is None else "vectors"
-    paths = (
-        [path for path in visible_files(folder / kind) if file_ending(path) == ".vtp"]
-        if (folder / kind).is_dir()
-        else []
-    )
-    if model.scores is None or len(paths) != len(model.scores):
-        raise InputError(f"{folder}: {kind}/ does not hold the model's cases. Build again.")
-    samples, observed = zip(*(_read_case(path, model) for path in paths), strict=True)
-    cohort = Cohort(tuple(path.stem for path in paths), np.stack(samples), np.stack(observed), model.domain)
-    table = folder / "cases.csv"
-    return Subjects(cohort, model.align, read_table(table, "case") if table.is_file() else ())
-
-
-def _read_case(path: Path, model: Model) -> tuple[Floats, Bools]:
-    """A shape's points or a breath's vectors, as the model learned them, and which were observed."""
-    (mesh, arrays), faces = read_mesh_with_data(path), model.domain.faces
-    values = mesh.points if model.domain.positions is None else arrays.get("displacement")
-    if values is None or "observed" not in arrays or len(values) != len(model.mean):
-        raise InputError(f"{path}: This is damaged, or was changed since the build. Build again.")
-    mirrored = faces is not None and np.array_equal(mesh.faces, faces[:, ::-1])  # as the build wrote it back
-    return (MIRROR(values) if mirrored else values)[:, : model.mean.shape[1]], arrays["observed"] > 0
-
-
-# An evaluation's files. They never take the place of a build's, nor a build's of theirs.
-
-
-_RECORD = "evaluation.json"
-
-
-def evaluation_folder(out: FilePath) -> Path:
-    """Where an evaluation into `out` is written: there, or in `evaluation/` if `out` holds a build."""
-    folder = expand_home(out).absolute()
-    return folder / "evaluation" if (folder / MODEL_NAME).exists() else folder
-
-
-def write_evaluation(evaluation: Evaluation, folder: Path) -> None:
-    """Write the tables, and the record that `load_evaluation` reads."""
-    record = asdict(replace(evaluation, notes=()))  # the notes name paths
-    write_table(folder / "evaluation.csv", record["scores"])
-    write_table(folder / "tradeoff.csv", record["tradeoff"])
-    (folder / _RECORD).write_text(json.dumps(record), encoding="utf-8")
-
-
-def is_evaluation(source: object) -> bool:
-    """Whether this is an evaluation, or a folder that holds one and no build."""
-    if not isinstance(source, str | PathLike):
-        return isinstance(source, Evaluation)
-    return (expand_home(source) / _RECORD).is_file() and not (expand_home(source) / MODEL_NAME).exists()
-
-
-def load_evaluation(out: Evaluation | FilePath) -> Evaluation:
-    """The evaluation that was written to the folder `out`, without its notes.
-
-    Example:
-        >>> shapemc.load_evaluation("out").scores
-    """
-    if isinstance(out, Evaluation):
-        return out
-    places = (evaluation_folder(out) / _RECORD, expand_home(out) / _RECORD)
-    path = next((place for place in places if place.is_file()), None)
-    if path is None:
-        raise InputError(f"{out}: There is no evaluation here. Run shapemc evaluate with this output folder.")
-    try:
-        record = json.loads(path.read_bytes())
-        scores, tradeoff = (Score(**row) for row in record["scores"]), (TradeOff(**row) for row in record["tradeoff"])
-        return Evaluation(tuple(scores), tuple(tradeoff), record["cases"], record["draws"], record["unit"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: This is damaged ({error}). Evaluate again.") from error
-
-
-# How well each method models these cases, measured on cases that it never saw.
-
+from shapemc.progress import Progress, no_progress
 
 METHODS = ("local", "pca", "prior")
-_TRADEOFF_SIZE = 10  # as in the paper
+MIN_TRAINING_CASES = 2
+
+# The curve of generalization against specificity is measured at the training size nearest to this one, as in the paper.
+TRADEOFF_SIZE = 10
+
+# Two aligned cases are copies if they differ by less than this share of their largest coordinate, which allows for
+# rounding to single precision.
+COPY_TOLERANCE = 1e-6
 
 
 def evaluate(
@@ -208,103 +67,208 @@ def evaluate(
     positions: ArrayLike | None = None,
     part_count: int = 10,
     sparsity: float = 0.3,
-    **options: Any,
+    structure: StructureNames = None,
+    labels: Labels = None,
+    points: int = DEFAULT_POINTS,
+    space: Space | None = None,
+    in_correspondence: bool = False,
+    template: Any = None,
+    fields: Any = None,
+    exclude: Iterable[str] = (),
+    skip_bad: bool = False,
+    mirror: bool = False,
+    anonymize: bool = False,
+    jobs: int | None = None,
+    executor: Executor | str | None = None,
+    progress: Progress = no_progress,
 ) -> Evaluation:
     """Train each method on the same random draws of the cases, and score it on the cases that were left out.
 
-    Args:
-        data: a cohort or an array, as for `learn`; an earlier build, or its folder; or inputs, as for `build`.
-        out: a folder for the tables and `report.html`. In a build's folder they go into `evaluation/`.
-        methods: any of `learn`'s. "prior" learns only the mean, and so shows what the cases' variation adds.
-        sizes: numbers of training cases; by default from two or three up to four fifths of the cases.
-        draws: splits at each size; by default five, which test every case.
+    The keywords from `structure` on are those of `shapemc.build`. For cases that are already in correspondence, only
+    `exclude`, `jobs` and `progress` have an effect.
 
-    The other keywords are those of `shapemc.learn` and of `Options`, such as `progress`.
+    Args:
+        data: a cohort or an array, as for `shapemc.learn`; an earlier build or its folder; or inputs, as for
+            `shapemc.build`.
+        out: a folder for the tables and `report.html`. In a build's folder they go into `evaluation/`.
+        methods: any of those of `shapemc.learn`. "prior" learns only the mean, and so shows what the cases add.
+        sizes: the numbers of training cases. By default they run from two or three up to four fifths of the cases.
+        draws: the number of splits at each size. The default is five, which tests every case.
+        rank: the largest number of modes for every method. By default each method chooses.
+        align: the pose to remove: "rigid", "similarity" or "none". The default is the build's, or else rigid.
+        seed: for the splits and the methods' random choices.
+        faces: (t, 3) triangles between the points of an array.
+        parts: (points,) a part number for each point, as in `shapemc.learn`.
+        positions: (points, d) where the values sit, if they are not coordinates themselves.
+        part_count: for "pimc", the number of parts into which the shape is divided.
+        sparsity: for "pimc", as in `shapemc.learn`.
+        structure: "right-lung", "left-lung", "lungs", the name of a segment, or a list of these. The default is a
+            file's only structure, or else the right lung.
+        labels: the label values that make up the structure, or a list of such lists for several structures.
+        points: the number of landmarks on each structure.
+        space: "LPS" or "RAS", for meshes and points that do not state theirs.
+        in_correspondence: take the points of meshes as they are, without registering them.
+        template: a mesh to use as the atlas as it is, or a label map from which to mesh the atlas.
+        fields: deformations from the template to the cases, to use in place of the registration. Give a folder of
+            files that are named after the cases, or a mapping from case names.
+        exclude: the names or paths of cases to leave out.
+        skip_bad: go on without the cases that cannot be used, and list them.
+        mirror: reflect cases of the other side, such as left lungs among right ones.
+        anonymize: number the cases in the order of their names, and use the numbers as names.
+        jobs: the number of cases to work on at a time. The default is one for each core, up to four.
+        executor: runs the work on each case in place of this process's threads. A string is the address of a Dask
+            scheduler.
+        progress: a function of (stage, done, total). It may raise `Cancelled` to stop the work.
+
+    Returns:
+        The completion, generalization, specificity and compactness of each method at each size.
 
     Example:
-        >>> evaluation = shapemc.evaluate(cohort, methods=["pca", "pimc", "local"], sizes=[5, 10])
-        >>> evaluation.score("local", 5).completion
+        >>> evaluation = shapemc.evaluate("out", methods=["pca", "local"], sizes=[3], draws=2)
+        >>> evaluation.score("local", 3).generalization < evaluation.score("pca", 3).generalization
+        True
     """
-    given, methods = CohortOptions(**options), list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
-    learning: dict[str, Any] = {"rank": rank, "align": align, "seed": seed}
-    learning |= {"part_count": part_count, "sparsity": sparsity}
-    if not methods:
-        raise InputError("There is no method to evaluate. Name at least one, such as 'local'.")
-    for method in methods:
-        checked_settings(method, **learning)
-    wanted = None if sizes is None else _counts("sizes", sizes, 2)
-    draws = None if draws is None else _counts("draws", [draws], 1)[0]
+    options = CohortOptions(
+        structure=structure,
+        labels=labels,
+        points=points,
+        space=space,
+        in_correspondence=in_correspondence,
+        template=template,
+        fields=fields,
+        exclude=exclude,
+        skip_bad=skip_bad,
+        mirror=mirror,
+        anonymize=anonymize,
+        jobs=jobs,
+        executor=executor,
+        progress=progress,
+    )
+    learning: dict[str, Any] = {
+        "rank": rank,
+        "align": align,
+        "seed": seed,
+        "part_count": part_count,
+        "sparsity": sparsity,
+    }
+    methods = _checked_methods(methods, learning)
+    requested_sizes = None if sizes is None else _checked_counts("sizes", sizes, MIN_TRAINING_CASES)
+    if draws is not None:
+        (draws,) = _checked_counts("draws", [draws], 1)
 
     with ExitStack() as stack:
         output = None if out is None else stack.enter_context(locked_output(evaluation_folder(out)))
-        store = (
-            output.store
-            if output
-            else ResultCache(Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))))
-        )
-        subjects = subjects_of(data, given, store, faces, parts, positions)
-        cohort, learning["align"] = subjects.cohort, align or subjects.align
-        evaluation = _compare(cohort, methods, _fitting(wanted, len(cohort)), draws, learning, given)
-        evaluation = replace(evaluation, notes=tuple(subjects.notes))
+        cache = output.cache if output else stack.enter_context(temporary_cache())
+        cases = load_evaluation_cases(data, options, cache)
+        _, domain = training_set(cases.cohort, faces, parts, positions)
+        cohort = replace(cases.cohort, domain=domain)
+        default_align = "rigid" if domain.holds_coordinates(cohort.shapes.shape[2]) else "none"
+        learning["align"] = align or cases.align or default_align
+
+        training_sizes = _training_sizes(requested_sizes, len(cohort))
+        evaluation = _run_trials(cohort, methods, training_sizes, draws, learning, options)
+
+        notes = list(cases.notes)
         if output:
-            model = learn(cohort, method=methods[0], progress=given.progress, **learning)
-            write_evaluation(evaluation, output.drafts)
-            write_report(output.drafts / "report.html", model, cohort.names, subjects.quality, evaluation)
-            evaluation = replace(evaluation, notes=(*evaluation.notes, *output.publish(subjects.paths, "evaluation")))
-    return evaluation
+            model = learn(cohort, method=methods[0], progress=progress, **learning)
+            write_evaluation(output.drafts, replace(evaluation, notes=tuple(notes)), model, cases)
+            notes += output.publish(cases.paths, "evaluation")
+    return replace(evaluation, notes=tuple(notes))
+
+
+def load_evaluation(out: Evaluation | FilePath) -> Evaluation:
+    """Read back an evaluation that `shapemc.evaluate` wrote.
+
+    Args:
+        out: the output folder that `shapemc.evaluate` was given. An evaluation itself is returned as it is.
+
+    Returns:
+        The evaluation, without its notes.
+
+    Example:
+        >>> evaluation = shapemc.evaluate("out", "out", methods="pca", sizes=3)
+        >>> shapemc.load_evaluation("out").scores == evaluation.scores
+        True
+    """
+    return out if isinstance(out, Evaluation) else read_evaluation(out)
+
+
+def _checked_methods(methods: str | Iterable[str], learning: Mapping[str, Any]) -> list[str]:
+    """Return the methods in their order, each once, after checking that they accept the settings."""
+    names = [methods] if isinstance(methods, str) else list(dict.fromkeys(methods))
+    if not names:
+        raise InputError("There is no method to evaluate. Name at least one, such as 'local'.")
+    for name in names:
+        checked_settings(name, **learning)
+    return names
+
+
+def _checked_counts(keyword: str, counts: Any, minimum: int) -> list[int]:
+    """Return one or several whole numbers as a sorted list without repeats."""
+    values = list(counts) if isinstance(counts, Iterable) else [counts]
+    if not values or not all(isinstance(value, Integral) and int(value) >= minimum for value in values):
+        raise InputError(f"{keyword} takes whole numbers of at least {minimum}, not {counts!r}.")
+    return sorted(set(map(int, values)))
+
+
+def _training_sizes(requested: Sequence[int] | None, case_count: int) -> list[int]:
+    if case_count <= MIN_TRAINING_CASES:
+        raise InputError(
+            f"An evaluation needs two cases to learn from and one to test, but got {case_count}. Add more."
+        )
+    if requested and max(requested) >= case_count:
+        raise InputError(
+            f"Training on {max(requested)} of {case_count} cases leaves none to test. Use sizes up to {case_count - 1}."
+        )
+    return list(requested or default_sizes(case_count))
 
 
 @one_blas_thread()
-def _compare(
+def _run_trials(
     cohort: Cohort,
     methods: list[str],
     sizes: list[int],
     draws: int | None,
     learning: Mapping[str, Any],
-    given: CohortOptions,
+    options: CohortOptions,
 ) -> Evaluation:
+    """Train and score each method at each size on every split, and average over the splits."""
+    # The splits are drawn from an order that depends on the shapes alone, and not on their names or poses.
     order = canonical_order(cohort.samples, scale_free=learning["align"] == "similarity")
-    _check_distinct(cohort, order, learning["align"])
+    _refuse_copies(cohort, order, learning["align"])
     splits = list(random_draws(order, draws or min(FOLDS, len(cohort)), learning["seed"]))
-    curved = min(sizes, key=lambda size: (abs(size - _TRADEOFF_SIZE), -size))
-    settings = list(product(methods, sizes))
+
+    tradeoff_size = min(sizes, key=lambda size: (abs(size - TRADEOFF_SIZE), -size))
+    conditions = list(product(methods, sizes))
     trials = [
-        Trial(cohort, draw, size, {"method": method, **learning}, with_tradeoff=size == curved)
-        for draw, (method, size) in product(splits, settings)
+        Trial(cohort, split, size, {"method": method, **learning}, with_tradeoff=size == tradeoff_size)
+        for split, (method, size) in product(splits, conditions)
     ]
-    with worker_pool(given.jobs, None, given.progress) as runner:
-        done = runner.map("Evaluating", Trial.run, trials)
-    outcomes = {setting: done[first :: len(settings)] for first, setting in enumerate(settings)}
-    return Evaluation(
-        tuple(score_of(*setting, outcomes[setting]) for setting in settings),
-        tuple(point for method in methods for point in tradeoff_of(method, curved, outcomes[method, curved])),
-        len(cohort),
-        len(splits),
-        unit_of(cohort.domain, cohort.shapes.shape[2]),
-    )
+    with worker_pool(options.jobs, None, options.progress) as pool:
+        outcomes = pool.map("Evaluating", Trial.run, trials)
+
+    scores = []
+    tradeoff = []
+    for index, (method, size) in enumerate(conditions):
+        outcomes_of_splits = outcomes[index :: len(conditions)]
+        scores.append(score_of(method, size, outcomes_of_splits))
+        if size == tradeoff_size:
+            tradeoff += list(tradeoff_of(method, size, outcomes_of_splits))
+    unit = unit_of(cohort.domain, cohort.shapes.shape[2])
+    return Evaluation(tuple(scores), tuple(tradeoff), len(cohort), len(splits), unit)
 
 
-def _counts(name: str, given: Any, least: int) -> list[int]:
-    values = list(given) if isinstance(given, Iterable) else [given]
-    if not values or not all(isinstance(value, Integral) and int(value) >= least for value in values):
-        raise InputError(f"{name} takes whole numbers of at least {least}, not {given!r}.")
-    return sorted(set(map(int, values)))
+def _refuse_copies(cohort: Cohort, order: Ints, align: Align) -> None:
+    """Refuse two copies of a case, as one could train the model that is tested on the other.
 
-
-def _fitting(sizes: Sequence[int] | None, cases: int) -> list[int]:
-    if cases < 3:
-        raise InputError(f"An evaluation needs two cases to learn from and one to test, but got {cases}. Add more.")
-    if sizes and sizes[-1] >= cases:
-        raise InputError(f"Training on {sizes[-1]} of {cases} cases leaves none to test. Use sizes up to {cases - 1}.")
-    return list(sizes or default_sizes(cases))
-
-
-def _check_distinct(cohort: Cohort, order: Ints, align: Align) -> None:
-    """A copy of a test case would be that case in training. In the canonical order, copies are neighbours."""
+    Copies are neighbours in the canonical order, so only neighbours are compared.
+    """
     samples = cohort.samples
-    for a, b in pairwise(order):
-        if np.array_equal(cohort.observed[a], cohort.observed[b]):
-            gap = fit_pose(samples[a], samples[b], align)(samples[a]) - samples[b]
-            if np.nanmax(np.abs(gap)) <= 1e-6 * np.nanmax(np.abs(samples[b])):
-                first, second = sorted((cohort.names[a], cohort.names[b]))
-                raise InputError(f"{first} and {second} are the same case, which would test itself. Exclude one.")
+    for first, second in pairwise(order):
+        if not np.array_equal(cohort.observed[first], cohort.observed[second]):
+            continue
+        aligned = fit_pose(samples[first], samples[second], align)(samples[first])
+        largest_difference = np.nanmax(np.abs(aligned - samples[second]))
+        if largest_difference <= COPY_TOLERANCE * np.nanmax(np.abs(samples[second])):
+            names = " and ".join(sorted([cohort.names[first], cohort.names[second]]))
+            raise InputError(f"{names} are the same case, which would test itself. Exclude one.")

@@ -1,4 +1,4 @@
-"""The lungs of a CT. This loads no VTK, so the command starts sooner."""
+"""Segmenting the lungs of a chest CT. This module does not import VTK, so that its command starts quickly."""
 
 from typing import Any
 
@@ -11,10 +11,18 @@ from shapemc.io.segmentations import with_segments
 
 
 def segment_lungs(ct: Any) -> sitk.Image:
-    """The lungs of a chest CT as a label image on its grid: 1 right, 2 left.
+    """Find the two lungs in a chest CT.
+
+    Args:
+        ct: the path of an image file or a DICOM folder, or a SimpleITK or nibabel image.
+
+    Returns:
+        A label image on the grid of the CT, with 1 for the right lung and 2 for the left. Its header names the two
+        segments, so Slicer opens it as a segmentation if it is saved as `.seg.nrrd`.
 
     Example:
-        >>> SimpleITK.WriteImage(shapemc.segment_lungs("ct.nii.gz"), "lungs.seg.nrrd")
+        >>> lungs = shapemc.segment_lungs("ct.nii.gz")
+        >>> shapemc.write_image(lungs, "my_lungs.seg.nrrd")
     """
     with error_context(ct):
         return with_segments(segment(read_image(ct)), LUNG_NAMES)
