@@ -226,7 +226,7 @@ def _group_dicom_slices(cases: list[Any]) -> list[Any]:
 
             replacements |= {id(path): [] for path in paths}
             replacements[id(paths[0])] = cases_among(paths)
-    grouped = []
+    grouped: list[Any] = []
     for case in cases:
         grouped += replacements.get(id(case), [case])
     return grouped
