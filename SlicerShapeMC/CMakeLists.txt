@@ -58,6 +58,7 @@ set(MODULE_SCRIPTS
   shapemc/cases/cache.py
   shapemc/cases/cached_case.py
   shapemc/cases/correspondence.py
+  shapemc/cases/evaluation_files.py
   shapemc/cases/quality.py
   shapemc/cases/reader.py
   shapemc/cases/score_tables.py

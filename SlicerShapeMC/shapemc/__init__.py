@@ -33,10 +33,12 @@ _PUBLIC_NAMES = {
     "correspond": "workflows.build",
     "edit": "fitting.editing",
     "evaluate": "workflows.evaluate",
+    "evaluation_folder": "cases.evaluation_files",
     "export": "workflows.export",
     "find_cases": "cases.sources",
     "fit": "workflows.fit",
     "implausibility": "fitting.editing",
+    "is_build_folder": "cases.build_folder",
     "learn": "models.learn",
     "load": "io.models",
     "load_evaluation": "workflows.evaluate",
@@ -58,6 +60,8 @@ __all__ = [*_PUBLIC_NAMES, "motion"]
 if TYPE_CHECKING:
     from shapemc import motion as motion
     from shapemc.analysis.evaluation import Evaluation as Evaluation
+    from shapemc.cases.build_folder import is_build_folder as is_build_folder
+    from shapemc.cases.evaluation_files import evaluation_folder as evaluation_folder
     from shapemc.cases.quality import Quality as Quality
     from shapemc.cases.sources import find_cases as find_cases
     from shapemc.errors import Cancelled as Cancelled

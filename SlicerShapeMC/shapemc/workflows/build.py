@@ -113,7 +113,7 @@ def build(
         align: the pose to remove: "rigid", "similarity" or "none". The default is rigid, which keeps the size.
         seed: for the method's random choices.
         part_count: for "pimc", the number of parts into which the shape is divided.
-        sparsity: for "pimc", as in `shapemc.learn`.
+        sparsity: for "pimc", the share of each virtual sample that is observed.
         save_transforms: also write the deformation from the atlas to each case.
 
     Returns:

@@ -101,7 +101,7 @@ def evaluate(
         parts: (points,) a part number for each point, as in `shapemc.learn`.
         positions: (points, d) where the values sit, if they are not coordinates themselves.
         part_count: for "pimc", the number of parts into which the shape is divided.
-        sparsity: for "pimc", as in `shapemc.learn`.
+        sparsity: for "pimc", the share of each virtual sample that is observed.
         structure: "right-lung", "left-lung", "lungs", the name of a segment, or a list of these. The default is a
             file's only structure, or else the right lung.
         labels: the label values that make up the structure, or a list of such lists for several structures.
