@@ -1,1 +1,1 @@
-"""Evaluation of models."""
+"""Evaluation of models on cases that they were not trained on."""

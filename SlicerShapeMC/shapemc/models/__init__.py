@@ -1,1 +1,1 @@
-"""The one Model, and the ways to learn it."""
+"""The statistical `Model`, its domain, Gaussian conditioning, and the methods that learn a model from cases."""

@@ -1,50 +1,92 @@
-"""The directions in which aligned shapes cannot vary."""
+"""Small changes of pose, as displacement fields on a shape.
+
+Procrustes alignment removes translation, rotation and perhaps scale from the training cases. A method that adds
+variation of its own, such as a smooth prior, would bring them back and waste modes on them. So it finds the poses
+that are absent from the cases with `removed_poses`, and projects them out of its modes with `remove_poses`.
+"""
 
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import orth
 from scipy.special import chdtri
 
 from shapemc.arrays import Floats
-from shapemc.geometry.affine import observed_mean
+from shapemc.geometry.affine import Align, observed_mean
 from shapemc.models.domain import Domain
-from shapemc.models.pca import ROWS
+
+# The test for whether a kind of pose was removed. These values were set by trial during development.
+TYPICAL_POSE_FRACTION = 0.1  # A pose that was not removed holds about this fraction of the variance.
+CONFIDENCE = 0.99  # Such a pose is recognized with this probability, even in few cases.
+MAX_REMOVED_FRACTION = 0.005  # A pose that holds a larger fraction of the variance never counts as removed.
+RANK_TOLERANCE = 1e-6  # Relative. Points on a line, for example, have one rotation that moves nothing.
+
+ROWS_PER_BLOCK = 512  # A factor is changed in blocks of rows, so that a large one is never copied.
 
 
-def pose_fields(shape: Floats) -> tuple[list[Floats], list[Floats], list[Floats]]:
-    """The small shifts, turns and growth of a (points, dims) shape, as fields of its size and of about unit length."""
-    centred, axes = shape - shape.mean(axis=0), np.eye(shape.shape[1])
-    centred /= centred.std() or 1.0
-    turns = [centred @ (np.outer(a, b) - np.outer(b, a)) for a, b in combinations(axes, 2)]
-    return [np.broadcast_to(axis, shape.shape) for axis in axes], turns, [centred]
+class PoseFields(NamedTuple):
+    """Infinitesimal changes of a shape's pose. Each is a (points, dims) field whose vectors have about unit length."""
+
+    translations: list[Floats]
+    rotations: list[Floats]
+    scaling: list[Floats]
 
 
 def removed_poses(samples: Floats, domain: Domain) -> Floats:
-    """(points, dims, p) orthonormal fields of shifting, turning and scaling, as far as the samples show none of each.
+    """Return (points, dims, p) orthonormal fields that span the poses in which (N, points, dims) samples do not vary.
 
-    It is read from the (N, points, dims) samples, since users often align them beforehand.
+    The poses are found from the samples and not from the `align` option, because users often align cases beforehand.
+    Translation, rotation and scaling are tested in that order, up to the first that varies.
     """
     count, points, dims = samples.shape
+    if not (domain.holds_coordinates(dims) and dims <= 3 and points > dims):
+        return np.zeros((points, dims, 0))
+
+    mean = observed_mean(samples)
+    offsets = np.nan_to_num(samples - mean).reshape(count, -1)
     removed = np.zeros((points * dims, 0))
-    if domain.holds_coordinates(dims) and dims <= 3 and points > dims:
-        mean = observed_mean(samples)
-        offsets = np.nan_to_num(samples - mean).reshape(count, -1)
-        for fields in pose_fields(mean):
-            directions = orth(np.reshape(fields, (len(fields), -1)).T, rcond=1e-6)
-            # A pose that varied would hold about a tenth of the variance, but with few cases chance can hide much.
-            freedom = (count - 1) * len(fields)
-            least = min(0.1 * chdtri(freedom, 0.99) / freedom, 0.005)
-            if np.sum((offsets @ directions) ** 2) > least * np.sum(offsets**2):
-                break
-            removed = np.hstack([removed, directions])
+    for fields in pose_fields(mean):
+        directions = orth(np.reshape(fields, (len(fields), -1)).T, rcond=RANK_TOLERANCE)
+        # With few cases, a pose that does vary can show little variance by chance.
+        # So the threshold is a low quantile of the chi-squared distribution of that variance.
+        degrees_of_freedom = (count - 1) * len(fields)
+        low_quantile = TYPICAL_POSE_FRACTION * chdtri(degrees_of_freedom, CONFIDENCE) / degrees_of_freedom
+        max_fraction = min(low_quantile, MAX_REMOVED_FRACTION)
+        if np.sum((offsets @ directions) ** 2) > max_fraction * np.sum(offsets**2):
+            break
+        removed = np.hstack([removed, directions])
     return removed.reshape(points, dims, removed.shape[1])
 
 
 def remove_poses(poses: Floats, factor: Floats) -> None:
-    """Take the (points, dims, p) poses out of the columns of a (points * dims, r) factor, in place."""
-    if poses.size:
-        directions = poses.reshape(len(factor), -1).astype(factor.dtype)
-        amounts = directions.T @ factor
-        for start in range(0, len(factor), ROWS):
-            factor[start : start + ROWS] -= directions[start : start + ROWS] @ amounts
+    """Project the orthonormal (points, dims, p) poses out of the columns of a (points * dims, r) factor, in place."""
+    if poses.size == 0:
+        return
+    directions = poses.reshape(len(factor), -1).astype(factor.dtype)
+    components = directions.T @ factor
+    for start in range(0, len(factor), ROWS_PER_BLOCK):
+        rows = slice(start, start + ROWS_PER_BLOCK)
+        factor[rows] -= directions[rows] @ components
+
+
+def alignment_fields(shape: Floats, align: Align) -> Floats:
+    """Return the (points, dims, p) infinitesimal changes of a (points, dims) shape's pose that `align` removes."""
+    if align == "none":
+        return np.zeros((*shape.shape, 0))
+    fields = pose_fields(shape)
+    removed = fields.translations + fields.rotations
+    if align == "similarity":
+        removed += fields.scaling
+    return np.stack(removed, axis=2)
+
+
+def pose_fields(shape: Floats) -> PoseFields:
+    """Return the infinitesimal translations, rotations and scaling of a (points, dims) shape about its centre."""
+    axes = np.eye(shape.shape[1])
+    centred = shape - shape.mean(axis=0)
+    centred /= centred.std() or 1.0
+    translations = [np.broadcast_to(axis, shape.shape) for axis in axes]
+    # The rotation in the plane of two axes a and b is generated by the antisymmetric matrix a bᵀ − b aᵀ.
+    rotations = [centred @ (np.outer(a, b) - np.outer(b, a)) for a, b in combinations(axes, 2)]
+    return PoseFields(translations, rotations, scaling=[centred])
