@@ -1,1 +1,4 @@
-"""The default method: localized sample covariance and a smooth prior, weighted by the training cases themselves."""
+"""The default learning method, "local": a localized sample covariance plus a smooth prior.
+
+`learner.py` lists the steps. `covariance.py` defines the covariance, and `tuning.py` chooses its weights.
+"""
