@@ -145,12 +145,12 @@ set(MODULE_SCRIPTS
   shapemc/models/local/learner.py
   shapemc/models/local/tuning.py
   shapemc/models/matrix_completion.py
-  shapemc/models/missing_points.py
   shapemc/models/model.py
   shapemc/models/outliers.py
   shapemc/models/pca.py
   shapemc/models/pimc.py
   shapemc/models/pose.py
+  shapemc/models/virtual_samples.py
   shapemc/motion/__init__.py
   shapemc/motion/building.py
   shapemc/motion/cases.py

@@ -59,12 +59,10 @@ def model_from_factor(
 
     # If v is an eigenvector of FᵀF with the eigenvalue λ, then F v / √λ is a unit eigenvector of F Fᵀ.
     to_basis = (with_positive_signs(axes) / np.sqrt(variances)).astype(factor.dtype)
-    basis_shape = (len(factor), len(variances))
-    if reuse:
-        # The basis has no more columns than the factor, so writing a block never touches rows that are still unread.
-        basis = factor.ravel()[: np.prod(basis_shape)].reshape(basis_shape)
-    else:
-        basis = np.empty(basis_shape, factor.dtype)
+    basis_size = len(factor) * len(variances)
+    # The basis has no more columns than the factor. In shared memory, a block therefore never overwrites unread rows.
+    memory = factor.ravel()[:basis_size] if reuse else np.empty(basis_size, factor.dtype)
+    basis = memory.reshape(len(factor), len(variances))
     for start in range(0, len(factor), ROWS_PER_BLOCK):
         rows = slice(start, start + ROWS_PER_BLOCK)
         basis[rows] = factor[rows] @ to_basis
