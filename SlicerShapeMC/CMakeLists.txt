@@ -153,8 +153,10 @@ set(MODULE_SCRIPTS
   shapemc/models/virtual_samples.py
   shapemc/motion/__init__.py
   shapemc/motion/building.py
+  shapemc/motion/case_motion.py
   shapemc/motion/cases.py
   shapemc/motion/checks.py
+  shapemc/motion/envelope.py
   shapemc/motion/fields.py
   shapemc/motion/learning.py
   shapemc/motion/measuring.py
@@ -162,6 +164,7 @@ set(MODULE_SCRIPTS
   shapemc/motion/phases.py
   shapemc/motion/predicting.py
   shapemc/motion/prediction.py
+  shapemc/motion/result_files.py
   shapemc/parallel.py
   shapemc/progress.py
   shapemc/registration/__init__.py

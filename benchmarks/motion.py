@@ -1,16 +1,18 @@
-"""Motion models on the ten COPD pairs, from their masks and automatic keypoints.
+"""Motion models on the ten COPD pairs, built from their masks and their automatic keypoints.
 
     python benchmarks/motion.py [prediction] [slices] [slider]
 
 prediction: leave-one-out through `motion.build` and `motion.predict`, scored at the expert landmarks.
-slices: the paper's setting, with 160 × 200 sagittal fields and five training cases.
-slider: one move of a mode or phase slider, with one slice resampled.
+slices: the experiment of Ehrhardt, Wilms and Handels (ECCV 2016), with sagittal fields and five training cases.
+slider: the time of one move of a mode slider or the phase slider, with one slice resampled.
 """
 
 import sys
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
@@ -29,9 +31,10 @@ from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import grid_of
 from shapemc.io.points import read_point_pairs
 from shapemc.io.transforms import read_transform
-from shapemc.motion.fields import Frame
+from shapemc.motion.fields import AtlasFrame
 
 COPD = DATA / "copd_lung_pairs"
+CASE_NAMES = [f"case_{number:02}" for number in range(1, 11)]
 CASES = [
     motion.MotionCase(
         name,
@@ -39,70 +42,129 @@ CASES = [
         exhale=COPD / "masks" / f"{name}_exp.nrrd",
         landmarks=COPD / "keypoints" / f"{name}.csv",
     )
-    for name in (f"case_{number:02}" for number in range(1, 11))
+    for name in CASE_NAMES
 ]
+METHODS = ("pca", "pimc", "local")
+
+SLICE_SHAPE = (160, 200)  # pixels along the posterior and the superior axis; the size is that of the paper
+PIXEL_SIZE = 1.5  # mm
+SLICE_RANK = 37  # as in the paper
+SLICE_DRAWS = 10  # random splits into five training cases and five test cases
+
+VIEW_SIZE = 512  # pixels along each side of the slice that a slider move resamples
+SLIDER_MOVES = 30
 
 
-def scores(prediction: motion.Prediction, case: motion.MotionCase) -> tuple[float, float, float]:
-    """The mean error at the expert landmarks, the share within their 95% ellipsoids, and the least Jacobian."""
-    inhale, exhale = read_point_pairs(COPD / "expert300" / f"{case.case}.csv")
-    misses = prediction.field()(inhale) - exhale
-    squares = dot_products(
-        misses, np.linalg.solve(prediction.covariances(inhale) + 1e-9 * np.eye(3), misses[..., None])[..., 0]
-    )
-    least = min(field.least_jacobians().min() for field in (prediction.field(), *prediction.sample(5)))
-    return lengths(misses).mean(), np.mean(squares < chi2.ppf(0.95, 3)), least
+class PredictionScore(NamedTuple):
+    """The result of one prediction at the expert landmarks."""
+
+    mean_error: float  # mm
+    coverage: float  # the fraction of the landmarks within their 95% ellipsoids
+    min_jacobian: float  # over the most probable field and five samples
 
 
-def prediction(folder: Path) -> None:
-    rows: dict[str, list[tuple[float, float, float]]] = {}
+def benchmark_prediction(folder: Path) -> None:
+    """Print the leave-one-out scores of each method with 20 tracked keypoints, and of `local` with fewer."""
+    scores: dict[str, list[PredictionScore]] = defaultdict(list)
     for number, case in enumerate(CASES):
-        inhale, exhale = read_point_pairs(case.landmarks)
-        known = np.random.default_rng(number).choice(len(inhale), 20, replace=False)
-        for method in ("pca", "pimc", "local"):
+        at_inhale, at_exhale = read_point_pairs(case.landmarks)
+        tracked = np.random.default_rng(number).choice(len(at_inhale), 20, replace=False)
+        for method in METHODS:
             model = motion.build(CASES, folder, exclude=[case.case], method=method).model
-            found = motion.predict(model, case.inhale, landmarks=(inhale[known], exhale[known]))
-            rows.setdefault(f"{method}, 20 keypoints", []).append(scores(found, case))
-        for name, pairs in (("3 keypoints", (inhale[known[:3]], exhale[known[:3]])), ("nothing", None)):
-            rows.setdefault(f"local, {name}", []).append(
-                scores(motion.predict(model, case.inhale, landmarks=pairs), case)
-            )
-    for name, figures in rows.items():
-        errors, held, least = np.transpose(figures)
-        shares = f"{held.mean():.1%} in their 95% ellipsoids (the worst patient {held.min():.0%})"
-        print(f"{name}: {errors.mean():.2f} mm, {shares}, Jacobian ≥ {least.min():.2f}")
+            for count in (20, 3, 0) if method == "local" else (20,):
+                landmarks = (at_inhale[tracked[:count]], at_exhale[tracked[:count]]) if count else None
+                prediction = motion.predict(model, case.inhale, landmarks=landmarks)
+                known = f"{count} keypoints" if count else "nothing"
+                scores[f"{method}, {known}"].append(score_prediction(prediction, case))
+
+    for name, rows in scores.items():
+        errors, coverages, min_jacobians = np.transpose(rows)
+        coverage = f"{coverages.mean():.1%} in their 95% ellipsoids (the worst patient {coverages.min():.0%})"
+        print(f"{name}: {errors.mean():.2f} mm, {coverage}, Jacobian ≥ {min_jacobians.min():.2f}")
 
 
-def sagittal_fields(folder: Path) -> tuple[Floats, Floats]:
-    """(cases, pixels, 2) in-plane vectors and their (pixels, 2) positions, through the atlas's right lung."""
-    motion.build(CASES, folder, method="pca")
-    shapes = shapemc.correspond([case.inhale for case in CASES], structure="lungs", points=1000)
-    assert shapes.domain.atlas is not None
-    right = shapes.domain.meshes(shapes.domain.atlas)[0].points
-    centre = (right.min(axis=0) + right.max(axis=0)) / 2
-    pixels = 1.5 * (np.indices((160, 200)).reshape(2, -1).T - [79.5, 99.5]) + centre[1:]
-    points, fields = np.c_[np.full(len(pixels), right[:, 0].mean()), pixels], []
-    for case, deformation in zip(CASES, shapes.deformations, strict=True):
-        assert isinstance(deformation, AtlasToCase)
-        field = read_transform(folder / "fields" / f"{case.case}.nrrd")
-        fields.append(Frame.of(deformation, shapes.domain.atlas).vectors(field, points)[:, 1:])
-    return np.stack(fields), pixels
+def score_prediction(prediction: motion.Prediction, case: motion.MotionCase) -> PredictionScore:
+    """Return the score of a prediction at the 300 expert landmarks of its case."""
+    at_inhale, at_exhale = read_point_pairs(COPD / "expert300" / f"{case.case}.csv")
+    errors = prediction.field()(at_inhale) - at_exhale
+    covariances = prediction.covariances(at_inhale) + 1e-9 * np.eye(3)
+    squared_distances = dot_products(errors, np.linalg.solve(covariances, errors[..., None])[..., 0])
+    fields = [prediction.field(), *prediction.sample(5)]
+    return PredictionScore(
+        mean_error=lengths(errors).mean(),
+        coverage=np.mean(squared_distances < chi2.ppf(0.95, 3)),
+        min_jacobian=min(field.least_jacobians().min() for field in fields),
+    )
 
 
-def slices(folder: Path) -> None:
+def benchmark_slices(folder: Path) -> None:
+    """Print the generalization error of each method on sagittal slices of the fields."""
     fields, pixels = sagittal_fields(folder)
     errors = {}
-    for method in ("pca", "pimc", "local"):
-        draws = []
-        for seed in range(10):
-            train, test = np.split(np.random.default_rng(seed).permutation(fields), 2)
-            model = shapemc.learn(train, positions=pixels, method=method, rank=37, seed=seed)
-            draws.append(lengths(model.project(test) - test).mean())
-        errors[method] = np.mean(draws)
+    for method in METHODS:
+        errors_of_draws = []
+        for seed in range(SLICE_DRAWS):
+            training, test = np.split(np.random.default_rng(seed).permutation(fields), 2)
+            model = shapemc.learn(training, positions=pixels, method=method, rank=SLICE_RANK, seed=seed)
+            errors_of_draws.append(lengths(model.project(test) - test).mean())
+        errors[method] = np.mean(errors_of_draws)
         print(f"{method}: generalization {errors[method]:.2f} mm, {1 - errors[method] / errors['pca']:.0%} below PCA")
 
 
+def sagittal_fields(folder: Path) -> tuple[Floats, Floats]:
+    """Return (cases, pixels, 2) in-plane vectors and their (pixels, 2) positions in mm, in the atlas's right lung."""
+    motion.build(CASES, folder, method="pca")  # This writes the field of each case.
+    shapes = shapemc.correspond([case.inhale for case in CASES], structure="lungs", points=1000)
+    atlas = shapes.domain.atlas
+    assert atlas is not None
+
+    right_lung = shapes.domain.meshes(atlas)[0].points
+    lung_centre = (right_lung.min(axis=0) + right_lung.max(axis=0)) / 2
+    central_pixel = (np.array(SLICE_SHAPE) - 1) / 2
+    pixels = PIXEL_SIZE * (np.indices(SLICE_SHAPE).reshape(2, -1).T - central_pixel) + lung_centre[1:]
+    points = np.column_stack([np.full(len(pixels), right_lung[:, 0].mean()), pixels])
+
+    fields = []
+    for case, deformation in zip(CASES, shapes.deformations, strict=True):
+        assert isinstance(deformation, AtlasToCase)
+        field = read_transform(folder / "fields" / f"{case.case}.nrrd")
+        vectors = AtlasFrame.from_registration(deformation, atlas).motion_in_atlas(field, points)
+        fields.append(vectors[:, 1:])
+    return np.stack(fields), pixels
+
+
+def benchmark_slider(folder: Path) -> None:
+    """Print the time to resample a coronal slice of a full-size CT, with the VTK classes that Slicer's views use."""
+    ct = sitk.DICOMOrient(sitk.ReadImage(DATA / "chest_ct_fullres" / "lidc_0001.nii.gz"), "LPS")
+    scan = grid_of(ct)
+    prediction = motion.predict(motion.build(CASES, folder).model, ct)
+
+    transform = vtkGridTransform()
+    view = vtkImageReslice()
+    view.SetInputData(vtk_image(sitk.GetArrayViewFromImage(ct), scan))
+    view.SetResliceTransform(transform)
+    view.SetInterpolationModeToLinear()
+    view.SetOutputOrigin(list(scan.to_world(np.array([0, scan.size[1] // 2, 0]))))
+    view.SetOutputSpacing(list(scan.spacing * scan.size / VIEW_SIZE))
+    view.SetOutputExtent(0, VIEW_SIZE - 1, 0, 0, 0, VIEW_SIZE - 1)
+
+    def move_slider(coefficients: Floats, fraction: float) -> None:
+        field = prediction.resampling_field(coefficients, fraction)
+        transform.SetDisplacementGridData(vtk_image(field.vectors, field.grid))
+        view.Update()
+
+    rng = np.random.default_rng(0)
+    for name, mode_count in (("phase", 0), ("five modes", 5), ("all modes", prediction.rank)):
+        milliseconds = []
+        for _ in range(SLIDER_MOVES):
+            move = partial(move_slider, rng.standard_normal(mode_count), rng.random())
+            milliseconds.append(1000 * seconds(move))
+        times = f"median {np.median(milliseconds):.0f} ms, at most {max(milliseconds):.0f} ms"
+        print(f"{name}: {times}, on {prediction.grid.size} nodes")
+
+
 def vtk_image(values: Floats, grid: Grid) -> vtkImageData:
+    """Return values [k, j, i] or [k, j, i, 3] on a grid along the axes as a VTK image."""
     image = vtkImageData()
     image.SetDimensions(grid.size)
     image.SetOrigin(list(grid.to_world.offset))
@@ -111,32 +173,13 @@ def vtk_image(values: Floats, grid: Grid) -> vtkImageData:
     return image
 
 
-def slider(folder: Path) -> None:
-    """A 512 × 512 coronal slice of a full-size CT, resampled by the VTK classes that Slicer's views use."""
-    ct = sitk.DICOMOrient(sitk.ReadImage(DATA / "chest_ct_fullres" / "lidc_0001.nii.gz"), "LPS")
-    found, scan = motion.predict(motion.build(CASES, folder).model, ct), grid_of(ct)
-    view, transform = vtkImageReslice(), vtkGridTransform()
-    view.SetInputData(vtk_image(sitk.GetArrayViewFromImage(ct), scan))
-    view.SetResliceTransform(transform)
-    view.SetInterpolationModeToLinear()
-    view.SetOutputOrigin(list(scan.to_world(np.array([0, 256, 0]))))
-    view.SetOutputSpacing(list(scan.spacing * scan.size / 512))
-    view.SetOutputExtent(0, 511, 0, 0, 0, 511)
-
-    def move(coefficients: Floats, fraction: float) -> None:
-        field = found.resampling_field(coefficients, fraction)
-        transform.SetDisplacementGridData(vtk_image(field.vectors, field.grid))
-        view.Update()
-
-    rng = np.random.default_rng(0)
-    for name, modes in (("phase", 0), ("five modes", 5), ("all modes", found.rank)):
-        moves = [(rng.standard_normal(modes), rng.random()) for _ in range(30)]
-        times = [1000 * seconds(partial(move, *at)) for at in moves]
-        print(f"{name}: median {np.median(times):.0f} ms, at most {max(times):.0f} ms, on {found.grid.size} nodes")
+def main() -> None:
+    benchmarks = {"prediction": benchmark_prediction, "slices": benchmark_slices, "slider": benchmark_slider}
+    # The benchmarks share one folder, so each case is registered only once.
+    with TemporaryDirectory() as folder:
+        for name in sys.argv[1:] or benchmarks:
+            benchmarks[name](Path(folder))
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        for part in (prediction, slices, slider):
-            if part.__name__ in (sys.argv[1:] or [part.__name__]):
-                part(Path(scratch))
+    main()

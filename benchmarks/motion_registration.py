@@ -1,9 +1,9 @@
-"""Inhale-to-exhale registration beside elastix.
+"""The registration of inhale to exhale, compared with elastix.
 
     python benchmarks/motion_registration.py [--peers PYTHON] [--pairs NAME ...]
 
-The real pairs have no landmarks, so their error is the root mean square difference in HU that is left in the lungs.
-The simulated pairs have a known motion. ShapeMC's time includes finding the lungs; elastix is given them.
+The real pairs are scored without landmarks, by the root mean square difference in HU that is left in the lungs.
+The simulated pairs have a known motion. ShapeMC's time includes finding the lungs, and elastix is given them.
 """
 
 import time
@@ -15,66 +15,91 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-import shapemc.motion
+import shapemc
 from common import DATA
-from motion_simulation import Pair, breathed_out
+from motion_simulation import ScanPair, simulate_exhale
 from peers import register
 from shapemc.geometry.field import DisplacementField
 from shapemc.imaging.images import grid_of
 
-
-def real(inhale: str, exhale: str) -> Pair:
-    first, second = (sitk.ReadImage(DATA / "popi_4dct" / name) for name in (inhale, exhale))
-    return Pair(first, second, np.empty((0, 3)), np.empty((0, 3)))
+ELASTIX_MASK_MARGIN = 4  # mm around the lungs, so that elastix sees their edge
 
 
-def simulated(name: str, depth: float) -> Pair:
-    return breathed_out(sitk.ReadImage(DATA / f"{name}.nrrd"), depth, seed=7)
+def real_pair(inhale_name: str, exhale_name: str) -> ScanPair:
+    """Return two phases of the POPI 4D CT, without landmarks."""
+    return ScanPair(
+        inhale=sitk.ReadImage(DATA / "popi_4dct" / inhale_name),
+        exhale=sitk.ReadImage(DATA / "popi_4dct" / exhale_name),
+        at_inhale=np.empty((0, 3)),
+        at_exhale=np.empty((0, 3)),
+    )
 
 
-PAIRS: dict[str, Callable[[], Pair]] = {
-    "popi": partial(real, "phase_10.nrrd", "phase_60.nrrd"),
-    "popi-varreg": partial(real, "varreg_pair/10-P_5x5x5.nii.gz", "varreg_pair/60-P_5x5x5.nii.gz"),
-    "simulated-popi": partial(simulated, "popi_4dct/phase_10", 15),
-    "simulated-uiip_002": partial(simulated, "chest_ct/uiip_002", 25),
-    "simulated-lung1_002": partial(simulated, "chest_ct/lung1_002", 40),
+def simulated_pair(name: str, diaphragm_rise: float) -> ScanPair:
+    """Return a real CT and its simulated exhale phase, in which the diaphragm has risen by that many mm."""
+    return simulate_exhale(sitk.ReadImage(DATA / f"{name}.nrrd"), diaphragm_rise, seed=7)
+
+
+PAIRS: dict[str, Callable[[], ScanPair]] = {
+    "popi": partial(real_pair, "phase_10.nrrd", "phase_60.nrrd"),
+    "popi-varreg": partial(real_pair, "varreg_pair/10-P_5x5x5.nii.gz", "varreg_pair/60-P_5x5x5.nii.gz"),
+    "simulated-popi": partial(simulated_pair, "popi_4dct/phase_10", diaphragm_rise=15),
+    "simulated-uiip_002": partial(simulated_pair, "chest_ct/uiip_002", diaphragm_rise=25),
+    "simulated-lung1_002": partial(simulated_pair, "chest_ct/lung1_002", diaphragm_rise=40),
 }
 
 
-def elastix(python: str, pair: Pair, lungs: sitk.Image) -> tuple[DisplacementField, float]:
-    mask = sitk.BinaryDilate(lungs, [max(round(4 / spacing), 1) for spacing in lungs.GetSpacing()])
-    field, seconds = register(python, "elastix", pair.inhale, pair.exhale, mask)
+def benchmark_pair(name: str, peer_python: str | None) -> None:
+    """Print the error, the time and the folds of each method on one pair."""
+    pair = PAIRS[name]()
+    lungs = shapemc.segment_lungs(pair.inhale) > 0
+    results = {"shapemc": register_with_shapemc(pair)}
+    if peer_python:
+        results["elastix"] = register_with_elastix(peer_python, pair, lungs)
+
+    no_motion = DisplacementField.from_map(np.copy, results["shapemc"][0].grid)
+    print(f"{name}: {describe_error(no_motion, pair, lungs)} before")
+    for method, (field, seconds) in results.items():
+        error = describe_error(field, pair, lungs)
+        folded_fraction = np.mean(field.least_jacobians() <= 0)
+        print(f"  {method}: {error}, {seconds:.1f} s, {folded_fraction:.2%} of cells fold", flush=True)
+
+
+def register_with_shapemc(pair: ScanPair) -> tuple[DisplacementField, float]:
+    """Return the field from inhale to exhale, and the seconds that it took."""
+    register_pair = shapemc.motion.register  # The first use imports the package, which is not timed.
+    start = time.perf_counter()
+    field = register_pair(pair.inhale, pair.exhale).to_exhale
+    return field, time.perf_counter() - start
+
+
+def register_with_elastix(python: str, pair: ScanPair, lungs: sitk.Image) -> tuple[DisplacementField, float]:
+    """Return the field from inhale to exhale, and the seconds that it took. `python` is elastix's interpreter."""
+    radii = [max(round(ELASTIX_MASK_MARGIN / spacing), 1) for spacing in lungs.GetSpacing()]
+    field, seconds = register(python, "elastix", pair.inhale, pair.exhale, sitk.BinaryDilate(lungs, radii))
     return DisplacementField(sitk.GetArrayFromImage(field), grid_of(field)), seconds
 
 
-def error(field: DisplacementField, pair: Pair, lungs: sitk.Image) -> str:
+def describe_error(field: DisplacementField, pair: ScanPair, lungs: sitk.Image) -> str:
+    """Return the error at the pair's landmarks or, if it has none, the difference of intensities in the lungs."""
     if len(pair.at_inhale):
-        misses = np.linalg.norm(field(pair.at_inhale) - pair.at_exhale, axis=1)
-        return f"{misses.mean():.2f} mm (95%: {np.quantile(misses, 0.95):.2f})"
+        errors = np.linalg.norm(field(pair.at_inhale) - pair.at_exhale, axis=1)
+        return f"{errors.mean():.2f} mm (95%: {np.quantile(errors, 0.95):.2f})"
     inside = sitk.GetArrayFromImage(lungs) > 0
-    places = grid_of(pair.exhale).indices(field(grid_of(lungs).points()[inside])).T[::-1]
-    seen = ndimage.map_coordinates(sitk.GetArrayFromImage(pair.exhale), places, float, mode="nearest")
-    return f"{np.sqrt(np.mean((seen - sitk.GetArrayFromImage(pair.inhale)[inside]) ** 2)):.1f} HU"
+    exhale_indices = grid_of(pair.exhale).indices(field(grid_of(lungs).points()[inside])).T[::-1]
+    exhale_values = ndimage.map_coordinates(sitk.GetArrayFromImage(pair.exhale), exhale_indices, float, mode="nearest")
+    differences = exhale_values - sitk.GetArrayFromImage(pair.inhale)[inside]
+    return f"{np.sqrt(np.mean(differences**2)):.1f} HU"
 
 
-def main(peers: str | None, pairs: list[str]) -> None:
-    for name in pairs:
-        pair = PAIRS[name]()
-        lungs = shapemc.segment_lungs(pair.inhale) > 0
-        start = time.perf_counter()
-        results = {
-            "shapemc": (shapemc.motion.register(pair.inhale, pair.exhale).to_exhale, time.perf_counter() - start)
-        }
-        if peers:
-            results["elastix"] = elastix(peers, pair, lungs)
-        print(f"{name}: {error(DisplacementField.from_map(np.copy, results['shapemc'][0].grid), pair, lungs)} before")
-        for method, (field, seconds) in results.items():
-            folds = np.mean(field.least_jacobians() <= 0)
-            print(f"  {method}: {error(field, pair, lungs)}, {seconds:.1f} s, {folds:.2%} of cells fold", flush=True)
-
-
-if __name__ == "__main__":
+def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON", help="an interpreter whose SimpleITK has elastix")
     parser.add_argument("--pairs", nargs="+", choices=PAIRS, default=list(PAIRS))
-    main(**vars(parser.parse_args()))
+    options = parser.parse_args()
+    for name in options.pairs:
+        benchmark_pair(name, options.peers)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+"""Phantoms whose breathing motion is known exactly, and a small motion model that is built from them."""
 
 import numpy as np
 import pytest
@@ -7,47 +7,73 @@ import SimpleITK as sitk
 import shapemc
 from shapemc.geometry.field import DisplacementField
 from shapemc.imaging.images import grid_of
-from shapemc.imaging.phantom import Phantom, _breathed_in, chest_phantom
+from shapemc.imaging.phantom import _breathed_in, chest_phantom
+
+VOXEL_SIZE = 4  # mm
 
 
-@dataclass
-class Patient:
-    """A phantom's breath, with the true places of points all over its lungs."""
+class BreathingPhantom:
+    """Both phases of one phantom, and its true motion. `depth` is the fraction of a full breath between the phases.
 
-    inhale: Phantom
-    exhale: Phantom
-    depth: float
+    Attributes:
+        inhale, exhale: the two phases, each with a `ct` and its `labels`.
+        at_inhale, at_exhale: (400, 3) corresponding points all over the lungs, in LPS mm.
+        to_inhale: the true field from exhale to inhale.
+    """
 
-    def __post_init__(self):
-        inside = grid_of(self.exhale.labels).points()[sitk.GetArrayFromImage(self.exhale.labels) > 0]
-        self.at_exhale = np.random.default_rng(0).permutation(inside)[:400]
-        self.at_inhale = _breathed_in(self.at_exhale, self.depth)
-        self.to_inhale = DisplacementField.from_map(lambda at: _breathed_in(at, self.depth), grid_of(self.inhale.ct))
+    def __init__(self, seed, depth):
+        self.inhale = chest_phantom(seed, VOXEL_SIZE)
+        self.exhale = chest_phantom(seed, VOXEL_SIZE, inhale=1 - depth)
+        in_lungs = sitk.GetArrayFromImage(self.exhale.labels) > 0
+        lung_points = grid_of(self.exhale.labels).points()[in_lungs]
+        self.at_exhale = np.random.default_rng(0).permutation(lung_points)[:400]
+        self.at_inhale = _breathed_in(self.at_exhale, depth)
+        self.to_inhale = DisplacementField.from_map(lambda points: _breathed_in(points, depth), grid_of(self.inhale.ct))
 
-    def error(self, field):
-        return np.linalg.norm(field(self.at_inhale) - self.at_exhale, axis=1).mean()
+    @property
+    def inhale_litres(self):
+        return lung_litres(self.inhale.labels)
+
+    @property
+    def tidal_litres(self):
+        return lung_litres(self.inhale.labels) - lung_litres(self.exhale.labels)
+
+    @property
+    def mean_motion(self):
+        """The mean displacement of the points, in mm."""
+        return np.linalg.norm(self.at_inhale - self.at_exhale, axis=1).mean()
+
+    def error(self, to_exhale):
+        """Return the mean error in mm of a field from inhale to exhale."""
+        return np.linalg.norm(to_exhale(self.at_inhale) - self.at_exhale, axis=1).mean()
+
+    def inverse_error(self, to_inhale):
+        """Return the mean error in mm of a field from exhale to inhale."""
+        return np.linalg.norm(to_inhale(self.at_exhale) - self.at_inhale, axis=1).mean()
+
+
+def lung_litres(labels):
+    return np.count_nonzero(sitk.GetArrayFromImage(labels)) * VOXEL_SIZE**3 / 1e6
 
 
 @pytest.fixture(scope="session")
-def patients():
-    """The last is new to the model, and breathes more deeply than the others."""
-    depths = enumerate([0.45, 0.6, 0.75, 0.95])
-    return [Patient(chest_phantom(i, 4), chest_phantom(i, 4, inhale=1 - depth), depth) for i, depth in depths]
+def training_patients():
+    return [BreathingPhantom(seed, depth) for seed, depth in enumerate([0.45, 0.6, 0.75])]
 
 
 @pytest.fixture(scope="session")
-def patient(patients):
-    return patients[-1]
+def patient():
+    """A patient who is new to the model, and who breathes more deeply than the training patients."""
+    return BreathingPhantom(seed=3, depth=0.95)
 
 
 @pytest.fixture(scope="session")
-def built(patients, tmp_path_factory):
-    """From one case of each kind: masks with landmarks, a field, and masks alone."""
-    a, b, c, _ = patients
-    folder = tmp_path_factory.mktemp("motion")
+def motion_build(training_patients, tmp_path_factory):
+    """A build from one case of each kind: masks with landmarks, a supplied field, and masks alone."""
+    a, b, c = training_patients
     cases = [
         {"case": "a", "inhale": a.inhale.labels, "exhale": a.exhale.labels, "landmarks": (a.at_inhale, a.at_exhale)},
         {"case": "b", "mask": b.inhale.labels, "inverse_field": b.to_inhale},
         {"case": "c", "inhale": c.inhale.labels, "exhale": c.exhale.labels},
     ]
-    return shapemc.motion.build(cases, folder, spacing=12, rank=25)
+    return shapemc.motion.build(cases, tmp_path_factory.mktemp("motion"), spacing=12, rank=25)

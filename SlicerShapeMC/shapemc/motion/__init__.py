@@ -1,8 +1,15 @@
-"""Breathing motion: measure it in a patient, learn it from a few, and predict it in a new one.
+"""Breathing motion: measure it in one patient, learn it from a few patients, and predict it in a new one.
+
+- `register` and `register_phases` measure the motion between the phases of one patient.
+- `build` learns a motion model from the breaths of several patients.
+- `predict` applies that model to one scan of a new patient.
+- `write_registration` and `write_prediction` do what the commands `shapemc motion register` and `predict` do.
+
+A field moves the point x to x + u(x), in LPS mm. docs/motion.md explains the directions and the methods.
 
 Example:
-    >>> model = shapemc.motion.build("cases.csv", "out").model
-    >>> shapemc.motion.predict(model, "ct.nii.gz", tidal_volume=0.5).save("field.nrrd")
+    >>> model = shapemc.motion.build("cases.csv", "motion_out", spacing=16).model
+    >>> shapemc.motion.predict(model, "inhale.nii.gz", tidal_volume=0.5).save("field.nrrd")
 """
 
 from shapemc.geometry.field import DisplacementField
@@ -11,6 +18,7 @@ from shapemc.motion.cases import MotionCase
 from shapemc.motion.measuring import Breath, register, register_phases
 from shapemc.motion.predicting import predict
 from shapemc.motion.prediction import Prediction
+from shapemc.motion.result_files import write_prediction, write_registration
 
 __all__ = [
     "Breath",
@@ -23,4 +31,6 @@ __all__ = [
     "predict",
     "register",
     "register_phases",
+    "write_prediction",
+    "write_registration",
 ]

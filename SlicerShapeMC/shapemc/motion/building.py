@@ -1,50 +1,71 @@
-"""From patients' breaths to a population's motion model."""
+"""Building a motion model from the breaths of several patients, and writing its folder.
+
+The steps are:
+
+1. Measure each case's displacement field from inhale to exhale (`case_motion`).
+2. Build the atlas of the lungs at inhale and register it to each case, as the build of a shape model does.
+3. Bring the fields into the atlas, learn the model and calibrate its uncertainty (`learning`).
+4. Rate each case, and write the results.
+"""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from shapemc.cases.build_folder import locked_output
+from shapemc.arrays import TINY
+from shapemc.cases.build_folder import QUALITY_TABLE_NAME, locked_output, write_build
 from shapemc.cases.correspondence import CohortOptions, establish_correspondence
+from shapemc.cases.quality import QualityRow, quality_table
 from shapemc.cases.sources import find_cases
 from shapemc.cases.structures import Labels, StructureNames
 from shapemc.cases.validation import check_usable
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Space
 from shapemc.io.files import FilePath
-from shapemc.io.meshes import write_mesh
-from shapemc.io.models import MODEL_NAME
-from shapemc.io.shapes import shape_to_mesh
-from shapemc.io.tables import write_table
 from shapemc.io.transforms import write_field
 from shapemc.models.cohort import Cohort
 from shapemc.models.learn import checked_settings
 from shapemc.models.model import Model
-from shapemc.motion.cases import Measured, MotionCases, lungs_source, measure, read_cases
-from shapemc.motion.learning import SPACING, checked_spacing, learn_motion, motion_cohort
-from shapemc.motion.measuring import TO_EXHALE
-from shapemc.motion.phases import lung_reading
+from shapemc.motion.case_motion import CaseMotion, lungs_source, measure_case
+from shapemc.motion.cases import MotionCase, MotionCases, read_motion_cases
+from shapemc.motion.learning import DEFAULT_SPACING, LearningOptions, check_spacing, learn_motion, motion_cohort
+from shapemc.motion.measuring import FIELD_DESCRIPTION
+from shapemc.motion.phases import lung_read_settings
 from shapemc.parallel import one_blas_thread, worker_pool
 from shapemc.progress import Progress, no_progress
-from shapemc.report.page import write_report
 
-# The quality of each breath, doubtful ones first: the rows of `cases.csv`.
-
-
-_LOOSE = 2.5  # mm
+# The settings below were set by trial during development.
+ATLAS_POINTS = 1000  # on each lung; this is half of a shape model's default, because motion is smoother than shape
+NOTABLE_ERROR = 2.5  # mm of surface gap or landmark error, from which a case is marked "check"
+MIN_RELATIVE_MOTION = 0.5  # a case is also marked if its mean motion over the cohort's median is below this value,
+MAX_RELATIVE_MOTION = 2.2  # or above this one
 
 
 @dataclass(frozen=True)
-class MotionQuality:
-    """A row of `cases.csv`. The status is "ok", "check" or "skipped"; lengths are means."""
+class MotionQuality(QualityRow):
+    """One row of the `cases.csv` of a motion build. A figure that could not be measured is NaN.
 
-    case: str
-    status: str
-    notes: str = ""
+    Attributes:
+        case: the name of the case.
+        status: "ok", "check" or "skipped".
+        notes: what there is to check, or why the case was skipped.
+        source: what its field came from: "field", "CTs", "masks", "landmarks", or for example "CTs and landmarks".
+        inhale_litres: the volume of the lungs at inhale.
+        tidal_litres: the volume that the lungs lose from inhale to exhale.
+        motion_mm: the mean displacement of the lungs' surfaces.
+        surface_gap_mm: the mean distance that the field leaves between the surfaces of the two phases.
+        landmark_error_mm: the mean distance that it leaves between corresponding landmarks.
+
+    Example:
+        >>> quality = shapemc.motion.build("cases.csv", "motion_out", spacing=16).quality
+        >>> sorted((row.case, row.source) for row in quality)
+        [('p1', 'masks'), ('p2', 'masks'), ('p3', 'masks')]
+    """
+
     source: str = ""
     inhale_litres: float = np.nan
     tidal_litres: float = np.nan
@@ -53,36 +74,34 @@ class MotionQuality:
     landmark_error_mm: float = np.nan
 
 
-def assess(measured: dict[str, Measured]) -> list[MotionQuality]:
-    usual, rows = np.median([case.motion for case in measured.values()]), []
-    for name, case in measured.items():
-        doubts = {
-            f"The phases' surfaces stay {case.surface_gap:.1f} mm apart.": case.surface_gap > _LOOSE,
-            f"The field misses the landmarks by {case.landmark_error:.1f} mm.": case.landmark_error > _LOOSE,
-            f"It moves {case.motion / usual:.2g} times as far as is usual here."
-            + " Is its field in voxels?" * (case.source == "field"): not 0.5 < case.motion / usual < 2.2,
-        }
-        notes = " ".join(doubt for doubt, holds in doubts.items() if holds)
-        figures = np.round([case.litres, case.tidal_volume, case.motion, case.surface_gap, case.landmark_error], 2)
-        rows.append(MotionQuality(name, "check" if notes else "ok", notes, case.source, *figures.tolist()))
-    return sorted(rows, key=lambda row: row.status)
-
-
-# From patients' breaths to a population's motion model.
-
-
-_ATLAS_POINTS = 1000  # on each lung; motion is far smoother than shape
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class MotionBuild:
-    """What `build` made: the model, the cases' vectors in the atlas, each case's quality, and notes for the user."""
+    """The result of `build`.
+
+    Attributes:
+        model: the motion model.
+        cohort: the displacements of the cases in the atlas, in mm.
+        quality: the rows of `cases.csv`, worst first.
+        notes: remarks for the user, such as the phases that were chosen from a 4D CT.
+        folder: the folder that holds the results.
+
+    Example:
+        >>> result = shapemc.motion.build("cases.csv", "motion_out", spacing=16)
+        >>> result
+        MotionBuild(3 cases, ... vectors, ... modes, in ...motion_out)
+        >>> result.cohort.names
+        ('p1', 'p2', 'p3')
+    """
 
     model: Model
     cohort: Cohort
     quality: list[MotionQuality]
     notes: list[str]
     folder: Path
+
+    def __repr__(self) -> str:
+        size = f"{len(self.model.mean)} vectors, {self.model.rank} modes"
+        return f"MotionBuild({len(self.cohort)} cases, {size}, in {self.folder})"
 
 
 @one_blas_thread()
@@ -93,7 +112,7 @@ def build(
     method: str = "local",
     rank: int | None = None,
     seed: int = 0,
-    spacing: float = SPACING,
+    spacing: float = DEFAULT_SPACING,
     structure: StructureNames = None,
     labels: Labels = None,
     space: Space | None = None,
@@ -103,60 +122,130 @@ def build(
     jobs: int | None = None,
     progress: Progress = no_progress,
 ) -> MotionBuild:
-    """Build a model of the motion from inhale to exhale, and write it to the folder `out`.
+    """Build a model of the motion from inhale to exhale, write it to a folder, and return it with the cases' quality.
 
-    `cases` is a CSV table whose columns are the fields of `MotionCase`, or a list of such cases or of mappings.
-    `spacing` is the mm between the model's vectors. The other keywords are those of `shapemc.build`, with both lungs
-    by default. Run it again on the same folder, and it registers only what has changed.
+    A second build into the same folder registers only the cases that have changed.
+
+    Args:
+        cases: a CSV table whose columns are the arguments of `MotionCase`, or a list of such cases or of dictionaries.
+        out: the folder for the results.
+        method: the learning method, "local", "pimc" or "pca".
+        rank: the largest number of modes to keep. By default it is chosen from the cases, and is at most 120.
+        seed: for the methods that draw at random.
+        spacing: the distance between the vectors of the model, in mm.
+        structure: "lungs", which is the default, "right-lung", "left-lung", or the name of a segment.
+        labels: the label values of each lung in a mask, such as [[4, 5, 6], [7, 8]].
+        space: "LPS" or "RAS", for meshes and points that do not state theirs.
+        exclude: the names of cases to leave out.
+        skip_bad: whether to go on without the cases that cannot be used. By default they raise an `InputError`.
+        anonymize: whether to number the cases in all results, in place of naming them.
+        jobs: the number of cases to work on at a time. By default it is one for each core, up to 4.
+        progress: is called with the name of the stage, the steps done and the total. It may raise `Cancelled`.
 
     Example:
-        >>> model = shapemc.motion.build("cases.csv", "out").model
+        >>> cases = [{"case": name, "phases": f"breaths/{name}_*.nrrd"} for name in ("p1", "p2", "p3")]
+        >>> result = shapemc.motion.build(cases, "motion_out", spacing=16)
+        >>> result.notes[0]
+        'p1: Of 2 phases, number 2 is inhale and number 1 is exhale.'
     """
     checked_settings(method, rank, None, seed, 1, 1)
-    checked_spacing(spacing)
-    reading = lung_reading(structure, labels, space)
-    listed, notes = read_cases(cases)
-    inputs = {path.resolve() for case in listed for path in case.paths}
-    if isinstance(cases, str | PathLike):
-        inputs.add(Path(cases).expanduser().resolve())
-    if (clash := (Path(out).expanduser() / "cases.csv").resolve()) in inputs:
-        raise InputError(f"The input {clash} would be overwritten. Build into another folder.")
-    named, excluded = find_cases({case.case: case for case in listed}, exclude, anonymize)
-    with locked_output(out) as output, worker_pool(jobs, None, progress) as runner:
-        results = runner.map("Measuring motion", partial(measure, reading, output.store), [s.data for s in named])
-        faults = {s.name: str(r) for s, r in zip(named, results, strict=True) if isinstance(r, InputError)}
-        check_usable(list(faults.values()), len(named), skip_bad=skip_bad)
-        measured = {s.name: r for s, r in zip(named, results, strict=True) if isinstance(r, Measured)}
-        sources = [lungs_source(name, motion.case.inhale, motion.case.mask) for name, motion in measured.items()]
-        options = CohortOptions(
-            structure=reading.selection.names,
-            labels=reading.selection.labels or None,
-            points=_ATLAS_POINTS,
+    check_spacing(spacing)
+    settings = lung_read_settings(structure, labels, space)
+    all_cases, notes = read_motion_cases(cases)
+    input_paths = _input_paths(cases, all_cases)
+    _check_quality_table_is_no_input(out, input_paths)
+    sources, _ = find_cases({case.case: case for case in all_cases}, exclude, anonymize)
+
+    with locked_output(out) as output, worker_pool(jobs, None, progress) as pool:
+        measure = partial(measure_case, settings, output.cache)
+        results = pool.map("Measuring motion", measure, [source.data for source in sources])
+        motions: dict[str, CaseMotion] = {}
+        skipped: dict[str, str] = {}
+        for source, result in zip(sources, results, strict=True):
+            if isinstance(result, InputError):
+                skipped[source.name] = _cause_for_table(result, source.data)
+            else:
+                motions[source.name] = result
+        errors = [str(result) for result in results if isinstance(result, InputError)]
+        check_usable(errors, len(sources), skip_bad=skip_bad)
+
+        atlas_options = CohortOptions(
+            structure=settings.selection.names,
+            labels=settings.selection.labels or None,
+            points=ATLAS_POINTS,
             space=space,
             skip_bad=skip_bad,
             jobs=jobs,
             progress=progress,
         )
-        shapes = establish_correspondence(sources, options, output.store)
-        cohort = motion_cohort(shapes.cohort, [measured[name].field for name in shapes.cohort.names], spacing, runner)
-        detail = float(np.median([measured[name].detail for name in cohort.names]))
-        model = learn_motion(cohort, detail, spacing, runner, method=method, rank=rank, seed=seed)
+        inhale_lungs = [lungs_source(name, motion.inhale_lungs) for name, motion in motions.items()]
+        correspondence = establish_correspondence(inhale_lungs, atlas_options, output.cache)
+        skipped |= correspondence.skipped
+        motions = {name: motions[name] for name in correspondence.cohort.names}
 
-        causes = {s.name: s.data.unnamed(faults[s.name]) for s in named if s.name in faults}
-        quality = [MotionQuality(name, "skipped", cause) for name, cause in (causes | shapes.intake.skipped).items()]
-        quality += assess({name: measured[name] for name in cohort.names})
-        model.save(output.drafts / MODEL_NAME)
-        rows = [asdict(row) for row in quality]
-        write_table(output.drafts / "cases.csv", rows)
-        write_report(output.drafts / "report.html", model, cohort.names, rows)
-        _write_cases(cohort, measured, output.drafts)
-        notes += excluded + output.publish(inputs, "motion")
-    return MotionBuild(model, cohort, quality, notes, output.folder)
+        cohort = motion_cohort(correspondence.cohort, [motion.field for motion in motions.values()], spacing, pool)
+        variance = float(np.median([motion.registration_variance for motion in motions.values()]))
+        options = LearningOptions(method, rank, seed)
+        model = learn_motion(cohort, options, pool, registration_variance=variance, spacing=spacing)
+
+        quality = _rate_cases(motions, skipped, anonymize=anonymize)
+        write_build(output.drafts, model, cohort, quality, progress=progress)
+        for name, motion in motions.items():
+            write_field(motion.field, output.drafts / "fields" / f"{name}.nrrd", "modeling", FIELD_DESCRIPTION)
+        notes += [f"{name}: {motion.phase_note}" for name, motion in motions.items() if motion.phase_note]
+        notes += output.publish(input_paths, "motion")
+    return MotionBuild(model=model, cohort=cohort, quality=quality, notes=notes, folder=output.folder)
 
 
-def _write_cases(cohort: Cohort, measured: dict[str, Measured], folder: Path) -> None:
-    assert cohort.domain.positions is not None
-    nodes = shape_to_mesh(cohort.domain.positions, cohort.domain)
-    for name, vectors, observed in zip(cohort.names, cohort.shapes, cohort.observed, strict=True):
-        write_field(measured[name].field, folder / "fields" / f"{name}.nrrd", "modeling", TO_EXHALE)
-        write_mesh(nodes, folder / "vectors" / f"{name}.vtp", {"displacement": vectors, "observed": observed})
+def _input_paths(table: MotionCases, cases: list[MotionCase]) -> set[Path]:
+    """Return the resolved paths of the cases' files, and that of the table if the cases came from one."""
+    paths = {path.resolve() for case in cases for _, path in case.input_paths()}
+    if isinstance(table, str | PathLike):
+        paths.add(Path(table).expanduser().resolve())
+    return paths
+
+
+def _check_quality_table_is_no_input(out: FilePath, input_paths: set[Path]) -> None:
+    """Refuse, before the long work, to build into the folder of a case table that is itself named cases.csv."""
+    quality_path = (Path(out).expanduser() / QUALITY_TABLE_NAME).resolve()
+    if quality_path in input_paths:
+        raise InputError(f"The input {quality_path} would be overwritten. Build into another folder.")
+
+
+def _cause_for_table(error: InputError, case: MotionCase) -> str:
+    """Return the message of a skipped case for its row: without its name, and with columns in place of paths."""
+    cause = str(error).removeprefix(f"{case.case}: ")
+    for column, path in case.input_paths():
+        cause = cause.replace(f"{path}: ", f"{column}: ")
+    return cause
+
+
+def _rate_cases(motions: dict[str, CaseMotion], skipped: dict[str, str], *, anonymize: bool) -> list[MotionQuality]:
+    """Return the rows of `cases.csv`. `skipped` has the cause of each case that was left out."""
+    median_motion = float(np.median([motion.mean_motion for motion in motions.values()]))
+    rated = []
+    for name, motion in motions.items():
+        row = MotionQuality(
+            name,
+            source=motion.source,
+            inhale_litres=round(float(motion.inhale_litres), 2),
+            tidal_litres=round(float(motion.tidal_litres), 2),
+            motion_mm=round(motion.mean_motion, 2),
+            surface_gap_mm=round(motion.surface_gap, 2),
+            landmark_error_mm=round(motion.landmark_error, 2),
+        )
+        rated.append((row, _concerns(motion, median_motion)))
+    return quality_table(MotionQuality, rated, skipped, anonymize=anonymize)
+
+
+def _concerns(motion: CaseMotion, median_motion: float) -> dict[str, float]:
+    """Return each possible note on a case with its level, which is a measure over its threshold."""
+    relative_motion = (motion.mean_motion + TINY) / (median_motion + TINY)
+    motion_note = f"it moves {relative_motion:.2g} times as far as is usual here"
+    if motion.source == "field":
+        motion_note += ", so its field may be in voxels"
+    return {
+        f"the phases' surfaces stay {motion.surface_gap:.1f} mm apart": motion.surface_gap / NOTABLE_ERROR,
+        f"the field misses the landmarks by {motion.landmark_error:.1f} mm": motion.landmark_error / NOTABLE_ERROR,
+        motion_note: max(MIN_RELATIVE_MOTION / relative_motion, relative_motion / MAX_RELATIVE_MOTION),
+    }

@@ -1,4 +1,8 @@
-"""The faults that make a case's motion wrong without making its files unreadable."""
+"""Checks for the input faults that give a wrong motion although every file can be read.
+
+Examples are swapped phases, scans of two patients, landmarks in the wrong coordinate system, and a displacement field
+in voxels. Each check raises an `InputError` that names the likely cause.
+"""
 
 import numpy as np
 
@@ -8,99 +12,150 @@ from shapemc.geometry.affine import RAS_TO_LPS
 from shapemc.geometry.closest_points import kd_tree
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
-from shapemc.motion.pair_registration import Phase, surface_gap
+from shapemc.motion.pair_registration import surface_gap
+from shapemc.motion.phases import MM3_PER_LITRE, LandmarkPairs, Phase, depths_in_grid
 
-_STRAY = 15.0  # mm outside the lungs, past which a landmark is not theirs
-_STRANGERS = 3.5  # mm: over twice the gap that deep breaths leave
-REVERSE = "Say that the field runs the other way (in a table, exchange field and inverse_field)."
-_ALIKE = 1.01  # volumes closer than this ratio do not tell the phases apart
+EXCHANGE_PHASES = "Exchange them."
+REVERSE_FIELD = "Say that the field runs the other way (in a table, exchange field and inverse_field)."
+
+MAX_SURFACE_GAP = 3.5  # mm after registration, which is over twice the gap that deep breaths leave
+
+# The other thresholds were set by trial during development.
+MIN_BOX_OVERLAP = 0.4  # of the two phases' bounding boxes along each axis, as a fraction of the smaller box
+MAX_VOLUME_RATIO = 1.01  # exhale over inhale; volumes that are closer than this do not tell the phases apart
+LANDMARK_TOLERANCE = 15.0  # mm that a landmark may lie outside the lungs
+MAX_OUTSIDE_LANDMARKS = 0.25  # the fraction of the landmarks that may lie farther outside
+
+# Thresholds for a field that the user supplies.
+FIELD_GRID_TOLERANCE = 10  # mm that the lungs may reach past the grid of the field
+MIN_FIELD_COVERAGE = 0.9  # the fraction of the lungs' surface that the grid must cover
+FIELD_CHECK_SAMPLES = 1000  # on each lung
+MISREADING_GAP_RATIO = 0.7  # another reading of the vectors is clearly better if it leaves this fraction of the gap
+MISREADING_GAP_MARGIN = 0.1  # mm by which it must be better still, so that two tiny gaps are not compared
+MAX_REMAINING_GAP_RATIO = 0.8  # a field must reduce the gap between the surfaces to this fraction,
+ACCEPTABLE_FIELD_GAP = 3.0  # or to this number of mm
+MOTION_QUANTILE = 0.95  # this quantile of the surface's displacements stands for the size of the motion
+MIN_MOTION = 3  # mm, the smallest plausible size of the motion
+MAX_MOTION = 120  # mm, the largest
 
 
-def check_pair(inhale: Phase, exhale: Phase | None, landmarks: tuple[Floats, Floats] | None) -> None:
-    """All that shows before a registration."""
+def check_before_registration(inhale: Phase, exhale: Phase | None, landmarks: LandmarkPairs | None) -> None:
+    """Refuse phases that do not overlap or are swapped, and landmarks that lie outside the lungs."""
     if exhale is not None:
-        check_overlap(inhale, exhale)
-        if not (inhale.samples.on_border.any() or exhale.samples.on_border.any()):
-            check_order(exhale.litres / inhale.litres)
-    for points, phase, name in zip(landmarks or (), (inhale, exhale), ("inhale", "exhale"), strict=False):
-        if phase is not None:
-            check_landmarks(points, phase, name)
+        check_phases_overlap(inhale, exhale)
+        if not inhale.is_cut_off and not exhale.is_cut_off:
+            check_phase_order(exhale.litres / inhale.litres)
+    if landmarks is not None:
+        at_inhale, at_exhale = landmarks
+        check_landmarks_in_lungs(at_inhale, inhale, "inhale")
+        if exhale is not None:
+            check_landmarks_in_lungs(at_exhale, exhale, "exhale")
 
 
-def check_overlap(inhale: Phase, exhale: Phase) -> None:
-    ours, theirs = inhale.samples.points, exhale.samples.points
-    shared = np.minimum(ours.max(axis=0), theirs.max(axis=0)) - np.maximum(ours.min(axis=0), theirs.min(axis=0))
-    if (shared < 0.4 * np.minimum(np.ptp(ours, axis=0), np.ptp(theirs, axis=0))).any():
+def check_phases_overlap(inhale: Phase, exhale: Phase) -> None:
+    """Refuse two phases whose lungs' bounding boxes hardly overlap."""
+    inhale_points = inhale.samples.points
+    exhale_points = exhale.samples.points
+    overlap_start = np.maximum(inhale_points.min(axis=0), exhale_points.min(axis=0))
+    overlap_stop = np.minimum(inhale_points.max(axis=0), exhale_points.max(axis=0))
+    smaller_extent = np.minimum(np.ptp(inhale_points, axis=0), np.ptp(exhale_points, axis=0))
+    if (overlap_stop - overlap_start < MIN_BOX_OVERLAP * smaller_extent).any():
+        distance = np.linalg.norm(inhale_points.mean(axis=0) - exhale_points.mean(axis=0))
         raise InputError(
-            f"The phases do not overlap: their lungs lie {np.linalg.norm(ours.mean(axis=0) - theirs.mean(axis=0)):.0f} "
-            "mm apart. Give scans of one session with their own origins, or align them on the spine first."
+            f"The phases do not overlap: their lungs lie {distance:.0f} mm apart. "
+            "Give scans of one session with their own origins, or align them on the spine first."
         )
 
 
-def check_cover(grid: Grid, phase: Phase) -> None:
-    covered = np.mean(grid.border_distances(phase.samples.points).min(axis=(1, 2)) > -10)
-    if covered < 0.9:
-        raise InputError(
-            f"The field's grid does not overlap {1 - covered:.0%} of the lungs. "
-            "Give this case's field, with the origin and spacing of its scan."
-        )
+def check_phase_order(ratio: float, remedy: str = EXCHANGE_PHASES) -> None:
+    """Refuse lungs that grow from inhale to exhale. `ratio` is their volume at exhale over that at inhale."""
+    if ratio > MAX_VOLUME_RATIO:
+        raise InputError(f"The phases look swapped: the lungs are {ratio - 1:.0%} larger at exhale. {remedy}")
 
 
-def check_landmarks(points: Floats, phase: Phase, name: str) -> None:
+def volume_ratio(field: DisplacementField, phase: Phase) -> float:
+    """Return the volume of the lungs after the field has moved them, over their volume before."""
+    moved_lungs = [lung.mesh.with_points(field(lung.mesh.points)) for lung in phase.lungs]
+    moved_litres = sum(mesh.volume for mesh in moved_lungs) / MM3_PER_LITRE
+    return moved_litres / phase.litres
+
+
+def check_landmarks_in_lungs(points: Floats, phase: Phase, phase_name: str) -> None:
+    """Refuse (n, 3) landmarks in LPS mm if many of them lie far outside the lungs."""
     surface = phase.samples
-    distances, nearest = kd_tree(surface.points).query(points)
-    stray = (distances > _STRAY) & (dot_products(points - surface.points[nearest], surface.normals[nearest]) > 0)
-    if stray.mean() > 0.25:
+    distances, closest = kd_tree(surface.points).query(points)
+    outside = dot_products(points - surface.points[closest], surface.normals[closest]) > 0
+    far_outside = outside & (distances > LANDMARK_TOLERANCE)
+    if far_outside.mean() > MAX_OUTSIDE_LANDMARKS:
         raise InputError(
-            f"{stray.sum()} of {len(points)} landmarks lie outside the lungs at {name}. "
+            f"{far_outside.sum()} of {len(points)} landmarks lie outside the lungs at {phase_name}. "
             "Give them in mm rather than voxels, and check LPS against RAS and inhale against exhale."
         )
 
 
-def volume_ratio(field: DisplacementField, start: Phase) -> float:
-    """The lungs' volume after the field has moved them, over their volume before."""
-    return sum(lung.mesh.with_points(field(lung.mesh.points)).volume for lung in start.lungs) / 1e6 / start.litres
-
-
-def check_order(ratio: float, remedy: str = "Exchange them.") -> None:
-    """For the lungs' volume at exhale over that at inhale."""
-    if ratio > _ALIKE:
-        raise InputError(f"The phases look swapped: the lungs are {ratio - 1:.0%} larger at exhale. {remedy}")
-
-
-def check_gap(gap: float) -> None:
-    """For the mean mm that a registration leaves between the surfaces."""
-    if gap > _STRANGERS:
+def check_surface_gap(gap: float) -> None:
+    """Refuse a registration that leaves a large mean distance, `gap` mm, between the surfaces."""
+    if gap > MAX_SURFACE_GAP:
         raise InputError(
             f"The lungs' surfaces stay {gap:.1f} mm apart, which no breath explains. "
             "Check both phases' lungs, and that they and any landmarks are one patient's."
         )
 
 
-def check_field(field: DisplacementField, voxels: Grid | None, start: Phase, end: Phase) -> None:
-    """Refuse a field that does not lay one phase's lungs on the other's, with the misreading that explains it."""
-    ours, theirs, grid = start.samples.subsampled(1000), end.samples, voxels or start.scan or field.grid
-    moves = field(ours.points) - ours.points
-    readings = {
-        "looks to be in voxels. Give its vectors in mm": (moves @ grid.to_world.matrix.T, moves * grid.spacing),
-        "looks to hold RAS vectors. Give them in LPS, or as NIfTI with intent code 1006": (RAS_TO_LPS(moves),),
-        f"looks reversed. {REVERSE[:-1]}": (-moves,),
+def check_field_covers_lungs(field_grid: Grid, phase: Phase) -> None:
+    """Refuse a supplied field whose grid leaves out a part of the lungs."""
+    coverage = np.mean(depths_in_grid(field_grid, phase.samples.points) > -FIELD_GRID_TOLERANCE)
+    if coverage < MIN_FIELD_COVERAGE:
+        raise InputError(
+            f"The field's grid does not overlap {1 - coverage:.0%} of the lungs. "
+            "Give this case's field, with the origin and spacing of its scan."
+        )
+
+
+def check_field_aligns_phases(field: DisplacementField, file_grid: Grid | None, fixed: Phase, moving: Phase) -> None:
+    """Refuse a supplied field that does not move the lungs of `fixed` onto those of `moving`.
+
+    The vectors are also tried as voxels, as RAS and reversed. If one of these readings fits clearly better, the
+    message names it. `file_grid` is the grid on which the field was stored, if it was stored on one.
+    """
+    samples = fixed.samples.subsampled(FIELD_CHECK_SAMPLES)
+    displacements = field(samples.points) - samples.points
+
+    def gap_after(vectors: Floats) -> float:
+        return surface_gap(samples, moving.samples, samples.points + vectors)
+
+    # Vectors in voxels may run along the axes of the image or along the LPS axes.
+    voxel_grid = file_grid or fixed.scan or field.grid
+    gap_as_voxels = min(
+        gap_after(displacements @ voxel_grid.to_world.matrix.T),
+        gap_after(displacements * voxel_grid.spacing),
+    )
+    gap_as_ras = gap_after(RAS_TO_LPS(displacements))
+    gap_reversed = gap_after(-displacements)
+    misreadings = {
+        "The field looks to be in voxels. Give its vectors in mm.": gap_as_voxels,
+        "The field looks to hold RAS vectors. Give them in LPS, or as NIfTI with intent code 1006.": gap_as_ras,
+        f"The field looks reversed. {REVERSE_FIELD}": gap_reversed,
     }
-    gap, still = (surface_gap(ours, theirs, ours.points + step) for step in (moves, 0 * moves))
-    gaps = {fault: min(surface_gap(ours, theirs, ours.points + m) for m in tried) for fault, tried in readings.items()}
-    fault = min(gaps, key=gaps.__getitem__)
-    if gaps[fault] < 0.7 * gap - 0.1:
-        raise InputError(f"The field {fault}. As it is, it leaves the lungs' surfaces {gap:.1f} mm apart.")
-    if gap > max(0.8 * still, 3.0):
+
+    gap = gap_after(displacements)
+    likeliest_fault = min(misreadings, key=lambda fault: misreadings[fault])
+    if misreadings[likeliest_fault] < MISREADING_GAP_RATIO * gap - MISREADING_GAP_MARGIN:
+        raise InputError(f"{likeliest_fault} As it is, it leaves the lungs' surfaces {gap:.1f} mm apart.")
+    gap_without_motion = gap_after(np.zeros_like(displacements))
+    if gap > max(MAX_REMAINING_GAP_RATIO * gap_without_motion, ACCEPTABLE_FIELD_GAP):
         raise InputError(f"The field leaves the lungs' surfaces {gap:.1f} mm apart. Check that it is this case's.")
 
 
-def check_lone_field(field: DisplacementField, phase: Phase) -> None:
-    """With no second phase to compare with, only a motion that no breath has gives voxels away."""
+def check_field_magnitude(field: DisplacementField, phase: Phase) -> None:
+    """Refuse a supplied field that moves the lungs far less or far more than any breath does.
+
+    Without a second phase, this is the only sign that the vectors are not in mm.
+    """
     points = phase.samples.points
-    largest = np.quantile(lengths(field(points) - points), 0.95)
-    if not 3 < largest < 120:
+    motion = np.quantile(lengths(field(points) - points), MOTION_QUANTILE)
+    if not MIN_MOTION < motion < MAX_MOTION:
         raise InputError(
-            f"The field moves the lungs by up to {largest:.1f} mm, so it looks to be in voxels or another unit. "
+            f"The field moves the lungs by up to {motion:.1f} mm, so it looks to be in voxels or another unit. "
             "Give its vectors in mm; if they are, add the other phase's scan or mask to confirm it."
         )

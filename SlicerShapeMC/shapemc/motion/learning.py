@@ -1,10 +1,19 @@
-"""A motion model whose uncertainty is as wide as its errors on cases that it has not seen."""
+"""Learning a motion model from the displacement fields of several patients.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+The steps are:
+
+1. Place the nodes of one grid inside the lungs of the atlas. They are the points of the model (`motion_cohort`).
+2. Sample each patient's field at those nodes, and reorient the vectors to the atlas.
+3. Calibrate the uncertainty by cross-validation (`_calibrate_widening`). Each fold of the cases is predicted by a model
+   of the other cases, from a few of its own vectors. The widening is the factor on the predicted covariance at which
+   the 95% ellipsoids hold 95% of the left-out vectors.
+4. Learn the model from all the cases, with the same learners as for shapes (`learn_motion`).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
@@ -16,135 +25,215 @@ from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid, Lattice
 from shapemc.imaging.masks import Mask
 from shapemc.models.cohort import Cohort
+from shapemc.models.conditioning import condition
 from shapemc.models.domain import Domain
 from shapemc.models.learn import canonical_order, learn
 from shapemc.models.model import Model
-from shapemc.motion.fields import ERROR, Frame, posterior
+from shapemc.motion.fields import DEFAULT_ERROR, AtlasFrame, patient_variance_scale
+from shapemc.motion.phases import depths_in_grid
 from shapemc.parallel import WorkerPool
 from shapemc.progress import Progress, no_progress
 
-# Every case's field as vectors at the same points inside the atlas's lungs.
+# The settings below were set by trial during development.
+DEFAULT_SPACING = 8.0  # mm between the vectors of a model or a prediction
+MIN_SPACING = 2  # mm
+MAX_SPACING = 30  # mm
+MIN_NODES = 30  # in each structure
+DEFAULT_MAX_MODES = 120
+FOLDS = 5  # of the cross-validation
+VALIDATION_NODES = 400  # the cross-validation uses at least this many vectors of each field, if the field has them
+TRACKED_COUNTS = (0, 3, 20)  # the numbers of known vectors from which a left-out case is predicted
+DRAWS = 3  # random choices of the known vectors, for each case and each of those numbers
+
+CONFIDENCE = 0.95  # the level of the ellipsoids that are calibrated
+FALLBACK_WIDENING = 1.5  # for too few cases to cross-validate; it is about the widening that ten real lungs give
 
 
-SPACING = 8.0  # mm
+@dataclass(frozen=True)
+class LearningOptions:
+    """The arguments of `shapemc.learn` that the user of `build` chooses."""
+
+    method: str
+    rank: int | None
+    seed: int
 
 
-def checked_spacing(spacing: float) -> None:
-    if not (isinstance(spacing, Real) and 2 <= spacing <= 30):
-        raise InputError(f"spacing must be from 2 to 30 mm, not {spacing!r}.")
+def check_spacing(spacing: float) -> None:
+    """Refuse a distance between vectors, in mm, that is outside the supported range."""
+    if not (isinstance(spacing, Real) and MIN_SPACING <= spacing <= MAX_SPACING):
+        raise InputError(f"spacing must be from {MIN_SPACING} to {MAX_SPACING} mm, not {spacing!r}.")
 
 
-def motion_cohort(shapes: Cohort, fields: Sequence[DisplacementField], spacing: float, runner: WorkerPool) -> Cohort:
-    """From the lungs at inhale, registered to their atlas, and each case's field in its own space."""
-    domain = _interior(shapes.domain, spacing)
-    jobs = [
-        (move, field)
-        for move, field in zip(shapes.deformations, fields, strict=True)
-        if isinstance(move, CaseRegistration)
-    ]
+def motion_cohort(shapes: Cohort, fields: Sequence[DisplacementField], spacing: float, pool: WorkerPool) -> Cohort:
+    """Return the cohort of the cases' (nodes, 3) displacements in the atlas, in mm.
+
+    `shapes` are the lungs at inhale, registered to their atlas. `fields` has the field of each of those cases, from
+    inhale to exhale and in the case's own space. `spacing` is the distance between the nodes in mm.
+    """
+    domain = _interior_domain(shapes.domain, spacing)
     assert domain.positions is not None
-    vectors, observed = zip(
-        *runner.map("Carrying to the atlas", partial(_carried, domain.positions), jobs), strict=True
-    )
+    jobs = []
+    for registration, field in zip(shapes.deformations, fields, strict=True):
+        assert isinstance(registration, CaseRegistration)
+        jobs.append((registration, field))
+    results = pool.map("Carrying to the atlas", partial(_sample_in_atlas, domain.positions), jobs)
+    vectors, observed = zip(*results, strict=True)
     return Cohort(shapes.names, np.stack(vectors), np.stack(observed), domain)
 
 
-def _interior(surfaces: Domain, spacing: float) -> Domain:
-    """The nodes of one grid that lie inside each structure of the atlas."""
+def _interior_domain(surfaces: Domain, spacing: float) -> Domain:
+    """Return the domain of the nodes of one grid that lie inside the atlas, ordered by structure."""
     assert surfaces.atlas is not None
-    grid, meshes = Grid.around(surfaces.atlas, spacing, spacing), surfaces.meshes(surfaces.atlas)
-    owners = np.zeros(grid.shape, int)
-    for number, mesh in enumerate(meshes, 1):
-        owners[Mask.from_mesh(mesh, grid).inside] = number
-    inside = [grid.points()[owners == number + 1] for number in range(len(meshes))]
-    if min(map(len, inside)) < 30:
-        raise InputError(f"A structure holds too few vectors at a spacing of {spacing:g} mm. Choose a finer spacing.")
-    stops = np.cumsum(list(map(len, inside))).tolist()
-    runs = zip(surfaces.structures, [0, *stops], stops, strict=False)
+    grid = Grid.around(surfaces.atlas, spacing, margin=spacing)
+    meshes = surfaces.meshes(surfaces.atlas)
+    structure_of_node = np.full(grid.shape, -1)
+    for index, mesh in enumerate(meshes):
+        structure_of_node[Mask.from_mesh(mesh, grid).inside] = index
+
+    grid_points = grid.points()
+    positions = []
+    structures = []
+    start = 0
+    for index, structure in enumerate(surfaces.structures):
+        nodes = grid_points[structure_of_node == index]
+        if len(nodes) < MIN_NODES:
+            raise InputError(
+                f"A structure holds too few vectors at a spacing of {spacing:g} mm. Choose a finer spacing."
+            )
+        positions.append(nodes)
+        structures.append(replace(structure, start=start, stop=start + len(nodes)))
+        start += len(nodes)
+
     return Domain(
-        positions=np.vstack(inside),
-        structures=tuple(replace(structure, start=start, stop=stop) for structure, start, stop in runs),
+        positions=np.vstack(positions),
+        structures=tuple(structures),
         hull=surfaces.atlas,
         hull_faces=surfaces.faces,
         hull_parts=np.repeat(np.arange(len(meshes)), [len(mesh.points) for mesh in meshes]),
     )
 
 
-def _carried(positions: Floats, job: tuple[CaseRegistration, DisplacementField]) -> tuple[Floats, Bools]:
-    """The (n, 3) vectors at the atlas's positions, and which the scan shows."""
+def _sample_in_atlas(positions: Floats, job: tuple[CaseRegistration, DisplacementField]) -> tuple[Floats, Bools]:
+    """Return one case's (n, 3) displacements at (n, 3) positions of the atlas, and which of them lie in its scan."""
     registration, field = job
-    frame = Frame.of(registration.deformation(), registration.atlas.mesh.points)
-    places, vectors = frame.to_case(positions), frame.vectors(field, positions)
-    scan = next((lung.scan for lung in registration.case.outlines() if lung.scan is not None), None)
-    return vectors, np.ones(len(places), bool) if scan is None else scan.border_distances(places).min(axis=(1, 2)) >= 0
+    frame = AtlasFrame.from_registration(registration.deformation(), registration.atlas.mesh.points)
+    vectors = frame.motion_in_atlas(field, positions)
+    # A surface has a `scan` only if the scan cuts it off.
+    scans = [lung.scan for lung in registration.case.surfaces() if lung.scan is not None]
+    if not scans:
+        return vectors, np.ones(len(positions), bool)
+    return vectors, depths_in_grid(scans[0], frame.to_case(positions)) >= 0
 
 
-# A motion model whose uncertainty is as wide as its errors on cases that it has not seen.
+def learn_motion(
+    cohort: Cohort, options: LearningOptions, pool: WorkerPool, *, registration_variance: float, spacing: float
+) -> Model:
+    """Return the motion model of a cohort of displacements, with its calibration in the setting "widening".
 
-
-_MOST_MODES = 120  # by default
-_FOLDS = 5
-_PROBES = 400  # vectors that stand for a field in cross-validation
-_KNOWN = (0, 3, 20)  # how many points are tracked
-_DRAWS = 3
-_UNTESTED = 1.5  # the widening where too few cases are left to learn from: about that of ten lungs
-
-
-def learn_motion(cohort: Cohort, detail: float, spacing: float, runner: WorkerPool, **options: Any) -> Model:
-    """Learn with the options of `learn`. `detail` is the variance in mm² that the cases' own fields miss.
-
-    The setting "widening" is the factor on a prediction's covariance at which 95% ellipsoids held 95% of the vectors
-    of left-out cases, with any of `_KNOWN` points tracked.
+    `registration_variance` is the error of the cases' own fields, in mm² for one coordinate. It is added to the noise.
+    `spacing` is the distance between the nodes in mm, which the model records.
     """
-    few = _thinned(cohort)
-    order = canonical_order(few.samples, scale_free=False)
-    folds = [order[first::_FOLDS] for first in range(min(_FOLDS, len(order)))]
-    squares = np.hstack(runner.map("Testing the uncertainty", partial(_tested, few, options), folds))
-    widening = max(np.quantile(squares, 0.95, axis=1).max() / chdtri(3, 0.05), 1) if squares.size else _UNTESTED
-    model = _learned(cohort, progress=runner.progress, **options)
-    settings = {**model.settings, "reference": "inhale", "spacing": float(spacing), "widening": float(widening)}
-    return replace(model, basis=model.basis.astype(np.float32), noise=model.noise + detail, settings=settings)
+    widening = _calibrate_widening(cohort, options, pool)
+    model = _learn_model(cohort, options, pool.progress)
+    return replace(
+        model,
+        basis=model.basis.astype(np.float32),
+        noise=model.noise + registration_variance,
+        settings={**model.settings, "reference": "inhale", "spacing": float(spacing), "widening": widening},
+    )
 
 
-def _learned(cohort: Cohort, *, method: str, rank: int | None, seed: int, progress: Progress = no_progress) -> Model:
-    model = learn(cohort, method=method, rank=rank, seed=seed, progress=progress).truncate(rank or _MOST_MODES)
-    if method != "pca":
+def _learn_model(cohort: Cohort, options: LearningOptions, progress: Progress = no_progress) -> Model:
+    """Return the model of the cohort, before its calibration."""
+    model = learn(cohort, method=options.method, rank=options.rank, seed=options.seed, progress=progress)
+    model = model.truncate(options.rank or DEFAULT_MAX_MODES)
+    if options.method != "pca":
         return model
-    # PCA fits its own cases exactly, so its noise is that of a case about its nearest mix of the others.
+    # PCA reproduces its own cases exactly, so it has no noise of its own that would describe a new case.
+    return replace(model, noise=model.noise + _leave_one_out_variance(cohort))
+
+
+def _leave_one_out_variance(cohort: Cohort) -> float:
+    """Return the mean squared difference in mm² between a case and the closest affine combination of the others."""
     cases = cohort.shapes.reshape(len(cohort), -1)
-    differences = (np.delete(cases, index, axis=0) - case for index, case in enumerate(cases))
-    misses = [d[0] - np.linalg.lstsq((d[1:] - d[0]).T, d[0])[0] @ (d[1:] - d[0]) for d in differences]
-    return replace(model, noise=model.noise + float(np.mean(np.square(misses))))
+    residuals = []
+    for index, case in enumerate(cases):
+        differences = np.delete(cases, index, axis=0) - case
+        # The affine combinations are the first of the other cases plus any combination of these directions.
+        directions = differences[1:] - differences[0]
+        weights = np.linalg.lstsq(directions.T, differences[0])[0]
+        residuals.append(differences[0] - weights @ directions)
+    return float(np.mean(np.square(residuals)))
 
 
-def _thinned(cohort: Cohort) -> Cohort:
-    """On a coarser grid, with `_PROBES` vectors or a few times as many."""
-    lattice = Lattice.from_positions(positions := np.asarray(cohort.domain.positions))
+def _calibrate_widening(cohort: Cohort, options: LearningOptions, pool: WorkerPool) -> float:
+    """Return the factor, at least 1, on the covariance at which the ellipsoids hold enough left-out vectors.
+
+    The factor is large enough for each of the `TRACKED_COUNTS`.
+    """
+    coarse_cohort = _subsample_nodes(cohort)
+    order = canonical_order(coarse_cohort.samples, scale_free=False)  # the folds do not depend on the cases' order
+    folds = [order[first::FOLDS] for first in range(min(FOLDS, len(order)))]
+    results = pool.map("Testing the uncertainty", partial(_validate_fold, coarse_cohort, options), folds)
+    squared_distances = np.hstack(results)
+    if squared_distances.size == 0:
+        return FALLBACK_WIDENING
+    observed_quantile = np.quantile(squared_distances, CONFIDENCE, axis=1).max()
+    chi_squared_quantile = chdtri(3, 1 - CONFIDENCE)
+    return max(float(observed_quantile / chi_squared_quantile), 1.0)
+
+
+def _subsample_nodes(cohort: Cohort) -> Cohort:
+    """Return the cohort on every n-th node along each axis, with `VALIDATION_NODES` nodes or a few times as many."""
+    positions = np.asarray(cohort.domain.positions)
+    lattice = Lattice.from_positions(positions)
     assert lattice is not None
-    kept = ~(lattice.indices % max(int(np.cbrt(len(lattice.indices) / _PROBES)), 1)).any(axis=1)
-    domain = Domain(positions=positions[kept])
-    return Cohort(cohort.names, cohort.shapes[:, kept], cohort.observed[:, kept], domain)
+    step = max(int(np.cbrt(len(positions) / VALIDATION_NODES)), 1)
+    selected = (lattice.indices % step == 0).all(axis=1)
+    domain = Domain(positions=positions[selected])
+    return Cohort(cohort.names, cohort.shapes[:, selected], cohort.observed[:, selected], domain)
 
 
-def _tested(cohort: Cohort, options: dict[str, Any], fold: Ints) -> Floats:
-    """(len(_KNOWN), n) the squared misses at these cases' vectors, in the deviations that the others' model expects."""
-    names, shapes, observed = (np.delete(part, fold, 0) for part in (cohort.names, cohort.shapes, cohort.observed))
+def _validate_fold(cohort: Cohort, options: LearningOptions, fold: Ints) -> Floats:
+    """Return the (len(TRACKED_COUNTS), n) squared Mahalanobis distances of the vectors of the cases in `fold`.
+
+    The cases are predicted by a model of all the other cases. If those are too few for a model, n is 0.
+    """
+    training = np.delete(np.arange(len(cohort)), fold)
+    training_names = tuple(cohort.names[case] for case in training)
     try:
-        model = _learned(Cohort(tuple(names), shapes, observed, cohort.domain), **options)
-    except InputError:  # one case is left, or only copies of it
-        return np.zeros((len(_KNOWN), 0))
-    modes, rng = (model.basis * model.deviations).reshape(*model.mean.shape, -1), np.random.default_rng(0)
-    cases = [(modes[seen := cohort.observed[case]], (cohort.shapes[case] - model.mean)[seen]) for case in fold]
-    return np.stack([np.hstack([s for case in cases for s in _squares(*case, model.noise, n, rng)]) for n in _KNOWN])
+        training_cohort = Cohort(training_names, cohort.shapes[training], cohort.observed[training], cohort.domain)
+        model = _learn_model(training_cohort, options)
+    except InputError:  # Only one case is left, or only copies of one case.
+        return np.zeros((len(TRACKED_COUNTS), 0))
+
+    all_modes = (model.basis * model.deviations).reshape(*model.mean.shape, -1)
+    rng = np.random.default_rng(0)
+    rows = []
+    for tracked_count in TRACKED_COUNTS:
+        row = []
+        for case in fold:
+            observed = cohort.observed[case]
+            modes = all_modes[observed]
+            offsets = (cohort.shapes[case] - model.mean)[observed]
+            for tracked in rng.integers(len(offsets), size=(DRAWS, tracked_count)):
+                row.append(_squared_mahalanobis_distances(modes, offsets, model.noise, tracked))
+        rows.append(np.hstack(row))
+    return np.stack(rows)
 
 
-def _squares(modes: Floats, moves: Floats, noise: float, count: int, rng: np.random.Generator) -> Iterator[Floats]:
-    """Of one case's (n, 3) moves from the mean under (n, 3, k) modes, for each draw of `count` known ones."""
-    deviation = np.sqrt(ERROR**2 + noise)
-    for known in rng.integers(len(moves), size=(_DRAWS, count)):
-        centre, root, scale = posterior(
-            modes[known].reshape(-1, modes.shape[2]) / deviation, moves[known].ravel() / deviation
-        )
-        left, misses = np.tensordot(modes, root, 1), moves - modes @ centre
-        covariances = scale * (left @ left.swapaxes(1, 2) + (noise + 1e-9) * np.eye(3))
-        yield dot_products(misses, np.linalg.solve(covariances, misses[..., None])[..., 0])
+def _squared_mahalanobis_distances(modes: Floats, offsets: Floats, noise: float, tracked: Ints) -> Floats:
+    """Return the (n,) squared Mahalanobis distances of one case's vectors from their prediction, as `predict` makes it.
+
+    `offsets` are the case's (n, 3) vectors minus the mean of the model, and `modes` are (n, 3, k), both in mm. The
+    prediction knows the vectors whose indices are in `tracked`.
+    """
+    deviation = np.sqrt(DEFAULT_ERROR**2 + noise)
+    design = modes[tracked].reshape(-1, modes.shape[2]) / deviation
+    posterior = condition(design.astype(float, copy=False), offsets[tracked].ravel() / deviation)
+
+    errors = offsets - modes @ posterior.mean
+    posterior_modes = np.tensordot(modes, posterior.covariance_root(), 1)
+    covariances = posterior_modes @ posterior_modes.swapaxes(1, 2) + (noise + 1e-9) * np.eye(3)
+    covariances = patient_variance_scale(posterior) * covariances
+    return dot_products(errors, np.linalg.solve(covariances, errors[..., None])[..., 0])

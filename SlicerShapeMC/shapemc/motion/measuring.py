@@ -1,16 +1,19 @@
-"""One patient's field, from two phases or from all those of a 4D CT."""
+"""Measuring one patient's motion, from two phases or from all the phases of a 4D CT.
+
+These functions read and check the input. The registration itself is in `pair_registration`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike
+from functools import partial
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 
-from shapemc.cases.reader import ReadSettings
+from shapemc.cases.reader import ReadSettings, read_case
 from shapemc.cases.structures import Labels, StructureNames
-from shapemc.errors import InputError, error_context
+from shapemc.errors import error_context
 from shapemc.geometry.affine import Space
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
@@ -18,44 +21,54 @@ from shapemc.imaging.images import image_from_array
 from shapemc.io.files import FilePath
 from shapemc.io.points import read_point_pairs
 from shapemc.io.transforms import write_field
-from shapemc.motion.checks import check_gap, check_order, check_overlap, check_pair, volume_ratio
-from shapemc.motion.pair_registration import Phase, field_between, surface_gap
-from shapemc.motion.phases import lung_reading, read_phase
-from shapemc.parallel import WorkerPool, one_blas_thread, worker_pool
+from shapemc.motion import checks
+from shapemc.motion.pair_registration import register_pair, surface_gap
+from shapemc.motion.phases import Phase, list_phases, lung_read_settings
+from shapemc.parallel import one_blas_thread, worker_pool
 from shapemc.progress import Progress, no_progress
 
-TO_EXHALE = "ShapeMC registration: moves points from inhale to exhale"
+# The header of every registered field carries this text.
+FIELD_DESCRIPTION = "ShapeMC registration: moves points from inhale to exhale"
+
+ZERO_FIELD_SPACING = 50  # mm; any spacing represents a field of zeros, and a coarse one keeps its file small
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Breath:
-    """A patient's measured motion. Neither direction folds.
+    """The measured motion of one patient, as `register` returns it. Neither of its two fields folds.
 
     Attributes:
-        to_exhale: moves points from inhale to exhale, and so resamples the exhale scan onto the inhale one.
-        tidal_volume: the litres that it takes from the lungs.
-        surface_gap: the mean mm that it leaves between the two phases' surfaces.
+        to_exhale: the field that moves points from inhale to exhale. It resamples the exhale scan onto the inhale one.
+        tidal_volume: the volume that the lungs lose under that field, in litres.
+        surface_gap: the mean distance that the field leaves between the surfaces of the two phases, in mm.
 
     Example:
-        >>> breath.to_exhale(tumour_centres)  # (n, 3) LPS mm
+        >>> breath = shapemc.motion.register("breaths/p1_inhale.nrrd", "breaths/p1_exhale.nrrd")
+        >>> at_inhale = np.array([[-60.0, 0.0, 0.0]])
+        >>> at_exhale = breath.to_exhale(at_inhale)
+        >>> np.allclose(breath.to_inhale(at_exhale), at_inhale, atol=0.5)
+        True
     """
 
     to_exhale: DisplacementField
     tidal_volume: float
     surface_gap: float
 
+    def __repr__(self) -> str:
+        return f"Breath(tidal volume {self.tidal_volume:.2f} L, surfaces {self.surface_gap:.1f} mm apart)"
+
     @property
     def to_inhale(self) -> DisplacementField:
-        """Moves points from exhale to inhale, and so resamples the inhale scan onto the exhale one."""
+        """The field that moves points from exhale to inhale. It resamples the inhale scan onto the exhale one."""
         return self.to_exhale.inverse().without_folds()
 
     def jacobian(self) -> sitk.Image:
-        """Each place's volume at exhale over that at inhale, in the inhale scan's space."""
+        """Return an image, in the space of the inhale scan, of the local volume at exhale over that at inhale."""
         return image_from_array(self.to_exhale.grid, self.to_exhale.jacobian())
 
     def save(self, path: FilePath) -> None:
         """Write `to_exhale` as NRRD, NIfTI or MetaImage."""
-        write_field(self.to_exhale, path, "modeling", TO_EXHALE)
+        write_field(self.to_exhale, path, "modeling", FIELD_DESCRIPTION)
 
 
 @one_blas_thread()
@@ -71,25 +84,37 @@ def register(
     space: Space | None = None,
     progress: Progress = no_progress,
 ) -> Breath:
-    """The motion of the lungs between two CTs, or two lung masks.
+    """Return the motion of the lungs between two phases of one patient.
 
     Args:
-        mask, exhale_mask: each phase's lungs, in place of finding them in the CT.
-        landmarks: pairs that the field should follow too: a table, or (inhale points, exhale points).
-        structure, labels, space: as in `shapemc.build`; by default both lungs.
+        inhale: a CT, a lung mask or a mesh of the lungs at inhale, or its path.
+        exhale: the same at exhale.
+        mask: a mask of the lungs at inhale. By default they are segmented in the CT.
+        exhale_mask: the same at exhale.
+        landmarks: corresponding points that the field should follow too, in mm. They are a table of pairs, or a tuple
+            of the (n, 3) inhale points and the (n, 3) exhale points.
+        structure: "lungs", which is the default, "right-lung", "left-lung", or the name of a segment.
+        labels: the label values of each lung in a mask, such as [[4, 5, 6], [7, 8]].
+        space: "LPS" or "RAS", for meshes and points that do not state theirs.
+        progress: is called with the name of the stage, the steps done and the total. It may raise `Cancelled`.
 
     Example:
-        >>> shapemc.motion.register("inhale.nii.gz", "exhale.nii.gz").save("field.nrrd")
+        >>> breath = shapemc.motion.register("inhale.nii.gz", "exhale.nii.gz")
+        >>> breath
+        Breath(tidal volume ... L, surfaces ... mm apart)
+        >>> breath.save("field.nrrd")
     """
-    reading = lung_reading(structure, labels, space)
+    settings = lung_read_settings(structure, labels, space)
     pairs = None if landmarks is None else read_point_pairs(landmarks, space)
-    with worker_pool(None, None, progress) as runner:
-        start, end = _read_phases([(inhale, mask), (exhale, exhale_mask)], reading, runner)
+    scans_and_masks = [(inhale, mask), (exhale, exhale_mask)]
+    with worker_pool(None, None, progress) as pool:
+        fixed, moving = pool.map("Finding the lungs", partial(_prepare_phase, settings), scans_and_masks)
     with error_context(exhale):
-        check_pair(start, end, pairs)
-        breath = _breath(field_between(start, end, pairs, progress), start, end)
-        check_gap(breath.surface_gap)
-        check_order(1 - breath.tidal_volume / start.litres)
+        checks.check_before_registration(fixed, moving, pairs)
+        field = register_pair(fixed, moving, pairs, progress)
+        breath = _describe_breath(field, fixed, moving)
+        checks.check_surface_gap(breath.surface_gap)
+        checks.check_phase_order(1 - breath.tidal_volume / fixed.litres)
     return breath
 
 
@@ -101,40 +126,60 @@ def register_phases(
     space: Space | None = None,
     progress: Progress = no_progress,
 ) -> tuple[int, list[Breath]]:
-    """For a 4D CT: the index of the phase with the fullest lungs, and the motion from that one to each phase.
+    """Register the phase of a 4D CT that has the largest lungs to every phase.
+
+    Args:
+        phases: a CT or a lung mask for each phase, or their paths, or one 4D SimpleITK image.
+        structure: as in `register`.
+        labels: as in `register`.
+        space: as in `register`.
+        progress: as in `register`.
+
+    Returns:
+        The index of the phase with the largest lungs, and a `Breath` from that phase to each of the `phases`.
 
     Example:
-        >>> inhale, breaths = shapemc.motion.register_phases(sorted(Path("4d").glob("*.nrrd")))
+        >>> inhale, breaths = shapemc.motion.register_phases(["breaths/p1_exhale.nrrd", "breaths/p1_inhale.nrrd"])
+        >>> inhale, len(breaths)
+        (1, 2)
     """
-    if isinstance(phases, sitk.Image) and phases.GetDimension() == 4:
-        phases = [phases[:, :, :, index] for index in range(phases.GetSize()[3])]
-    if isinstance(phases, str | PathLike | sitk.Image) or len(phases) < 2:
-        raise InputError("Give at least two scans: inhale and exhale, or each phase of a 4D CT by itself.")
-    with worker_pool(None, None, progress) as runner:
-        found = _read_phases([(phase, None) for phase in phases], lung_reading(structure, labels, space), runner)
-        start = max(found, key=lambda phase: phase.litres)
-        for given, end in zip(phases, found, strict=True):
-            with error_context(given):
-                check_overlap(start, end)
-
-        def breath(end: Phase) -> Breath:
-            still = DisplacementField.from_map(np.copy, Grid.around(start.samples.points, 50, 0))
-            return _breath(still if end is start else field_between(start, end), start, end)
-
-        return found.index(start), runner.map("Registering the phases", breath, found)
+    scans = list_phases(phases)
+    settings = lung_read_settings(structure, labels, space)
+    with worker_pool(None, None, progress) as pool:
+        scans_and_masks = [(scan, None) for scan in scans]
+        prepared = pool.map("Finding the lungs", partial(_prepare_phase, settings), scans_and_masks)
+        inhale = max(prepared, key=lambda phase: phase.litres)
+        for scan, phase in zip(scans, prepared, strict=True):
+            with error_context(scan):
+                checks.check_phases_overlap(inhale, phase)
+        breaths = pool.map("Registering the phases", partial(_breath_between, inhale), prepared)
+    return prepared.index(inhale), breaths
 
 
-def _read_phases(given: Sequence[tuple[Any, Any]], reading: ReadSettings, runner: WorkerPool) -> list[Phase]:
-    def read(item: tuple[Any, Any]) -> Phase:
-        phase = read_phase(*item, reading)
-        _ = phase.samples, phase.air  # cached, while there is a thread for each phase
-        return phase
+def _prepare_phase(settings: ReadSettings, scan_and_mask: tuple[Any, Any]) -> Phase:
+    """Return the phase of a scan and its optional mask, ready for registration."""
+    scan, mask = scan_and_mask
+    with error_context(scan):
+        phase = Phase.from_case(read_case(scan, settings, mask=mask))
+    # These two properties are cached. Computing them here makes use of the thread that each phase has.
+    _ = phase.samples
+    _ = phase.air
+    return phase
 
-    return runner.map("Finding the lungs", read, given)
+
+def _breath_between(fixed: Phase, moving: Phase) -> Breath:
+    """Return the motion between two phases of a 4D CT. From a phase to itself it is exactly zero."""
+    if moving is fixed:
+        grid = Grid.around(fixed.samples.points, ZERO_FIELD_SPACING, margin=0)
+        field = DisplacementField(np.zeros((*grid.shape, 3), np.float32), grid)
+    else:
+        field = register_pair(fixed, moving)
+    return _describe_breath(field, fixed, moving)
 
 
-def _breath(field: DisplacementField, start: Phase, end: Phase) -> Breath:
-    gap = surface_gap(start.samples, end.samples, field(start.samples.points))
-    for phase in (start, end):
-        field = field.covering(phase.corners)
-    return Breath(field.without_folds(), start.litres * (1 - volume_ratio(field, start)), gap)
+def _describe_breath(field: DisplacementField, fixed: Phase, moving: Phase) -> Breath:
+    """Return a registered field, extended over both scans, with its tidal volume and its surface gap."""
+    gap = surface_gap(fixed.samples, moving.samples, field(fixed.samples.points))
+    field = field.covering(fixed.corners).covering(moving.corners)
+    tidal_volume = fixed.litres * (1 - checks.volume_ratio(field, fixed))
+    return Breath(to_exhale=field.without_folds(), tidal_volume=tidal_volume, surface_gap=gap)

@@ -1,354 +1,444 @@
-"""The field between two phases of one patient, from their surfaces, CTs and landmarks, coarse to fine."""
+"""Deformable registration of two phases of one patient's breath.
+
+The result is the displacement field u on a regular grid of nodes that minimizes
+
+    E(u) = surface term + landmark term + intensity term + rigidity / 2 · ∫ (|Δu|² + |∇u|² / L²) dx.
+
+The surface term is a symmetric point-to-plane distance. It ignores motion along the surface, so the lungs may slide
+along the chest wall. The landmark term is the distance between corresponding points. The intensity term compares the
+air fractions of the two CTs. A term is left out if its data are missing. The last term is a curvature regularizer
+plus a weak diffusion regularizer. docs/motion.md gives the measured accuracy.
+
+The steps are:
+
+1. Start from a translation (`_initial_translation`).
+2. For each resolution level, from coarse to fine (`register_pair`):
+   a. Resample the field on the grid of the level.
+   b. Take a fixed number of Gauss-Newton steps (`_minimize`). Each step linearizes every cost term and solves the
+      normal equations by preconditioned conjugate gradients.
+   c. Smooth the field wherever it folds.
+
+The fixed phase is the one on which the field is defined. The field moves its points onto the moving phase.
+Points and vectors are in LPS mm. The solver works in single precision, for speed.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-import SimpleITK as sitk
 from scipy import fft, ndimage, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from shapemc.arrays import Bools, Floats, dot_products, lengths, unit_vectors
-from shapemc.geometry.closest_points import kd_tree
+from shapemc.arrays import Floats, Ints, dot_products, lengths, unit_vectors
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
-from shapemc.geometry.interpolation import (
-    apply_along_axes,
-    blockwise_product,
-    gaussian_blur,
-    gaussian_matrix,
-    linear_weights,
-)
-from shapemc.imaging.images import grid_of
-from shapemc.imaging.masks import Mask
-from shapemc.imaging.surfaces import StructureSurface
+from shapemc.geometry.interpolation import apply_along_axes, blockwise_product, gaussian_blur, linear_weights
+from shapemc.motion.phases import AirImage, LandmarkPairs, Phase
 from shapemc.progress import Progress, no_progress
-from shapemc.registration.surface_samples import SurfaceSamples, matching_features
-
-# The smoothest displacement field that meets some demands, by Gauss-Newton steps on a grid of nodes.
-
-
-_SOLVER_ROUNDS = 20
-_REACH = 120.0  # mm: longer waves are held back by their slope, and shorter ones by their curvature
-
-
-@dataclass(frozen=True, eq=False)
-class Pull:
-    """A cost near the present field: half its downhill slope (nodes, 3), and half its curvature as a linear map."""
-
-    force: Floats
-    stiffness: Callable[[Floats], Floats]
-
-    @classmethod
-    def along(cls, at: sparse.csr_array, directions: Floats, gaps: Floats, weights: Floats) -> "Pull":
-        """n places, which `at` interpolates, should each move by `gaps` along their (n, 3) `directions`."""
-        directions, back = directions.astype(np.float32), at.T
-        pushes = directions * weights[:, None].astype(np.float32)
-        force = back @ (pushes * gaps[:, None].astype(np.float32))
-        return cls(force, lambda step: back @ (pushes * dot_products(directions, at @ step)[:, None]))
-
-
-class Demand(Protocol):
-    def pull(self, vectors: Floats) -> Pull:
-        """For the field's (nodes, 3) vectors."""
-
-
-def normal_turns(vectors: Floats, grid: Grid) -> Floats:
-    """(nodes, 3, 3) the inverse transpose of the Jacobian of (nodes, 3) vectors, on a grid along the axes."""
-    slopes = np.gradient(vectors.reshape(*grid.shape, 3), *grid.spacing.tolist(), axis=(2, 1, 0))
-    a, b, c = (slope.reshape(-1, 3) + axis for slope, axis in zip(slopes, np.eye(3, dtype=np.float32), strict=True))
-    cofactors = np.stack([np.cross(b, c), np.cross(c, a), np.cross(a, b)], axis=2)
-    return cofactors / np.maximum(dot_products(a, cofactors[..., 0]), 0.2)[:, None, None]
-
-
-def relaxed(field: DisplacementField, demands: Sequence[Demand], rigidity: float, rounds: int) -> DisplacementField:
-    """The field after some steps that lower the demands' costs plus rigidity · ∫ |Δu|² + |∇u|² / reach².
-
-    Cosine waves are that integral's eigenvectors, so the steps are solved for in them.
-    """
-    grid = field.grid
-    cosines = [fft.dct(np.eye(n, dtype=np.float32), norm="ortho", axis=0) for n in grid.shape]
-    waves = (2 / h * np.sin(np.pi / 2 * np.arange(n) / n) for n, h in zip(grid.shape, grid.spacing[::-1], strict=True))
-    squares = sum(wave**2 for wave in np.ix_(*waves))
-    penalty = np.tile(np.ravel(rigidity * grid.voxel_volume * squares * (squares + _REACH**-2)), 3).astype(np.float32)
-
-    def to_waves(vectors: Floats) -> Floats:
-        return apply_along_axes(vectors.T.reshape(3, *grid.shape), cosines).ravel()
-
-    def to_nodes(amounts: Floats) -> Floats:
-        return apply_along_axes(amounts.reshape(3, *grid.shape), [c.T for c in cosines]).reshape(3, -1).T.copy()
-
-    def step_for(pulls: list[Pull], amounts: Floats) -> Floats:
-        def resistance(vectors: Floats) -> Floats:
-            return sum((pull.stiffness(vectors) for pull in pulls[1:]), pulls[0].stiffness(vectors))
-
-        usual = np.abs(resistance(np.ones_like(pulls[0].force))).mean() + 1e-12
-        system, guide = (
-            LinearOperator((amounts.size,) * 2, action, dtype=np.float32)
-            for action in (lambda x: to_waves(resistance(to_nodes(x))) + penalty * x, lambda x: x / (penalty + usual))
-        )
-        force = to_waves(np.sum([pull.force for pull in pulls], axis=0)) - penalty * amounts
-        return cg(system, force, M=guide, rtol=0.05, maxiter=_SOLVER_ROUNDS)[0]
-
-    vectors = field.vectors.reshape(-1, 3).astype(np.float32)
-    amounts = to_waves(vectors)
-    for _ in range(rounds):
-        amounts += step_for([demand.pull(vectors) for demand in demands], amounts)
-        vectors = to_nodes(amounts)
-    return DisplacementField(vectors.reshape(*grid.shape, 3), grid)
-
-
-# What surfaces and landmarks demand of a field.
-
-
-_SURFACE_WEIGHT = 500  # of the whole surface, in landmarks
-_LANDMARK_TOLERANCE = 3.0  # mm past which a pair counts linearly, as it may be a mismatch
-
-
-class SurfaceTerm:
-    """One surface should land on the other. Only gaps across it count, so it is free to slide.
-
-    Gaps past `tolerance` mm count linearly.
-    """
-
-    def __init__(self, start: SurfaceSamples, end: SurfaceSamples, grid: Grid, tolerance: float) -> None:
-        self._start, self._end, self._grid, self._tolerance = start, end, grid, tolerance
-        self._weight = _SURFACE_WEIGHT / (len(start.points) + len(end.points))
-        self._at, self._reach = linear_weights(grid, start.points), 3 * tolerance
-        self._tree = kd_tree(end.features(self._reach))
-
-    def pull(self, vectors: Floats) -> Pull:
-        start, end = self._start, self._end
-        moved = start.points + self._at @ vectors
-        turns = (self._at @ normal_turns(vectors, self._grid).reshape(-1, 9)).reshape(-1, 3, 3)
-        normals = unit_vectors(np.einsum("nij,nj->ni", turns, start.normals))
-        places = matching_features(moved, normals, start.structures, self._reach)
-        ahead, behind = self._tree.query(places, eps=0.5)[1], kd_tree(places).query(self._tree.data, eps=0.5)[1]
-        ours, theirs = np.r_[np.arange(len(moved)), behind], np.r_[ahead, np.arange(len(behind))]
-        directions = unit_vectors(normals[ours] + end.normals[theirs])
-        gaps = dot_products(end.points[theirs] - moved[ours], directions)
-        valid = (dot_products(normals[ours], end.normals[theirs]) > 0) & ~start.on_border[ours] & ~end.on_border[theirs]
-        valid &= end.inside_scan(moved)[ours]
-        return Pull.along(self._at[ours], directions, gaps, self._weight * valid / np.hypot(1, gaps / self._tolerance))
-
-
-class LandmarkTerm:
-    """The (n, 3) points `start` should land on `end`."""
-
-    def __init__(self, start: Floats, end: Floats, grid: Grid) -> None:
-        self._at, self._moves = linear_weights(grid, start), (end - start).astype(np.float32)
-
-    def pull(self, vectors: Floats) -> Pull:
-        gaps, back = self._moves - self._at @ vectors, self._at.T
-        weights = 1 / np.hypot(1, lengths(gaps) / _LANDMARK_TOLERANCE)[:, None]
-        return Pull(back @ (weights * gaps), lambda step: back @ (weights * (self._at @ step)))
-
-
-def surface_gap(start: SurfaceSamples, end: SurfaceSamples, moved: Floats) -> float:
-    """The mean distance in mm across the surface `end`, from the samples of `start` at their `moved` places."""
-    nearest = kd_tree(end.features(3.0)).query(matching_features(moved, start.normals, start.structures, 3.0))[1]
-    valid = ~start.on_border & ~end.on_border[nearest] & end.inside_scan(moved)
-    gaps = np.abs(dot_products(end.points[nearest] - moved, end.normals[nearest]))
-    return float(gaps[valid].mean()) if valid.any() else np.inf
-
-
-# What two CTs demand of a field: that vessels land on vessels, whatever air has left between them.
-
-
-_FINEST = 1.5  # mm
-_SOFT_TISSUE = -300.0  # HU: fat, muscle and bone all count as this, so that the ribs do not hold the lungs back
-_WALL = 3.0  # mm around the lungs, or a voxel, in which their edge is still seen
-_LEAST_NOISE = 0.003  # of air's contrast
-_MOST_SAMPLES = 150_000
-_SYMMETRIC = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
-_NEIGHBOURHOOD = 1.7  # nodes over which density and misfit are averaged
-_WEIGHT = 1 / 12  # of a voxel against a landmark, as neighbouring voxels err alike
-
-
-@dataclass(frozen=True, eq=False)
-class Air:
-    """The `share` of air in each voxel [k, j, i] of a box about the lungs, and which voxels lie `near` them."""
-
-    share: Floats
-    near: Bools
-    grid: Grid
-    scan: Grid
-
-    @classmethod
-    def of(cls, ct: sitk.Image, lungs: Sequence[StructureSurface]) -> "Air":
-        scan = grid_of(ct)
-        indices, margin = scan.indices(np.vstack([lung.mesh.points for lung in lungs])), 4 * _WALL / scan.spacing + 1
-        low = (indices.min(axis=0) - margin).clip(0).astype(int)
-        high = np.minimum(indices.max(axis=0) + margin + 1, scan.size).astype(int)
-        hu = np.nan_to_num(sitk.GetArrayViewFromImage(ct)[tuple(map(slice, low[::-1], high[::-1]))].astype(np.float32))
-        box = scan.subgrid(low.astype(float), hu.shape[::-1])
-        if (box.spacing < _FINEST / 1.2).any():
-            hu, box = _coarser(hu, box, _FINEST, 0.4)
-        inside = np.any([Mask.from_mesh(lung.mesh, box).inside for lung in lungs], axis=0)
-        if np.median(hu[inside][::50]) > -100:  # stored with air at zero
-            hu -= 1024
-        near = ndimage.maximum_filter(inside, 2 * np.maximum(np.round(_WALL / box.spacing[::-1]), 1).astype(int) + 1)
-        share = ((_SOFT_TISSUE - hu) / (_SOFT_TISSUE + 1000)).clip(0, 1.2) * near
-        return cls(share, near, box, scan)
-
-    def at(self, detail: float) -> "Air":
-        """With voxels of `detail` mm, unless they are larger already."""
-        share, grid = _coarser(self.share, self.grid, detail, 0.6)
-        nearest = [np.round(places).astype(int) for places in _places(self.grid, detail)]
-        return Air(share, self.near[np.ix_(*nearest)], grid, self.scan)
-
-
-class Vessels:
-    """The image `end`, seen through the field, should equal `start` but for a smooth factor on its air.
-
-    Breathing out removes air and leaves tissue, and that factor is fitted anew at each step. Each neighbourhood
-    counts by the inverse of its own misfit, so noise, artefacts and disease weigh little.
-    """
-
-    def __init__(self, start: Air, end: Air, grid: Grid) -> None:
-        chosen = np.flatnonzero(start.near)
-        slopes = np.stack([np.gradient(start.share, axis=axis).take(chosen) for axis in (2, 1, 0)], axis=1)
-        slopes = slopes @ np.linalg.inv(start.grid.to_world.matrix).astype(np.float32)
-        if len(chosen) > _MOST_SAMPLES:
-            steepest = np.sort(np.argpartition(-dot_products(slopes, slopes), _MOST_SAMPLES)[:_MOST_SAMPLES])
-            chosen, slopes = chosen[steepest], slopes[steepest]
-        # An edge is also blurred differently in each phase, so its misfit grows with its slope.
-        steepness = dot_products(slopes, slopes)
-        self._trust = 1 / np.sqrt(1 + steepness / (np.median(steepness) + 1e-12))
-        self._slopes = slopes * self._trust[:, None]
-        points = start.grid.to_world(np.stack(np.unravel_index(chosen, start.grid.shape)[::-1], axis=1))
-        self._end, self._grid, self._air = end, grid, start.share.take(chosen)
-        self._weight = _WEIGHT * max(start.scan.voxel_volume / 8, 1) ** 0.5  # voxels above 2 mm share less
-        self._at = linear_weights(grid, points)
-        self._places = end.grid.indices(points).T[::-1].astype(np.float32)
-        self._to_voxels = np.linalg.inv(end.grid.to_world.matrix)[::-1].astype(np.float32)
-        # Lumped at the nodes, the curvature is an upper bound of the true one, and needs no pass over the voxels.
-        rows, columns = np.triu_indices(3)
-        self._curvature = (self._at.T @ (self._slopes[:, rows] * self._slopes[:, columns]))[:, _SYMMETRIC]
-        self._counts, self._air_squares = (
-            self._around(np.ones_like(self._air)),
-            self._around((self._trust * self._air) ** 2),
-        )
-
-    def pull(self, vectors: Floats) -> Pull:
-        places = self._places + self._to_voxels @ (self._at @ vectors).T
-        seen = ((places > -0.5) & (places < np.array(self._end.grid.shape, np.float32)[:, None] - 0.5)).all(axis=0)
-        misfits = (self._air - ndimage.map_coordinates(self._end.share, places, order=1, mode="nearest")) * seen
-        misfits -= self._air * (self._at @ (self._around(misfits * self._air * self._trust**2) / self._air_squares))
-        misfits *= seen * self._trust
-        weights = self._weight / (self._around(misfits**2) / self._counts + _LEAST_NOISE**2)[:, None]
-        # Where the images match, the slopes of `end` are those of `start`, turned as normals are.
-        turns = normal_turns(vectors, self._grid)
-        curvature = turns @ (self._curvature * weights[..., None]) @ turns.swapaxes(1, 2)
-        force = np.einsum("nij,nj->ni", turns, weights * (self._at.T @ (self._slopes * misfits[:, None])))
-        return Pull(force, blockwise_product(curvature))
-
-    def _around(self, values: Floats) -> Floats:
-        """(nodes,) sums of the samples' values about each node."""
-        return gaussian_blur((self._at.T @ values).reshape(self._grid.shape), _NEIGHBOURHOOD).ravel() + np.float32(1e-6)
-
-
-def _places(grid: Grid, spacing: float) -> list[Floats]:
-    """The indices along k, j and i of voxels that are at least `spacing` mm apart."""
-    return [np.arange(0, n - 0.999, max(spacing / h, 1)) for n, h in zip(grid.shape, grid.spacing[::-1], strict=True)]
-
-
-def _coarser(values: Floats, grid: Grid, spacing: float, blur: float) -> tuple[Floats, Grid]:
-    """On voxels of at least `spacing` mm, under a Gaussian of `blur` times that."""
-    axes = zip(_places(grid, spacing), grid.shape, blur * spacing / grid.spacing[::-1], strict=True)
-    values = apply_along_axes(values, [gaussian_matrix(*axis) for axis in axes])
-    return values, grid.subgrid(np.zeros(3), values.shape[::-1], np.maximum(spacing / grid.spacing, 1))
-
-
-# The field between two phases of one patient, from their surfaces, CTs and landmarks, coarse to fine.
-
-
-_MARGIN = 25.0  # mm of grid around the lungs
-
-
-@dataclass(frozen=True, eq=False)
-class Phase:
-    """One moment of a breath: the `lungs`' surfaces, the CT if there is one, and the grid of the CT or mask."""
-
-    lungs: Sequence[StructureSurface]
-    ct: sitk.Image | None = None
-    scan: Grid | None = None
-
-    @cached_property
-    def samples(self) -> SurfaceSamples:
-        return SurfaceSamples.from_surfaces(self.lungs, 6000)
-
-    @cached_property
-    def air(self) -> Air | None:
-        return None if self.ct is None else Air.of(self.ct, self.lungs)
-
-    @property
-    def corners(self) -> Floats:
-        """(n, 3) points whose box holds all that was scanned."""
-        return self.samples.points if self.scan is None else self.scan.corners()
-
-    @property
-    def litres(self) -> float:
-        return sum(lung.mesh.volume for lung in self.lungs) / 1e6
+from shapemc.registration.matching import ClosestPointMatcher, OrientedPoints, pseudo_huber_weights
+from shapemc.registration.surface_samples import SurfaceSamples
 
 
 @dataclass(frozen=True)
 class ResolutionLevel:
-    """Lengths are in mm.
+    """The settings of one level of the coarse-to-fine schedule.
 
     Attributes:
-        spacing: of the field's nodes.
-        samples: of each lung's surface.
-        tolerance: the gap between the surfaces past which it counts linearly.
-        rigidity: the weight of bending against a landmark's squared miss.
-        detail: the size of voxel at which the CTs are compared; None leaves them out.
-        rounds: Gauss-Newton steps.
+        node_spacing: the distance between the nodes of the field, in mm.
+        samples: the number of samples on the surface of each lung.
+        outlier_distance: a distance between the surfaces above this one costs linearly, not quadratically, in mm.
+        rigidity: the weight of the regularizer, relative to the squared error of one landmark.
+        voxel_size: the size of voxel at which the CTs are compared, in mm. None leaves the CTs out.
+        steps: the number of Gauss-Newton steps.
     """
 
-    spacing: float
+    node_spacing: float
     samples: int
-    tolerance: float
+    outlier_distance: float
     rigidity: float
-    detail: float | None
-    rounds: int
+    voxel_size: float | None
+    steps: int
 
 
+# All the settings below were set by trial, on simulated breaths (see benchmarks/motion_simulation.py) and on the
+# automatic keypoints of the COPD pairs. The last level is used only if there are two CTs.
 LEVELS = (
-    ResolutionLevel(30, 400, 8, 100, None, 6),
-    ResolutionLevel(20, 800, 4, 10, None, 4),
-    ResolutionLevel(20, 800, 3, 3, 6, 8),
-    ResolutionLevel(14, 1500, 2, 1, 4, 8),
-    ResolutionLevel(10, 1500, 1.5, 1, 2.5, 8),
-    ResolutionLevel(7, 1500, 1, 1, 1.5, 6),
+    ResolutionLevel(node_spacing=30, samples=400, outlier_distance=8, rigidity=100, voxel_size=None, steps=6),
+    ResolutionLevel(node_spacing=20, samples=800, outlier_distance=4, rigidity=10, voxel_size=None, steps=4),
+    ResolutionLevel(node_spacing=20, samples=800, outlier_distance=3, rigidity=3, voxel_size=6, steps=8),
+    ResolutionLevel(node_spacing=14, samples=1500, outlier_distance=2, rigidity=1, voxel_size=4, steps=8),
+    ResolutionLevel(node_spacing=10, samples=1500, outlier_distance=1.5, rigidity=1, voxel_size=2.5, steps=8),
+    ResolutionLevel(node_spacing=7, samples=1500, outlier_distance=1, rigidity=1, voxel_size=1.5, steps=6),
 )
+GRID_MARGIN = 25.0  # mm of grid around the lungs
+
+# The solver.
+DIFFUSION_LENGTH = 120.0  # mm, the L of the regularizer; its diffusion part dominates at scales above L
+MAX_CG_ITERATIONS = 20  # of the conjugate gradient method in one Gauss-Newton step
+CG_TOLERANCE = 0.05  # the relative residual; a rough solution is enough, because the next step linearizes again
+MIN_DETERMINANT = 0.2  # a floor on the Jacobian determinant, which keeps a nearly folded node from dominating
+
+# The surface term and the landmark term.
+SURFACE_WEIGHT = 500  # the whole surface counts as much as this number of landmarks
+NORMAL_SCALE_FACTOR = 3  # the weight of normals in closest-point matching, in outlier distances
+LANDMARK_OUTLIER_DISTANCE = 3.0  # mm; a larger error costs linearly, because the pair may be a mismatch
+GAP_NORMAL_SCALE = 3.0  # mm, the weight of normals in the matching of `surface_gap`
+
+# The intensity term.
+VOXEL_WEIGHT = 1 / 12  # the weight of a voxel relative to a landmark; the errors of neighbouring voxels are correlated
+REFERENCE_VOXEL_VOLUME = 8  # mm³; the errors of larger voxels are less correlated, so they get more weight
+MAX_VOXEL_SAMPLES = 150_000  # above this number, only the voxels with the steepest gradients are used
+NEIGHBOURHOOD_WIDTH = 1.7  # nodes, the standard deviation of the Gaussian that averages density and residuals
+MIN_NOISE = 0.003  # a floor on the local standard deviation of the residuals, as an air fraction
 
 
-def field_between(
-    start: Phase, end: Phase | None, landmarks: tuple[Floats, Floats] | None = None, progress: Progress = no_progress
+def register_pair(
+    fixed: Phase, moving: Phase | None, landmarks: LandmarkPairs | None = None, progress: Progress = no_progress
 ) -> DisplacementField:
-    """The field, without folds, that moves the lungs of `start` onto those of `end`, and landmarks onto theirs.
+    """Return the field that moves the lungs of `fixed` onto those of `moving`. It does not fold.
 
-    Only the lungs steer it, so it slides along the chest wall. Outside them it just continues smoothly.
+    `landmarks` are (n, 3) points in the fixed phase and their (n, 3) partners in the moving phase. If they are given,
+    `moving` may be None. Only the lungs determine the field. Outside them it continues smoothly.
     """
-    shift = np.zeros(3)
-    if landmarks is not None:
-        shift = np.median(landmarks[1] - landmarks[0], axis=0)
-    elif end is not None and not (start.samples.on_border.any() or end.samples.on_border.any()):
-        shift = end.samples.points.mean(axis=0) - start.samples.points.mean(axis=0)
-    field = DisplacementField(shift.reshape(1, 1, 1, 3), Grid.around(np.zeros((1, 3)), 1, 0))
-    images = (start.air, end.air) if end is not None and start.air and end.air else None
-    levels = LEVELS if images else LEVELS[:-1]
+    stage = "Registering the phases"
+    field = _initial_translation(fixed, moving, landmarks)
+    has_two_cts = moving is not None and fixed.air is not None and moving.air is not None
+    levels = LEVELS if has_two_cts else LEVELS[:-1]
     for done, level in enumerate(levels):
-        progress("Registering the phases", done, len(levels))
-        grid = Grid.around(start.samples.points, level.spacing, _MARGIN)
-        demands: list[Demand] = [] if landmarks is None else [LandmarkTerm(*landmarks, grid)]
-        if end is not None:
-            ours, theirs = (phase.samples.subsampled(level.samples) for phase in (start, end))
-            demands.append(SurfaceTerm(ours, theirs, grid, level.tolerance))
-        if images and level.detail:
-            demands.append(Vessels(images[0].at(level.detail), images[1].at(level.detail), grid))
-        field = relaxed(DisplacementField.from_map(field, grid), demands, level.rigidity, level.rounds).without_folds()
-    progress("Registering the phases", len(levels), len(levels))
+        progress(stage, done, len(levels))
+        grid = Grid.around(fixed.samples.points, level.node_spacing, GRID_MARGIN)
+        terms = _cost_terms(fixed, moving, landmarks, level, grid)
+        field = DisplacementField.from_map(field, grid)
+        field = _minimize(field, terms, level).without_folds()
+    progress(stage, len(levels), len(levels))
     return field
+
+
+def surface_gap(fixed: SurfaceSamples, moving: SurfaceSamples, moved_points: Floats) -> float:
+    """Return the mean point-to-plane distance in mm from the moved fixed surface to the moving surface.
+
+    `moved_points` are the (n, 3) positions of the samples of `fixed` after the motion. Samples on the border of
+    either scan do not count. The result is infinite if no sample counts.
+    """
+    matcher = ClosestPointMatcher(moving, GAP_NORMAL_SCALE, exact=True)
+    matches = matcher.forward(OrientedPoints(moved_points, fixed.normals, fixed.structures))
+    valid = matches.is_observed & ~fixed.on_border
+    if not valid.any():
+        return np.inf
+    distances = np.abs(matches.gaps(matches.target_normals))
+    return float(distances[valid].mean())
+
+
+def _initial_translation(fixed: Phase, moving: Phase | None, landmarks: LandmarkPairs | None) -> DisplacementField:
+    """Return a constant field: the median motion of the landmarks, or else the motion of the lungs' centre."""
+    translation = np.zeros(3)
+    if landmarks is not None:
+        fixed_points, moving_points = landmarks
+        translation = np.median(moving_points - fixed_points, axis=0)
+    elif moving is not None and not fixed.is_cut_off and not moving.is_cut_off:
+        # The centre of a lung that the scan cuts off says nothing about its position.
+        translation = moving.samples.points.mean(axis=0) - fixed.samples.points.mean(axis=0)
+    single_node = Grid.around(np.zeros((1, 3)), spacing=1, margin=0)
+    return DisplacementField(translation.reshape(1, 1, 1, 3), single_node)
+
+
+@dataclass(frozen=True, eq=False)
+class Linearization:
+    """The quadratic approximation of a cost term at the current field.
+
+    For a cost Σ w r² / 2 with residuals r, weights w and the Jacobian J of the residuals, the negative gradient is
+    −Jᵀ W r and the Gauss-Newton Hessian is Jᵀ W J.
+
+    Attributes:
+        negative_gradient: (nodes, 3).
+        apply_hessian: multiplies (nodes, 3) vectors by the Hessian.
+    """
+
+    negative_gradient: Floats
+    apply_hessian: Callable[[Floats], Floats]
+
+
+class CostTerm(Protocol):
+    """One data term of the cost function."""
+
+    def linearize(self, vectors: Floats) -> Linearization:
+        """Return the gradient and the Hessian at the (nodes, 3) vectors of the field."""
+
+
+def _cost_terms(
+    fixed: Phase, moving: Phase | None, landmarks: LandmarkPairs | None, level: ResolutionLevel, grid: Grid
+) -> list[CostTerm]:
+    """Return the data terms of one level, for a field on `grid`."""
+    terms: list[CostTerm] = []
+    if landmarks is not None:
+        terms.append(LandmarkTerm(landmarks, grid))
+    if moving is None:
+        return terms
+    fixed_samples = fixed.samples.subsampled(level.samples)
+    moving_samples = moving.samples.subsampled(level.samples)
+    terms.append(SurfaceTerm(fixed_samples, moving_samples, grid, level.outlier_distance))
+    if level.voxel_size is not None and fixed.air is not None and moving.air is not None:
+        fixed_air = fixed.air.downsample(level.voxel_size)
+        moving_air = moving.air.downsample(level.voxel_size)
+        terms.append(IntensityTerm(fixed_air, moving_air, grid))
+    return terms
+
+
+def _minimize(field: DisplacementField, terms: Sequence[CostTerm], level: ResolutionLevel) -> DisplacementField:
+    """Return the field after the Gauss-Newton steps of one level."""
+    basis = CosineBasis(field.grid, level.rigidity)
+    vectors = field.vectors.reshape(-1, 3).astype(np.float32)
+    coefficients = basis.to_coefficients(vectors)
+    for _ in range(level.steps):
+        linearizations = [term.linearize(vectors) for term in terms]
+        coefficients += _gauss_newton_step(linearizations, basis, coefficients)
+        vectors = basis.to_vectors(coefficients)
+    return DisplacementField(vectors.reshape(*field.grid.shape, 3), field.grid)
+
+
+class CosineBasis:
+    """The orthonormal discrete cosine transform of a field, in which the regularizer is diagonal.
+
+    The cosines are the eigenvectors of the finite-difference Laplacian with Neumann boundaries. Along an axis of n
+    nodes that are h mm apart, cosine k has the eigenvalue (2 / h · sin(π k / 2n))². The eigenvalue λ of a product of
+    three cosines is the sum over the axes.
+
+    Attributes:
+        regularizer: (3 · nodes,) the diagonal of the regularizer's Hessian, which is
+            rigidity · cell volume · λ (λ + 1 / L²).
+    """
+
+    def __init__(self, grid: Grid, rigidity: float) -> None:
+        self._shape = grid.shape
+        # The grids are small, so multiplying by the matrices of the transform is quick.
+        self._forward = [fft.dct(np.eye(count, dtype=np.float32), norm="ortho", axis=0) for count in grid.shape]
+        self._inverse = [matrix.T for matrix in self._forward]
+
+        wavenumbers = []
+        for count, spacing in zip(grid.shape, grid.spacing[::-1], strict=True):
+            wavenumbers.append(2 / spacing * np.sin(np.pi / 2 * np.arange(count) / count))
+        eigenvalues = sum(wavenumber**2 for wavenumber in np.ix_(*wavenumbers))
+        diagonal = rigidity * grid.voxel_volume * eigenvalues * (eigenvalues + DIFFUSION_LENGTH**-2)
+        self.regularizer = np.tile(np.ravel(diagonal), 3).astype(np.float32)
+
+    def to_coefficients(self, vectors: Floats) -> Floats:
+        """Return the (3 · nodes,) coefficients of (nodes, 3) vectors."""
+        components = vectors.T.reshape(3, *self._shape)
+        return apply_along_axes(components, self._forward).ravel()
+
+    def to_vectors(self, coefficients: Floats) -> Floats:
+        """Return the (nodes, 3) vectors of (3 · nodes,) coefficients, as a contiguous array."""
+        components = apply_along_axes(coefficients.reshape(3, *self._shape), self._inverse)
+        return components.reshape(3, -1).T.copy()
+
+
+def _gauss_newton_step(linearizations: list[Linearization], basis: CosineBasis, coefficients: Floats) -> Floats:
+    """Return the (3 · nodes,) change of the cosine coefficients c that minimizes the linearized cost.
+
+    With the Hessian H and the gradient g of the data terms, and the regularizer R, the step s solves
+    (H + R) s = −g − R c.
+    """
+
+    def apply_data_hessian(vectors: Floats) -> Floats:
+        product = linearizations[0].apply_hessian(vectors)
+        for linearization in linearizations[1:]:
+            product = product + linearization.apply_hessian(vectors)
+        return product
+
+    def apply_system(step: Floats) -> Floats:
+        data_part = basis.to_coefficients(apply_data_hessian(basis.to_vectors(step)))
+        return data_part + basis.regularizer * step
+
+    # The preconditioner replaces H by a multiple of the identity: its mean response to a constant field.
+    constant_field = np.ones_like(linearizations[0].negative_gradient)
+    mean_response = np.abs(apply_data_hessian(constant_field)).mean() + 1e-12
+    approximate_diagonal = basis.regularizer + mean_response
+
+    shape = (coefficients.size, coefficients.size)
+    system = LinearOperator(shape, apply_system, dtype=np.float32)
+    preconditioner = LinearOperator(shape, lambda residual: residual / approximate_diagonal, dtype=np.float32)
+    negative_gradient = np.sum([linearization.negative_gradient for linearization in linearizations], axis=0)
+    right_hand_side = basis.to_coefficients(negative_gradient) - basis.regularizer * coefficients
+    step, _ = cg(system, right_hand_side, M=preconditioner, rtol=CG_TOLERANCE, maxiter=MAX_CG_ITERATIONS)
+    return step
+
+
+class LandmarkTerm:
+    """The distances between the moved fixed landmarks and their partners, under a pseudo-Huber loss."""
+
+    def __init__(self, landmarks: LandmarkPairs, grid: Grid) -> None:
+        fixed_points, moving_points = landmarks
+        self._interpolation = linear_weights(grid, fixed_points)
+        self._displacements = (moving_points - fixed_points).astype(np.float32)
+
+    def linearize(self, vectors: Floats) -> Linearization:
+        """Return the gradient and the Hessian at the (nodes, 3) vectors of the field."""
+        to_landmarks = self._interpolation
+        to_nodes = to_landmarks.T
+        residuals = self._displacements - to_landmarks @ vectors
+        weights = pseudo_huber_weights(lengths(residuals), LANDMARK_OUTLIER_DISTANCE)[:, None]
+
+        def apply_hessian(step: Floats) -> Floats:
+            return to_nodes @ (weights * (to_landmarks @ step))
+
+        return Linearization(to_nodes @ (weights * residuals), apply_hessian)
+
+
+class SurfaceTerm:
+    """The point-to-plane distances between the moved fixed surface and the moving surface, under a pseudo-Huber loss.
+
+    The samples are matched again at each step, in both directions. Only the distance along the normal counts, so the
+    surfaces may slide along each other.
+    """
+
+    def __init__(self, fixed: SurfaceSamples, moving: SurfaceSamples, grid: Grid, outlier_distance: float) -> None:
+        self._fixed = fixed
+        self._grid = grid
+        self._outlier_distance = outlier_distance
+        self._pair_weight = SURFACE_WEIGHT / (len(fixed.points) + len(moving.points))
+        self._interpolation = linear_weights(grid, fixed.points)
+        self._matcher = ClosestPointMatcher(moving, NORMAL_SCALE_FACTOR * outlier_distance)
+
+    def linearize(self, vectors: Floats) -> Linearization:
+        """Return the gradient and the Hessian at the (nodes, 3) vectors of the field."""
+        fixed = self._fixed
+        moved_points = fixed.points + self._interpolation @ vectors
+        matrices_at_nodes = _inverse_transposed_jacobians(vectors, self._grid).reshape(-1, 9)
+        matrices = (self._interpolation @ matrices_at_nodes).reshape(-1, 3, 3)
+        moved_normals = unit_vectors(np.einsum("nij,nj->ni", matrices, fixed.normals))
+
+        # The matcher calls the displaced surface "moving". Here that is the surface of the fixed phase.
+        matches = self._matcher.both_ways(OrientedPoints(moved_points, moved_normals, fixed.structures))
+        matched_samples = matches.moving_indices
+        valid = matches.normals_agree & matches.is_observed & ~fixed.on_border[matched_samples]
+
+        directions = matches.mean_normals
+        residuals = matches.gaps(directions)
+        weights = pseudo_huber_weights(residuals, self._outlier_distance, self._pair_weight * valid)
+        return _point_to_plane_linearization(self._interpolation[matched_samples], directions, residuals, weights)
+
+
+def _point_to_plane_linearization(
+    to_points: sparse.csr_array, directions: Floats, residuals: Floats, weights: Floats
+) -> Linearization:
+    """Return the linearization for n points that should each move by a distance along a direction.
+
+    `to_points` is the (n, nodes) interpolation matrix, `directions` are (n, 3) unit vectors, `residuals` are the (n,)
+    distances in mm, and `weights` is (n,).
+    """
+    to_nodes = to_points.T
+    directions = directions.astype(np.float32)
+    weighted_directions = directions * weights[:, None].astype(np.float32)
+    negative_gradient = to_nodes @ (weighted_directions * residuals[:, None].astype(np.float32))
+
+    def apply_hessian(step: Floats) -> Floats:
+        distances = dot_products(directions, to_points @ step)
+        return to_nodes @ (weighted_directions * distances[:, None])
+
+    return Linearization(negative_gradient, apply_hessian)
+
+
+class IntensityTerm:
+    """The squared differences between the fixed air fraction and the warped moving one, which aligns the vessels.
+
+    Breathing out removes air and leaves tissue, so the two images differ by a smooth factor on the air fraction. That
+    factor is fitted again at each step. Each neighbourhood is weighted by the inverse of its own mean squared
+    residual, so that noise, artefacts and disease have little influence.
+    """
+
+    def __init__(self, fixed: AirImage, moving: AirImage, grid: Grid) -> None:
+        self._moving = moving
+        self._grid = grid
+        voxels, gradients = _sample_voxels(fixed)
+        self._fixed_air = fixed.fraction.take(voxels)
+        self._voxel_weight = VOXEL_WEIGHT * max(fixed.scan.voxel_volume / REFERENCE_VOXEL_VOLUME, 1) ** 0.5
+
+        # An edge is blurred differently in each phase, so its residual grows with its gradient even when it is
+        # aligned. The residuals and the gradients are therefore scaled down at steep edges.
+        squared_gradients = dot_products(gradients, gradients)
+        self._edge_scales = 1 / np.sqrt(1 + squared_gradients / (np.median(squared_gradients) + 1e-12))
+        self._gradients = gradients * self._edge_scales[:, None]
+
+        voxel_indices = np.stack(np.unravel_index(voxels, fixed.grid.shape)[::-1], axis=1)
+        points = fixed.grid.to_world(voxel_indices.astype(float))
+        self._interpolation = linear_weights(grid, points)
+        # These two give positions in the moving image as (3, n) indices in the order k, j, i, as SciPy takes them.
+        self._unmoved_indices = moving.grid.indices(points).T[::-1].astype(np.float32)
+        self._mm_to_indices = np.linalg.inv(moving.grid.to_world.matrix)[::-1].astype(np.float32)
+
+        self._structure_tensors = self._sum_outer_products_at_nodes(self._gradients)
+        self._local_counts = self._local_sums(np.ones_like(self._fixed_air))
+        self._local_squared_air = self._local_sums((self._edge_scales * self._fixed_air) ** 2)
+
+    def linearize(self, vectors: Floats) -> Linearization:
+        """Return the gradient and the Hessian at the (nodes, 3) vectors of the field."""
+        residuals = self._residuals(vectors)
+        local_variances = self._local_sums(residuals**2) / self._local_counts + MIN_NOISE**2
+        weights = self._voxel_weight / local_variances[:, None]
+
+        # The derivative of a residual is the gradient of the moving image at the moved point. Where the images
+        # match, that equals J⁻ᵀ times the gradient of the fixed image, which is computed only once.
+        matrices = _inverse_transposed_jacobians(vectors, self._grid)
+        hessian_blocks = matrices @ (self._structure_tensors * weights[..., None]) @ matrices.swapaxes(1, 2)
+        sums_at_nodes = self._interpolation.T @ (self._gradients * residuals[:, None])
+        negative_gradient = np.einsum("nij,nj->ni", matrices, weights * sums_at_nodes)
+        return Linearization(negative_gradient, blockwise_product(hessian_blocks))
+
+    def _residuals(self, vectors: Floats) -> Floats:
+        """Return the (n,) scaled differences of air fraction. They are 0 for voxels that leave the moving image."""
+        indices = self._unmoved_indices + self._mm_to_indices @ (self._interpolation @ vectors).T
+        shape = np.array(self._moving.grid.shape, np.float32)[:, None]
+        inside = ((indices > -0.5) & (indices < shape - 0.5)).all(axis=0)
+        moving_air = ndimage.map_coordinates(self._moving.fraction, indices, order=1, mode="nearest")
+        residuals = (self._fixed_air - moving_air) * inside
+
+        # Remove the change of density: fit residual ≈ factor · fixed air by least squares around each node.
+        factors = self._local_sums(residuals * self._fixed_air * self._edge_scales**2) / self._local_squared_air
+        residuals -= self._fixed_air * (self._interpolation @ factors)
+        residuals *= inside * self._edge_scales
+        return residuals
+
+    def _sum_outer_products_at_nodes(self, gradients: Floats) -> Floats:
+        """Return the (nodes, 3, 3) sums of g gᵀ over the (n, 3) gradients g, with the interpolation weights.
+
+        These blocks form a lumped Hessian, which ignores the coupling of neighbouring nodes. It is an upper bound of
+        the exact Hessian, and applying it needs no pass over the voxels.
+        """
+        rows, columns = np.triu_indices(3)
+        upper_triangles = self._interpolation.T @ (gradients[:, rows] * gradients[:, columns])
+        position_in_triangle = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
+        return upper_triangles[:, position_in_triangle]
+
+    def _local_sums(self, values: Floats) -> Floats:
+        """Return the (nodes,) Gaussian-weighted sums of the (n,) values of the voxels. A small offset avoids 0."""
+        sums_at_nodes = (self._interpolation.T @ values).reshape(self._grid.shape)
+        return gaussian_blur(sums_at_nodes, NEIGHBOURHOOD_WIDTH).ravel() + np.float32(1e-6)
+
+
+def _sample_voxels(image: AirImage) -> tuple[Ints, Floats]:
+    """Return the (n,) flat indices of the voxels to compare, and the (n, 3) gradients of the air fraction per mm."""
+    voxels = np.flatnonzero(image.near_lungs)
+    per_voxel = [np.gradient(image.fraction, axis=axis).take(voxels) for axis in (2, 1, 0)]
+    gradients = np.stack(per_voxel, axis=1) @ np.linalg.inv(image.grid.to_world.matrix).astype(np.float32)
+    if len(voxels) <= MAX_VOXEL_SAMPLES:
+        return voxels, gradients
+    by_steepness = np.argpartition(-dot_products(gradients, gradients), MAX_VOXEL_SAMPLES)
+    steepest = np.sort(by_steepness[:MAX_VOXEL_SAMPLES])
+    return voxels[steepest], gradients[steepest]
+
+
+def _inverse_transposed_jacobians(vectors: Floats, grid: Grid) -> Floats:
+    """Return the (nodes, 3, 3) matrices J⁻ᵀ, where J is the Jacobian of x + u(x).
+
+    Normals and image gradients transform by these matrices. `vectors` is u at the (nodes, 3) nodes of a grid whose
+    axes are the LPS axes.
+    """
+    derivatives = np.gradient(vectors.reshape(*grid.shape, 3), *grid.spacing.tolist(), axis=(2, 1, 0))
+    identity = np.eye(3, dtype=np.float32)
+    column_x, column_y, column_z = (derivatives[axis].reshape(-1, 3) + identity[axis] for axis in range(3))
+    # J⁻ᵀ is the matrix of cofactors divided by the determinant.
+    cofactor_columns = [np.cross(column_y, column_z), np.cross(column_z, column_x), np.cross(column_x, column_y)]
+    cofactors = np.stack(cofactor_columns, axis=2)
+    determinants = dot_products(column_x, cofactors[..., 0])
+    return cofactors / np.maximum(determinants, MIN_DETERMINANT)[:, None, None]

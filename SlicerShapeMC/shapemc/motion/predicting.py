@@ -1,4 +1,15 @@
-"""A new patient's motion, from a model, one scan and whatever was measured."""
+"""Predicting a new patient's motion from a motion model, one scan, and any measurements.
+
+The steps are:
+
+1. Find the lungs in the scan.
+2. Register the lungs of the atlas to them, and resample the mean and the modes of the model in the patient's space.
+   This is the prior distribution of the patient's motion (`_prior_in_patient`).
+3. Write each measurement as a linear equation in the coefficients of the modes. Tracked points and the motion of the
+   diaphragm are linear already. The tidal volume is linearized (`_add_volume_equation`).
+4. Condition the Gaussian coefficients on these equations, and widen the result by the factor that the build found by
+   cross-validation (`_condition_on_measurements`).
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,21 +20,20 @@ from typing import Any
 import numpy as np
 
 from shapemc.arrays import Floats
-from shapemc.cases.reader import ReadSettings
-from shapemc.cases.structures import Labels, Selection
+from shapemc.cases.reader import ReadSettings, read_case
+from shapemc.cases.structures import Labels
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Space
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG
 from shapemc.io.models import load
 from shapemc.io.points import read_point_pairs
+from shapemc.models.conditioning import condition
 from shapemc.models.model import Model
-from shapemc.motion.checks import check_landmarks
-from shapemc.motion.fields import ERROR, Frame, MotionModes, posterior
-from shapemc.motion.learning import SPACING, checked_spacing
-from shapemc.motion.pair_registration import Phase
-from shapemc.motion.phases import read_phase
+from shapemc.motion.checks import check_landmarks_in_lungs
+from shapemc.motion.fields import DEFAULT_ERROR, AtlasFrame, MotionModes, patient_variance_scale
+from shapemc.motion.learning import DEFAULT_SPACING, check_spacing
+from shapemc.motion.phases import MM3_PER_LITRE, LandmarkPairs, Phase
 from shapemc.motion.prediction import PhaseName, Prediction
 from shapemc.parallel import one_blas_thread
 from shapemc.progress import Progress, no_progress
@@ -31,76 +41,23 @@ from shapemc.registration.affine import find_orientation, is_mirrored
 from shapemc.registration.bspline import register_template
 from shapemc.registration.surface_samples import SurfaceSamples, Template
 
-# What is known of a new patient's breathing, and the modes that remain once it is.
+SUPERIOR = 2  # the index of the LPS axis that points towards the head
 
+# Generous limits on the measurements, which catch a wrong unit.
+MAX_TIDAL_VOLUME = 6  # litres
+MAX_EXHALED_FRACTION = 0.75  # of the volume of the lungs at inhale
+MAX_DIAPHRAGM_MOTION = 120  # mm
+MAX_ERROR = 50  # mm
+MAX_GROWTH_AT_EXHALE = 0.01  # as a fraction of the lungs' volume; landmarks that cause more growth are swapped
 
-_VOLUME_ERROR = 0.01  # litres
-_ROUNDS = 4  # volume is cubic in the coefficients, and nearly linear
-
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """Each item may be absent. Changes lead from the scan's phase to the other.
-
-    Attributes:
-        landmarks: (n, 3) points, and the (n, 3) places that they move to.
-        dome: a (3,) point of the diaphragm, and how many mm it moves towards the head.
-        litres: by how much the lungs grow.
-        error: the standard deviation of a measured coordinate, in mm.
-    """
-
-    landmarks: tuple[Floats, Floats] | None
-    dome: tuple[Floats, float] | None
-    litres: float | None
-    error: float
-
-
-def conditioned(prior: MotionModes, lungs: Mesh, evidence: Evidence, widening: float) -> MotionModes:
-    """The modes given the evidence, with `widening` times the variance. Each stays near the prior's of its number."""
-    rank, deviation = len(prior.modes), np.sqrt(evidence.error**2 + prior.noise)
-    rows: Floats = np.zeros((0, rank))
-    gaps: Floats = np.zeros(0)
-    if evidence.landmarks is not None:
-        start, end = evidence.landmarks
-        mean, modes = prior.at(start)
-        rows, gaps = modes.reshape(rank, -1).T / deviation, (end - start - mean).ravel() / deviation
-    if evidence.dome is not None:
-        point, rise = evidence.dome
-        mean, modes = prior.at(point[None])
-        rows, gaps = np.vstack([rows, modes[:, 0, 2] / deviation]), np.r_[gaps, (rise - mean[0, 2]) / deviation]
-    if evidence.litres is not None:
-        rows, gaps = _with_volume(rows, gaps, prior, lungs, evidence.litres)
-    centre, root, scale = posterior(rows, gaps)
-    return prior.given(centre, root, scale * widening)
-
-
-def dome_of(lung: Mesh) -> Floats:
-    """(3,) the top of the diaphragm: the highest level place on the underside of the lung's lower part."""
-    heights = lung.points[:, 2]
-    under = (lung.point_normals[:, 2] < -0.8) & (heights < heights.min() + 0.55 * np.ptp(heights))
-    candidates = lung.points[under] if under.any() else lung.points[[heights.argmin()]]
-    highest = candidates[candidates[:, 2] >= np.quantile(candidates[:, 2], 0.7)]
-    return highest[np.abs(highest - np.median(highest, axis=0)).sum(axis=1).argmin()]
-
-
-def _with_volume(rows: Floats, gaps: Floats, prior: MotionModes, lungs: Mesh, litres: float) -> tuple[Floats, Floats]:
-    """With one more row: the change of volume, made linear about the most probable coefficients."""
-    mean, modes = prior.at(lungs.points)
-    centre = posterior(rows, gaps)[0]
-    for _ in range(_ROUNDS):
-        moved = lungs.with_points(lungs.points + mean + np.tensordot(centre, modes, 1))
-        slope = np.tensordot(modes, moved.sum_at_points(moved.face_vectors) / 3e6)
-        gap = litres - (moved.volume - lungs.volume) / 1e6 + slope @ centre
-        system = np.vstack([rows, slope / _VOLUME_ERROR]), np.r_[gaps, gap / _VOLUME_ERROR]
-        centre = posterior(*system)[0]
-    return system
-
-
-# A new patient's motion, from a model, one scan and whatever was measured.
-
-
-_MARGIN = 25.0  # mm of grid around the lungs, at both ends of the breath
-_STAGE = "Predicting the motion"
+# The settings below were set by trial during development.
+GRID_MARGIN = 25.0  # mm of grid around the lungs, at both ends of the breath
+ORIENTATION_SAMPLES = 400  # on each lung, for finding the patient's orientation
+VOLUME_ERROR = 0.01  # litres, the standard deviation of a measured tidal volume
+VOLUME_ITERATIONS = 4  # linearizations of the volume, which is cubic in the coefficients but nearly linear
+DOME_NORMAL = -0.8  # the superior component of a normal on the level part of the diaphragm is below this value
+DOME_MAX_HEIGHT = 0.55  # the diaphragm lies below this fraction of the lung's height
+DOME_QUANTILE = 0.7  # the top of the diaphragm is the part above this quantile of its heights
 
 
 @one_blas_thread()
@@ -112,98 +69,218 @@ def predict(
     tidal_volume: float | None = None,
     diaphragm: float | None = None,
     landmarks: Any = None,
-    error: float = ERROR,
+    error: float = DEFAULT_ERROR,
     labels: Labels = None,
     space: Space | None = None,
-    spacing: float = SPACING,
+    spacing: float = DEFAULT_SPACING,
     progress: Progress = no_progress,
 ) -> Prediction:
-    """The population's motion in a new patient's own space, given any mix of measurements.
+    """Return the motion of the population in the space of a new patient, given any combination of measurements.
 
     Args:
-        model: a motion model, its file or its folder.
-        scan: a CT, or a mask of the lungs.
-        phase: the end of the breath at which the scan was taken.
-        tidal_volume: the litres that the model's lungs gain from exhale to inhale.
-        diaphragm: the mm by which the top of the diaphragm rises from inhale to exhale, under the model's first lung:
-            the right one, if it has both.
-        landmarks: tracked points: a table of pairs, or (inhale points, exhale points).
+        model: a motion model, its file, or the folder of its build.
+        scan: a CT, a mask or a mesh of the patient's lungs, or its path.
+        phase: the end of the breath at which the scan was taken, "inhale" or "exhale".
+        tidal_volume: the volume that the lungs of the model gain from exhale to inhale, in litres.
+        diaphragm: the distance by which the top of the diaphragm rises from inhale to exhale, in mm. It is measured
+            under the first lung of the model, which is the right lung if the model has both.
+        landmarks: tracked points, in mm. They are a table of pairs, or a tuple of the (n, 3) inhale points and the
+            (n, 3) exhale points.
         error: the standard deviation of a measured coordinate, in mm.
-        labels, space: as in `shapemc.build`.
-        spacing: the mm between the predicted vectors.
+        labels: the label values of each lung in a mask, such as [[4, 5, 6], [7, 8]].
+        space: "LPS" or "RAS", for meshes and points that do not state theirs.
+        spacing: the distance between the predicted vectors, in mm.
+        progress: is called with the name of the stage, the steps done and the total. It may raise `Cancelled`.
 
     Example:
-        >>> prediction = shapemc.motion.predict("out/model.shapemc", "ct.nii.gz", tidal_volume=0.5)
+        >>> prediction = shapemc.motion.predict("motion_out", "exhale.nii.gz", phase="exhale", diaphragm=15)
+        >>> prediction
+        Prediction(from exhale, ... L, ... modes; ShapeMC population prediction (not a measurement of this patient))
         >>> prediction.save("field.nrrd")
     """
     if phase not in ("inhale", "exhale"):
         raise InputError(f'The phase must be "inhale" or "exhale", not {phase!r}.')
-    _check_range("tidal_volume", tidal_volume, 6, "litres")
-    _check_range("diaphragm", diaphragm, 120, "mm")
-    _check_range("error", error, 50, "mm")
-    checked_spacing(spacing)
+    _check_range("tidal_volume", tidal_volume, MAX_TIDAL_VOLUME, "litres")
+    _check_range("diaphragm", diaphragm, MAX_DIAPHRAGM_MOTION, "mm")
+    _check_range("error", error, MAX_ERROR, "mm")
+    check_spacing(spacing)
     with error_context(model):
         model = load(model)
-        atlas = _atlas_of(model)
+        atlas = _atlas_lungs(model)
     pairs = None if landmarks is None else read_point_pairs(landmarks, space)
-    progress(_STAGE, 0, 3)
-    with ThreadPoolExecutor(1) as beside:
-        modes = beside.submit(MotionModes.of, model)
-        patient = read_phase(scan, None, ReadSettings(_selection(model, labels), space))
-    if pairs is not None:
-        pairs = pairs if phase == "inhale" else pairs[::-1]
-        with error_context(landmarks):
-            check_landmarks(pairs[0], patient, phase)
-    if tidal_volume is not None and phase == "inhale" and not patient.samples.on_border.any():
-        _check_range("tidal_volume", tidal_volume, round(0.75 * patient.litres, 1), "litres for these lungs")
 
-    progress(_STAGE, 1, 3)
+    stage = "Predicting the motion"
+    progress(stage, 0, 3)
+    # The modes are extrapolated on a second thread while this one finds the lungs.
+    with ThreadPoolExecutor(1) as second_thread:
+        atlas_modes = second_thread.submit(MotionModes.from_model, model)
+        patient = Phase.from_case(read_case(scan, ReadSettings.for_model(model, labels=labels, space=space)))
+    measurements = _measurements_from_scan(phase, pairs, diaphragm, tidal_volume, error)
+    if measurements.landmarks is not None:
+        with error_context(landmarks):
+            check_landmarks_in_lungs(measurements.landmarks[0], patient, phase)
+    if phase == "inhale" and tidal_volume is not None and not patient.is_cut_off:
+        max_litres = round(MAX_EXHALED_FRACTION * patient.litres, 1)
+        _check_range("tidal_volume", tidal_volume, max_litres, "litres for these lungs")
+
+    progress(stage, 1, 3)
     with error_context(scan):
-        prior, lungs = _placed(modes.result(), atlas, patient, phase, spacing)
-    progress(_STAGE, 2, 3)
-    outward = 1 if phase == "inhale" else -1
-    dome = None if diaphragm is None else (dome_of(lungs.meshes[0]), outward * diaphragm)
-    evidence = Evidence(pairs, dome, None if tidal_volume is None else -outward * tidal_volume, error)
-    informed = conditioned(prior, lungs.mesh, evidence, model.settings.get("widening", 1.0))
-    prediction = Prediction(informed, phase, lungs.mesh, patient.corners)
-    if pairs is not None and prediction.tidal_volume < -0.01 * patient.litres:
+        prior, lungs = _prior_in_patient(atlas_modes.result(), atlas, patient, phase, spacing)
+
+    progress(stage, 2, 3)
+    posterior = _condition_on_measurements(prior, lungs, measurements, model.settings["widening"])
+    prediction = Prediction(modes=posterior, phase=phase, lungs=lungs.mesh, corners=patient.corners)
+    if pairs is not None and prediction.tidal_volume < -MAX_GROWTH_AT_EXHALE * patient.litres:
         raise InputError("The landmarks' phases look swapped: they make the lungs larger at exhale. Exchange them.")
-    progress(_STAGE, 3, 3)
+    progress(stage, 3, 3)
     return prediction
 
 
-def _atlas_of(model: Model) -> Template:
-    points, faces, parts = model.domain.hull, model.domain.hull_faces, model.domain.hull_parts
-    if points is None or faces is None or parts is None or model.settings.get("reference") != "inhale":
+def _check_range(name: str, value: float | None, maximum: float, unit: str) -> None:
+    """Refuse a value that was given but is not a positive number up to `maximum`."""
+    if value is not None and not (isinstance(value, Real) and 0 < value <= maximum):
+        raise InputError(f"Give `{name}` above 0 and at most {maximum:g} {unit}, not {value!r}.")
+
+
+def _atlas_lungs(model: Model) -> Template:
+    """Return the surface of each lung of the model's atlas, at inhale. Any other kind of model is refused."""
+    domain = model.domain
+    if domain.kind != "motion" or domain.hull_parts is None:
         raise InputError("This is not a motion model. Build one from pairs of inhale and exhale scans.")
-    return Template(tuple(Mesh(points, faces).submesh(parts[faces[:, 0]] == part) for part in np.unique(parts)))
+    if "widening" not in model.settings:
+        raise InputError("The uncertainty of this motion model was not calibrated. Build it with `motion.build`.")
+    assert domain.hull is not None and domain.hull_faces is not None
+    hull = Mesh(domain.hull, domain.hull_faces)
+    lung_of_face = domain.hull_parts[hull.faces[:, 0]]
+    return Template(tuple(hull.submesh(lung_of_face == lung) for lung in np.unique(domain.hull_parts)))
 
 
-def _selection(model: Model, labels: Labels) -> Selection:
-    """Lungs are found by name in any input; other structures by the labels that the model was built from."""
-    names, own = zip(*((structure.name, structure.labels) for structure in model.domain.structures), strict=True)
-    by_labels = labels is None and all(own) and not set(names) <= {RIGHT_LUNG, LEFT_LUNG}
-    return Selection.parse(names, own if by_labels else labels)
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    """What is known of the motion from the phase of the scan to the other end of the breath. None means unknown.
+
+    Attributes:
+        landmarks: (n, 3) points of the scan, and the (n, 3) positions that they move to, in LPS mm.
+        diaphragm_rise: the distance by which the top of the diaphragm moves towards the head, in mm.
+        volume_change: the volume that the lungs gain, in litres.
+        error: the standard deviation of a measured coordinate, in mm.
+    """
+
+    landmarks: LandmarkPairs | None
+    diaphragm_rise: float | None
+    volume_change: float | None
+    error: float
 
 
-def _placed(
+def _measurements_from_scan(
+    phase: PhaseName, pairs: LandmarkPairs | None, diaphragm: float | None, tidal_volume: float | None, error: float
+) -> Measurements:
+    """Return the measurements in the direction away from the phase of the scan. `pairs` run from inhale to exhale."""
+    sign = 1 if phase == "inhale" else -1
+    if pairs is not None and phase == "exhale":
+        at_inhale, at_exhale = pairs
+        pairs = (at_exhale, at_inhale)
+    return Measurements(
+        landmarks=pairs,
+        diaphragm_rise=None if diaphragm is None else sign * diaphragm,
+        volume_change=None if tidal_volume is None else -sign * tidal_volume,
+        error=error,
+    )
+
+
+def _prior_in_patient(
     modes: MotionModes, atlas: Template, patient: Phase, phase: PhaseName, spacing: float
 ) -> tuple[MotionModes, Template]:
-    """The modes on a grid about the patient, leading away from the scan's phase, and the atlas's lungs there."""
-    # The atlas breathes out by the mean motion to meet an exhale scan, and its vectors then lead back.
-    breathed, sign = modes.field(np.zeros(0), 0 if phase == "inhale" else 1), 1 if phase == "inhale" else -1
-    template, target = atlas.with_points(breathed(atlas.mesh.points)), SurfaceSamples.from_surfaces(patient.lungs)
-    turn = find_orientation(template.samples, target.subsampled(400))
-    if is_mirrored(turn):
+    """Return the model's distribution of fields in the patient's space, and the lungs of the atlas in that space.
+
+    The fields start at the phase of the scan, and lie on a grid of `spacing` mm around the lungs.
+    """
+    # The atlas is at inhale. For an exhale scan it is first moved by the mean motion, and its vectors are negated, so
+    # that they lead back to inhale.
+    to_scan_phase = modes.mean_field(fraction=0 if phase == "inhale" else 1)
+    sign = 1 if phase == "inhale" else -1
+    template = atlas.with_points(to_scan_phase(atlas.mesh.points))
+    template_points = template.mesh.points
+
+    target = SurfaceSamples.from_surfaces(patient.lungs)
+    orientation = find_orientation(template.samples, target.subsampled(ORIENTATION_SAMPLES))
+    if is_mirrored(orientation):
         raise InputError("The lungs are a mirror image of the model's. Check the scan's left and right.")
-    frame = Frame.of(register_template(template, target, turn), template.mesh.points)
-    lungs = template.with_points(frame.to_case(template.mesh.points))
-    moves = np.einsum("nij,nj->ni", frame.turns(template.mesh.points), sign * modes.at(atlas.mesh.points)[0])
-    grid = Grid.around(np.vstack([lungs.mesh.points, lungs.mesh.points + moves]), spacing, _MARGIN)
-    places = frame.to_atlas(grid.points().reshape(-1, 3))
-    return modes.carried(grid, breathed.inverse_points(places), sign * frame.turns(places)), lungs
+    frame = AtlasFrame.from_registration(register_template(template, target, orientation), template_points)
+    lungs = template.with_points(frame.to_case(template_points))
+
+    # The grid must hold the lungs at both ends of the breath.
+    mean_in_atlas, _ = modes.at(atlas.mesh.points)
+    mean_in_patient = np.einsum("nij,nj->ni", frame.jacobians(template_points), sign * mean_in_atlas)
+    both_ends = np.vstack([lungs.mesh.points, lungs.mesh.points + mean_in_patient])
+    grid = Grid.around(both_ends, spacing, GRID_MARGIN)
+
+    nodes_in_template = frame.to_atlas(grid.points().reshape(-1, 3))
+    nodes_in_atlas = to_scan_phase.inverse_points(nodes_in_template)
+    return modes.resample(grid, nodes_in_atlas, sign * frame.jacobians(nodes_in_template)), lungs
 
 
-def _check_range(name: str, value: float | None, most: float, unit: str) -> None:
-    if value is not None and not (isinstance(value, Real) and 0 < value <= most):
-        raise InputError(f"Give `{name}` above 0 and at most {most:g} {unit}, not {value!r}.")
+def _condition_on_measurements(
+    prior: MotionModes, lungs: Template, measurements: Measurements, widening: float
+) -> MotionModes:
+    """Return the posterior distribution of fields, with `widening` times its variance.
+
+    The measurements become the equations `design @ coefficients = values`. Each equation is divided by the standard
+    deviation of its error, which comes from the measurement and from the motion that the modes leave out.
+    """
+    deviation = np.sqrt(measurements.error**2 + prior.noise)
+    design: Floats = np.zeros((0, prior.rank))
+    values: Floats = np.zeros(0)
+    if measurements.landmarks is not None:
+        start, end = measurements.landmarks
+        mean, modes = prior.at(start)
+        design = np.vstack([design, modes.reshape(prior.rank, -1).T / deviation])
+        values = np.append(values, (end - start - mean).ravel() / deviation)
+    if measurements.diaphragm_rise is not None:
+        dome = _diaphragm_dome(lungs.meshes[0])
+        mean, modes = prior.at(dome[None])
+        design = np.vstack([design, modes[:, 0, SUPERIOR] / deviation])
+        values = np.append(values, (measurements.diaphragm_rise - mean[0, SUPERIOR]) / deviation)
+    if measurements.volume_change is not None:
+        design, values = _add_volume_equation(design, values, prior, lungs.mesh, measurements.volume_change)
+
+    posterior = condition(design, values)
+    variance_scale = patient_variance_scale(posterior) * widening
+    return prior.with_coefficient_distribution(posterior.mean, posterior.covariance_root(), variance_scale)
+
+
+def _diaphragm_dome(lung: Mesh) -> Floats:
+    """Return the (3,) top of the diaphragm: a central point of the highest level part of the lung's underside."""
+    heights = lung.points[:, SUPERIOR]
+    faces_down = lung.point_normals[:, SUPERIOR] < DOME_NORMAL
+    is_low = heights < heights.min() + DOME_MAX_HEIGHT * np.ptp(heights)
+    underside = lung.points[faces_down & is_low]
+    if len(underside) == 0:
+        return lung.points[heights.argmin()]
+    top = underside[underside[:, SUPERIOR] >= np.quantile(underside[:, SUPERIOR], DOME_QUANTILE)]
+    distances_from_median = np.abs(top - np.median(top, axis=0)).sum(axis=1)
+    return top[distances_from_median.argmin()]
+
+
+def _add_volume_equation(
+    design: Floats, values: Floats, prior: MotionModes, lungs: Mesh, volume_change: float
+) -> tuple[Floats, Floats]:
+    """Return the (n, k) design and the (n,) values with one more equation: the lungs gain `volume_change` litres.
+
+    The gain g(c) is not linear in the coefficients c. Around the most probable coefficients c₀ the equation is
+    ∇g · c = volume_change − g(c₀) + ∇g · c₀. The equation changes c₀ in turn, so it is linearized a few times.
+    """
+    mean, modes = prior.at(lungs.points)
+    all_design = design
+    all_values = values
+    for _ in range(VOLUME_ITERATIONS):
+        coefficients = condition(all_design, all_values).mean
+        moved = lungs.with_points(lungs.points + mean + np.tensordot(coefficients, modes, 1))
+        gain = (moved.volume - lungs.volume) / MM3_PER_LITRE
+        # The derivative of a closed mesh's volume by one point is a third of the area vectors of its triangles.
+        gradient_at_points = moved.sum_at_points(moved.face_vectors) / (3 * MM3_PER_LITRE)
+        gradient = np.tensordot(modes, gradient_at_points)
+        value = volume_change - gain + gradient @ coefficients
+        all_design = np.vstack([design, gradient / VOLUME_ERROR])
+        all_values = np.append(values, value / VOLUME_ERROR)
+    return all_design, all_values

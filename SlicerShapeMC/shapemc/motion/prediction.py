@@ -1,17 +1,15 @@
-"""A predicted breath, and all that can be read from it."""
+"""The result of `predict`: a Gaussian distribution of displacement fields, and what can be computed from it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
-from scipy import fft, ndimage
-from scipy.special import chdtri
 
-from shapemc.arrays import Bools, Floats, Ints, Seed, dot_products, lengths
-from shapemc.cases.structures import Labels, Selection, find_structures
+from shapemc.arrays import Floats, Seed
+from shapemc.cases.structures import Labels, Selection, find_masks
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Affine, Space
 from shapemc.geometry.field import DisplacementField
@@ -25,97 +23,40 @@ from shapemc.io.points import read_points
 from shapemc.io.segmentations import segments_of, with_segments
 from shapemc.io.tables import write_table
 from shapemc.io.transforms import write_field
+from shapemc.motion.envelope import MARGIN_LABEL, SWEPT_LABEL, motion_envelope
 from shapemc.motion.fields import MotionModes
+from shapemc.motion.phases import MM3_PER_LITRE, depths_in_grid
 from shapemc.parallel import one_blas_thread
 
-# The space that a segment sweeps in a breath.
-
-
-SWEPT, MARGIN = 1, 2
-
-
-def envelope(segment: Mask, modes: MotionModes, confidence: float) -> tuple[Ints, Grid]:
-    """Labels on an extension of the segment's grid: SWEPT where the mean motion takes it, and MARGIN around that."""
-    voxels = np.argwhere(segment.inside)[:, ::-1].astype(float)
-    points = segment.grid.to_world(voxels[:: len(voxels) // 500 + 1])
-    travel = lengths(modes.field(np.zeros(0))(points) - points).max()
-    fractions = np.linspace(0, 1, int(np.ceil(travel / max(segment.grid.spacing.min(), 1.5))) + 2)
-    # One ellipsoid for the whole segment: its points' mean one, enlarged until it holds each of them.
-    mean = (covariances := modes.covariances(points)).mean(axis=0) + 1e-9 * np.eye(3)
-    spread = mean * np.linalg.eigvals(np.linalg.solve(mean, covariances)).real.max() * chdtri(3, 1 - confidence)
-    return _swept(
-        segment, [modes.field(np.zeros(0), share) for share in fractions], np.multiply.outer(fractions**2, spread)
-    )
-
-
-def _swept(segment: Mask, fields: Sequence[DisplacementField], spreads: Floats) -> tuple[Ints, Grid]:
-    """Each field's margin is the ellipsoid xᵀ S⁻¹ x ≤ 1 of its S in `spreads` (fields, 3, 3), in mm²."""
-    own, to_voxels = segment.grid, np.linalg.inv(segment.grid.to_world.matrix)
-    rim = own.to_world(np.argwhere(segment.inside & ~ndimage.binary_erosion(segment.inside))[:, ::-1].astype(float))
-    boxes = [_box(own.indices(field(rim))) for field in fields]
-    kernels = [_ellipsoid(to_voxels @ spread @ to_voxels.T) for spread in spreads]
-    reach = np.max([kernel.shape[::-1] for kernel in kernels], axis=0) // 2 + 1
-    low, high = np.min(boxes, axis=(0, 1)) - reach, np.max(boxes, axis=(0, 1)) + reach
-    grid = own.subgrid(low.astype(float), tuple((high - low).tolist()))
-    swept, widened = np.zeros((2, *grid.shape), bool)
-    for field, (start, stop), kernel in zip(fields, boxes, kernels, strict=True):
-        box = own.subgrid(start.astype(float), tuple((stop - start).tolist()))
-        sources = own.indices(field.inverse_points(box.points().reshape(-1, 3))).T[::-1]
-        # A generous level leaves no gap between one field's place and the next's.
-        moved = (
-            ndimage.map_coordinates(segment.inside, sources, np.float32, 1, "grid-constant").reshape(box.shape) > 0.4
-        )
-        _paint(swept, moved, start - low)
-        _paint(widened, _dilated(moved, kernel), start - low - np.array(kernel.shape[::-1]) // 2)
-    return np.where(swept, SWEPT, MARGIN * widened).astype(np.uint8), grid
-
-
-def _box(indices: Floats) -> Ints:
-    """(2, 3) the start and stop of the voxels around (n, 3) indices."""
-    return np.floor([indices.min(axis=0) - 1, indices.max(axis=0) + 3]).astype(int)
-
-
-def _ellipsoid(spread: Floats) -> Bools:
-    """[k, j, i] about its central voxel, for a (3, 3) spread in voxels²."""
-    reach = np.sqrt(np.diag(spread)).astype(int)
-    offsets = np.moveaxis(np.indices(tuple(2 * reach[::-1] + 1))[::-1], 0, -1) - reach.astype(float)
-    return dot_products(offsets, offsets @ np.linalg.inv(spread + 1e-9 * np.eye(3))) <= 1
-
-
-def _dilated(inside: Bools, kernel: Bools) -> Bools:
-    """On a box that is larger by the kernel. scipy.signal would do this too, but takes longer to import than to run."""
-    shape = np.add(inside.shape, kernel.shape) - 1
-    padded = [fft.next_fast_len(size, real=True) for size in shape]
-    first, second = (fft.rfftn(part.astype(np.float32), padded) for part in (inside, kernel))
-    return fft.irfftn(first * second, padded)[tuple(map(slice, shape))] > 0.5
-
-
-def _paint(canvas: Bools, patch: Bools, corner: Ints) -> None:
-    canvas[tuple(map(slice, corner[::-1], corner[::-1] + patch.shape))] |= patch
-
-
-# A predicted breath, and all that can be read from it.
-
-
 PhaseName = Literal["inhale", "exhale"]
-LABEL = "ShapeMC population prediction (not a measurement of this patient)"
+
+# Every file that is written from a prediction carries this text.
+DISCLAIMER = "ShapeMC population prediction (not a measurement of this patient)"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
-    """How patients like this one breathe, in this one's LPS mm. It is not a measurement, and none of its fields folds.
+    """How patients like this one breathe, in the LPS mm of this patient's scan. It is not a measurement.
 
-    `coefficients` are in standard deviations of what the measurements leave open, so zeros give the most probable
-    motion. `fraction` runs from 0 at the scan's own phase to 1 at the other end of the breath.
+    `predict` returns it. None of its fields folds. Several methods take these two arguments:
+
+    - `coefficients` are the weights of the first modes, in standard deviations of the variation that the measurements
+      leave open. Zeros, which are the default, give the most probable motion.
+    - `fraction` runs from 0 at the phase of the scan to 1 at the other end of the breath.
 
     Attributes:
-        modes: the motion away from the scan's phase.
-        phase: the scan's.
-        lungs: the atlas's surfaces, laid on the patient.
-        corners: (n, 3) points whose box holds the scan.
+        modes: the mean and the modes of the motion that starts at the phase of the scan.
+        phase: the phase of the scan, "inhale" or "exhale".
+        lungs: the surfaces of the atlas, registered to the patient.
+        corners: (n, 3) points whose bounding box holds the scan.
 
     Example:
-        >>> halfway = prediction.resampling_field([1.0], fraction=0.5)
+        >>> prediction = shapemc.motion.predict("motion_out", "inhale.nii.gz", tidal_volume=0.5)
+        >>> round(prediction.tidal_volume, 1)
+        0.5
+        >>> halfway = prediction.field([1.0], fraction=0.5)
+        >>> prediction.trajectories(prediction.lungs.points[:4], steps=10).shape
+        (11, 4, 3)
     """
 
     modes: MotionModes
@@ -124,37 +65,148 @@ class Prediction:
     corners: Floats
 
     def __repr__(self) -> str:
-        return f"Prediction(from {self.phase}, {self.tidal_volume:.2f} L, {self.rank} modes; {LABEL})"
+        return f"Prediction(from {self.phase}, {self.tidal_volume:.2f} L, {self.rank} modes; {DISCLAIMER})"
 
     @property
     def rank(self) -> int:
-        return len(self.modes.modes)
+        """The number of modes."""
+        return self.modes.rank
 
     @property
     def grid(self) -> Grid:
-        """Of all fields and maps: along the LPS axes, around the lungs."""
+        """The grid of all fields and maps. It lies along the LPS axes, around the lungs."""
         return self.modes.grid
 
     @property
     def tidal_volume(self) -> float:
-        """The litres that the most probable motion moves."""
-        growth = self.lungs.with_points(self.field()(self.lungs.points)).volume - self.lungs.volume
-        return growth / (-1e6 if self.phase == "inhale" else 1e6)
+        """The difference of lung volume between inhale and exhale under the most probable motion, in litres."""
+        moved_lungs = self.lungs.with_points(self.field()(self.lungs.points))
+        growth = (moved_lungs.volume - self.lungs.volume) / MM3_PER_LITRE
+        return -growth if self.phase == "inhale" else growth
 
     @property
     def variances(self) -> Floats:
-        """(rank,) how much each mode moves the lungs' surface, as a sum of squares in mm²."""
-        modes = self.modes.at(self.lungs.points)[1]
+        """(rank,) the variance of each mode, summed over the points of `lungs`, in mm²."""
+        _, modes = self.modes.at(self.lungs.points)
         return np.einsum("kpd,kpd->k", modes, modes)
 
+    @one_blas_thread()
+    def field(self, coefficients: ArrayLike = (), fraction: float = 1.0) -> DisplacementField:
+        """Return the field that moves the points of the scan to their positions at that fraction of the breath."""
+        values = np.atleast_1d(np.asarray(coefficients, float))
+        if values.ndim > 1 or len(values) > self.rank or not np.isfinite([*values, fraction]).all():
+            raise InputError(f"Give at most {self.rank} finite coefficients and a finite fraction.")
+        return self.modes.field(values, fraction)
+
+    @one_blas_thread()
+    def resampling_field(self, coefficients: ArrayLike = (), fraction: float = 1.0) -> DisplacementField:
+        """Return the inverse of `field`. Resampling the scan with it shows the scan at that fraction of the breath.
+
+        Slicer calls this direction "from parent".
+        """
+        return self.field(coefficients, fraction).inverse().without_folds()
+
+    def sample(self, count: int = 1, *, seed: Seed = 0) -> list[DisplacementField]:
+        """Return `count` random fields that agree with the measurements."""
+        draws = np.random.default_rng(seed).standard_normal((count, self.rank))
+        return [self.field(coefficients) for coefficients in draws]
+
+    def trajectories(self, points: Any, steps: int = 10, *, space: Space | None = None) -> Floats:
+        """Return the (steps + 1, n, 3) paths of points of the scan to the other end of the breath, in LPS mm.
+
+        `points` is an (n, 3) array or a point file. `space` is "LPS" or "RAS", for points that do not state theirs.
+        """
+        start = _read_3d_points(points, space)
+        outside_count = np.count_nonzero(depths_in_grid(self.grid, start) < 0)
+        if outside_count > len(start) / 2:
+            raise InputError(
+                f"{outside_count} of {len(start)} points lie far from the lungs. Give them in mm, and check `space`."
+            )
+        fields = (self.field(fraction=fraction) for fraction in np.linspace(0, 1, steps + 1))
+        return np.stack([field(start) for field in fields])
+
+    def covariances(self, points: Any, *, space: Space | None = None) -> Floats:
+        """Return the (n, 3, 3) covariances in mm² of the positions of points at the other end of the breath.
+
+        The arguments are those of `trajectories`.
+        """
+        return self.modes.covariances(_read_3d_points(points, space))
+
+    def uncertainty(self) -> sitk.Image:
+        """Return an image of the root mean square error to expect of each vector, in mm."""
+        variances = np.einsum("kni,kni->ni", self.modes.modes, self.modes.modes) + self.modes.noise
+        errors = np.sqrt(variances.sum(axis=1))
+        return _image_with_disclaimer(errors.reshape(self.grid.shape), self.grid)
+
+    def jacobian(self, coefficients: ArrayLike = (), fraction: float = 1.0) -> sitk.Image:
+        """Return an image of the factor by which the local volume changes. Its distance from 1 is the ventilation."""
+        return _image_with_disclaimer(self.field(coefficients, fraction).jacobian(), self.grid)
+
+    def envelope(
+        self, segment: Any, *, structure: str | None = None, labels: Labels = None, confidence: float = 0.95
+    ) -> sitk.Image:
+        """Return a label map of the space that a segment sweeps (label 1) and a margin for the uncertainty (label 2).
+
+        Args:
+            segment: a label map or a segmentation that was drawn on the scan, or its path.
+            structure: the name of the segment, if there are several.
+            labels: the label values of the segment, if there are several.
+            confidence: the probability, according to the model, that a point of the segment stays in the two labels.
+        """
+        if not 0 < confidence < 1:
+            raise InputError(f"confidence must lie between 0 and 1, not {confidence!r}.")
+        with error_context(segment):
+            mask = _choose_segment(read_image(segment), Selection.parse(structure, labels))
+            centre = mask.grid.corners().mean(axis=0, keepdims=True)
+            if depths_in_grid(self.grid, centre)[0] < 0:
+                raise InputError("The segment lies far from the lungs. Give one that was drawn on this scan.")
+        voxels, grid = motion_envelope(mask, self.modes, confidence)
+        names = {
+            SWEPT_LABEL: "swept space (population prediction)",
+            MARGIN_LABEL: f"{100 * confidence:g}% margin (population prediction)",
+        }
+        return with_segments(_image_with_disclaimer(voxels, grid), names)
+
     def truncate(self, rank: int) -> "Prediction":
-        """Return the prediction with only its `rank` principal modes, strongest first."""
-        on_lungs = self.modes.at(self.lungs.points)[1].reshape(self.rank, -1)
-        leading = np.linalg.eigh(on_lungs @ on_lungs.T)[1][:, ::-1][:, :rank]
-        return replace(self, modes=self.modes.given(np.zeros(self.rank), leading))
+        """Return the prediction with only its `rank` principal modes, in the order of decreasing variance.
+
+        Conditioning on measurements leaves the modes in no order, so the principal modes are found again, from the
+        motion of the lungs' surfaces. The most probable motion stays the same. The variance of the other modes is
+        lost, so compute the uncertainty and the envelope from the whole prediction.
+        """
+        _, surface_modes = self.modes.at(self.lungs.points)
+        rows = surface_modes.reshape(self.rank, -1)
+        _, eigenvectors = np.linalg.eigh(rows @ rows.T)
+        leading = eigenvectors[:, ::-1][:, :rank]
+        return replace(self, modes=self.modes.with_coefficient_distribution(np.zeros(self.rank), leading))
+
+    def save(self, path: FilePath, coefficients: ArrayLike = (), fraction: float = 1.0) -> None:
+        """Write `field`, extended over the whole scan, as NRRD, NIfTI or MetaImage."""
+        field = self.field(coefficients, fraction).covering(self.corners).without_folds()
+        write_field(field, path, "modeling", DISCLAIMER)
+
+    def save_trajectories(self, points: Any, path: FilePath, steps: int = 10, *, space: Space | None = None) -> None:
+        """Write a CSV with a row for each point and step: the position, and the root mean square error to expect."""
+        paths = self.trajectories(points, steps, space=space).round(3)
+        final_errors = np.sqrt(np.trace(self.covariances(points, space=space), axis1=1, axis2=2))
+        rows = []
+        for point, final_error in enumerate(final_errors):
+            for step in range(steps + 1):
+                left, posterior, superior = paths[step, point]
+                row = {
+                    "point": point + 1,
+                    "fraction": step / steps,
+                    "l": left,
+                    "p": posterior,
+                    "s": superior,
+                    "uncertainty_mm": round(final_error * step / steps, 2),
+                    "source": DISCLAIMER,
+                }
+                rows.append(row)
+        write_table(path, rows)
 
     def to_arrays(self) -> dict[str, Any]:
-        """Return the whole prediction as named values for `np.savez`."""
+        """Return the whole prediction as named values, for `np.savez`. Saved Slicer scenes depend on these names."""
         return {
             "mean": self.modes.mean,
             "modes": self.modes.modes,
@@ -170,106 +222,42 @@ class Prediction:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> "Prediction":
-        """Return the prediction that `to_arrays` described."""
-        grid = Grid(tuple(np.asarray(arrays["size"]).tolist()), Affine(arrays["axes"], arrays["origin"]))
-        modes = MotionModes(arrays["mean"], arrays["modes"], float(arrays["noise"]), grid)
+        """Return the prediction from the values of `to_arrays`, or from what `np.load` reads of them."""
+        size = tuple(np.asarray(arrays["size"]).tolist())
+        grid = Grid(size, Affine(arrays["axes"], arrays["origin"]))
         return cls(
-            modes, np.asarray(arrays["phase"]).item(), Mesh(arrays["points"], arrays["faces"]), arrays["corners"]
+            modes=MotionModes(arrays["mean"], arrays["modes"], float(arrays["noise"]), grid),
+            phase=np.asarray(arrays["phase"]).item(),
+            lungs=Mesh(arrays["points"], arrays["faces"]),
+            corners=arrays["corners"],
         )
 
-    @one_blas_thread()
-    def field(self, coefficients: ArrayLike = (), fraction: float = 1.0) -> DisplacementField:
-        """Moves the scan's points to where they are at that fraction of the breath."""
-        given = np.atleast_1d(np.asarray(coefficients, float))
-        if given.ndim > 1 or len(given) > self.rank or not np.isfinite([*given, fraction]).all():
-            raise InputError(f"Give at most {self.rank} finite coefficients and a finite fraction.")
-        return self.modes.field(given, fraction)
 
-    @one_blas_thread()
-    def resampling_field(self, coefficients: ArrayLike = (), fraction: float = 1.0) -> DisplacementField:
-        """The inverse of `field`: where in the scan each place finds its voxel. It is Slicer's "from parent"."""
-        return self.field(coefficients, fraction).inverse().without_folds()
-
-    def sample(self, count: int = 1, *, seed: Seed = 0) -> list[DisplacementField]:
-        """Random fields that agree with the measurements."""
-        return list(map(self.field, np.random.default_rng(seed).standard_normal((count, self.rank))))
-
-    def trajectories(self, points: Any, steps: int = 10, *, space: Space | None = None) -> Floats:
-        """(steps + 1, n, 3) the path of each of the scan's points, from there to the other end of the breath."""
-        start = _in_space(points, space)
-        if (far := np.count_nonzero(self.grid.border_distances(start).min(axis=(1, 2)) < 0)) > len(start) / 2:
-            raise InputError(
-                f"{far} of {len(start)} points lie far from the lungs. Give them in mm, and check `space`."
-            )
-        return np.stack([self.field((), fraction)(start) for fraction in np.linspace(0, 1, steps + 1)])
-
-    def covariances(self, points: Any, *, space: Space | None = None) -> Floats:
-        """(n, 3, 3) in mm², of the place where each of the scan's points ends up."""
-        return self.modes.covariances(_in_space(points, space))
-
-    def uncertainty(self) -> sitk.Image:
-        """The root mean square error to expect of each vector, in mm."""
-        squares = np.einsum("kni,kni->ni", self.modes.modes, self.modes.modes) + self.modes.noise
-        return self._labelled(np.sqrt(squares.sum(axis=1)).reshape(self.grid.shape), self.grid)
-
-    def jacobian(self, coefficients: ArrayLike = (), fraction: float = 1.0) -> sitk.Image:
-        """The factor by which each place's volume changes. Its distance from 1 is the ventilation."""
-        return self._labelled(self.field(coefficients, fraction).jacobian(), self.grid)
-
-    def envelope(
-        self, segment: Any, *, structure: str | None = None, labels: Labels = None, confidence: float = 0.95
-    ) -> sitk.Image:
-        """The space that a segment of the scan sweeps (label 1), and the margin that the uncertainty adds (label 2).
-
-        By the model, each point of the segment stays within the two with the probability `confidence`. `structure`
-        or `labels` choose the segment, where the label map or segmentation holds several.
-        """
-        if not 0 < confidence < 1:
-            raise InputError(f"confidence must lie between 0 and 1, not {confidence!r}.")
-        with error_context(segment):
-            mask = _segment(read_image(segment), Selection.parse(structure, labels))
-            if self.grid.border_distances(mask.grid.corners().mean(axis=0)[None]).min() < 0:
-                raise InputError("The segment lies far from the lungs. Give one that was drawn on this scan.")
-        image = self._labelled(*envelope(mask, self.modes, confidence))
-        names = {SWEPT: "swept space", MARGIN: f"{100 * confidence:g}% margin"}
-        return with_segments(image, {label: f"{name} (population prediction)" for label, name in names.items()})
-
-    def save(self, path: FilePath, coefficients: ArrayLike = (), fraction: float = 1.0) -> None:
-        """Write `field`, over the whole scan, as NRRD, NIfTI or MetaImage."""
-        write_field(self.field(coefficients, fraction).covering(self.corners).without_folds(), path, "modeling", LABEL)
-
-    def save_trajectories(self, points: Any, path: FilePath, steps: int = 10, *, space: Space | None = None) -> None:
-        """Write a CSV with a row for each point and step: its place, and the root mean square error to expect."""
-        paths = self.trajectories(points, steps, space=space).swapaxes(0, 1).round(3)
-        errors = np.sqrt(np.trace(self.covariances(points, space=space), axis1=1, axis2=2))
-        rows = [
-            {"point": number + 1, "fraction": step / steps, **dict(zip("lps", paths[number, step], strict=True))}
-            | {"uncertainty_mm": round(errors[number] * step / steps, 2), "source": LABEL}
-            for number, step in np.ndindex(paths.shape[:2])
-        ]
-        write_table(path, rows)
-
-    @staticmethod
-    def _labelled(voxels: Any, grid: Grid) -> sitk.Image:
-        image = image_from_array(grid, voxels)
-        image.SetMetaData("ITK_FileNotes", LABEL)
-        return image
-
-
-def _in_space(points: Any, space: Space | None) -> Floats:
-    found = read_points(points, space)
-    if found.shape[1] != 3 or np.isnan(found).any():
+def _read_3d_points(source: Any, space: Space | None) -> Floats:
+    """Return (n, 3) points in LPS mm, none of which is missing."""
+    points = read_points(source, space)
+    if points.shape[1] != 3 or np.isnan(points).any():
         raise InputError("Give (n, 3) points, each with all of its coordinates.")
-    return found
+    return points
 
 
-def _segment(image: sitk.Image, selection: Selection) -> Mask:
-    """The chosen segment, or else the only one."""
+def _image_with_disclaimer(voxels: Any, grid: Grid) -> sitk.Image:
+    """Return the voxels [k, j, i] as an image whose header says that it is a prediction."""
+    image = image_from_array(grid, voxels)
+    image.SetMetaData("ITK_FileNotes", DISCLAIMER)
+    return image
+
+
+def _choose_segment(image: sitk.Image, selection: Selection) -> Mask:
+    """Return the mask of the selected segment. If none is selected, the image must hold exactly one."""
     if not selection.names:
-        segments, labels = segments_of(image), as_labels(sitk.GetArrayViewFromImage(image))
-        choices = [segment.name for segment in segments] or ([] if labels is None else labels_in_use(labels))
+        choices = [segment.name for segment in segments_of(image)]
+        label_voxels = as_labels(sitk.GetArrayViewFromImage(image))
+        if not choices and label_voxels is not None:
+            choices = [str(label) for label in labels_in_use(label_voxels)]
         if not choices:
             raise InputError("It holds no segment. Give a label map or a segmentation of the tumour.")
         if len(choices) > 1:
-            raise InputError(f"It holds the segments {', '.join(map(str, choices))}. Choose one, by its name or label.")
-    return next(iter(find_structures(image, selection).masks.values()))
+            raise InputError(f"It holds the segments {', '.join(choices)}. Choose one, by its name or label.")
+    masks, _ = find_masks(image, selection)
+    return next(iter(masks.values()))
