@@ -128,7 +128,8 @@ def predict(
         prior, lungs = _prior_in_patient(atlas_modes.result(), atlas, patient, phase, spacing)
 
     progress(stage, 2, 3)
-    posterior = _condition_on_measurements(prior, lungs, measurements, model.settings["widening"])
+    widening = model.settings.get("widening", 1.0)  # Model files of format version 1 may not have it.
+    posterior = _condition_on_measurements(prior, lungs, measurements, widening)
     prediction = Prediction(modes=posterior, phase=phase, lungs=lungs.mesh, corners=patient.corners)
     if pairs is not None and prediction.tidal_volume < -MAX_GROWTH_AT_EXHALE * patient.litres:
         raise InputError("The landmarks' phases look swapped: they make the lungs larger at exhale. Exchange them.")
@@ -147,7 +148,7 @@ def _atlas_lungs(model: Model) -> Template:
     domain = model.domain
     if domain.kind != "motion" or domain.hull_parts is None:
         raise InputError("This is not a motion model. Build one from pairs of inhale and exhale scans.")
-    if "widening" not in model.settings:
+    if model.settings.get("reference") != "inhale":  # `build` records this, and `shapemc.learn` does not.
         raise InputError("The uncertainty of this motion model was not calibrated. Build it with `motion.build`.")
     assert domain.hull is not None and domain.hull_faces is not None
     hull = Mesh(domain.hull, domain.hull_faces)
