@@ -1,1 +1,5 @@
-"""Registration of one surface to another, by an invertible deformation of space."""
+"""Registration of one surface to another by an invertible deformation of space.
+
+Read the modules in this order: `surface_samples` (the two sides of a registration), `matching` (closest points),
+`affine` (the initial alignment), `bspline` (the deformable registration) and `atlas` (the mean of a cohort).
+"""

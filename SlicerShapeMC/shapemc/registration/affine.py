@@ -1,134 +1,221 @@
-"""The affine map that first lays a template on a target."""
+"""The initial alignment of a template with a target, by the iterative closest point (ICP) method.
+
+`find_orientation` decides whether the target is rotated or mirrored. It compares these candidates:
+
+1. No rotation. Scans are stored in the patient's frame, so this is nearly always right.
+2. The two common mistakes: RAS coordinates taken for LPS, and the organ of the other side of the body.
+3. The rotations and reflections that map the template's principal axes onto the target's.
+
+`find_affine` then finds the affine map to a target that has the template's orientation.
+
+The *residual* of a pose is the mean squared point-to-plane distance that remains after ICP, in mm².
+The thresholds for the orientation were set on sixteen LIDC lungs and on other organs (see docs/build.md).
+The numbers of samples and of iterations were set by trial during development.
+"""
 
 from itertools import permutations, product
+from typing import NamedTuple
 
 import numpy as np
 
 from shapemc.arrays import Floats, dot_products, unit_vectors
 from shapemc.geometry.affine import MIRROR, RAS_TO_LPS, Affine, fit_pose
-from shapemc.geometry.closest_points import kd_tree
-from shapemc.registration.surface_samples import SurfaceSamples, matching_features
+from shapemc.registration.matching import ClosestPointMatcher, OrientedPoints
+from shapemc.registration.surface_samples import POSE_SAMPLES, SurfaceSamples
 
-_TURN_GAIN = 0.6  # a shape is turned over only if that leaves less than this share of the misfit
-_SLIGHT_GAIN = 0.75
-_CLOSE = 0.011  # of the squared size: the misfit between two patients' organs is mostly below this
-_SAME_WAY = 1 + 2 * np.cos(np.radians(45))  # the trace of a rotation by 45°
-_GROWTHS = (1.1, 1.25, 1.5)  # how much larger a structure may be than the part that the scan shows
-_STIFFNESS = 0.02
+# Ratios of two residuals.
+MUCH_BETTER = 0.6  # another orientation is accepted only if it leaves less than this fraction of the residual
+CLEARLY_BETTER = 0.75  # the same for a left-right mirror image, and for the comparison of affine fits
+NOT_MUCH_WORSE = 1.2  # a left-right mirror image is preferred to the best rotation up to this ratio
+
+# The residual between the same organ of two patients is mostly below this fraction of the squared radius.
+TYPICAL_RESIDUAL = 0.011
+
+MAX_PATIENT_TILT = np.radians(45)  # a larger rotation is not explained by how the patient lay in the scanner
+CUT_OFF_STRETCHES = (1.1, 1.25, 1.5)  # how many times longer than its visible part a cut-off structure may be
+
+ORIENTATION_SAMPLES = 300  # of each structure, to compare orientations
+SHORTLIST_SAMPLES = 100  # of each structure, to rank the 24 alignments of the principal axes
+SHORTLIST_LENGTH = 4  # the number of those alignments that are compared with more samples
+
+SHORT_ICP = 4  # iterations
+LONG_ICP = 6  # iterations
+NORMAL_SCALE = 0.3  # the weight of normals in matching, in radii of the target
+MIN_MATCHES = 12  # an affine map has twelve parameters
+AFFINE_REGULARIZATION = 0.02  # the weight of a point's squared displacement against its squared gap
+
+
+class _Alignment(NamedTuple):
+    """A map from the template to the target, and its residual in mm²."""
+
+    pose: Affine
+    residual: float
 
 
 def find_affine(template: SurfaceSamples, target: SurfaceSamples) -> Affine:
-    """For a target that lies roughly the same way up as the template."""
-    few = template.subsampled(400), target.subsampled(400)
-    return _refine(*few, _settle(*few, np.eye(3), 4)[0], 6, stretch=True)[0]
+    """Return the affine map from the template to a target that has roughly the same orientation."""
+    template = template.subsampled(POSE_SAMPLES)
+    target = target.subsampled(POSE_SAMPLES)
+    similarity = _align_from_rotation(template, target, np.eye(3), SHORT_ICP)
+    return _icp(template, target, similarity.pose, LONG_ICP, affine=True).pose
 
 
 def find_orientation(template: SurfaceSamples, target: SurfaceSamples) -> Affine:
-    """The rotation or reflection about the origin that lays the template the same way up as the target.
+    """Return the rotation or reflection about the origin that gives the template the target's orientation.
 
-    Scans are in the patient's frame, so this is the identity unless another fits far better.
+    The result is the identity unless another orientation fits much better.
     """
-    few, fewer = (template.subsampled(300), target.subsampled(300)), (template.subsampled(100), target.subsampled(100))
-    upright, misfit = _settle(*few, np.eye(3), 6)
-    mistakes = [_settle(*few, usual.matrix, 6) for usual in (RAS_TO_LPS, MIRROR)]
-    if misfit < min(_CLOSE * few[1].size ** 2, *(_TURN_GAIN * left for _, left in mistakes)):
+    coarse_template = template.subsampled(ORIENTATION_SAMPLES)
+    coarse_target = target.subsampled(ORIENTATION_SAMPLES)
+
+    def align(rotation: Floats) -> _Alignment:
+        return _align_from_rotation(coarse_template, coarse_target, rotation, LONG_ICP)
+
+    unrotated = align(np.eye(3))
+    rotated = align(RAS_TO_LPS.matrix)
+    mirrored = align(MIRROR.matrix)
+    fits_well = unrotated.residual < TYPICAL_RESIDUAL * coarse_target.size**2
+    if fits_well and unrotated.residual < MUCH_BETTER * min(rotated.residual, mirrored.residual):
         return Affine.identity()
 
-    def best(usual: tuple[Affine, float], handed: int) -> tuple[Affine, float]:
-        """Of the usual mistake, and the likeliest ways of its handedness to match principal axes."""
-        turns = [] if target.on_border.any() else _axis_turns(few[0].points, few[1].points, handed)
-        turns.sort(key=lambda turn: _refine(*fewer, _start(*fewer, turn), 4)[1])
-        return min([usual, *(_settle(*few, turn, 6) for turn in turns[:4])], key=lambda tried: tried[1])
-
-    def outlasts_stretching(pose: Affine) -> bool:
-        """A lobe of other proportions, or a symmetric organ that leans the other way, fits as well unturned."""
-        plain, tried = (_refine(*few, start, 4, stretch=True)[1] for start in (upright, pose))
-        return tried < _SLIGHT_GAIN * plain
-
-    (rotation, turned), (reflection, mirrored) = map(best, mistakes, (1, -1))
-    # The other side's organ is a rough mirror image, but it is mirrored from left to right and no other way.
-    sideways = not is_rotated(_turn_of(reflection).then(MIRROR))
-    other_side = sideways and mirrored < min(_SLIGHT_GAIN * misfit, 1.2 * turned)
-    if (other_side or mirrored < _TURN_GAIN * min(misfit, turned)) and outlasts_stretching(reflection):
-        return _turn_of(reflection)
-    return _turn_of(rotation) if turned < _TURN_GAIN * misfit and outlasts_stretching(rotation) else Affine.identity()
-
-
-def is_mirrored(turn: Affine) -> bool:
-    return bool(np.linalg.det(turn.matrix) < 0)
-
-
-def is_rotated(turn: Affine) -> bool:
-    """Whether this is more than the tilt that patients differ by."""
-    return bool(np.trace(turn.matrix) < _SAME_WAY)
-
-
-def _turn_of(similarity: Affine) -> Affine:
-    return Affine(similarity.matrix / np.cbrt(abs(np.linalg.det(similarity.matrix))), np.zeros(3))
-
-
-def _settle(template: SurfaceSamples, target: SurfaceSamples, turn: Floats, rounds: int) -> tuple[Affine, float]:
-    """The best similarity near this rotation or reflection, and its misfit in mm²."""
-    start = _start(template, target, turn)
+    # The principal axes of a cut-off structure are not those of the whole, so they are of no use.
     if not target.on_border.any():
-        return _refine(template, target, start, rounds)
-    tried = (_refine(template, target, pose, 2 * rounds) for pose in [start, *_grown(start, target)])
-    return min(tried, key=lambda result: result[1])
+        rotations, reflections = _principal_axis_alignments(coarse_template.points, coarse_target.points)
+        rotated = _best([rotated, *map(align, _shortlist(template, target, rotations))])
+        mirrored = _best([mirrored, *map(align, _shortlist(template, target, reflections))])
+
+    def is_better_as_affine(candidate: _Alignment) -> bool:
+        # A lobe of unusual proportions, or a symmetric organ that leans the other way, can favour a wrong orientation.
+        # That advantage disappears once the template may stretch and shear.
+        before = _icp(coarse_template, coarse_target, unrotated.pose, SHORT_ICP, affine=True)
+        after = _icp(coarse_template, coarse_target, candidate.pose, SHORT_ICP, affine=True)
+        return after.residual < CLEARLY_BETTER * before.residual
+
+    # The organ of the other side is only a rough mirror image, so less evidence is needed for a left-right reflection.
+    reflection = _without_scale_and_shift(mirrored.pose)
+    is_left_right = not is_rotated(reflection.then(MIRROR))
+    other_side_limit = min(CLEARLY_BETTER * unrotated.residual, NOT_MUCH_WORSE * rotated.residual)
+    is_other_side = is_left_right and mirrored.residual < other_side_limit
+    is_any_reflection = mirrored.residual < MUCH_BETTER * min(unrotated.residual, rotated.residual)
+    if (is_other_side or is_any_reflection) and is_better_as_affine(mirrored):
+        return reflection
+    if rotated.residual < MUCH_BETTER * unrotated.residual and is_better_as_affine(rotated):
+        return _without_scale_and_shift(rotated.pose)
+    return Affine.identity()
 
 
-def _start(template: SurfaceSamples, target: SurfaceSamples, turn: Floats) -> Affine:
-    """The similarity with this rotation that matches centres and sizes."""
-    matrix = turn * target.size / template.size
+def is_mirrored(orientation: Affine) -> bool:
+    """Return whether the map includes a reflection."""
+    return bool(np.linalg.det(orientation.matrix) < 0)
+
+
+def is_rotated(orientation: Affine) -> bool:
+    """Return whether a rotation is larger than the tilt by which patients differ."""
+    # The trace of a rotation by the angle θ is 1 + 2 cos θ.
+    return bool(np.trace(orientation.matrix) < 1 + 2 * np.cos(MAX_PATIENT_TILT))
+
+
+def _align_from_rotation(
+    template: SurfaceSamples, target: SurfaceSamples, rotation: Floats, iterations: int
+) -> _Alignment:
+    """Return the best similarity transform that ICP reaches from a (3, 3) rotation or reflection."""
+    start = _match_centroid_and_size(template, target, rotation)
+    if not target.on_border.any():
+        return _icp(template, target, start, iterations)
+    # The centroid and size of a cut-off target are wrong, so ICP gets several starts and more iterations.
+    starts = [start, *_stretch_across_border(start, target)]
+    return _best([_icp(template, target, pose, 2 * iterations) for pose in starts])
+
+
+def _best(alignments: list[_Alignment]) -> _Alignment:
+    return min(alignments, key=lambda alignment: alignment.residual)
+
+
+def _match_centroid_and_size(template: SurfaceSamples, target: SurfaceSamples, rotation: Floats) -> Affine:
+    """Return the similarity transform with this (3, 3) rotation that matches the centroids and the radii."""
+    matrix = rotation * target.size / template.size
     return Affine(matrix, target.points.mean(axis=0) - matrix @ template.points.mean(axis=0))
 
 
-def _grown(start: Affine, target: SurfaceSamples) -> list[Affine]:
-    """The start enlarged across the scan's border, from the target's far end."""
+def _stretch_across_border(start: Affine, target: SurfaceSamples) -> list[Affine]:
+    """Return versions of `start` that extend beyond the scan's border, and keep the opposite end of the target fixed."""
     outward = unit_vectors(target.normals[target.on_border].sum(axis=0))
-    centre = target.points.mean(axis=0)
-    anchor = centre + ((target.points - centre) @ outward).min() * outward
-    stretches = (np.eye(3) + (growth - 1) * np.outer(outward, outward) for growth in _GROWTHS)
-    return [start.then(Affine(matrix, anchor - matrix @ anchor)) for matrix in stretches]
+    centroid = target.points.mean(axis=0)
+    opposite_end = centroid + ((target.points - centroid) @ outward).min() * outward
+    poses = []
+    for stretch in CUT_OFF_STRETCHES:
+        matrix = np.eye(3) + (stretch - 1) * np.outer(outward, outward)
+        poses.append(start.then(Affine(matrix, opposite_end - matrix @ opposite_end)))
+    return poses
 
 
-def _axis_turns(source: Floats, target: Floats, handed: int) -> list[Floats]:
-    """The 24 rotations (`handed` 1) or reflections (−1) that lay principal axes on principal axes."""
-    old, new = (np.linalg.eigh(np.cov(points.T))[1] for points in (source, target))
-    flips = list(product((1, -1), repeat=3))
-    swaps = (np.eye(3)[list(order)] * signs for order in permutations(range(3)) for signs in flips)
-    return [turn for swap in swaps if handed * np.linalg.det(turn := new @ swap @ old.T) > 0]
+def _principal_axis_alignments(source: Floats, target: Floats) -> tuple[list[Floats], list[Floats]]:
+    """Return the 24 rotations and the 24 reflections that map the principal axes of one point set to another's."""
+    source_axes = np.linalg.eigh(np.cov(source.T)).eigenvectors
+    target_axes = np.linalg.eigh(np.cov(target.T)).eigenvectors
+    rotations = []
+    reflections = []
+    for order, signs in product(permutations(range(3)), product((1, -1), repeat=3)):
+        signed_permutation = np.eye(3)[list(order)] * signs
+        matrix = target_axes @ signed_permutation @ source_axes.T
+        if np.linalg.det(matrix) > 0:
+            rotations.append(matrix)
+        else:
+            reflections.append(matrix)
+    return rotations, reflections
 
 
-def _refine(
-    template: SurfaceSamples, target: SurfaceSamples, pose: Affine, rounds: int, stretch: bool = False
-) -> tuple[Affine, float]:
-    """Iterated closest points, both ways: a similarity, or with `stretch` an affine map, and the misfit it leaves."""
-    reach = 0.3 * target.size
-    fixed = target.features(reach)
-    tree, base = kd_tree(fixed), MIRROR if np.linalg.det(pose.matrix) < 0 else Affine.identity()
-    for _ in range(rounds):
-        moved = pose(template.points)
-        moving = matching_features(
-            moved, unit_vectors(template.normals @ np.linalg.inv(pose.matrix)), template.structures, reach
-        )
-        ahead, behind = tree.query(moving)[1], kd_tree(moving).query(fixed)[1]
-        ours, theirs = np.r_[np.arange(len(moving)), behind], np.r_[ahead, np.arange(len(fixed))]
-        valid = ~target.on_border[theirs]
-        valid[: len(moving)] &= target.inside_scan(moved)
-        if valid.sum() < 12:
-            return pose, np.inf
-        sources, theirs = template.points[ours[valid]], theirs[valid]
-        pose = base.then(fit_pose(base(sources), target.points[theirs], "similarity"))
-        if stretch:
-            pose = pose.then(_plane_fit(pose(sources), target.points[theirs], target.normals[theirs]))
-    return pose, float(np.mean(dot_products(pose(sources) - target.points[theirs], target.normals[theirs]) ** 2))
+def _shortlist(template: SurfaceSamples, target: SurfaceSamples, rotations: list[Floats]) -> list[Floats]:
+    """Return the most promising of the (3, 3) rotations, as judged by a short ICP on few samples."""
+    template = template.subsampled(SHORTLIST_SAMPLES)
+    target = target.subsampled(SHORTLIST_SAMPLES)
+
+    def residual(rotation: Floats) -> float:
+        return _icp(template, target, _match_centroid_and_size(template, target, rotation), SHORT_ICP).residual
+
+    return sorted(rotations, key=residual)[:SHORTLIST_LENGTH]
 
 
-def _plane_fit(sources: Floats, goals: Floats, normals: Floats) -> Affine:
-    """The affine map, held near the identity, that brings points nearest to their partners' tangent planes."""
-    centre = sources.mean(axis=0)
-    places = np.c_[sources - centre, np.ones(len(sources))]
-    rows = (normals[:, :, None] * places[:, None]).reshape(-1, 12)
-    system = rows.T @ rows + _STIFFNESS * np.kron(np.eye(3), places.T @ places)
-    change = np.linalg.lstsq(system, rows.T @ dot_products(goals - sources, normals))[0].reshape(3, 4)
-    return Affine(np.eye(3) + change[:, :3], change[:, 3] - change[:, :3] @ centre)
+def _without_scale_and_shift(similarity: Affine) -> Affine:
+    scale = np.cbrt(abs(np.linalg.det(similarity.matrix)))
+    return Affine(similarity.matrix / scale, np.zeros(3))
+
+
+def _icp(
+    template: SurfaceSamples, target: SurfaceSamples, pose: Affine, iterations: int, *, affine: bool = False
+) -> _Alignment:
+    """Improve the pose by ICP with matches in both directions. The result is a similarity, unless `affine` is set."""
+    matcher = ClosestPointMatcher(target, NORMAL_SCALE * target.size, exact=True)
+    # `fit_pose` never reflects, so a reflection in the start is applied separately.
+    reflection = MIRROR if is_mirrored(pose) else Affine.identity()
+    for _ in range(iterations):
+        # Normals transform with the inverse transpose of the matrix.
+        normals = unit_vectors(template.normals @ np.linalg.inv(pose.matrix))
+        matches = matcher.both_ways(OrientedPoints(pose(template.points), normals, template.structures))
+        usable = matches.usable_at_border()
+        if usable.sum() < MIN_MATCHES:
+            return _Alignment(pose, np.inf)
+        source_points = template.points[matches.moving_indices[usable]]
+        target_points = matches.target_points[usable]
+        target_normals = matches.target_normals[usable]
+        pose = reflection.then(fit_pose(reflection(source_points), target_points, "similarity"))
+        if affine:
+            pose = pose.then(_point_to_plane_affine(pose(source_points), target_points, target_normals))
+    gaps = dot_products(pose(source_points) - target_points, target_normals)
+    return _Alignment(pose, float(np.mean(gaps**2)))
+
+
+def _point_to_plane_affine(source_points: Floats, target_points: Floats, target_normals: Floats) -> Affine:
+    """Return the affine map that brings (n, 3) points nearest to the tangent planes of their partners.
+
+    The unknown is the (3, 4) matrix D that displaces each point by D · (point − centroid, 1). A small penalty on the
+    displacements keeps the surface from sliding along itself, which the tangent planes would not prevent.
+    """
+    centroid = source_points.mean(axis=0)
+    homogeneous = np.column_stack([source_points - centroid, np.ones(len(source_points))])
+    design = (target_normals[:, :, None] * homogeneous[:, None]).reshape(-1, 12)
+    gaps = dot_products(target_points - source_points, target_normals)
+    normal_matrix = design.T @ design + AFFINE_REGULARIZATION * np.kron(np.eye(3), homogeneous.T @ homogeneous)
+    change = np.linalg.lstsq(normal_matrix, design.T @ gaps)[0].reshape(3, 4)
+    linear_change = change[:, :3]
+    return Affine(np.eye(3) + linear_change, change[:, 3] - linear_change @ centroid)

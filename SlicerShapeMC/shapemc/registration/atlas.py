@@ -1,7 +1,16 @@
-"""The atlas: the cohort's mean surface, evenly meshed."""
+"""The atlas: the mean surface of a cohort, with evenly spaced points. Its points become the model's landmarks.
+
+The atlas is built by iterative averaging, so that it does not resemble the case that it started from:
+
+1. Start from the surface of one typical case. It contributes only its topology.
+2. Mesh it coarsely, register it to a few cases, and replace it by the Procrustes mean of the results.
+3. Mesh that mean with the requested number of points, register it to all the given cases, and average again.
+
+The constants were set by trial during development.
+"""
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -13,64 +22,93 @@ from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.mesh_repair import remove_self_intersections
 from shapemc.geometry.remesh import remesh
 from shapemc.imaging.surfaces import remove_false_handles
-from shapemc.registration.affine import find_affine
-from shapemc.registration.bspline import LEVELS, Descent
+from shapemc.registration.bspline import LEVELS, BSplineLevel, RegistrationState
 from shapemc.registration.surface_samples import SurfaceSamples, Template
 
-_MOST_DRIVING_POINTS = 5000  # of a structure; more do not change the deformation, and only ride along in it
-MAX_ATLAS_CASES = 20  # the mean of more is no different to the registration
-_ROUGH_POINTS, _ROUGH_CASES = 700, 6
-_HAIR = 0.04  # of the points' spacing
+MAX_ATLAS_CASES = 20  # the mean of more cases does not register any better
+MAX_REGISTRATION_POINTS = 5000  # of each structure; more points do not change the deformation
+
+FIRST_ROUND_POINTS = 700  # of each structure
+FIRST_ROUND_CASES = 6
+FIRST_ROUND_LEVELS = LEVELS[:2]
+SECOND_ROUND_LEVELS = LEVELS[:3]
+
+# Structures that touch are moved apart. Both lengths are in multiples of the spacing of the mesh's points.
+MIN_STRUCTURE_GAP = 0.04
+MAX_GAP_CORRECTION = 0.25
 
 Item = TypeVar("Item")
-Mapper = Callable[[Callable[[SurfaceSamples], Floats], Sequence[SurfaceSamples]], Sequence[Floats]]
+
+# A function like the built-in `map`, which may work in parallel and report its progress.
+MapFunction = Callable[[Callable[[SurfaceSamples], Floats], Sequence[SurfaceSamples]], Sequence[Floats]]
 
 
-def mean_atlas(seed: Sequence[Mesh], targets: Sequence[SurfaceSamples], points: int, each: Mapper) -> Template:
-    """The mean of targets that lie the same way up, with `points` for each structure.
+def mean_atlas(
+    seed: Sequence[Mesh], targets: Sequence[SurfaceSamples], points: int, map_function: MapFunction
+) -> Template:
+    """Return the mean surface of the targets, with `points` points on each structure.
 
-    The `seed` gives only the topology. It is laid roughly on a few targets and replaced by their mean, meshed afresh;
-    a second round from that mean, on all, removes what is left of its shape. `each` calls a function on targets.
+    `seed` holds one case's mesh for each structure. It and all targets must have roughly the same orientation.
+    `map_function` is used to register the targets.
     """
-    meshes = tuple(map(remove_false_handles, seed))
-    rough = _ROUGH_POINTS, 2, evenly_spaced_subset(targets, _ROUGH_CASES)
-    for count, depth, chosen in (rough, (min(points, _MOST_DRIVING_POINTS), 3, targets)):
-        template = remesh_evenly(meshes, count)
-        shapes = np.stack(each(partial(_laid_on, template, depth), chosen))
-        mean = template.with_points(procrustes(shapes, "similarity").mean(axis=0))
-        meshes = tuple(map(remove_self_intersections, _parted(mean.meshes)))
-    return Template(meshes) if points <= _MOST_DRIVING_POINTS else remesh_evenly(meshes, points)
+    template = remesh_evenly([remove_false_handles(mesh) for mesh in seed], FIRST_ROUND_POINTS)
+    first_targets = evenly_spaced_subset(targets, FIRST_ROUND_CASES)
+    meshes = _register_and_average(template, first_targets, FIRST_ROUND_LEVELS, map_function)
 
-
-def evenly_spaced_subset(items: Sequence[Item], most: int) -> list[Item]:
-    """Up to `most` of the items, each from the middle of an equal stretch of them."""
-    count = min(len(items), most)
-    return [items[(2 * number + 1) * len(items) // (2 * count)] for number in range(count)]
-
-
-def remesh_evenly(meshes: Sequence[Mesh], points: int) -> Template:
-    """Closed surfaces meshed again with this many points each."""
-    return Template(tuple(remove_self_intersections(remesh(mesh, points)) for mesh in meshes))
+    template = remesh_evenly(meshes, min(points, MAX_REGISTRATION_POINTS))
+    meshes = _register_and_average(template, targets, SECOND_ROUND_LEVELS, map_function)
+    if points > MAX_REGISTRATION_POINTS:
+        return remesh_evenly(meshes, points)
+    return Template(meshes)
 
 
 def registration_template(atlas: Template) -> Template:
-    """The template that finds the atlas's deformations: the atlas itself, unless that is needlessly fine."""
-    if len(atlas.mesh.points) > _MOST_DRIVING_POINTS * len(atlas.meshes) and atlas.mesh.is_closed:
-        return remesh_evenly(atlas.meshes, _MOST_DRIVING_POINTS)
+    """Return the template with which to compute the atlas's deformations: a coarser copy, if the atlas is very fine."""
+    if len(atlas.mesh.points) > MAX_REGISTRATION_POINTS * len(atlas.meshes) and atlas.mesh.is_closed:
+        return remesh_evenly(atlas.meshes, MAX_REGISTRATION_POINTS)
     return atlas
 
 
-def _parted(meshes: Sequence[Mesh]) -> list[Mesh]:
-    """Structures that touch, drawn a hair apart. One deformation then keeps them from overlapping in any case."""
-    parted = []
+def remesh_evenly(meshes: Sequence[Mesh], points: int) -> Template:
+    """Return the closed surfaces with `points` evenly spaced points each, and without self-intersections."""
+    return Template(tuple(remove_self_intersections(remesh(mesh, points)) for mesh in meshes))
+
+
+def evenly_spaced_subset(items: Sequence[Item], max_count: int) -> list[Item]:
+    """Divide the items into at most `max_count` equal runs, and return the middle item of each run."""
+    count = min(len(items), max_count)
+    return [items[(2 * run + 1) * len(items) // (2 * count)] for run in range(count)]
+
+
+def _register_and_average(
+    template: Template, targets: Sequence[SurfaceSamples], levels: Sequence[BSplineLevel], map_function: MapFunction
+) -> tuple[Mesh, ...]:
+    """Return each structure's mesh at the Procrustes mean of the template's registrations to the targets."""
+    shapes = np.stack(map_function(partial(_registered_points, template, levels), targets))
+    mean = template.with_points(procrustes(shapes, "similarity").mean(axis=0))
+    return tuple(remove_self_intersections(mesh) for mesh in _separate_structures(mean.meshes))
+
+
+def _registered_points(template: Template, levels: Sequence[BSplineLevel], target: SurfaceSamples) -> Floats:
+    """Return the template's (points, 3) positions after these levels of the registration to the target."""
+    state = RegistrationState.from_affine_alignment(template, target)
+    for level in levels:
+        state = state.run_level(level)
+    return state.mesh.points
+
+
+def _separate_structures(meshes: Sequence[Mesh]) -> list[Mesh]:
+    """Return the meshes with a very small gap wherever they touch each other.
+
+    All structures share one invertible deformation, so structures that are apart in the atlas are apart in every case.
+    """
+    separated = []
     for mesh in meshes:
-        gaps = [signed_distances(other, mesh.points) for other in meshes if other is not mesh]
-        nearest = np.min([np.full(len(mesh.points), np.inf), *gaps], axis=0)
-        lack = (_HAIR * mesh.spacing - nearest).clip(0, mesh.spacing / 4)
-        parted.append(mesh.with_points(mesh.points - lack[:, None] / 2 * mesh.point_normals))
-    return parted
-
-
-def _laid_on(template: Template, depth: int, target: SurfaceSamples) -> Floats:
-    start = Descent.of(template, target, find_affine(template.samples, target))
-    return reduce(Descent.through, LEVELS[:depth], start).mesh.points
+        gaps = np.full(len(mesh.points), np.inf)
+        for other in meshes:
+            if other is not mesh:
+                gaps = np.minimum(gaps, signed_distances(other, mesh.points))
+        missing_gap = (MIN_STRUCTURE_GAP * mesh.spacing - gaps).clip(0, MAX_GAP_CORRECTION * mesh.spacing)
+        # Each of the two neighbours moves inward by half of what is missing.
+        separated.append(mesh.with_points(mesh.points - missing_gap[:, None] / 2 * mesh.point_normals))
+    return separated

@@ -1,16 +1,29 @@
-"""The atlas laid on one case, and how well it lies there."""
+"""Deformable registration of a template to a case, by a composition of small B-spline deformations.
+
+This is non-rigid iterative closest point (ICP) registration with free-form deformations:
+
+1. An affine map gives the initial alignment (see `affine`).
+2. Four levels follow, from a coarse to a fine grid of control points. Each level repeats these steps until the mesh
+   stops moving:
+   a. Match the mesh and the target in both directions (see `matching`).
+   b. Solve for the control point displacements that close the gaps and stretch the surface least.
+   c. Limit those displacements so that the step cannot fold space, and apply the step to the mesh.
+3. If triangles of the result cut each other, the last levels are repeated with a check after every step.
+
+`propagate_landmarks` then moves the atlas's points with the deformation, and measures how well they fit the case.
+The constants were chosen on twelve LIDC lungs (see docs/build.md).
+"""
 
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths
+from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths, unit_vectors
 from shapemc.geometry.affine import Affine
-from shapemc.geometry.closest_points import closest_points, kd_tree
+from shapemc.geometry.closest_points import barycentric_points, closest_barycentric_weights, closest_points
 from shapemc.geometry.deformation import (
     AtlasToCase,
     BSplineStep,
@@ -22,160 +35,302 @@ from shapemc.geometry.deformation import (
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.registration.affine import find_affine
-from shapemc.registration.old_matcher import Matcher
-from shapemc.registration.surface_samples import SurfaceSamples, Template, matching_features
+from shapemc.registration.matching import (
+    ClosestPointMatcher,
+    OrientedPoints,
+    distances_to_discs,
+    pseudo_huber_weights,
+)
+from shapemc.registration.surface_samples import SurfaceSamples, Template
 
-# The deformable stage: small B-spline steps from coarse to fine, each a least-squares fit to closest points.
-
-
-_USUAL_POINTS = 2000
-_MOST_STEPS = 6
-_SETTLED = 0.05  # a level ends when all but a hundredth of the points move across the surface by less than this
-_SOLVER_ROUNDS = 10  # stopping early keeps a step smooth
+# Lengths are given in landmark spacings: the distance between neighbours if the structure had this many points.
+# Organs of all sizes can then share one schedule.
+REFERENCE_POINTS = 2000
 
 
 @dataclass(frozen=True)
 class BSplineLevel:
-    """Lengths are in units of the point spacing of a 2,000-point structure, so every organ gets the same schedule.
+    """The settings of one resolution level. Lengths are in landmark spacings.
 
     Attributes:
-        spacing: of the lattice.
-        samples: target samples for each template point.
-        stiffness: the weight of the surface's stretching against its fit.
-        reach: how much normals count in finding partners.
-        tolerance: the gap past which a pair counts linearly.
+        grid_spacing: the distance between control points.
+        samples_per_point: the number of backward matches for each point of the template.
+        stiffness: the weight of the surface's stretching against the gaps.
+        normal_scale: the weight of normals in matching.
+        tolerance: the gap above which a match counts linearly instead of quadratically.
     """
 
-    spacing: float
-    samples: float
+    grid_spacing: float
+    samples_per_point: float
     stiffness: float
-    reach: float
+    normal_scale: float
     tolerance: float
 
 
 LEVELS = (
-    BSplineLevel(8.0, 0.25, 2.0, 3.0, 1.0),
-    BSplineLevel(4.0, 0.5, 0.6, 2.0, 0.5),
-    BSplineLevel(2.2, 1.0, 0.15, 1.0, 0.3),
-    BSplineLevel(1.3, 2.0, 0.03, 0.5, 0.2),
+    BSplineLevel(grid_spacing=8.0, samples_per_point=0.25, stiffness=2.0, normal_scale=3.0, tolerance=1.0),
+    BSplineLevel(grid_spacing=4.0, samples_per_point=0.5, stiffness=0.6, normal_scale=2.0, tolerance=0.5),
+    BSplineLevel(grid_spacing=2.2, samples_per_point=1.0, stiffness=0.15, normal_scale=1.0, tolerance=0.3),
+    BSplineLevel(grid_spacing=1.3, samples_per_point=2.0, stiffness=0.03, normal_scale=0.5, tolerance=0.2),
 )
+
+# A level ends when this quantile of the movement along the normals is below this fraction of the grid spacing.
+CONVERGENCE_QUANTILE = 0.99
+CONVERGENCE_MOVEMENT = 0.05
+MAX_STEPS_PER_LEVEL = 6
+
+FORWARD_OVERSAMPLING = 4  # mesh points choose among this many times more samples than search for a partner themselves
+BACKWARD_WEIGHT = 1.5  # of all backward matches against all forward ones; they pull the mesh into rims and clefts
+SOLVER_ITERATIONS = 10  # of conjugate gradients; stopping early keeps a step smooth
+DAMPING = 1e-3  # the penalty on control point displacements, relative to a control point's mean influence
+
+# A step that makes triangles intersect is scaled locally by these factors in turn, until they no longer do.
+BACKTRACKING_FACTORS = (0.6, 0.4, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+MIN_BACKTRACKING_INFLUENCE = 0.01  # the B-spline weight on intersecting points above which a control point is scaled
+
+# The measurement of a finished registration.
+JACOBIAN_POINTS = 500  # the largest number of landmarks at which the Jacobian is computed
+QUALITY_NORMAL_SCALE = 0.01  # in radii of the target; small, so that the match is nearly the closest point
+QUALITY_SAMPLES = 3000  # of each structure, for the distance from the case to the mesh
+QUALITY_CANDIDATES = 3  # the number of neighbours that the search for the closest triangle starts from
+DISC_RADIUS = 1.5  # of the surface patch that a sample stands for, in sample spacings
+
+
+def register_template(template: Template, target: SurfaceSamples, orientation: Affine | None = None) -> AtlasToCase:
+    """Return the deformation that maps the template onto the target.
+
+    `orientation` is the result of `find_orientation`. Without it, both must have roughly the same orientation.
+    """
+    if orientation is None:
+        return _register_same_orientation(template, target)
+    return _register_same_orientation(template, target.rotated(orientation.inverse())).then(orientation)
+
+
+def _register_same_orientation(template: Template, target: SurfaceSamples) -> AtlasToCase:
+    states = [RegistrationState.from_affine_alignment(template, target)]
+    for level in LEVELS:
+        states.append(states[-1].run_level(level))
+
+    # Space never folds, but flat triangles can still cut each other in a thin rim. That is rare and the check is slow.
+    # So only then do we go back to the last level without intersections, and repeat the others with every step checked.
+    if not template.intersects_itself:
+        while len(states) > 1 and states[-1].intersects_itself:
+            states.pop()
+    state = states[-1]
+    for level in LEVELS[len(states) - 1 :]:
+        state = state.run_level(level, prevent_intersections=True)
+    return AtlasToCase(state.affine, state.steps)
 
 
 @dataclass(frozen=True, eq=False)
-class Descent:
-    """A deformation on its way from coarse to fine, and the template's mesh as it has moved it."""
+class RegistrationState:
+    """A registration after some of its levels.
+
+    Attributes:
+        template: the moving meshes, in their own frame.
+        target: the samples of the case.
+        affine: the initial alignment.
+        affine_mesh: the template's mesh after `affine` alone. Stretching is measured from this mesh.
+        mesh: the template's mesh after `affine` and all `steps`.
+        steps: the B-spline deformations so far, in the order in which they apply.
+    """
 
     template: Template
     target: SurfaceSamples
-    start: Mesh  # under the affine map alone
+    affine: Affine
+    affine_mesh: Mesh
     mesh: Mesh
     steps: tuple[BSplineStep, ...] = ()
 
     @classmethod
-    def of(cls, template: Template, target: SurfaceSamples, affine: Affine) -> "Descent":
-        start = template.mesh.with_points(affine(template.mesh.points))
-        return cls(template, target, start, start)
+    def from_affine_alignment(cls, template: Template, target: SurfaceSamples) -> "RegistrationState":
+        """Return the state before the first level, for a target that has the template's orientation."""
+        affine = find_affine(template.samples, target)
+        mesh = template.mesh.with_points(affine(template.mesh.points))
+        return cls(template, target, affine, affine_mesh=mesh, mesh=mesh)
 
     @property
-    def crosses(self) -> bool:
-        return bool(self.template.crossing_points(self.mesh.points).any())
+    def intersects_itself(self) -> bool:
+        """Whether any structure of the deformed mesh has triangles that cut each other."""
+        return bool(self.template.self_intersecting_points(self.mesh.points).any())
 
-    def through(self, level: BSplineLevel, *, careful: bool = False) -> "Descent":
-        """After one more level. If `careful`, no step makes a structure cut itself."""
-        template, target, mesh, steps = self.template, self.target, self.mesh, list(self.steps)
-        count = len(mesh.points) / len(template.meshes)
-        unit = self.start.spacing * np.sqrt(count / _USUAL_POINTS)
-        samples = round(level.samples * max(count, _USUAL_POINTS))
-        matcher = Matcher(
-            target.subsampled(samples), target.subsampled(4 * samples), template.structures, level.reach * unit
-        )
-        membrane = template.membrane * np.float32(level.stiffness * count / _USUAL_POINTS)
-        for _ in range(_MOST_STEPS):
-            lattice = control_grid_around(mesh.points, level.spacing * unit)
-            nodes, weights = _pulling_nodes(lattice, mesh.points)
-            rows, gaps = matcher.pairs(mesh).system(len(mesh.points), level.tolerance * unit)
-            step = BSplineStep.safe(
-                lattice, nodes, _solve(weights, rows, gaps, membrane, mesh.points - self.start.points)
-            )
-            steps.append(_held_back(step, weights, template, mesh) if careful else step)
-            moves = weights @ steps[-1].shifts
-            across = np.abs(dot_products(moves, mesh.point_normals))
-            mesh = mesh.with_points(mesh.points + moves)
-            if np.quantile(across, 0.99) < _SETTLED * level.spacing * unit:
+    def run_level(self, level: BSplineLevel, *, prevent_intersections: bool = False) -> "RegistrationState":
+        """Return the state after one more level."""
+        template = self.template
+        points_per_structure = len(self.mesh.points) / len(template.meshes)
+        landmark_spacing = self.affine_mesh.spacing * np.sqrt(points_per_structure / REFERENCE_POINTS)
+        sample_count = round(level.samples_per_point * max(points_per_structure, REFERENCE_POINTS))
+        normal_scale = level.normal_scale * landmark_spacing
+        forward_matcher = ClosestPointMatcher(self.target.subsampled(FORWARD_OVERSAMPLING * sample_count), normal_scale)
+        backward_matcher = ClosestPointMatcher(self.target.subsampled(sample_count), normal_scale)
+        laplacian = template.laplacian * np.float32(level.stiffness * points_per_structure / REFERENCE_POINTS)
+
+        mesh = self.mesh
+        steps = list(self.steps)
+        for _ in range(MAX_STEPS_PER_LEVEL):
+            forward = _forward_constraints(forward_matcher, mesh, template.structures)
+            backward = _backward_constraints(backward_matcher, mesh, template.structures)
+            design, gaps = _least_squares_system(forward, backward, len(mesh.points), level.tolerance * landmark_spacing)
+
+            control_grid = control_grid_around(mesh.points, level.grid_spacing * landmark_spacing)
+            control_points, basis = _active_control_points(control_grid, mesh.points)
+            shifts = _solve_shifts(basis, design, gaps, laplacian, mesh.points - self.affine_mesh.points)
+            step = BSplineStep.safe(control_grid, control_points, shifts)
+            if prevent_intersections:
+                step = _backtrack_at_intersections(step, basis, template, mesh)
+            steps.append(step)
+
+            displacements = basis @ step.shifts
+            normal_movement = np.abs(dot_products(displacements, mesh.point_normals))
+            mesh = mesh.with_points(mesh.points + displacements)
+            limit = CONVERGENCE_MOVEMENT * level.grid_spacing * landmark_spacing
+            if np.quantile(normal_movement, CONVERGENCE_QUANTILE) < limit:
                 break
         return replace(self, mesh=mesh, steps=tuple(steps))
 
 
-def deform(template: Template, target: SurfaceSamples, affine: Affine) -> AtlasToCase:
-    """The deformation that lays the template on the target.
+class _Constraints(NamedTuple):
+    """Each of n positions on the mesh should move by its gap along its direction.
 
-    Space never folds, but flat triangles still can in a thin rim. That is rare, so only then are the levels since
-    the last clean one run again, with each step checked.
+    Attributes:
+        corners: (n, 3) the numbers of the three mesh points that each position lies between.
+        barycentric: (n, 3) the position's weights on those points.
+        directions: (n, 3) outward unit vectors.
+        gaps: (n,) in mm.
+        weights: (n,) zero for the matches that are rejected.
     """
-    stages = list(accumulate(LEVELS, Descent.through, initial=Descent.of(template, target, affine)))
-    while template.is_clean and len(stages) > 1 and stages[-1].crosses:
-        stages.pop()
-    done = reduce(partial(Descent.through, careful=True), LEVELS[len(stages) - 1 :], stages[-1])
-    return AtlasToCase(affine, done.steps)
+
+    corners: Ints
+    barycentric: Floats
+    directions: Floats
+    gaps: Floats
+    weights: Floats
 
 
-def _pulling_nodes(lattice: Grid, points: Floats) -> tuple[Ints, sparse.csr_array]:
-    """The lattice nodes that move any point, and their (points, nodes) weights."""
-    weights = spline_weights(lattice, points, np.float32)
-    used = np.zeros(weights.shape[1], bool)
-    used[weights.indices] = True
-    columns = (np.cumsum(used, dtype=np.int32) - 1).take(weights.indices)
-    nodes = np.flatnonzero(used)
-    return nodes, sparse.csr_array((weights.data, columns, weights.indptr), shape=(len(points), len(nodes)))
+def _forward_constraints(matcher: ClosestPointMatcher, mesh: Mesh, structures: Ints) -> _Constraints:
+    """Return constraints that move each mesh point onto the tangent plane of its nearest sample."""
+    matches = matcher.forward(OrientedPoints(mesh.points, mesh.point_normals, structures))
+    gaps = matches.gaps(matches.target_normals)
+    usable = matches.normals_agree & matches.usable_at_border(pulls_outward=gaps > 0)
+    # A mesh point is written as a triangle with three equal corners, so that both directions have the same form.
+    return _Constraints(
+        corners=np.repeat(matches.moving_indices[:, None], 3, axis=1),
+        barycentric=np.full((len(gaps), 3), 1 / 3),
+        directions=matches.target_normals,
+        gaps=gaps,
+        weights=usable.astype(float),
+    )
 
 
-def _solve(
-    weights: sparse.csr_array, rows: sparse.csr_array, gaps: Floats, membrane: sparse.csr_array, strain: Floats
+def _backward_constraints(matcher: ClosestPointMatcher, mesh: Mesh, structures: Ints) -> _Constraints:
+    """Return constraints that move the closest position on the nearest triangle to each sample."""
+    triangles = OrientedPoints(mesh.face_centres, unit_vectors(mesh.face_vectors), structures[mesh.faces[:, 0]])
+    matches = matcher.backward(triangles)
+    samples = matcher.target.points
+    corner_points = mesh.corners.take(matches.moving_indices, axis=0)
+    barycentric = closest_barycentric_weights(samples, corner_points)
+    gaps = dot_products(samples - barycentric_points(barycentric, corner_points), matches.mean_normals)
+    usable = matches.normals_agree & matches.usable_at_border(pulls_outward=gaps > 0)
+    return _Constraints(
+        corners=mesh.faces.take(matches.moving_indices, axis=0),
+        barycentric=barycentric,
+        directions=matches.mean_normals,
+        gaps=gaps,
+        weights=usable * BACKWARD_WEIGHT * len(mesh.points) / len(samples),
+    )
+
+
+def _least_squares_system(
+    forward: _Constraints, backward: _Constraints, point_count: int, tolerance: float
+) -> tuple[sparse.csr_array, Floats]:
+    """Return A and b of the data term |A d − b|², where d holds the (points · 3) displacements of the mesh points.
+
+    Gaps above `tolerance` mm count linearly. Both results are in single precision, which is faster to multiply.
+    """
+    constraints = _Constraints(*map(np.concatenate, zip(forward, backward, strict=True)))
+    root_weights = np.sqrt(pseudo_huber_weights(constraints.gaps, tolerance, constraints.weights))
+
+    # Each row has nine entries: three coordinates of three corners.
+    values = np.einsum("nc,nd->ncd", constraints.barycentric * root_weights[:, None], constraints.directions)
+    columns = 3 * constraints.corners[:, :, None] + np.arange(3)
+    row_starts = np.arange(0, values.size + 1, 9, dtype=np.int32)
+    entries = (values.astype(np.float32).ravel(), columns.astype(np.int32).ravel(), row_starts)
+    design = sparse.csr_array(entries, shape=(len(root_weights), 3 * point_count))
+    return design, (root_weights * constraints.gaps).astype(np.float32)
+
+
+def _active_control_points(control_grid: Grid, points: Floats) -> tuple[Ints, sparse.csr_array]:
+    """Return the numbers of the m control points that move any of the n points, and the (n, m) B-spline weights."""
+    weights = spline_weights(control_grid, points, np.float32)
+    is_active = np.zeros(weights.shape[1], bool)
+    is_active[weights.indices] = True
+    active = np.flatnonzero(is_active)
+    new_columns = (np.cumsum(is_active, dtype=np.int32) - 1).take(weights.indices)
+    return active, sparse.csr_array((weights.data, new_columns, weights.indptr), shape=(len(points), len(active)))
+
+
+def _solve_shifts(
+    basis: sparse.csr_array, design: sparse.csr_array, gaps: Floats, laplacian: sparse.csr_array, previous: Floats
 ) -> Floats:
-    """Node shifts c that lower |A W c − b|² + (s + W c)ᵀ L (s + W c), where s is the surface's strain so far."""
-    rows_t, weights_t = rows.T, weights.T
-    load = np.tile(weights_t @ np.ones(weights.shape[0], np.float32), 3)
-    damping, scale = 1e-3 * load.mean(), 1 / (load + load.mean())
+    """Return the (m, 3) control point displacements c that reduce |A B c − b|² + (p + B c)ᵀ L (p + B c).
 
-    # Shifts are kept axis by axis, as three sparse products with vectors take half the time of one with a matrix.
-    def at_nodes(data_forces: Floats, moves: Floats) -> Floats:
-        return np.concatenate([weights_t @ (data_forces[axis::3] + membrane @ moves[axis]) for axis in range(3)])
+    B is the (points, m) B-spline `basis`, A the `design`, b the `gaps`, and L the weighted `laplacian`. The (points, 3)
+    displacements p of all `previous` steps are included, so that the total stretching is penalized.
+    The normal equations are solved approximately by preconditioned conjugate gradients.
+    """
+    design_transposed = design.T
+    basis_transposed = basis.T
+    influence = np.tile(basis_transposed @ np.ones(basis.shape[0], np.float32), 3)
+    damping = DAMPING * influence.mean()
+    inverse_diagonal = 1 / (influence + influence.mean())
 
-    def stiffness(shifts: Floats) -> Floats:
-        moves = np.stack([weights @ axis for axis in shifts.reshape(3, -1)])
-        return at_nodes(rows_t @ (rows @ moves.T.ravel()), moves) + damping * shifts
+    # The unknowns are ordered by axis (all x, all y, all z), because three products of a sparse matrix with a vector
+    # take half the time of one product with a matrix of three columns.
+    def to_control_points(data_gradient: Floats, displacements: Floats) -> Floats:
+        """Return Bᵀ (g + L d) for a flat (points · 3) gradient g and (3, points) displacements d."""
+        per_axis = [basis_transposed @ (data_gradient[axis::3] + laplacian @ displacements[axis]) for axis in range(3)]
+        return np.concatenate(per_axis)
 
-    system = LinearOperator((len(load),) * 2, stiffness, dtype=np.float32)
-    guide = LinearOperator(system.shape, lambda forces: scale * forces, dtype=np.float32)
-    pull = at_nodes(rows_t @ gaps, -strain.T.astype(np.float32))
-    return cg(system, pull, M=guide, maxiter=_SOLVER_ROUNDS)[0].reshape(3, -1).T
+    def hessian_product(shifts: Floats) -> Floats:
+        displacements = np.stack([basis @ axis_shifts for axis_shifts in shifts.reshape(3, -1)])
+        data_gradient = design_transposed @ (design @ displacements.T.ravel())
+        return to_control_points(data_gradient, displacements) + damping * shifts
+
+    shape = (len(influence), len(influence))
+    hessian = LinearOperator(shape, hessian_product, dtype=np.float32)
+    preconditioner = LinearOperator(shape, lambda residual: inverse_diagonal * residual, dtype=np.float32)
+    right_side = to_control_points(design_transposed @ gaps, -previous.T.astype(np.float32))
+    solution, _ = cg(hessian, right_side, M=preconditioner, maxiter=SOLVER_ITERATIONS)
+    return solution.reshape(3, -1).T
 
 
-def _held_back(step: BSplineStep, weights: sparse.csr_array, template: Template, mesh: Mesh) -> BSplineStep:
-    """The step, weakened and at last stilled around each place where it would make a structure cut itself."""
-    for factor in (0.6, 0.4, *[0.0] * 6):
-        crossing = template.crossing_points(mesh.points + weights @ step.shifts)
-        if not crossing.any():
+def _backtrack_at_intersections(
+    step: BSplineStep, basis: sparse.csr_array, template: Template, mesh: Mesh
+) -> BSplineStep:
+    """Return the step, reduced around every place where it would make triangles of the mesh cut each other."""
+    for factor in BACKTRACKING_FACTORS:
+        intersecting = template.self_intersecting_points(mesh.points + basis @ step.shifts)
+        if not intersecting.any():
             return step
-        near = weights.T @ crossing.astype(np.float32) > (0.01 if factor else 0)
-        step = replace(step, shifts=np.where(near[:, None], np.float32(factor) * step.shifts, step.shifts))
+        # To stop a point completely, every control point that has any influence on it must be stopped.
+        min_influence = MIN_BACKTRACKING_INFLUENCE if factor > 0 else 0
+        is_responsible = basis.T @ intersecting.astype(np.float32) > min_influence
+        shifts = np.where(is_responsible[:, None], np.float32(factor) * step.shifts, step.shifts)
+        step = replace(step, shifts=shifts)
     return replace(step, shifts=np.zeros_like(step.shifts))
-
-
-# The atlas laid on one case, and how well it lies there.
 
 
 @dataclass(frozen=True, eq=False)
 class PropagatedLandmarks:
-    """Distances are in mm and leave out the scan's border.
+    """The atlas's landmarks on one case, and how well they fit it. Distances leave out the scan's border.
 
     Attributes:
-        points: (points, 3) the atlas's landmarks in the case's own LPS mm.
+        points: (points, 3) the landmarks in the case's LPS mm.
         observed: (points,) false where a landmark lies beyond the scan or on its border.
-        to_case: the mean and 95th percentile of the distance from the landmarks to the case's surface.
-        from_case: the same from the case's surface to the landmarks' mesh.
-        least_jacobian: the smallest local change of volume at the landmarks, relative to the usual one.
-        crossing_points: how many landmarks lie on triangles that cut their own structure.
+        to_case: the mean and the 95th percentile of the distance from the landmarks to the case's surface, in mm.
+        from_case: the same for the distance from the case's surface to the landmarks' mesh.
+        least_jacobian: the smallest Jacobian determinant at the landmarks, divided by the median one.
+        crossing_points: the number of landmarks on triangles that cut their own structure.
     """
 
     points: Floats
@@ -186,42 +341,42 @@ class PropagatedLandmarks:
     crossing_points: int
 
 
-def register_template(template: Template, target: SurfaceSamples, turn: Affine | None = None) -> AtlasToCase:
-    """The deformation that lays the template on the target; `turn` first lays it the same way up."""
-    upright = target if turn is None else target.rotated(turn.inverse())
-    deformation = deform(template, upright, find_affine(template.samples, upright))
-    return deformation if turn is None else deformation.then(turn)
-
-
 def propagate_landmarks(atlas: Template, deformation: PointMap, target: SurfaceSamples) -> PropagatedLandmarks:
-    """Carry the atlas's landmarks through the deformation, and compare them with the case."""
+    """Move the atlas's landmarks with the deformation, and compare the result with the case's surface."""
     points = deformation(atlas.mesh.points)
-    placed = atlas.with_points(points)
-    growth = np.linalg.det(jacobians(deformation, atlas.mesh.points[:: len(points) // 500 + 1]))
-    usual = np.median(growth)  # negative for a mirrored case
-    reach = 0.01 * target.size
-    ours = matching_features(points, np.sign(usual) * placed.mesh.point_normals, atlas.structures, reach)
-    nearest = kd_tree(target.features(reach)).query(ours)[1]
-    observed = target.inside_scan(points) & ~target.on_border[nearest]
-    # Samples are discs of the surface, so a landmark beside one is as far away as its rim.
-    offsets = points - target.points[nearest]
-    across = dot_products(offsets, target.normals[nearest])
-    radius = 1.5 * np.sqrt(placed.mesh.area / len(target.points))
-    to_case = np.hypot(across, (np.sqrt((lengths(offsets) ** 2 - across**2).clip(0)) - radius).clip(0))
-    few = target.subsampled(3000)
-    from_case = []
-    for number, mesh in enumerate(placed.meshes):
-        samples = few.points[(few.structures == number) & ~few.on_border]
-        from_case.append(lengths(closest_points(mesh, samples, 3)[0] - samples))
+    deformed = atlas.with_points(points)
+    stride = len(points) // JACOBIAN_POINTS + 1
+    determinants = np.linalg.det(jacobians(deformation, atlas.mesh.points[::stride]))
+    median_determinant = np.median(determinants)
+
+    # The deformation to a mirrored case has a negative determinant, and makes the mesh's normals point inward.
+    outward_normals = np.sign(median_determinant) * deformed.mesh.point_normals
+    matcher = ClosestPointMatcher(target, QUALITY_NORMAL_SCALE * target.size, exact=True)
+    matches = matcher.forward(OrientedPoints(points, outward_normals, atlas.structures))
+    observed = matches.is_observed
+    disc_radius = DISC_RADIUS * np.sqrt(deformed.mesh.area / len(target.points))
+    to_case = distances_to_discs(lengths(matches.offsets), matches.gaps(matches.target_normals), disc_radius)
+
     return PropagatedLandmarks(
-        points,
-        observed,
-        _mean_and_tail(to_case[observed] if observed.any() else to_case),
-        _mean_and_tail(np.concatenate(from_case)),
-        float((growth / usual).min()),
-        int(atlas.crossing_points(points).sum()),
+        points=points,
+        observed=observed,
+        to_case=_mean_and_95th_percentile(to_case[observed] if observed.any() else to_case),
+        from_case=_mean_and_95th_percentile(_distances_from_case(target, deformed)),
+        least_jacobian=float((determinants / median_determinant).min()),
+        crossing_points=int(atlas.self_intersecting_points(points).sum()),
     )
 
 
-def _mean_and_tail(distances: Floats) -> tuple[float, float]:
+def _distances_from_case(target: SurfaceSamples, deformed: Template) -> Floats:
+    """Return the distances in mm from a subset of the case's samples to the mesh of their own structure."""
+    subset = target.subsampled(QUALITY_SAMPLES)
+    distances = []
+    for number, mesh in enumerate(deformed.meshes):
+        samples = subset.points[(subset.structures == number) & ~subset.on_border]
+        closest, _ = closest_points(mesh, samples, QUALITY_CANDIDATES)
+        distances.append(lengths(closest - samples))
+    return np.concatenate(distances)
+
+
+def _mean_and_95th_percentile(distances: Floats) -> tuple[float, float]:
     return float(distances.mean()), float(np.quantile(distances, 0.95))

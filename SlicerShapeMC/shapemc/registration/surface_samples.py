@@ -1,4 +1,8 @@
-"""The moving side of a registration."""
+"""The two sides of a surface registration.
+
+The fixed side, or target, is a case's surface as evenly spread points with normals: `SurfaceSamples`.
+The moving side is a triangle mesh for each structure: `Template`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,23 +19,28 @@ from shapemc.geometry.mesh import Mesh, join_meshes
 from shapemc.geometry.mesh_repair import self_intersecting_faces
 from shapemc.imaging.surfaces import StructureSurface
 
-# A case's surfaces as evenly spread, oriented samples.
+# Numbers of samples on each structure, set by trial during development.
+DEFAULT_SAMPLES = 24_000  # of a target
+TEMPLATE_SAMPLES = 4000  # of a template
+POSE_SAMPLES = 400  # the subset of either side that is enough to find a pose
 
-
-SAMPLES = 24_000  # of each structure
-_R2 = np.array([0.7548776662466927, 0.5698402909980532])  # steps of the plastic-number sequence in the unit square
+# The steps of the R2 low-discrepancy sequence in the unit square: 1/ρ and 1/ρ², where ρ is the plastic number.
+R2_STEPS = np.array([0.7548776662466927, 0.5698402909980532])
 
 
 @dataclass(frozen=True, eq=False)
 class SurfaceSamples:
-    """Each sample stands for the same share of its structure's area, and every n-th of them is again even.
+    """Points with normals on the surfaces of a case's structures.
+
+    Each sample stands for the same fraction of its structure's area. The samples are sorted by structure and then by
+    position, so that every n-th sample is again an even sampling.
 
     Attributes:
-        points: (n, 3) in LPS mm.
-        normals: (n, 3) outward.
-        structures: (n,) the number of the structure that each sample lies on.
-        on_border: (n,) true on the scan's border, which is not anatomy.
-        scan: the scan's grid, if that cuts a structure.
+        points: (n, 3) positions in LPS mm.
+        normals: (n, 3) outward unit normals.
+        structures: (n,) the number of the structure that each sample lies on, from 0.
+        on_border: (n,) true for the samples on the scan's border, where the surface is a cut and not anatomy.
+        scan: the grid of the scan if it cuts a structure off, and otherwise None.
     """
 
     points: Floats
@@ -41,104 +50,130 @@ class SurfaceSamples:
     scan: Grid | None
 
     @classmethod
-    def from_surfaces(cls, outlines: Sequence[StructureSurface], count: int = SAMPLES) -> "SurfaceSamples":
-        points, normals, cut = map(np.concatenate, zip(*(_samples(o, count) for o in outlines), strict=True))
-        scan = next((outline.scan for outline in outlines if outline.scan is not None), None)
-        structures = np.repeat(np.arange(len(outlines), dtype=np.int16), count)
-        return cls(points.astype(np.float32), normals.astype(np.float32), structures, cut, scan)
+    def from_surfaces(cls, surfaces: Sequence[StructureSurface], count: int = DEFAULT_SAMPLES) -> "SurfaceSamples":
+        """Return `count` samples of each surface. They are stored in single precision, to save memory."""
+        points, normals, on_border = zip(*(_sample_surface(surface, count) for surface in surfaces), strict=True)
+        scans = [surface.scan for surface in surfaces if surface.scan is not None]
+        return cls(
+            points=np.concatenate(points).astype(np.float32),
+            normals=np.concatenate(normals).astype(np.float32),
+            structures=np.repeat(np.arange(len(surfaces), dtype=np.int16), count),
+            on_border=np.concatenate(on_border),
+            scan=scans[0] if scans else None,
+        )
 
     @property
     def size(self) -> float:
-        """The root mean square distance from the centre, in mm."""
-        return float(np.sqrt(self.points.var(axis=0).sum()))
+        """The root mean square distance of the samples from their centroid, in mm."""
+        return rms_radius(self.points)
 
     def subsampled(self, count: int) -> "SurfaceSamples":
-        """About `count` samples of each structure."""
-        rows = slice(None, None, max(1, len(self.points) // (count * (int(self.structures[-1]) + 1))))
-        points, normals = self.points[rows].astype(float), self.normals[rows].astype(float)
-        return SurfaceSamples(points, normals, self.structures[rows].copy(), self.on_border[rows].copy(), self.scan)
-
-    def rotated(self, turn: Affine) -> "SurfaceSamples":
-        """The samples under a rotation or reflection."""
-        scan = None if self.scan is None else Grid(self.scan.size, self.scan.to_world.then(turn))
-        points, normals = turn(self.points).astype(np.float32), (self.normals @ turn.matrix.T).astype(np.float32)
-        return SurfaceSamples(points, normals, self.structures, self.on_border, scan)
-
-    def features(self, reach: float) -> Floats:
-        return matching_features(self.points, self.normals, self.structures, reach)
-
-    def inside_scan(self, points: Floats) -> Bools:
-        """Which (n, 3) points lie inside the scan."""
-        return (
-            np.ones(len(points), bool)
-            if self.scan is None
-            else self.scan.border_distances(points).min(axis=(1, 2)) >= 0
+        """Return about `count` samples of each structure, in double precision."""
+        structure_count = int(self.structures[-1]) + 1
+        stride = max(1, len(self.points) // (count * structure_count))
+        return SurfaceSamples(
+            points=self.points[::stride].astype(float),
+            normals=self.normals[::stride].astype(float),
+            structures=self.structures[::stride].copy(),
+            on_border=self.on_border[::stride].copy(),
+            scan=self.scan,
         )
 
+    def of_structure(self, number: int) -> "SurfaceSamples":
+        """Return the samples of one structure, which then has the number 0."""
+        selected = self.structures == number
+        return SurfaceSamples(
+            points=self.points[selected],
+            normals=self.normals[selected],
+            structures=np.zeros_like(self.structures[selected]),
+            on_border=self.on_border[selected],
+            scan=self.scan,
+        )
 
-def matching_features(points: Floats, normals: Floats, structures: Ints, reach: float) -> Floats:
-    """(n, 6) places in which to look for partners.
+    def rotated(self, rotation: Affine) -> "SurfaceSamples":
+        """Return the samples, and the scan with them, after a rotation or a reflection."""
+        return SurfaceSamples(
+            points=rotation(self.points).astype(np.float32),
+            normals=(self.normals @ rotation.matrix.T).astype(np.float32),
+            structures=self.structures,
+            on_border=self.on_border,
+            scan=None if self.scan is None else Grid(self.scan.size, self.scan.to_world.then(rotation)),
+        )
 
-    Opposite normals count as 2 × `reach` mm, which keeps the two sides of a thin edge apart.
-    Different structures are far apart, so that they never pair.
-    """
-    places = np.concatenate([points, reach * normals], axis=1, dtype=float)
-    places[:, 3] += 1e4 * reach * structures
-    return places
-
-
-def _samples(outline: StructureSurface, count: int) -> tuple[Floats, Floats, Bools]:
-    mesh, numbers = outline.mesh, np.arange(count) + 0.5
-    faces = mesh.faces[np.searchsorted(np.cumsum(mesh.face_areas), numbers * mesh.area / count)]
-    low, high = np.sort(numbers[:, None] * _R2 % 1, axis=1).T
-    weights = np.c_[low, high - low, 1 - high]
-    points, normals = (
-        barycentric_points(weights, values.take(faces, axis=0)) for values in (mesh.points, mesh.point_normals)
-    )
-    order = kd_tree(points).indices  # neighbours in this order are neighbours in space
-    return points[order], unit_vectors(normals)[order], outline.on_border[faces[order]].sum(axis=1) > 0
-
-
-# The moving side of a registration.
+    def inside_scan(self, points: Floats) -> Bools:
+        """Return which of the (n, 3) points lie inside the scan. If the scan cuts nothing off, all count as inside."""
+        if self.scan is None:
+            return np.ones(len(points), bool)
+        return self.scan.border_distances(points).min(axis=(1, 2)) >= 0
 
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    """One mesh for each structure, all moved by one deformation."""
+    """One triangle mesh for each structure. A registration moves all of them with the same deformation."""
 
     meshes: tuple[Mesh, ...]
 
     @cached_property
     def mesh(self) -> Mesh:
-        """All structures, in order."""
+        """All structures in one mesh, in their order."""
         return join_meshes(self.meshes)
 
     @cached_property
     def structures(self) -> Ints:
-        """(points,) the number of each point's structure."""
+        """(points,) the number of the structure that each point of `mesh` belongs to."""
         return np.repeat(np.arange(len(self.meshes)), [len(mesh.points) for mesh in self.meshes])
 
     @cached_property
-    def samples(self) -> SurfaceSamples:
-        """Enough samples to find a pose with."""
-        return SurfaceSamples.from_surfaces(
-            [StructureSurface(mesh, np.zeros(len(mesh.points), bool)) for mesh in self.meshes], 4000
-        ).subsampled(400)
+    def dense_samples(self) -> SurfaceSamples:
+        """The template's surface as `TEMPLATE_SAMPLES` samples of each structure."""
+        surfaces = [StructureSurface(mesh, np.zeros(len(mesh.points), bool)) for mesh in self.meshes]
+        return SurfaceSamples.from_surfaces(surfaces, TEMPLATE_SAMPLES)
 
     @cached_property
-    def membrane(self) -> sparse.csr_array:
-        """The graph Laplacian L, for which dᵀ L d is how much the moves d stretch the surface."""
+    def samples(self) -> SurfaceSamples:
+        """The few samples that are needed to find the template's pose."""
+        return self.dense_samples.subsampled(POSE_SAMPLES)
+
+    @cached_property
+    def laplacian(self) -> sparse.csr_array:
+        """The graph Laplacian L. For displacements d of the points, dᵀ L d measures the stretching of the surface."""
         return sparse.csr_array(sparse.csgraph.laplacian(self.mesh.adjacency / 2), dtype=np.float32)
 
     @cached_property
-    def is_clean(self) -> bool:
-        return not self.crossing_points(self.mesh.points).any()
+    def intersects_itself(self) -> bool:
+        """Whether any structure has triangles that cut each other."""
+        return bool(self.self_intersecting_points(self.mesh.points).any())
 
     def with_points(self, points: Floats) -> "Template":
-        """The same meshes on other (points, 3)."""
-        return Template(tuple(mesh.with_points(points[self.structures == i]) for i, mesh in enumerate(self.meshes)))
+        """Return the same meshes with their points moved to the (points, 3) positions."""
+        meshes = [mesh.with_points(points[self.structures == number]) for number, mesh in enumerate(self.meshes)]
+        return Template(tuple(meshes))
 
-    def crossing_points(self, points: Floats) -> Bools:
-        """(points,) where a structure, moved to `points`, would cut itself."""
-        crossing = np.concatenate([self_intersecting_faces(mesh) for mesh in self.with_points(points).meshes])
-        return np.bincount(self.mesh.faces[crossing].ravel(), minlength=len(points)) > 0
+    def self_intersecting_points(self, points: Floats) -> Bools:
+        """Return which points would lie on a triangle that cuts its own structure, if moved to these positions."""
+        is_cut = np.concatenate([self_intersecting_faces(mesh) for mesh in self.with_points(points).meshes])
+        return np.bincount(self.mesh.faces[is_cut].ravel(), minlength=len(points)) > 0
+
+
+def rms_radius(points: Floats) -> float:
+    """Return the root mean square distance of (n, dims) points from their centroid."""
+    return float(np.sqrt(points.var(axis=0).sum()))
+
+
+def _sample_surface(surface: StructureSurface, count: int) -> tuple[Floats, Floats, Bools]:
+    """Return the (count, 3) points, the (count, 3) normals and the (count,) border flags of one surface's samples."""
+    mesh = surface.mesh
+    sequence = np.arange(count) + 0.5
+
+    # Equal steps along the cumulative area choose each triangle in proportion to its area.
+    faces = mesh.faces[np.searchsorted(np.cumsum(mesh.face_areas), sequence * mesh.area / count)]
+
+    # Two uniform numbers cut the interval from 0 to 1 into three parts, which are uniform barycentric weights.
+    first_cut, second_cut = np.sort(sequence[:, None] * R2_STEPS % 1, axis=1).T
+    weights = np.column_stack([first_cut, second_cut - first_cut, 1 - second_cut])
+    points = barycentric_points(weights, mesh.points.take(faces, axis=0))
+    normals = unit_vectors(barycentric_points(weights, mesh.point_normals.take(faces, axis=0)))
+
+    # In the order of a k-d tree's leaves, neighbours in the array are neighbours in space.
+    order = kd_tree(points).indices
+    return points[order], normals[order], surface.on_border[faces[order]].any(axis=1)
