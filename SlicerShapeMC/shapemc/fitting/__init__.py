@@ -1,1 +1,9 @@
-"""Laying a model on a new case, and finding where the case departs from it."""
+"""Fitting a shape model to a new case, finding and repairing the faults of a segmentation, and editing a shape.
+
+All fits share `solver`, `initial_alignment`, `thin_plate` and `working_model`. The algorithms behind the verbs are:
+
+- `fit`: `surface_fit` for a surface, and `points` for landmarks or contours.
+- `correct`: `fault_detection` decides where the faults are, and `fault_repair` decides which voxels change.
+- `build`: `screening` searches the training cases for faults.
+- `edit`: `editing`.
+"""

@@ -1,208 +1,115 @@
-"""Editing by control points, which the rest of a shape follows: near them, or as a whole."""
+"""Editing a shape by control points, and measuring and raising its plausibility under a model.
+
+`implausibility`, `ascend` and editing with an infinite reach follow Lewis, Mostafavi, Sosinsky, Martone and West,
+"Shape priors by kernel density modeling of PCA residual structure" (see docs/density.md). An edit is one of two kinds:
+
+- A *local* edit, the default, adds one smooth displacement around each control point. That displacement is the model's
+  regression of all points on the control point, multiplied by a Wendland window that is zero beyond the reach.
+- A *global* edit, with an infinite reach, changes the model's coefficients. It takes the smallest change that meets the
+  control points, and then raises the probability in the directions that do not move them.
+
+Both kinds add their displacements to the given shape, so the detail that the model cannot express is kept.
+Lengths in *radii* are multiples of the root mean square distance of the shape's points from their centroid.
+Constants with no other stated origin were set by trial during development.
+"""
 
 from dataclasses import dataclass
+from os import PathLike
+from typing import NamedTuple
 from warnings import warn
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
-from shapemc.arrays import Floats, Ints, lengths
+from shapemc.arrays import TINY, Floats, Ints, lengths
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Affine, fit_pose
 from shapemc.geometry.mesh import Mesh
 from shapemc.models.model import Model
 from shapemc.parallel import one_blas_thread
 
-# How plausible a shape in correspondence is, point by point, and the way up to a more plausible one.
+POSE_ITERATIONS = 5  # alternations between projecting a shape on the model and fitting its pose
+
+# Ascent on the probability. Each step goes this fraction of the way to the maximum of the density's lower bound.
+# Short steps keep the ascent near the closest local maximum.
+ASCENT_STEP = 0.25
+ASCENT_TOLERANCE = 1e-4  # standard deviations; the ascent ends when no coefficient would change by more
+MIN_RESIDUAL_VARIANCE = 1e-6  # relative to the variance of the last mode; prevents a division by zero
+
+# Local edits.
+REACH_PER_DRAG = 5.0  # a window this many times as wide as the drag has under half the slope that would fold space
+MIN_REACH = 0.7  # radii
+UNIT_DRAG = 0.05  # radii; a local displacement of this height counts as one standard deviation
+ISOTROPIC_VARIANCE = 1.0  # relative to the model's mean variance; how strongly neighbours simply follow the drag
+
+# Control points that contradict each other.
+MAX_CHANGE = 60.0  # standard deviations; control points that need a larger change are met only approximately
+DAMPINGS = np.geomspace(1e-14, 1e4, 145)  # are tried in turn, relative to the largest squared singular value
+MIN_SQUARED_SINGULAR_VALUE = 1e-100  # prevents a division by zero if no mode moves the control points
+RANK_TOLERANCE = 1e-9  # constraints with a smaller relative singular value repeat the others
+TARGET_TOLERANCE = 1e-3  # radii; a control point this close to its target has met it
 
 
-STRIDE = 0.25  # of the way to the top of the density's lower bound: short, so that the ascent keeps to its own hill
-SETTLED = 1e-4  # standard deviations
+def implausibility(model: Model | str | PathLike[str], shape: ArrayLike | Mesh, *, residual: bool = True) -> Floats:
+    """Return for each point of a shape how steeply the shape's log-probability changes when that point moves.
 
+    Args:
+        model: a shape model, its file, or the folder of its build.
+        shape: (points, dims) in mm, or a `Mesh`, with the model's points in their order. It may have any pose.
+        residual: whether to include the part of the shape that the modes cannot express. Without it the result is
+            Eq. 1 of Lewis et al., which misses most of the error of a single displaced point.
 
-def located(model: Model, shape: ArrayLike | Mesh) -> tuple[Floats, Affine, Floats]:
-    """A shape's (points, dims), the pose that carries the model to it, and its (k,) coefficients."""
-    points = np.asarray(shape.points if isinstance(shape, Mesh) else shape, float)
-    if points.shape != model.mean.shape or not np.isfinite(points).all():
-        raise InputError(
-            f"The shape must be {model.mean.shape} finite numbers in the model's order of points, but is an array of "
-            f"{points.shape}. Bring it into correspondence with `fit` first."
-        )
-    # An instance in the model's own frame stays there, although its best pose on the mean is not quite the identity.
-    own = Affine.identity(points.shape[1])
-    pose = fit_pose(model.mean, points, model.align)
-    for _ in range(5):
-        pose = fit_pose(model.project(pose.inverse()(points)), points, model.align)
-    pose = min(own, pose, key=lambda p: np.sum((p(model.project(p.inverse()(points))) - points) ** 2))
-    return points, pose, model.coefficients(pose.inverse()(points))
-
-
-def implausibility(model: Model, shape: ArrayLike | Mesh, *, residual: bool = True) -> Floats:
-    """(points,) how steeply the shape's log-probability changes as each point moves, per mm.
-
-    The shape is in correspondence, in any pose. Without `residual` this is the paper's Eq. 1, which is blind to
-    whatever the modes cannot express.
+    Returns:
+        (points,) the length of the gradient, in 1/mm. The highest values mark the least plausible points.
 
     Example:
-        >>> worst = shapemc.implausibility(model, shape).argsort()[-8:]
+        >>> shape = shapemc.load("out").instance([1.0])
+        >>> shape[40] += 15
+        >>> int(shapemc.implausibility("out", shape).argmax())
+        40
     """
-    points, pose, coefficients = located(model, shape)
+    model = _as_model(model)
+    points, pose, coefficients = _locate(model, shape)
     gradient = (model.basis @ (model.prior.gradient(coefficients) / model.deviations)).reshape(points.shape)
     if residual:
-        left = pose.inverse()(points) - model.instance(coefficients)
-        gradient -= left / max(model.noise, float(np.mean(left**2)), 1e-6 * float(model.variances[-1]))
+        residuals = pose.inverse()(points) - model.instance(coefficients)
+        min_variance = MIN_RESIDUAL_VARIANCE * float(model.variances[-1])
+        gradient -= residuals / max(model.noise, float(np.mean(residuals**2)), min_variance)
     return lengths(gradient)
 
 
-def ascend(model: Model, shape: ArrayLike | Mesh, *, steps: int = 100) -> Floats:
-    """(≤ steps + 1, points, dims) the shape's projection, and then each step uphill in probability.
+def ascend(model: Model | str | PathLike[str], shape: ArrayLike | Mesh, *, steps: int = 100) -> Floats:
+    """Project a shape on the model, and then move it step by step to the nearest maximum of the probability.
 
-    No data holds the shape back, so the top has forgotten the patient: `correct` is the tool for real cases.
+    Nothing holds the result near the given shape, so it loses the patient's features. Use `correct` for real cases.
+
+    Args:
+        model: a shape model, its file, or the folder of its build.
+        shape: (points, dims) in mm, or a `Mesh`, with the model's points in their order. It may have any pose.
+        steps: the largest number of steps.
+
+    Returns:
+        (at most steps + 1, points, dims) the projection and the shape after each step, in the pose of the given shape.
 
     Example:
-        >>> plausible = shapemc.ascend(model, shape)[-1]
+        >>> unusual = shapemc.load("out").instance([4.0, -3.0])
+        >>> plausible = shapemc.ascend("out", unusual)[-1]
     """
-    _, pose, coefficients = located(model, shape)
+    model = _as_model(model)
+    _, pose, coefficients = _locate(model, shape)
     path = [coefficients]
     for _ in range(steps):
-        move = model.prior.bound(path[-1])[0] - path[-1]
-        if np.abs(move).max() < SETTLED:
+        maximum, _ = model.prior.bound(path[-1])
+        direction = maximum - path[-1]
+        if np.abs(direction).max() < ASCENT_TOLERANCE:
             break
-        path.append(path[-1] + STRIDE * move)
+        path.append(path[-1] + ASCENT_STEP * direction)
     return pose(model.instance(path))
 
 
-# Editing by control points, which the rest of a shape follows: near them, or as a whole.
-
-
-_FURTHEST = 60.0  # standard deviations: points that ask for more contradict each other
-_MET = 1e-3  # of the shape's radius
-_STEP = 0.05  # of the radius: the height of a bump that counts as one standard deviation
-_LEAST_REACH = 0.7  # of the radius
-_DRAGS = 5.0  # a window of this many times its height has under half the slope that would fold space
-_PLAIN = 1.0  # of the mean variance: how much the neighbours just follow the drag
-_SLACKS = np.geomspace(1e-14, 1e4, 145)  # variances of the control points, relative to the strongest constraint
-
-
-@dataclass(frozen=True, eq=False)
-class Edit:
-    """An edited shape.
-
-    Attributes:
-        points: (points, dims) in the frame of the shape that was edited.
-        coefficients: (k,) in standard deviations.
-        misses: (n,) mm from each control point to its target.
-        note: empty if they were all met, and otherwise a sentence for the user.
-    """
-
-    points: Floats
-    coefficients: Floats
-    misses: Floats
-    note: str
-
-
-class Editor:
-    """A shape in correspondence, in any pose, prepared for dragging. Each edit starts afresh from that shape.
-
-    The patient's own detail rides along. Around each control point the shape moves as the model says that it moves
-    with that point, fading to nothing at `reach` mm: by default five times the drag, and at least 0.7 radii.
-
-    With an infinite `reach` the whole shape follows by its modes, and climbs until it is as probable as it was. With
-    `paper` it does so too, but starts from the nearest in mm rather than in standard deviations, and climbs to the top.
-
-    Example:
-        >>> editor = shapemc.Editor(model, shapemc.fit(model, "case.nrrd").detailed)
-        >>> index = editor.nearest(clicked)
-        >>> editor.move([index], [dragged_to]).points
-    """
-
-    def __init__(
-        self, model: Model, shape: ArrayLike | Mesh, *, reach: float | None = None, paper: bool = False, steps: int = 60
-    ) -> None:
-        if reach is not None and (paper or not reach > 0):
-            raise InputError(
-                "The paper's editing has no reach." if paper else f"The reach must be above 0, not {reach}."
-            )
-        self.model, self._reach, self._paper, self._steps = model, np.inf if paper else reach, paper, steps
-        self.points, self._pose, self._start = located(model, shape)
-        self._modes = model.basis.reshape(*model.mean.shape, -1)
-        self.radius = float(np.sqrt(self.points.var(axis=0).sum()))
-
-    def nearest(self, position: ArrayLike, points: Floats | None = None) -> int:
-        """The number of the point nearest to a position, on the unedited shape or on an edit's `points`."""
-        return int(lengths((self.points if points is None else points) - np.asarray(position)).argmin())
-
-    @one_blas_thread()
-    def move(self, indices: ArrayLike, targets: ArrayLike) -> Edit:
-        """The shape with its points `indices` (n,) at `targets` (n, dims). A pin is a point whose target stays."""
-        model, is_whole = self.model, self._reach == np.inf
-        if not np.size(indices) and not np.size(targets):
-            return Edit(self.points.copy(), self._start.copy(), np.zeros(0), "")
-        known, goals = model.checked_points(indices, targets)
-        drags = np.linalg.solve(self._pose.matrix, (goals - self.points[known]).T).T  # in the model's frame
-        moves = self._whole(known, drags) if is_whole else self._local(known, drags)
-        points = self.points + moves @ self._pose.matrix.T
-        misses, note = lengths(points[known] - goals), ""
-        if misses.max() > _MET * self.radius:
-            too_many = is_whole and goals.size > model.rank
-            cause = f"are too many for {model.rank} modes" if too_many else "contradict each other"
-            note = (
-                f"The control points {cause}, so this is the best soft fit. It misses by up to {misses.max():.3g} mm."
-            )
-        return Edit(points, self._start + model.coefficients(model.mean + moves), misses, note)
-
-    def _local(self, known: Ints, drags: Floats) -> Floats:
-        """(points, dims) a sum of bumps: each control point's regression on the others, under a Wendland window."""
-        model, scale = self.model, lengths(self._pose.matrix[0])
-        spans = cdist(self.points, self.points[known])
-        own = np.maximum(_DRAGS * scale * lengths(drags), _LEAST_REACH * self.radius)
-        reaches = self._reach or (own - spans[known] / 2).max(axis=1)  # a pin holds as widely as a near drag pulls
-        shares = (spans / reaches).clip(0, 1)
-        windows = (1 - shares) ** 4 * (1 + 4 * shares)
-        # Few cases make a point's covariance flat, and a drag across it would throw its neighbours sideways.
-        rows, plain = self._modes[known], _PLAIN * model.variances.sum() / model.mean.size
-        covariances = np.tensordot(rows, rows * model.variances, (2, 2)).swapaxes(1, 2) + plain * np.eye(rows.shape[1])
-        gains = np.linalg.inv(np.einsum("iiab->iab", covariances)) * _STEP * self.radius / scale
-        system = (windows[known, :, None, None] * covariances @ gains).swapaxes(1, 2).reshape(drags.size, -1)
-        pulls = np.einsum(
-            "iab,ib->ia", gains, _nearest(system, drags.ravel(), np.ones(drags.size)).reshape(drags.shape)
-        )
-        coefficients = (np.einsum("iak,ia->ki", rows, pulls) * model.variances[:, None]).astype(rows.dtype)
-        bumps = (model.basis @ coefficients).reshape(*model.mean.shape, -1) + plain * pulls.T
-        return np.einsum("pai,pi->pa", bumps, windows)
-
-    def _whole(self, known: Ints, drags: Floats) -> Floats:
-        """(points, dims) the nearest shape that meets the points, and then uphill without letting them go."""
-        model = self.model
-        rows = (self._modes[known] * model.deviations).reshape(drags.size, -1)
-        metric = 1 / model.deviations if self._paper else np.ones(model.rank)
-        return model.instance(self._climb(rows, _nearest(rows, drags.ravel(), metric))) - model.mean
-
-    def _climb(self, rows: Floats, change: Floats) -> Floats:
-        """Ascent within the null space of the constraints' `rows`."""
-        prior = self.model.prior
-        if self.model.density is None and not self._paper:
-            return change
-        count, spread = len(prior.widths), prior.bound(self._start)[1]
-        _, strengths, directions = np.linalg.svd(rows * spread, full_matrices=False)
-        held, goal = directions[strengths > 1e-9 * strengths[0]], prior.log(self._start[:count])
-        for _ in range(self._steps):
-            here = self._start + change
-            move, stride = (prior.bound(here)[0] - here) / spread, STRIDE
-            if not self._paper:  # the other modes keep the patient's values, and the last step ends at the goal
-                move[count:] = -change[count:]
-            move -= held.T @ (held @ move)
-            if not self._paper:
-                stride = min(STRIDE, float(goal - prior.log(here[:count])) / max(float(move @ move), 1e-30))
-            if stride * np.abs(move).max() < SETTLED:
-                break
-            change = change + stride * spread * move
-        return change
-
-
 def edit(
-    model: Model,
+    model: Model | str | PathLike[str],
     shape: ArrayLike | Mesh,
     indices: ArrayLike,
     targets: ArrayLike,
@@ -210,13 +117,27 @@ def edit(
     reach: float | None = None,
     paper: bool = False,
 ) -> Floats:
-    """The (points, dims) shape with its points `indices` moved to `targets`, and the rest following plausibly.
+    """Move some points of a shape to their targets, and let the other points follow plausibly.
 
-    Points that cannot all be met give the best soft fit and a warning. `Editor` explains the keywords,
-    and is quicker for many edits of one shape.
+    If the targets cannot all be met, the result is the best compromise and a warning is issued.
+    For many edits of the same shape, `Editor` is faster.
+
+    Args:
+        model: a shape model, its file, or the folder of its build.
+        shape: (points, dims) in mm, or a `Mesh`, with the model's points in their order. It may have any pose.
+        indices: (n,) the numbers of the control points.
+        targets: (n, dims) where they go, in mm.
+        reach: the distance in mm at which a move has faded out. See `Editor`.
+        paper: whether to edit exactly as Lewis et al. do. See `Editor`.
+
+    Returns:
+        (points, dims) the edited shape.
 
     Example:
-        >>> edited = shapemc.edit(model, shape, [120], [shape[120] + (0, 0, 10)])
+        >>> shape = shapemc.load("out").mean
+        >>> edited = shapemc.edit("out", shape, [120], [shape[120] + (0, 0, 10)])
+        >>> np.allclose(edited[120] - shape[120], (0, 0, 10), atol=1e-3)
+        True
     """
     result = Editor(model, shape, reach=reach, paper=paper).move(indices, targets)
     if result.note:
@@ -224,10 +145,246 @@ def edit(
     return result.points
 
 
-def _nearest(rows: Floats, gaps: Floats, metric: Floats) -> Floats:
-    """The least change c, in units of `metric`, with rows @ c = gaps; failing that, the best within `_FURTHEST`."""
-    left, strengths, directions = np.linalg.svd(rows * metric, full_matrices=False)
-    slacks = _SLACKS[:, None] * max(strengths[0] ** 2, 1e-100)
-    changes = (strengths / (strengths**2 + slacks) * (gaps @ left)) @ directions * metric
-    within = lengths(changes) <= _FURTHEST
-    return changes[within.argmax() if within.any() else -1]
+@dataclass(frozen=True, eq=False, repr=False)
+class Edit:
+    """The result of `Editor.move`.
+
+    Attributes:
+        points: (points, dims) the edited shape in mm, in the frame of the shape that was given.
+        coefficients: (k,) its coefficients in standard deviations.
+        misses: (n,) the distance in mm from each control point to its target.
+        note: a sentence for the user if a control point missed its target. Otherwise it is empty.
+    """
+
+    points: Floats
+    coefficients: Floats
+    misses: Floats
+    note: str
+
+    def __repr__(self) -> str:
+        return f"Edit({len(self.misses)} control points, missed by up to {self.misses.max(initial=0):.2f} mm)"
+
+
+class Editor:
+    """A shape that is prepared for interactive editing. Every call of `move` starts again from that shape.
+
+    Around each control point, the shape moves as the training cases move with that point.
+
+    Args:
+        model: a shape model, its file, or the folder of its build.
+        shape: (points, dims) in mm, or a `Mesh`, with the model's points in their order. It may have any pose.
+        reach: the distance in mm at which a move has faded out. The default is five times the length of the move, and
+            at least 0.7 times the shape's radius. With `np.inf` the whole shape follows by the model's modes, and is
+            then made as probable again as it was before.
+        paper: whether to edit exactly as Lewis et al. do. The whole shape follows, the change is minimized in mm
+            instead of in standard deviations, and the probability is then raised to its maximum.
+        steps: the largest number of steps by which the probability is raised.
+
+    Attributes:
+        model: the shape model.
+        points: (points, dims) the shape before any edit.
+        radius: the root mean square distance of those points from their centroid, in mm.
+
+    Example:
+        >>> editor = shapemc.Editor("out", shapemc.fit("out", "lungs.seg.nrrd").detailed)
+        >>> apex = editor.nearest((0, 0, 1000))
+        >>> editor.move([apex], [editor.points[apex] + (0, 0, 10)])
+        Edit(1 control points, missed by up to 0.00 mm)
+    """
+
+    def __init__(
+        self,
+        model: Model | str | PathLike[str],
+        shape: ArrayLike | Mesh,
+        *,
+        reach: float | None = None,
+        paper: bool = False,
+        steps: int = 60,
+    ) -> None:
+        if reach is not None and paper:
+            raise InputError("The paper's editing has no reach. Give `reach` or `paper`, but not both.")
+        if reach is not None and not reach > 0:
+            raise InputError(f"The reach must be above 0, not {reach}.")
+        self.model = _as_model(model)
+        self.points, self._pose, self._coefficients = _locate(self.model, shape)
+        self.radius = float(np.sqrt(self.points.var(axis=0).sum()))
+        self._reach = np.inf if paper else reach
+        self._paper = paper
+        self._max_steps = steps
+        self._modes_by_point = self.model.basis.reshape(*self.model.mean.shape, -1)
+
+    def __repr__(self) -> str:
+        reach = "automatic reach" if self._reach is None else f"reach {self._reach:g} mm"
+        return f"Editor({len(self.points)} points, {reach})"
+
+    def nearest(self, position: ArrayLike, points: Floats | None = None) -> int:
+        """Return the number of the point nearest to a position, on the unedited shape or among an edit's `points`."""
+        if points is None:
+            points = self.points
+        return int(lengths(points - np.asarray(position)).argmin())
+
+    @one_blas_thread()
+    def move(self, indices: ArrayLike, targets: ArrayLike) -> Edit:
+        """Return the shape with its points `indices` (n,) moved to the (n, dims) `targets` in mm.
+
+        To hold a point in place, give its present position as its target.
+        """
+        model = self.model
+        if not np.size(indices) and not np.size(targets):
+            return Edit(self.points.copy(), self._coefficients.copy(), misses=np.zeros(0), note="")
+        control_points, target_points = model.checked_points(indices, targets)
+
+        # The drags and the displacements are in the model's frame.
+        drags = np.linalg.solve(self._pose.matrix, (target_points - self.points[control_points]).T).T
+        is_global = self._reach == np.inf
+        if is_global:
+            displacements = self._global_displacements(control_points, drags)
+        else:
+            displacements = self._local_displacements(control_points, drags)
+        points = self.points + displacements @ self._pose.matrix.T
+        coefficients = self._coefficients + model.coefficients(model.mean + displacements)
+
+        misses = lengths(points[control_points] - target_points)
+        note = ""
+        if misses.max() > TARGET_TOLERANCE * self.radius:
+            are_too_many = is_global and target_points.size > model.rank
+            cause = f"are too many for {model.rank} modes" if are_too_many else "contradict each other"
+            note = f"The control points {cause}, so this is the best soft fit. It misses by up to {misses.max():.3g} mm."
+        return Edit(points, coefficients, misses, note)
+
+    def _local_displacements(self, control_points: Ints, drags: Floats) -> Floats:
+        """Return the (points, dims) displacements of a local edit that moves n control points by their (n, dims) drags.
+
+        Control point i displaces point p by window(p, i) · covariance(p, i) @ weights(i). The weights of all control
+        points are solved for together, so that each reaches its target in spite of its neighbours.
+        """
+        model = self.model
+        dims = drags.shape[1]
+        pose_scale = lengths(self._pose.matrix[0])
+        windows = self._windows(control_points, pose_scale * lengths(drags))
+
+        # With few training cases, a point's covariance is nearly singular. A drag in a direction of low variance would
+        # then move its neighbours far sideways. An isotropic covariance between all points prevents that.
+        isotropic = ISOTROPIC_VARIANCE * model.variances.sum() / model.mean.size
+        modes = self._modes_by_point[control_points]  # (n, dims, k)
+        covariances = np.tensordot(modes, modes * model.variances, (2, 2)).swapaxes(1, 2)  # (n, n, dims, dims)
+        covariances = covariances + isotropic * np.eye(dims)
+
+        # The unknown of each control point is the displacement that it causes at itself, in multiples of `UNIT_DRAG`.
+        own_covariances = np.einsum("iiab->iab", covariances)
+        unknowns_to_weights = np.linalg.inv(own_covariances) * UNIT_DRAG * self.radius / pose_scale
+        blocks = windows[control_points, :, None, None] * covariances @ unknowns_to_weights
+        system = blocks.swapaxes(1, 2).reshape(drags.size, -1)
+        unknowns = _minimum_norm_solution(system, drags.ravel(), np.ones(drags.size)).reshape(drags.shape)
+        weights = np.einsum("iab,ib->ia", unknowns_to_weights, unknowns)
+
+        # The covariance of all points is too large to form, so it is applied through the modes.
+        amplitudes = (np.einsum("iak,ia->ki", modes, weights) * model.variances[:, None]).astype(modes.dtype)
+        unwindowed = (model.basis @ amplitudes).reshape(*model.mean.shape, -1) + isotropic * weights.T
+        return np.einsum("pai,pi->pa", unwindowed, windows)
+
+    def _windows(self, control_points: Ints, drag_lengths: Floats) -> Floats:
+        """Return the (points, n) Wendland windows, which fall from 1 at each control point to 0 at its reach."""
+        distances = cdist(self.points, self.points[control_points])
+        reaches: Floats | float
+        if self._reach is None:
+            own_reaches = np.maximum(REACH_PER_DRAG * drag_lengths, MIN_REACH * self.radius)
+            # A point that is held in place next to a long drag needs nearly the reach of that drag to counteract it.
+            reaches = (own_reaches - distances[control_points] / 2).max(axis=1)
+        else:
+            reaches = self._reach
+        relative_distances = (distances / reaches).clip(0, 1)
+        return (1 - relative_distances) ** 4 * (1 + 4 * relative_distances)
+
+    def _global_displacements(self, control_points: Ints, drags: Floats) -> Floats:
+        """Return the (points, dims) displacements of a global edit that moves n control points by their drags."""
+        model = self.model
+        constraints = (self._modes_by_point[control_points] * model.deviations).reshape(drags.size, -1)
+        scales = 1 / model.deviations if self._paper else np.ones(model.rank)
+        change = _minimum_norm_solution(constraints, drags.ravel(), scales)
+        # Under a Gaussian prior, the smallest change in standard deviations is already the most probable change.
+        if model.density is not None or self._paper:
+            change = self._ascend_in_null_space(constraints, change)
+        return model.instance(change) - model.mean
+
+    def _ascend_in_null_space(self, constraints: Floats, change: Floats) -> Floats:
+        """Return the (k,) change of the coefficients after an ascent that keeps `constraints @ change` constant."""
+        prior = self.model.prior
+        density_modes = len(prior.widths)
+        original_log_probability = prior.log(self._coefficients[:density_modes])
+
+        # The ascent works in coordinates that are divided by the widths of the density's kernels.
+        _, widths = prior.bound(self._coefficients)
+        _, singular_values, directions = np.linalg.svd(constraints * widths, full_matrices=False)
+        constrained = directions[singular_values > RANK_TOLERANCE * singular_values[0]]
+
+        for _ in range(self._max_steps):
+            coefficients = self._coefficients + change
+            maximum, _ = prior.bound(coefficients)
+            direction = (maximum - coefficients) / widths
+            if not self._paper:
+                # The modes outside the density return to the patient's own values, and not to the mean.
+                direction[density_modes:] = -change[density_modes:]
+            direction -= constrained.T @ (constrained @ direction)
+
+            step = ASCENT_STEP
+            if not self._paper:
+                # The last step is shortened, so that the shape ends as probable as it was before the edit.
+                deficit = float(original_log_probability - prior.log(coefficients[:density_modes]))
+                step = min(ASCENT_STEP, deficit / max(float(direction @ direction), TINY))
+            if step * np.abs(direction).max() < ASCENT_TOLERANCE:
+                break
+            change = change + step * widths * direction
+        return change
+
+
+def _as_model(model: Model | str | PathLike[str]) -> Model:
+    if isinstance(model, Model):
+        return model
+    from shapemc.io.models import load_shape_model
+
+    return load_shape_model(model)
+
+
+class _LocatedShape(NamedTuple):
+    """A shape's (points, dims), the pose from the model's frame to the shape, and its (k,) coefficients."""
+
+    points: Floats
+    pose: Affine
+    coefficients: Floats
+
+
+def _locate(model: Model, shape: ArrayLike | Mesh) -> _LocatedShape:
+    """Check that a shape has the model's points, and find its pose and its coefficients."""
+    points = np.asarray(shape.points if isinstance(shape, Mesh) else shape, float)
+    if points.shape != model.mean.shape or not np.isfinite(points).all():
+        raise InputError(
+            f"The shape must be {model.mean.shape} finite numbers in the model's order of points, but is an array of "
+            f"{points.shape}. Bring it into correspondence with `fit` first."
+        )
+
+    def projection(pose: Affine) -> Floats:
+        return model.project(pose.inverse()(points))
+
+    def squared_error(pose: Affine) -> float:
+        return float(np.sum((pose(projection(pose)) - points) ** 2))
+
+    fitted_pose = fit_pose(model.mean, points, model.align)
+    for _ in range(POSE_ITERATIONS):
+        fitted_pose = fit_pose(projection(fitted_pose), points, model.align)
+    # For an instance in the model's own frame, the identity is exact, whereas the iteration only approaches it.
+    pose = min(Affine.identity(points.shape[1]), fitted_pose, key=squared_error)
+    return _LocatedShape(points, pose, model.coefficients(pose.inverse()(points)))
+
+
+def _minimum_norm_solution(system: Floats, values: Floats, scales: Floats) -> Floats:
+    """Return the x with `system @ x = values` for which |x / scales| is smallest.
+
+    If |x| would exceed `MAX_CHANGE`, return the damped least-squares solution with the least damping that stays below.
+    """
+    left_vectors, singular_values, right_vectors = np.linalg.svd(system * scales, full_matrices=False)
+    dampings = DAMPINGS[:, None] * max(singular_values[0] ** 2, MIN_SQUARED_SINGULAR_VALUE)
+    components = singular_values / (singular_values**2 + dampings) * (values @ left_vectors)
+    solutions = components @ right_vectors * scales
+    acceptable = np.flatnonzero(lengths(solutions) <= MAX_CHANGE)
+    return solutions[acceptable[0]] if len(acceptable) else solutions[-1]

@@ -1,380 +1,622 @@
-"""Finding a segmentation's faults: suspects are left out of the fit, and must then stand out more, or be cleared."""
+"""Detection of the faults in a segmentation, by comparing its surface with a fitted shape model.
 
-from collections.abc import Callable, Iterator
+A fault is a *dent*, where the segmentation lacks tissue, or a *leak*, where it holds too much. Both show as a region
+where the case's surface and the fitted surface separate. Healthy anatomy makes such regions too. But the model can
+bend to those, and they are thin or long, lie where people differ, and have no crease around their base.
+
+Each structure is searched on its own (`_search_structure`):
+
+1. Fit the model robustly, and with strong regularization, so that the fitted surface passes over the faults.
+2. Measure the signed distances between the fitted surface and the case's surface (`_DistanceMeter`).
+3. Each connected patch where the surfaces are far apart is a *candidate region* (`_find_candidates`). Its *volume* is
+   a union of balls that fills the space between the two surfaces.
+4. Give each candidate a score (`_Scorer`), and reject those whose score is below the round's threshold.
+5. Exclude the remaining candidates from the fit, and fit the rest of the surface closely. A thin-plate refinement then
+   gives the *corrected surface*, which follows the patient outside the candidates and bridges them.
+6. Repeat steps 2 to 5 with the corrected surface as the fitted surface, for four rounds with rising thresholds. A later
+   round considers only the candidates that overlap those of the round before. A true fault stands out more once it no
+   longer attracts the fit, whereas healthy anatomy is absorbed by the closer fit.
+
+The candidates that pass the last threshold, a score of 1, are the faults. This module changes nothing in the case:
+`fault_repair` replaces the voxels in the faults' volumes with those of the corrected surface.
+
+Constants that are lengths are in *landmark spacings*: about 7 mm for a lung, and proportional to the organ's size (see
+`solver`). Variables hold mm unless a comment says otherwise. The constants were set by trial, on the development cases
+of benchmarks/correction.py and the three tumours of benchmarks/tumours.py (see docs/correction.md).
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from operator import or_
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths
-from shapemc.fitting.solver import ExcludedPoints, FitProblem, FitState
+from shapemc.fitting.initial_alignment import initial_alignment
+from shapemc.fitting.solver import TARGET_SAMPLES, ExcludedPoints, FitProblem, FitState, FitStep, point_uncertainty
 from shapemc.fitting.thin_plate import thin_plate_refinement
+from shapemc.fitting.working_model import fault_detection_model
 from shapemc.geometry.closest_points import kd_tree
 from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.surfaces import StructureSurface
+from shapemc.models.model import Model
 from shapemc.models.outliers import normal_variability
 from shapemc.progress import Progress, no_progress
+from shapemc.registration.matching import distances_to_discs
+from shapemc.registration.surface_samples import SurfaceSamples
 
-# A region of space, as a union of balls.
+# The search (steps 1, 5 and 6).
+FAULT_SCORE = 1.0  # scores are scaled so that this one separates faults from anatomy
+ROUND_THRESHOLDS = (0.3, 0.55, 0.75, FAULT_SCORE)  # the score that a candidate needs to survive each round
+ROBUST_STEPS = (
+    FitStep(noise=1.5, outlier_distance=0.8, matches=500),
+    FitStep(noise=1.0, outlier_distance=0.7, matches=500),
+)
+CLOSE_STEPS = (FitStep(noise=0.35, outlier_distance=0.7, matches=1000),) * 2
+REFINEMENT_OUTLIER_DISTANCE = 0.7
+JOINT_FIT_STRIDE = 5  # the coefficients of a model of several structures are fitted to every fifth point
 
+# The distances between the surfaces (step 2).
+NEIGHBOUR_DISTANCE = 1.7  # in spacings of the case's samples: samples that are closer are connected
+MESH_DISC_RADIUS = 0.7  # in spacings of the mesh's points: the radius of the surface patch that a point stands for
 
-_MOST_BALLS = 200
-_CHUNK = 1024
+# The candidate regions (step 3).
+SEPARATION = 0.45  # where the surfaces are farther apart than this, they count as separated
+MIN_DEPTH = 0.8  # a separated patch is a candidate only if the surfaces are this far apart somewhere in it
+REGION_MARGIN = 0.5  # a candidate extends this far beyond its volume, both for exclusion and for repair
+MAX_BALLS = 200  # of one patch; the balls overlap so much that a subset fills the same space
+MIN_PIT_OVERLAP = 0.5  # a sunken patch of the case belongs to a dent that covers more than this fraction of it
+MIN_CAVITY_RADIUS = 1.3  # of the ball that a cavity must hold; no healthy hilum holds one of this size
+CAVITY_PROBE_DISTANCES = (1.0, 2.0, 3.5)  # from a cavity's wall, at which to look for the centre of that ball
+MAX_PROBES = 100  # the number of a patch's samples from which to probe
+
+# The score (step 4). `_Scorer.score` gives the formula.
+FLEXIBLE_STEPS = (
+    (FitStep(noise=1.5, outlier_distance=3, matches=500),)
+    + (FitStep(noise=0.7, outlier_distance=3, matches=500),) * 2
+    + (FitStep(noise=0.4, outlier_distance=3, matches=1000),) * 4
+)
+FLEXIBLE_MATCHES = 6000  # in each direction, to measure the residuals of the flexible fit
+ZERO_RESIDUAL_COUNT = 10  # this many residuals of zero are added to a region's, so that a tiny region scores low
+MIN_TYPICAL_RESIDUAL = 0.1  # the median residual of a case never counts as smaller than this
+ROUGH_TYPICAL_RESIDUAL = 0.18  # a case with a larger median residual is noisy, and its faults must stand out more
+MAX_SCORED_POINTS = 40  # of a region's model points, over which the uncertainty and the variability are taken
+BASE_HEIGHT = 0.1  # the base of a region lies between this height and `SEPARATION`
+MAX_BASE_SAMPLES = 100
+CREASE_NEIGHBOURS = 24  # the number of nearest samples from which the curvature at a sample is estimated
+MAX_CREASE_DISTANCE = 0.7  # neighbours that are farther away are ignored
+MIN_CREASE_DISTANCE = 0.5  # neighbours that are nearer count as this far away, which limits the effect of noise
+MAX_NORMAL_DIFFERENCE = 1.8  # between unit normals (128°); a neighbour that differs more is on an opposite wall
+CREASE_OFFSET = 0.3  # is added to the curvature, so that a fault without a crease can still be found
+MIN_ROUNDNESS_SAMPLES = 4
+DEFAULT_ROUNDNESS = 0.1  # of a region with fewer samples
+SIZE_EXPONENT = 0.3
+CREASE_EXPONENT = 0.15
+ROUNDNESS_EXPONENT = 0.25
+FAULT_EVIDENCE = 4.6  # the product of all factors that gives a score of 1
+
+SUSPICION_RANGE = 4  # the distance from a candidate's volume at which its suspicion has faded to 0
+POINTS_PER_BATCH = 1024  # keeps the matrix of distances between balls and points in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
-class Zone:
-    """(n, 3) centres and (n,) radii, in LPS mm."""
+class BallUnion:
+    """A part of space, described as a union of balls with (n, 3) centres and (n,) radii in LPS mm."""
 
     centres: Floats
     radii: Floats
 
-    @classmethod
-    def of(cls, centres: Floats, radii: Floats) -> "Zone":
-        """Enough of many overlapping balls."""
-        step = len(radii) // _MOST_BALLS + 1
-        return cls(centres[::step], radii[::step])
+    @property
+    def centroid(self) -> Floats:
+        """The (3,) mean of the centres, weighted by the volumes of the balls."""
+        return np.average(self.centres, axis=0, weights=self.radii**3)
 
-    def __or__(self, other: "Zone") -> "Zone":
-        return Zone(np.r_[self.centres, other.centres], np.r_[self.radii, other.radii])
+    def union(self, other: "BallUnion") -> "BallUnion":
+        return BallUnion(np.concatenate([self.centres, other.centres]), np.concatenate([self.radii, other.radii]))
 
-    def box(self, margin: float) -> Floats:
-        """(2, 3) the lowest and highest corner."""
-        reach = self.radii[:, None] + margin
-        return np.stack([(self.centres - reach).min(axis=0), (self.centres + reach).max(axis=0)])
+    def bounding_box(self, margin: float) -> Floats:
+        """Return the (2, 3) lowest and highest corner of the box that holds the balls and a margin in mm."""
+        extents = self.radii[:, None] + margin
+        return np.stack([(self.centres - extents).min(axis=0), (self.centres + extents).max(axis=0)])
 
-    def distances(self, points: Floats, most: float) -> Floats:
-        """(n,) mm from each point to the zone, negative inside; infinite for those well beyond `most`."""
-        (low, high), result = self.box(most), np.full(len(points), np.inf)
-        near = np.arange(len(points))
+    def contains(self, points: Floats, margin: float) -> Bools:
+        """Return which of the (n, 3) points lie inside a ball, or less than `margin` mm outside one."""
+        return self.signed_distances(points, margin) < margin
+
+    def signed_distances(self, points: Floats, max_distance: float) -> Floats:
+        """Return the (n,) distances in mm from the points to the nearest ball's surface, negative inside the ball.
+
+        To save time, the distance of a point that is certainly farther away than `max_distance` is given as infinite.
+        """
+        low, high = self.bounding_box(max_distance)
+        in_box = np.arange(len(points))
         for axis in range(3):
-            near = near[np.abs(points[near, axis] - (low + high)[axis] / 2) <= (high - low)[axis] / 2]
+            from_middle = np.abs(points[in_box, axis] - (low + high)[axis] / 2)
+            in_box = in_box[from_middle <= (high - low)[axis] / 2]
+
+        # The squared distance |c − p|² is the dot product of (−2c, |c|², 1) and (p, 1, |p|²), so one matrix product gives
+        # all of them. Coordinates are measured from the box's corner, which keeps them accurate in single precision.
         centres = self.centres - low
-        # |c − p|² is the product of (−2c, |c|², 1) and (p, 1, |p|²).
-        balls = np.c_[-2 * centres, dot_products(centres, centres), np.ones(len(centres))].astype(np.float32)
-        for rows in np.array_split(near, len(near) // _CHUNK + 1):
-            here = (points[rows] - low).T
-            spans = balls @ np.vstack([here, np.ones(len(rows)), dot_products(here.T, here.T)], dtype=np.float32)
-            np.sqrt(np.abs(spans, out=spans), out=spans)
-            spans -= self.radii[:, None].astype(np.float32)
-            result[rows] = spans.min(axis=0)
+        ball_terms = np.column_stack([-2 * centres, dot_products(centres, centres), np.ones(len(centres))])
+        ball_terms = ball_terms.astype(np.float32)
+        radii = self.radii[:, None].astype(np.float32)
+        result = np.full(len(points), np.inf)
+        for batch in np.array_split(in_box, len(in_box) // POINTS_PER_BATCH + 1):
+            positions = points[batch] - low
+            point_terms = [positions.T, np.ones(len(batch)), dot_products(positions, positions)]
+            distances = ball_terms @ np.vstack(point_terms, dtype=np.float32)
+            np.abs(distances, out=distances)  # Rounding can make a squared distance slightly negative.
+            np.sqrt(distances, out=distances)
+            distances -= radii
+            result[batch] = distances.min(axis=0)
         return result
 
 
-# The gap between a fitted surface and a case, seen from each of them.
-
-
-_LINK = 1.7  # sample spacings
-
-
 @dataclass(frozen=True, eq=False)
-class Side:
-    """One of the two surfaces: its points, their links, and their heights in mm above the other surface."""
-
-    points: Floats
-    links: sparse.csr_array
-    heights: Floats
-    discs: "Discs"
-
-    def runs(self, chosen: Bools) -> Iterator[Ints]:
-        """The connected groups among the chosen points."""
-        rows = np.flatnonzero(chosen)
-        count, groups = connected_components(self.links[rows][:, rows], directed=False)
-        return (rows[groups == group] for group in range(count))
-
-    def zone(self, rows: Ints) -> Zone:
-        """The balls about these points that just reach the other surface."""
-        return Zone.of(self.points[rows], np.abs(self.heights[rows]))
-
-    def near(self, zone: Zone, margin: float) -> Bools:
-        return zone.distances(self.points, margin) < margin
-
-
-class Discs:
-    """A surface as oriented discs."""
-
-    def __init__(self, points: Floats, normals: Floats) -> None:
-        self.tree, self._normals = kd_tree(points), normals
-
-    def heights(self, points: Floats, radius: float) -> tuple[Floats, Ints]:
-        """(n,) mm from points to the nearest discs of this radius, negative inside, and those discs."""
-        spans, nearest = self.tree.query(points)
-        across = dot_products(points - self.tree.data[nearest], self._normals[nearest])
-        aside = (np.sqrt((spans**2 - across**2).clip(0)) - radius).clip(0)
-        return np.copysign(np.hypot(across, aside), across), nearest
-
-
-class Gauge:
-    """Measures the gap from any mesh of the model to one scene's target. The scan's border makes none."""
-
-    def __init__(self, scene: FitProblem) -> None:
-        target, count = scene.target, len(scene.target.points)
-        self.scene, self._spacing = scene, scene.unit * np.sqrt(len(scene.model.mean) / count)
-        self.samples = Discs(target.points, target.normals)
-        pairs = self.samples.tree.query_pairs(_LINK * self._spacing, output_type="ndarray")
-        self._links = sparse.csr_array((np.ones(len(pairs), bool), pairs.T), shape=(count, count))
-
-    def sides(self, mesh: Mesh) -> tuple[Side, Side]:
-        """The mesh's side, and the case's."""
-        target = self.scene.target
-        above, nearest = self.samples.heights(mesh.points, self._spacing)
-        above[~target.inside_scan(mesh.points) | target.on_border[nearest]] = 0
-        discs = Discs(mesh.points, mesh.point_normals)
-        below = discs.heights(target.points, 0.7 * mesh.spacing)[0] * ~target.on_border
-        fitted = Side(mesh.points, self.scene.links, above, discs)
-        return fitted, Side(target.points, self._links, below, self.samples)
-
-
-# The lenses that a case and a fitted surface enclose where they part. Constants are in the scene's units.
-
-
-MARGIN = 0.5  # a lens reaches this far past its zone
-APART = 0.45
-_LEAST_DEPTH = 0.8
-_LEAST_CAVE = 1.3  # the radius of a ball that no hilum holds
-_PROBES = (1.0, 2.0, 3.5)
-
-
-@dataclass(frozen=True, eq=False)
-class Lens:
-    """A dent or a leak.
+class CandidateRegion:
+    """A place where the case's surface and the fitted surface separate, and which may be a fault.
 
     Attributes:
-        is_leak: whether the case holds too much there, rather than too little.
-        zone: balls that fill it.
-        depth: mm from one surface to the other.
-        size: mm, the radius of a half ball that is as thick.
-        doubt: what lies in or beside it.
+        is_leak: true if the case extends outside the fitted surface, and false for a dent, where it stays inside.
+        volume: the space between the two surfaces.
+        depth: the largest distance from the outer surface to the inner one, in mm. For a cavity it is the largest
+            distance from the cavity's wall to the fitted surface.
+        size: the thickness in mm. It is the radius for a hemisphere, and small for a thin layer or a narrow spike.
+        excluded: the model's points and the case's samples that lie in the volume or within `REGION_MARGIN` of it.
+        score: how much the region looks like a fault, from 0 upward. It is NaN until the region has been scored.
     """
 
     is_leak: bool
-    zone: Zone
+    volume: BallUnion
     depth: float
     size: float
-    doubt: ExcludedPoints
+    excluded: ExcludedPoints
+    score: float = np.nan
 
-    def meets(self, other: "Lens") -> bool:
-        return self.is_leak == other.is_leak and bool((self.doubt.samples & other.doubt.samples).any())
+    def overlaps(self, other: "CandidateRegion") -> bool:
+        """Return whether both are dents or both are leaks, and they share a sample of the case."""
+        return self.is_leak == other.is_leak and self.excluded.shares_samples_with(other.excluded)
 
-    def __or__(self, other: "Lens") -> "Lens":
-        depth, size = max(self.depth, other.depth), max(self.size, other.size)
-        return Lens(self.is_leak, self.zone | other.zone, depth, size, self.doubt | other.doubt)
-
-
-def lenses(gauge: Gauge, fitted: Side, case: Side) -> Iterator[Lens]:
-    """Leaks, where the case stands out; dents, where the fitted surface does; and caves, dents with a narrow mouth."""
-    unit = gauge.scene.unit
-
-    def beside(zone: Zone) -> ExcludedPoints:
-        doubt = ExcludedPoints(*(side.near(zone, MARGIN * unit) for side in (fitted, case)))
-        if not doubt.points.any():  # a cave lies under no point, but has a nearest
-            doubt.points[lengths(fitted.points - zone.centres.mean(axis=0)).argmin()] = True
-        return doubt
-
-    def raised(side: Side) -> Iterator[tuple[Ints, float]]:
-        for rows in side.runs(side.heights > APART * unit):
-            if (depth := float(side.heights[rows].max())) > _LEAST_DEPTH * unit:
-                yield rows, depth
-
-    for rows, depth in raised(case):
-        doubt = beside(zone := case.zone(rows))
-        # On a thin neck, a leak is as thick as the ball that it holds.
-        girth = max(
-            -fitted.heights[doubt.points].min(), -_probe(gauge, case, rows, -case.heights[rows] / 3)[1].min(), 0
+    def union(self, other: "CandidateRegion") -> "CandidateRegion":
+        return CandidateRegion(
+            is_leak=self.is_leak,
+            volume=self.volume.union(other.volume),
+            depth=max(self.depth, other.depth),
+            size=max(self.size, other.size),
+            excluded=self.excluded.union(other.excluded),
+            score=max(self.score, other.score),
         )
-        yield Lens(True, zone, depth, np.sqrt(depth * girth), doubt)
-
-    pits, filled = list(case.runs(case.heights < -APART * unit)), np.zeros(len(case.points), bool)
-    for rows, depth in raised(fitted):
-        doubt = beside(zone := fitted.zone(rows))
-        girth = -case.heights[doubt.samples].min(initial=0)
-        for pit in (pit for pit in pits if doubt.samples[pit].mean() > 0.5):  # a dent may be deeper than it is wide
-            zone |= case.zone(pit[~doubt.samples[pit]])
-            doubt.samples[pit] = True
-        filled |= doubt.samples
-        yield Lens(False, zone, depth, np.sqrt(depth * girth), doubt)
-
-    for pit in pits:
-        rows = pit[~filled[pit]]
-        if (depth := float(-case.heights[rows].min(initial=0))) < 2 * _LEAST_CAVE * unit:
-            continue
-        probes = (_probe(gauge, case, rows, np.minimum(step * unit, -case.heights[rows])) for step in _PROBES)
-        centres, radii = map(np.concatenate, zip(*probes, strict=True))
-        buried = np.minimum(radii, -fitted.discs.heights(centres, 0)[0])  # an open groove holds a ball too
-        if buried.max() > _LEAST_CAVE * unit:
-            zone = Zone(centres[wide := radii > _LEAST_DEPTH * unit], radii[wide])
-            yield Lens(False, zone, depth, float(buried.max()), beside(zone))
-
-
-def _probe(gauge: Gauge, case: Side, rows: Ints, steps: Floats) -> tuple[Floats, Floats]:
-    """The places `steps` mm along the normals of some of these samples, and their heights above the case."""
-    few = slice(None, None, len(rows) // 100 + 1)
-    places = case.points[rows[few]] + gauge.scene.target.normals[rows[few]] * steps[few, None]
-    return places, case.discs.heights(places, 0)[0]
-
-
-# How much a lens between a case and a fitted surface looks like a fault.
-#
-# Anatomy makes lenses too, but the model can bend to them, and they are thin or long, lie where people differ, and have
-# no crease round their foot. Lengths are in the scene's units unless marked.
-
-
-_TOUCHING = 0.1  # the foot of a lens lies between this height and `APART`
-_SUPPLE = ((1.5, 3, 500),) + ((0.7, 3, 500),) * 2 + ((0.4, 3, 1000),) * 4  # steps that doubt nothing
-_ROUGH = 0.18  # a median miss
-_FAULTY = 4.6  # the evidence that scores 1
 
 
 @dataclass(frozen=True, eq=False)
-class Suspect:
-    """A lens, which from a `score` of 1 up is taken for a fault."""
+class DetectedFaults:
+    """The result of the search in one structure.
 
-    lens: Lens
-    score: float
+    Attributes:
+        problem: the structure's model and samples.
+        state: the model's last fit, which ignores the faults.
+        corrected_surface: that fit after the thin-plate refinement. It follows the case and bridges the faults.
+            It is used only inside the faults.
+        faults: the candidates that passed every round.
+        rejected: the candidates that failed in any round. They cause no change, and only add to the suspicion map.
+    """
+
+    problem: FitProblem
+    state: FitState
+    corrected_surface: Mesh
+    faults: list[CandidateRegion]
+    rejected: list[CandidateRegion]
+
+    @property
+    def margin(self) -> float:
+        """`REGION_MARGIN` in mm."""
+        return REGION_MARGIN * self.problem.spacing
+
+    def without_leaks(self) -> "DetectedFaults":
+        return replace(self, faults=[fault for fault in self.faults if not fault.is_leak])
+
+    def contains(self, points: Floats) -> Bools:
+        """Return which of the (n, 3) points lie in the volume of a fault or within the margin around it."""
+        in_fault = np.zeros(len(points), bool)
+        for fault in self.faults:
+            in_fault |= fault.volume.contains(points, self.margin)
+        return in_fault
+
+    def suspicion(self, points: Floats) -> Floats:
+        """Return for (n, 3) points the highest score of any candidate that they lie in, fading with distance.
+
+        The value falls to `FAULT_SCORE` at the margin of a fault, so it is higher exactly where `contains` is true.
+        """
+        spacing = self.problem.spacing
+        suspicion = np.zeros(len(points))
+        for region in self.faults + self.rejected:
+            distances = region.volume.signed_distances(points, SUSPICION_RANGE * spacing) / spacing
+            at_margin = min(region.score, FAULT_SCORE)
+            profile_distances = [0, REGION_MARGIN, 2 * REGION_MARGIN, SUSPICION_RANGE]
+            profile_values = [region.score, at_margin, at_margin / 3, 0]
+            suspicion = np.maximum(suspicion, np.interp(distances, profile_distances, profile_values))
+        return suspicion
+
+    def uncertainty(self, points: Floats) -> Floats:
+        """Return for (n, 3) points of the repaired surface the fit's standard deviation in mm, or 0 outside the faults."""
+        uncertainty = np.zeros(len(points))
+        in_fault = self.contains(points)
+        if in_fault.any():
+            _, nearest = kd_tree(self.corrected_surface.points).query(points[in_fault])
+            uncertainty[in_fault] = point_uncertainty(self.state)[nearest]
+        return uncertainty
 
 
-class Inspector:
-    """Finds and scores the suspects of one scene, given a first estimate."""
+def detect_faults(
+    model: Model, surfaces: Sequence[StructureSurface], progress: Progress = no_progress
+) -> tuple[list[DetectedFaults], Floats]:
+    """Search a case in any pose, given as one surface for each of the model's structures.
 
-    def __init__(self, scene: FitProblem, estimate: FitState) -> None:
-        self._scene, self._gauge, self._variety = scene, Gauge(scene), normal_variability(scene.model)
-        for settings in _SUPPLE:
-            estimate = scene.step(estimate, *settings)
-        self._supple = scene.contacts(estimate.mesh, 6000)
-        self._misfit = float(np.median(self._supple.misses)) / scene.unit
+    Returns:
+        The result for each structure, and the model's (k,) coefficients for the case without its faults.
 
-    def suspects(self, estimate: FitState, mesh: Mesh, within: ExcludedPoints | None) -> list[Suspect]:
-        """Those between the target and `mesh`, which lies near the estimate; if given, those that touch `within`."""
-        (fitted, case), found = self._gauge.sides(mesh), []
-        for lens in lenses(self._gauge, fitted, case):
-            if within is None or (within.samples & lens.doubt.samples).any():
-                found.append(Suspect(lens, self._score(estimate, mesh, case, lens)))
-        return found
+    Raises:
+        InputError: if the case is not the organ that the model describes.
+    """
+    problem = FitProblem(fault_detection_model(model), SurfaceSamples.from_surfaces(surfaces, TARGET_SAMPLES))
+    coarse_state = initial_alignment(problem)
+    detections = search_structures(problem, coarse_state, progress)
+    if len(detections) == 1:
+        return detections, detections[0].state.coefficients[: model.rank]
 
-    def _score(self, estimate: FitState, mesh: Mesh, case: Side, lens: Lens) -> float:
-        """The product of the signs of a fault, each to the power of its worth."""
-        doubt, is_leak, size = lens.doubt, lens.is_leak, lens.size
-        unit, points = self._scene.unit, _some(doubt.points, 40)
-        heights = (1 if is_leak else -1) * case.heights / unit
-        misses = self._supple.misses[doubt.samples[self._supple.samples]] / unit
-        unexplained = np.sqrt(np.sum(misses**2) / (len(misses) + 10))
-        spread = np.median(estimate.deviations(estimate.rows(points, mesh.point_normals[points])))
-        crease = self._crease(_some(doubt.samples & (heights > _TOUCHING) & (heights < APART), 100), is_leak)
-        roundness = _roundness(case.points[doubt.samples & (heights > _TOUCHING)])
-        variety = np.median(self._variety[points])
-        # A case that fits badly all over, as small or noisy ones do, must depart further.
-        usual = np.sqrt(max(self._misfit, 0.1) * max(self._misfit / _ROUGH, 1) * variety)
-        form = (size / unit) ** 0.3 * (0.3 + crease) ** 0.15 * roundness**0.25
-        return float(unexplained / usual * np.sqrt(size / spread) * form / _FAULTY)
+    # Each structure was fitted with coefficients of its own, so one set is now fitted to all of those results.
+    points = np.concatenate([detection.state.points for detection in detections])
+    indices = np.arange(0, len(points), JOINT_FIT_STRIDE)
+    joint_state = coarse_state.step_towards(indices, points[indices], np.full(len(indices), problem.spacing**-2))
+    return detections, joint_state.coefficients[: model.rank]
 
-    def _crease(self, foot: Ints, is_leak: bool) -> float:
-        """The usual curvature round the foot: of a ridge round a dent, or a groove round a leak."""
-        target, unit, tree = self._scene.target, self._scene.unit, self._gauge.samples.tree
-        if not len(foot):
+
+def search_structures(
+    problem: FitProblem, coarse_state: FitState, progress: Progress = no_progress, threshold_factor: float = 1.0
+) -> list[DetectedFaults]:
+    """Search each structure for faults, starting from a coarse fit. `threshold_factor` multiplies `ROUND_THRESHOLDS`.
+
+    Structures are searched separately. Modes that had to fit several at once would follow none of them closely, and
+    healthy anatomy would be taken for faults.
+    """
+    structure_problems = problem.split_by_structure()
+    count = len(structure_problems)
+    thresholds = [threshold_factor * threshold for threshold in ROUND_THRESHOLDS]
+    detections = []
+    for done, structure_problem in enumerate(structure_problems):
+        state = replace(coarse_state, model=structure_problem.model)
+        report_progress = partial(progress, "Looking for faults", done, count)
+        detections.append(_search_structure(structure_problem, state, thresholds, report_progress))
+    progress("Looking for faults", count, count)
+    return detections
+
+
+def _search_structure(
+    problem: FitProblem, state: FitState, thresholds: Sequence[float], report_progress: Callable[[], object]
+) -> DetectedFaults:
+    """Run steps 1 to 6 of the module's description on one structure, starting from a coarse fit."""
+    meter = _DistanceMeter(problem)
+    scorer = _Scorer(problem, state, meter.case_discs)
+    for settings in ROBUST_STEPS:
+        state = problem.step(state, settings)
+
+    surface = state.mesh
+    excluded: ExcludedPoints | None = None
+    survivors: list[CandidateRegion] = []
+    rejected: list[CandidateRegion] = []
+    for threshold in thresholds:
+        report_progress()
+        fitted, case = meter.measure(surface)
+        candidates = _find_candidates(fitted, case, problem.spacing)
+        if excluded is not None:
+            candidates = [region for region in candidates if region.excluded.shares_samples_with(excluded)]
+        candidates = [replace(region, score=scorer.score(region, state, fitted, case)) for region in candidates]
+        rejected += [region for region in candidates if region.score < threshold]
+        survivors = [region for region in candidates if region.score >= threshold]
+        if not survivors:
+            break
+
+        excluded = reduce(ExcludedPoints.union, [region.excluded for region in survivors])
+        for settings in CLOSE_STEPS:
+            state = problem.step(state, settings, excluded)
+        surface = thin_plate_refinement(
+            problem, state.mesh, outlier_distance=REFINEMENT_OUTLIER_DISTANCE, excluded=excluded, iterations=1
+        )
+    return DetectedFaults(problem, state, surface, faults=_merge_overlapping(survivors), rejected=rejected)
+
+
+def _merge_overlapping(regions: list[CandidateRegion]) -> list[CandidateRegion]:
+    """Return one region for each fault, because a fault of irregular shape can give several candidates."""
+    merged: list[CandidateRegion] = []
+    for region in regions:
+        overlapping = [other for other in merged if other.overlaps(region)]
+        merged = [other for other in merged if other not in overlapping]
+        merged.append(reduce(CandidateRegion.union, overlapping, region))
+    return merged
+
+
+# Step 2: the signed distances between the two surfaces.
+
+
+class _SurfaceDiscs:
+    """A surface approximated by a small flat disc at each of its (n, 3) points, perpendicular to the outward normal."""
+
+    def __init__(self, points: Floats, normals: Floats) -> None:
+        self.points = points
+        self.normals = normals
+        self.tree = kd_tree(points)
+
+    def heights(self, points: Floats, disc_radius: float = 0.0) -> tuple[Floats, Ints]:
+        """Return the (n,) signed distances in mm of points from the surface, positive outside, and the nearest discs."""
+        centre_distances, nearest = self.tree.query(points)
+        normal_distances = dot_products(points - self.tree.data[nearest], self.normals[nearest])
+        distances = distances_to_discs(centre_distances, normal_distances, disc_radius)
+        return np.copysign(distances, normal_distances), nearest
+
+
+class _MeasuredSurface(NamedTuple):
+    """The fitted surface or the case's surface, with its distances from the other one.
+
+    Attributes:
+        discs: the surface's n points and normals.
+        adjacency: (n, n) which points are neighbours.
+        heights: (n,) the signed distance in mm of each point from the other surface, positive outside that surface.
+            At a leak, the case's heights are positive and the fitted surface's are negative. At a dent it is the reverse.
+    """
+
+    discs: _SurfaceDiscs
+    adjacency: sparse.csr_array
+    heights: Floats
+
+    def connected_patches(self, selected: Bools) -> list[Ints]:
+        """Return the indices of the points in each connected group of selected points."""
+        indices = np.flatnonzero(selected)
+        count, patch_numbers = connected_components(self.adjacency[indices][:, indices], directed=False)
+        return [indices[patch_numbers == number] for number in range(count)]
+
+    def volume_to_other_surface(self, patch: Ints) -> BallUnion:
+        """Return balls that are centred on the patch's points and just touch the other surface."""
+        patch = _thin_out(patch, MAX_BALLS)
+        return BallUnion(self.discs.points[patch], np.abs(self.heights[patch]))
+
+
+class _DistanceMeter:
+    """Measures the distances between one case and the fitted surface of each round."""
+
+    def __init__(self, problem: FitProblem) -> None:
+        self._problem = problem
+        target = problem.target
+        sample_count = len(target.points)
+        self._sample_spacing = problem.spacing * np.sqrt(len(problem.model.mean) / sample_count)
+        self.case_discs = _SurfaceDiscs(target.points, target.normals)
+        neighbours = self.case_discs.tree.query_pairs(NEIGHBOUR_DISTANCE * self._sample_spacing, output_type="ndarray")
+        entries = (np.ones(len(neighbours), bool), neighbours.T)
+        self._case_adjacency = sparse.csr_array(entries, shape=(sample_count, sample_count))
+
+    def measure(self, mesh: Mesh) -> tuple[_MeasuredSurface, _MeasuredSurface]:
+        """Return the fitted surface `mesh` and the case's surface, each with its heights above the other.
+
+        Heights at and beyond the scan's border are set to 0, because a part that the scan cut off is not a fault.
+        """
+        target = self._problem.target
+        fitted_heights, nearest_samples = self.case_discs.heights(mesh.points, self._sample_spacing)
+        fitted_heights[~target.inside_scan(mesh.points) | target.on_border[nearest_samples]] = 0
+
+        fitted_discs = _SurfaceDiscs(mesh.points, mesh.point_normals)
+        case_heights, _ = fitted_discs.heights(target.points, MESH_DISC_RADIUS * mesh.spacing)
+        case_heights[target.on_border] = 0
+
+        fitted = _MeasuredSurface(fitted_discs, self._problem.mean_mesh.adjacency, fitted_heights)
+        case = _MeasuredSurface(self.case_discs, self._case_adjacency, case_heights)
+        return fitted, case
+
+
+# Step 3: the candidate regions.
+
+
+def _find_candidates(fitted: _MeasuredSurface, case: _MeasuredSurface, spacing: float) -> list[CandidateRegion]:
+    """Return all leaks, dents and cavities between the surfaces, without scores. `spacing` is the landmark spacing."""
+    leaks = [_leak(patch, fitted, case, spacing) for patch in _protruding_patches(case, spacing)]
+
+    # A pit is a patch of the case's surface that lies well inside the fitted surface.
+    pits = case.connected_patches(case.heights < -SEPARATION * spacing)
+    dents = [_dent(patch, pits, fitted, case, spacing) for patch in _protruding_patches(fitted, spacing)]
+
+    # A pit that no dent accounts for may be a cavity with a narrow opening.
+    in_dent = np.zeros(len(case.heights), bool)
+    for dent in dents:
+        in_dent |= dent.excluded.samples
+    cavities = [_cavity(pit[~in_dent[pit]], fitted, case, spacing) for pit in pits]
+    return leaks + dents + [cavity for cavity in cavities if cavity is not None]
+
+
+def _protruding_patches(surface: _MeasuredSurface, spacing: float) -> list[Ints]:
+    """Return the patches that lie more than `SEPARATION` outside the other surface, and somewhere over `MIN_DEPTH`."""
+    patches = surface.connected_patches(surface.heights > SEPARATION * spacing)
+    return [patch for patch in patches if surface.heights[patch].max() > MIN_DEPTH * spacing]
+
+
+def _leak(patch: Ints, fitted: _MeasuredSurface, case: _MeasuredSurface, spacing: float) -> CandidateRegion:
+    """Return the candidate for a patch of the case's surface that lies outside the fitted surface."""
+    volume = case.volume_to_other_surface(patch)
+    excluded = _points_in_region(volume, fitted, case, spacing)
+    depth = float(case.heights[patch].max())
+
+    # The half width is how far the fitted surface under the leak is from the leak's walls. That is too small for a leak
+    # on a thin neck, so the distance to the walls is also measured inside the leak, a third of the way down.
+    half_width_at_base = -fitted.heights[excluded.points].min()
+    _, probe_heights = _probe_along_normals(case, patch, -case.heights[patch] / 3)
+    half_width = max(half_width_at_base, -probe_heights.min(), 0)
+    return CandidateRegion(is_leak=True, volume=volume, depth=depth, size=np.sqrt(depth * half_width), excluded=excluded)
+
+
+def _dent(
+    patch: Ints, pits: list[Ints], fitted: _MeasuredSurface, case: _MeasuredSurface, spacing: float
+) -> CandidateRegion:
+    """Return the candidate for a patch of the fitted surface that lies outside the case's surface."""
+    volume = fitted.volume_to_other_surface(patch)
+    excluded = _points_in_region(volume, fitted, case, spacing)
+    depth = float(fitted.heights[patch].max())
+    depth_of_floor = -case.heights[excluded.samples].min(initial=0)
+
+    # If a dent is deeper than it is wide, the balls touch its walls and not its floor. Balls on the floor are added.
+    for pit in pits:
+        is_covered = excluded.samples[pit]
+        if is_covered.mean() > MIN_PIT_OVERLAP:
+            volume = volume.union(case.volume_to_other_surface(pit[~is_covered]))
+            excluded.samples[pit] = True
+    size = np.sqrt(depth * depth_of_floor)
+    return CandidateRegion(is_leak=False, volume=volume, depth=depth, size=size, excluded=excluded)
+
+
+def _cavity(pit: Ints, fitted: _MeasuredSurface, case: _MeasuredSurface, spacing: float) -> CandidateRegion | None:
+    """Return the candidate for a dent with a narrow opening, or None if the pit holds no large ball.
+
+    Such a dent is typical of a tumour that barely touches the lung's wall. The fitted surface stays close to the case
+    across the opening, so `_dent` does not find it.
+    """
+    depth = float(-case.heights[pit].min(initial=0))
+    if depth < 2 * MIN_CAVITY_RADIUS * spacing:
+        return None
+
+    # Step from the pit's wall into the empty space. Each position is the centre of a ball that touches the wall.
+    probes = []
+    for distance in CAVITY_PROBE_DISTANCES:
+        probes.append(_probe_along_normals(case, pit, np.minimum(distance * spacing, -case.heights[pit])))
+    centres, radii = map(np.concatenate, zip(*probes, strict=True))
+
+    # An open groove holds a large ball too, so only a ball that also lies inside the fitted surface counts.
+    centre_heights, _ = fitted.discs.heights(centres)
+    size = float(np.minimum(radii, -centre_heights).max())
+    if size <= MIN_CAVITY_RADIUS * spacing:
+        return None
+    is_large = radii > MIN_DEPTH * spacing
+    volume = BallUnion(centres[is_large], radii[is_large])
+    excluded = _points_in_region(volume, fitted, case, spacing)
+    return CandidateRegion(is_leak=False, volume=volume, depth=depth, size=size, excluded=excluded)
+
+
+def _points_in_region(
+    volume: BallUnion, fitted: _MeasuredSurface, case: _MeasuredSurface, spacing: float
+) -> ExcludedPoints:
+    """Return the points of both surfaces that lie in the volume or within `REGION_MARGIN` of it."""
+    margin = REGION_MARGIN * spacing
+    points = volume.contains(fitted.discs.points, margin)
+    if not points.any():
+        # A deep cavity reaches no point of the fitted surface, but its score needs one.
+        points[lengths(fitted.discs.points - volume.centres.mean(axis=0)).argmin()] = True
+    return ExcludedPoints(points, volume.contains(case.discs.points, margin))
+
+
+def _probe_along_normals(case: _MeasuredSurface, patch: Ints, distances: Floats) -> tuple[Floats, Floats]:
+    """Move some of the patch's samples outward by their distances in mm, or inward if those are negative.
+
+    Returns the (m, 3) new positions, and their (m,) heights above the case's surface.
+    """
+    subset = _thin_out(np.arange(len(patch)), MAX_PROBES)
+    samples = patch[subset]
+    positions = case.discs.points[samples] + case.discs.normals[samples] * distances[subset, None]
+    heights, _ = case.discs.heights(positions)
+    return positions, heights
+
+
+def _thin_out(indices: Ints, max_count: int) -> Ints:
+    """Return at most `max_count` of the indices, at equal intervals."""
+    return indices[:: len(indices) // max_count + 1]
+
+
+# Step 4: the score of a candidate.
+
+
+class _Scorer:
+    """Scores the candidates of one structure.
+
+    It first makes a *flexible fit*, which is weakly regularized and excludes nothing. That fit follows whatever the
+    model is able to express, so its residuals stay large only where the case has a shape that the model cannot take.
+    """
+
+    def __init__(self, problem: FitProblem, coarse_state: FitState, case_discs: _SurfaceDiscs) -> None:
+        self._spacing = problem.spacing
+        self._case_discs = case_discs
+        self._normal_variability = normal_variability(problem.model)
+
+        state = coarse_state
+        for settings in FLEXIBLE_STEPS:
+            state = problem.step(state, settings)
+        self._flexible_matches = problem.match(state.mesh, FLEXIBLE_MATCHES)
+        self._typical_residual = float(np.median(self._flexible_matches.residuals)) / problem.spacing
+
+    def score(self, region: CandidateRegion, state: FitState, fitted: _MeasuredSurface, case: _MeasuredSurface) -> float:
+        """Return the region's score, which is the product of three factors divided by `FAULT_EVIDENCE`.
+
+        1. The residual of the flexible fit in the region, divided by the residual that healthy anatomy would leave.
+        2. The square root of the region's size divided by the uncertainty of the present fit `state` at that place.
+        3. A factor for the region's form, which grows with its size, with the crease at its base and with its roundness.
+        """
+        points = _thin_out(np.flatnonzero(region.excluded.points), MAX_SCORED_POINTS)
+        residual_ratio = self._residual_in(region) / self._expected_residual(points)
+
+        uncertainty = np.median(state.standard_deviations(state.jacobian(points, fitted.discs.normals[points])))
+        significance = np.sqrt(region.size / uncertainty)
+
+        return float(residual_ratio * significance * self._form_factor(region, case) / FAULT_EVIDENCE)
+
+    def _residual_in(self, region: CandidateRegion) -> float:
+        """Return the root mean square residual of the flexible fit in the region, in landmark spacings."""
+        matches = self._flexible_matches
+        residuals = matches.residuals[region.excluded.samples[matches.sample_indices]] / self._spacing
+        return np.sqrt(np.sum(residuals**2) / (len(residuals) + ZERO_RESIDUAL_COUNT))
+
+    def _expected_residual(self, points: Ints) -> float:
+        """Return a measure of the residual that healthy anatomy would leave at these points of the model.
+
+        It is larger for a case that fits badly everywhere, as small or noisy cases do. It is also larger where the
+        normals of the training cases vary much, as they do at the hilum.
+        """
+        typical = max(self._typical_residual, MIN_TYPICAL_RESIDUAL)
+        roughness = max(self._typical_residual / ROUGH_TYPICAL_RESIDUAL, 1)
+        variability = np.median(self._normal_variability[points])
+        return np.sqrt(typical * roughness * variability)
+
+    def _form_factor(self, region: CandidateRegion, case: _MeasuredSurface) -> float:
+        """Return a factor that is large for a thick, round region with a sharp crease around its base."""
+        # These heights are in landmark spacings, and are positive inside the region for both a leak and a dent.
+        heights = (case.heights if region.is_leak else -case.heights) / self._spacing
+        in_region = region.excluded.samples & (heights > BASE_HEIGHT)
+        base = _thin_out(np.flatnonzero(in_region & (heights < SEPARATION)), MAX_BASE_SAMPLES)
+
+        size_factor = (region.size / self._spacing) ** SIZE_EXPONENT
+        crease_factor = (CREASE_OFFSET + self._crease_curvature(base, region.is_leak)) ** CREASE_EXPONENT
+        roundness_factor = _roundness(case.discs.points[in_region]) ** ROUNDNESS_EXPONENT
+        return size_factor * crease_factor * roundness_factor
+
+    def _crease_curvature(self, base: Ints, is_leak: bool) -> float:
+        """Return the median over the `base` samples of the case's strongest curvature, in 1 / landmark spacing.
+
+        Only curvature of the expected sign counts: a dent is surrounded by a convex ridge, and a leak by a concave groove.
+        """
+        if not len(base):
             return 0.0
-        spans, others = tree.query(target.points[foot], 24)
-        steps, turns = (values[others] - values[foot, None] for values in (target.points, target.normals))
-        one_sheet = (spans < 0.7 * unit) & (lengths(turns) < 1.8)
-        curvatures = (-1 if is_leak else 1) * unit * dot_products(steps, turns) / np.maximum(spans, unit / 2) ** 2
-        return float(np.median((curvatures * one_sheet).max(axis=1)))
+        discs = self._case_discs
+        distances, neighbours = discs.tree.query(discs.points[base], CREASE_NEIGHBOURS)
+        position_changes = discs.points[neighbours] - discs.points[base, None]
+        normal_changes = discs.normals[neighbours] - discs.normals[base, None]
 
-
-def _some(chosen: Bools, most: int) -> Ints:
-    rows = np.flatnonzero(chosen)
-    return rows[:: len(rows) // most + 1]
+        # The curvature towards a neighbour is Δposition · Δnormal / |Δposition|². It is positive where convex.
+        sign = -1 if is_leak else 1
+        limited_distances = np.maximum(distances, MIN_CREASE_DISTANCE * self._spacing)
+        curvatures = sign * self._spacing * dot_products(position_changes, normal_changes) / limited_distances**2
+        is_near = distances < MAX_CREASE_DISTANCE * self._spacing
+        is_same_wall = lengths(normal_changes) < MAX_NORMAL_DIFFERENCE
+        return float(np.median(np.where(is_near & is_same_wall, curvatures, 0).max(axis=1)))
 
 
 def _roundness(points: Floats) -> float:
-    """Width over length."""
-    if len(points) < 4:
-        return 0.1
-    _, width, length = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)[::-1]
+    """Return the width of a set of (n, 3) points divided by its length, both measured along its principal axes."""
+    if len(points) < MIN_ROUNDNESS_SAMPLES:
+        return DEFAULT_ROUNDNESS
+    length, width, _ = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)
     return float(width / length)
-
-
-# Finding a segmentation's faults: suspects are left out of the fit, and must then stand out more, or be cleared.
-
-
-SAMPLES = 12_000  # of each structure
-_BARS = (0.3, 0.55, 0.75, 1.0)  # the score that keeps a suspect, round by round
-_SETTLING = ((1.5, 0.8, 500), (1, 0.7, 500))
-_STRICT = (0.35, 0.7, 1000)
-
-
-@dataclass(frozen=True, eq=False)
-class Findings:
-    """One structure's `faults`, the suspects that were `cleared`, and the surface as it should be.
-
-    `patch` follows the patient and spans the faults; `estimate` is the instance beneath it.
-    """
-
-    scene: FitProblem
-    estimate: FitState
-    patch: Mesh
-    faults: list[Suspect]
-    cleared: list[Suspect]
-
-    def without_leaks(self) -> "Findings":
-        return replace(self, faults=[fault for fault in self.faults if not fault.lens.is_leak])
-
-    def covers(self, points: Floats) -> Bools:
-        """Which (n, 3) points lie in or beside a fault."""
-        margin, covered = MARGIN * self.scene.unit, np.zeros(len(points), bool)
-        for fault in self.faults:
-            covered |= fault.lens.zone.distances(points, margin) < margin
-        return covered
-
-    def suspicion(self, points: Floats) -> Floats:
-        """(n,) the score of the suspect that each point lies in, fading with distance; over 1 where it `covers`."""
-        unit, result = self.scene.unit, np.zeros(len(points))
-        for suspect in self.faults + self.cleared:
-            spans, edge = suspect.lens.zone.distances(points, 4 * unit) / unit, min(suspect.score, 1)
-            fading = np.interp(spans, [0, MARGIN, 2 * MARGIN, 4], [suspect.score, edge, edge / 3, 0])
-            result = np.maximum(result, fading)
-        return result
-
-
-def find_faults(
-    scene: FitProblem, estimate: FitState, progress: Progress = no_progress, caution: float = 1.0
-) -> list[Findings]:
-    """Search from a stiff estimate, with bars that are `caution` times as high.
-
-    Each structure is searched alone. Modes that had to serve several would follow none, and take anatomy for faults.
-    """
-    parts, found = scene.parts(), []
-    for done, part in enumerate(parts):
-        report = partial(progress, "Looking for faults", done, len(parts))
-        found.append(_search(part, replace(estimate, model=part.model), caution, report))
-    progress("Looking for faults", len(parts), len(parts))
-    return found
-
-
-def _search(scene: FitProblem, estimate: FitState, caution: float, report: Callable[[], object]) -> Findings:
-    inspector = Inspector(scene, estimate)
-    for settings in _SETTLING:
-        estimate = scene.step(estimate, *settings)
-    mesh, doubt, cleared = estimate.mesh, None, []
-    for bar in np.multiply(_BARS, caution):
-        report()
-        suspects = inspector.suspects(estimate, mesh, doubt)
-        cleared += [suspect for suspect in suspects if suspect.score < bar]
-        suspects = [suspect for suspect in suspects if suspect.score >= bar]
-        if not suspects:
-            break
-        doubt = reduce(or_, (suspect.lens.doubt for suspect in suspects))
-        for _ in range(2):
-            estimate = scene.step(estimate, *_STRICT, doubt)
-        mesh = thin_plate_refinement(scene, estimate.mesh, doubt, rounds=1)
-    return Findings(scene, estimate, mesh, _merged(suspects), cleared)
-
-
-def _merged(suspects: list[Suspect]) -> list[Suspect]:
-    """One for each fault, which may have shown as several lenses."""
-    merged: list[Suspect] = []
-    for suspect in suspects:
-        group = [suspect, *(other for other in merged if other.lens.meets(suspect.lens))]
-        merged = [other for other in merged if other not in group]
-        merged.append(Suspect(reduce(or_, (one.lens for one in group)), max(one.score for one in group)))
-    return merged
