@@ -294,6 +294,12 @@ def search_structures(
     return detections
 
 
+def suspicion_on_meshes(detections: Sequence[DetectedFaults], meshes: Sequence[Mesh]) -> Floats:
+    """Return the suspicion at the points of one mesh for each structure, joined in one array."""
+    values = [detection.suspicion(mesh.points) for detection, mesh in zip(detections, meshes, strict=True)]
+    return np.concatenate(values)
+
+
 def _search_structure(
     problem: FitProblem, state: FitState, thresholds: Sequence[float], report_progress: Callable[[], object]
 ) -> DetectedFaults:

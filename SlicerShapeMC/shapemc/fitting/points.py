@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths
 from shapemc.errors import InputError
-from shapemc.fitting.fault_detection import FAULT_SCORE, detect_faults
+from shapemc.fitting.fault_detection import FAULT_SCORE, detect_faults, suspicion_on_meshes
 from shapemc.fitting.solver import FitState, FittedShape, Observations, point_uncertainty, volume_interval
 from shapemc.fitting.thin_plate import solve_thin_plate
 from shapemc.geometry.affine import Affine
@@ -273,7 +273,7 @@ def _surface_suspicion(model: Model, shape: Floats, progress: Progress) -> Float
     """Return the (points,) suspicion that fault detection gives to the closed surfaces of the shape."""
     meshes = model.domain.meshes(shape)
     detections, _ = detect_faults(model, [StructureSurface.from_mesh(mesh) for mesh in meshes], progress)
-    return np.concatenate([detection.suspicion(mesh.points) for detection, mesh in zip(detections, meshes, strict=True)])
+    return suspicion_on_meshes(detections, meshes)
 
 
 def _find_outliers(state: FitState, shape: Floats) -> tuple[Floats, Bools]:

@@ -88,7 +88,10 @@ def fit_surfaces(
         state = _refine(FitProblem(model, problem.target), state, progress)
 
     detailed = thin_plate_refinement(problem, extended_state.mesh, outlier_distance=OUTLIER_DISTANCE)
-    volume = _voxel_and_predicted_volume(masks, surfaces, model.domain.meshes(detailed.points)) if masks else detailed.volume
+    if masks:
+        volume = _voxel_and_predicted_volume(masks, surfaces, model.domain.meshes(detailed.points))
+    else:
+        volume = detailed.volume
     unobserved_volume = volume - sum(surface.mesh.volume for surface in surfaces)
     return FittedShape(
         state=state,

@@ -10,23 +10,22 @@ import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from shapemc.arrays import Floats, lengths
-from shapemc.cases.reader import read_case_image
+from shapemc.cases.reader import ReadSettings
 from shapemc.cases.structures import Labels, StructureNames
 from shapemc.errors import InputError, error_context
 from shapemc.fitting.editing import Editor
 from shapemc.geometry.affine import Space
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.images import grid_of
 from shapemc.io.files import FilePath, file_ending
-from shapemc.io.images import WRITTEN_IMAGES, is_image
+from shapemc.io.images import WRITTEN_IMAGES
 from shapemc.io.models import load_shape_model
 from shapemc.io.points import read_points
 from shapemc.io.shapes import save_shape, shape_to_labels
 from shapemc.models.domain import Domain
 from shapemc.models.model import Model
 from shapemc.progress import Progress, no_progress
-from shapemc.workflows.fit import shape_in_correspondence
+from shapemc.workflows.fit import read_shape_and_grid
 
 # How far from the shape a position may lie that selects a control point, in root mean square radii of the shape.
 # A position farther away belongs to another case or is in another space. Both were set by trial during development.
@@ -143,8 +142,7 @@ def edit_case(
         with error_context(targets):
             raise InputError(f"Give one placed {dims}D target for each of {count} control points.")
 
-    shape = shape_in_correspondence(model, source, structure=structure, labels=labels, space=space, progress=progress)
-    grid = grid_of(read_case_image(source)) if is_image(source) else None
+    shape, grid = read_shape_and_grid(model, source, ReadSettings.for_model(model, structure, labels, space), progress)
     editor = Editor(model, shape, reach=reach)
     if indices is None:
         max_distance = MAX_TARGET_DISTANCE if starts is None else MAX_START_DISTANCE

@@ -1,57 +1,57 @@
-"""Pose and shape of a new case, with what was not seen predicted."""
+"""`fit`: find the pose and the shape of a new case, and predict the part of it that was not seen.
+
+The algorithms are in `shapemc.fitting.surface_fit` for surfaces, and in `shapemc.fitting.points` for points.
+"""
 
 from dataclasses import dataclass
-from os import PathLike
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
-from shapemc.arrays import Bools, Floats, lengths
-from shapemc.cases.reader import Patient, in_order, read_patient
+from shapemc.arrays import Bools, Floats
+from shapemc.cases.reader import Case, ReadSettings, mesh_in_model_order, read_case
 from shapemc.cases.structures import Labels, StructureNames
 from shapemc.errors import InputError, error_context
-from shapemc.fitting.initial_alignment import initial_alignment
-from shapemc.fitting.points import fit_known, fit_unknown
-from shapemc.fitting.scan_border import step_past_border, volume_beyond, without_rim
-from shapemc.fitting.solver import POINTS, FitProblem, FitState, point_deviations, volume_interval
-from shapemc.fitting.thin_plate import thin_plate_refinement
-from shapemc.fitting.working_model import single_precision, tempered, widened
+from shapemc.fitting.points import fit_points
+from shapemc.fitting.solver import FittedShape
+from shapemc.fitting.surface_fit import fit_surfaces
 from shapemc.geometry.affine import Affine, Space
-from shapemc.geometry.closest_points import kd_tree
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.images import grid_of
+from shapemc.io.files import FilePath
 from shapemc.io.images import is_image
 from shapemc.io.models import load_shape_model
 from shapemc.io.shapes import save_shape, shape_to_labels
 from shapemc.models.model import Model
 from shapemc.parallel import one_blas_thread
 from shapemc.progress import Progress, no_progress
-from shapemc.registration.surface_samples import SurfaceSamples
-
-_STEPS = ((1.5, 1000),) * 3 + ((1.0, POINTS),) * 4 + ((0.7, POINTS),) * 3  # noise in units, and pairs
-_TOLERANCE = 2.0
-_CUT_NOISE = 1.1  # a closer fit of what was seen predicts the rest worse
-_ENOUGH_LANDMARKS = 10  # with more that have no numbers, less of the volume rests on guessing which they are
-_IN_ORDER = 0.15  # radii: points that miss their namesakes by more are not in the model's order
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A model fitted to one case, in that case's LPS mm.
+    """A model that was fitted to one case, in that case's LPS mm. `fit` returns it.
 
     Attributes:
-        mesh: the instance, `pose(model.instance(coefficients))`; a model of points gives no faces.
-        detailed: the same points laid onto the surface that was seen, for editing.
-        labels: for an image, the instance on its grid, which is enlarged to hold what was cut off.
+        mesh: the model's instance, `pose(model.instance(coefficients))`. It has no faces if the model has none.
+        detailed: the same points, moved onto the surface that was seen. This is the shape to edit.
+        labels: if the case is an image, the instance as a label map on its grid. The grid is enlarged to hold a part
+            that the scan cut off.
         coefficients: (k,) in standard deviations.
-        pose: from the model's frame to the case's.
+        pose: the map from the model's frame to the case's.
         observed: (points,) false where the shape is predicted.
-        uncertainty: (points,) the standard deviation in mm across the surface or, without faces, along each axis.
-        volume: litres; for an image, its own voxels and what is predicted beyond the scan. NaN without faces.
-        volume_interval: its 90% interval.
+        uncertainty: (points,) the standard deviation in mm along the normal or, without faces, along each axis.
+        volume: in litres, or NaN without faces. For an image it is the volume of the case's own voxels, plus the
+            volume that is predicted beyond the scan.
+        volume_interval: the lower and the upper end of the volume's 90% interval, in litres.
+
+    Example:
+        >>> result = shapemc.fit("out", "lungs.seg.nrrd")
+        >>> result
+        Fit(300 points, 100% observed, volume ... L, 90% interval ... to ... L)
+        >>> result.save("fitted.vtp")
     """
 
     mesh: Mesh
@@ -64,13 +64,24 @@ class Fit:
     volume: float
     volume_interval: tuple[float, float]
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def __repr__(self) -> str:
+        summary = f"{len(self.mesh.points)} points, {self.observed.mean():.0%} observed"
+        if np.isnan(self.volume):
+            return f"Fit({summary})"
+        low, high = self.volume_interval
+        return f"Fit({summary}, volume {self.volume:.4g} L, 90% interval {low:.4g} to {high:.4g} L)"
+
+    def save(self, path: FilePath) -> None:
+        """Write the instance as a mesh, a point file or a label map. The ending of `path` chooses the format.
+
+        A `.vtp` or `.vtk` file also holds the point arrays `uncertainty` and `observed`.
+        """
         save_shape(path, self.mesh, {"uncertainty": self.uncertainty, "observed": self.observed}, self.labels)
 
 
 @one_blas_thread()
 def fit(
-    model: Model | str | PathLike[str],
+    model: Model | FilePath,
     source: Any,
     *,
     structure: StructureNames = None,
@@ -79,93 +90,121 @@ def fit(
     indices: ArrayLike | None = None,
     progress: Progress = no_progress,
 ) -> Fit:
-    """Fit a model to a CT, a label map, a mesh, part of a surface, or points on it.
+    """Fit a shape model to a new case, which needs no correspondence with the model.
 
-    `structure`, `labels` and `space` are as for `build`; by default the model's own. Points need no correspondence,
-    but `indices` may say which of the model's points they are.
+    The case's surface is taken as true, so use `correct` first if it has faults.
+
+    Args:
+        model: a shape model, its file, or the folder of its build.
+        source: a CT, a label map, a mesh, an open part of a surface, or (n, dims) points on the surface in mm.
+            It may be a file, a DICOM folder or an object in memory.
+        structure: the name of the structure to use, as for `build`. The default is the model's own.
+        labels: the labels that form each structure, as for `build`. The default is the model's own.
+        space: "LPS" or "RAS", for a mesh or a point file that does not state its space.
+        indices: (n,) which of the model's points the given points are. Without it, points in 3D must have the
+            orientation of the model.
+        progress: a function that is called with (stage, done, total). It may raise `Cancelled`.
+
+    Returns:
+        The fitted instance, with its volume and its uncertainty.
+
+    Raises:
+        InputError: if the case cannot be read, or is not the organ that the model describes.
 
     Example:
-        >>> result = shapemc.fit(model, "short_scan.nrrd")
-        >>> result.volume, result.volume_interval
+        >>> upper_part = shapemc.read_image("lungs.seg.nrrd")[:, :, 50:]
+        >>> result = shapemc.fit("out", upper_part)
+        >>> bool(result.observed.all())
+        False
+        >>> low, high = result.volume_interval
     """
     model = load_shape_model(model)
     with error_context(source):
         progress("Reading", 0, 1)
-        patient = read_patient(model, source, structure, labels, space)
-        if not isinstance(patient, Patient):
-            return _to_points(model, patient, indices)
-        if indices is not None:
-            raise InputError("This is a surface, and `indices` are for landmarks. Leave them out.")
-        return _to_surface(model, patient, progress)
-
-
-def shape_in_correspondence(model: Model, source: Any, **options: Any) -> Mesh:
-    """The case on the model's points: as it is if it already has them, and otherwise as `fit` details it."""
-    with error_context(source):
-        given = None if is_image(source) else in_order(model, source, options.get("space"))
-    return given or fit(model, source, **options).detailed
-
-
-def _to_surface(model: Model, patient: Patient, progress: Progress) -> Fit:
-    # A wider model judges the case, its volume and the uncertainty; the mesh is an instance of the user's own.
-    target, wide = SurfaceSamples.from_surfaces(patient.outlines, 12_000), widened(model)
-    is_cut = bool(target.on_border.any())
-    scene = without_rim(FitProblem(single_precision(tempered(wide) if is_cut else wide), target))
-    estimate = _refined(scene, initial_alignment(scene), progress)
-    coefficients = (estimate.coefficients * scene.model.deviations)[: model.rank] / model.deviations
-    own = FitState(model, estimate.pose, coefficients)
-    if wide.rank > model.rank:
-        own = _refined(FitProblem(model, scene.target), own, progress)
-    detailed = thin_plate_refinement(scene, estimate.mesh, tolerance=_TOLERANCE)
-    spans, nearest = kd_tree(target.points).query(detailed.points)
-    observed = target.inside_scan(detailed.points) & ~target.on_border[nearest] & ((spans < scene.unit) | (not is_cut))
-    volume, labels = detailed.volume, None
-    if patient.labels is not None:
-        grid = grid_of(patient.labels)
-        labels = shape_to_labels(own.points, model.domain, _enlarged(grid, own.points) if is_cut else grid)
-        parts = zip(patient.masks, patient.outlines, model.domain.meshes(detailed.points), strict=True)
-        volume = sum(mask.volume + (volume_beyond(mesh, seen.scan) if seen.scan else 0) for mask, seen, mesh in parts)
-    interval = volume_interval(estimate, volume / 1e6, (volume - sum(o.mesh.volume for o in patient.outlines)) / 1e6)
-    deviations = point_deviations(own, estimate)
-    return Fit(own.mesh, detailed, labels, own.coefficients, own.pose, observed, deviations, volume / 1e6, interval)
-
-
-def _refined(scene: FitProblem, estimate: FitState, progress: Progress) -> FitState:
-    for done, (noise, count) in enumerate(_STEPS):
-        progress("Fitting", done, len(_STEPS))
-        if count == POINTS and scene.target.on_border.any():
-            estimate = step_past_border(scene, estimate, _CUT_NOISE, _TOLERANCE)
-        else:
-            estimate = scene.step(estimate, noise, _TOLERANCE, count)
-    progress("Fitting", len(_STEPS), len(_STEPS))
-    return estimate
-
-
-def _to_points(model: Model, points: Floats, indices: ArrayLike | None) -> Fit:
-    placed, observed = ~np.isnan(points).any(axis=1), np.zeros(len(model.mean), bool)
-    estimate = None
-    if indices is not None and np.size(indices) != len(points):
-        raise InputError(
-            f"There are {len(points)} landmarks, but {np.size(indices)} numbers in `indices`. Give one each."
+        case = read_case(source, ReadSettings.for_model(model, structure, labels, space))
+        fitted = _fit_case(model, case, indices, progress)
+        return Fit(
+            mesh=fitted.state.mesh,
+            detailed=fitted.detailed,
+            labels=_instance_labels(model, case, fitted.state.points),
+            coefficients=fitted.state.coefficients,
+            pose=fitted.state.pose,
+            observed=fitted.observed,
+            uncertainty=fitted.uncertainty,
+            volume=fitted.volume,
+            volume_interval=fitted.volume_interval,
         )
-    if indices is not None or len(points) == len(model.mean):
-        known = np.arange(len(points)) if indices is None else model.checked_points(indices, np.nan_to_num(points))[0]
-        estimate = fit_known(model, known[placed], points[placed])
-        misses = lengths(estimate.points[known[placed]] - points[placed])
-        if indices is None and np.median(misses) > _IN_ORDER * np.sqrt(np.nanvar(points, axis=0).sum()) > 0:
-            estimate = None
-    guessed = min(1, _ENOUGH_LANDMARKS / placed.sum()) if estimate is None else 0
-    estimate = estimate or fit_unknown(model, points[placed])
-    spans, nearest = kd_tree(estimate.points).query(points[placed])
-    observed[nearest] = True
-    if np.median(spans) > _IN_ORDER * estimate.radius or np.abs(estimate.coefficients).max() > 10:
-        raise InputError("These points lie far outside the model. Check the organ, the side, the space and the units.")
-    mesh, volume, deviations = estimate.mesh, model.domain.litres(estimate.points), point_deviations(estimate, estimate)
-    interval = volume_interval(estimate, volume, guessed * volume)
-    return Fit(mesh, mesh, None, estimate.coefficients, estimate.pose, observed, deviations, volume, interval)
 
 
-def _enlarged(grid: Grid, points: Floats) -> Grid:
-    places = grid.indices(np.r_[points, grid.corners()]).round(3)
-    start, stop = np.floor(places.min(axis=0)), np.ceil(places.max(axis=0)) + 1
+def shape_in_correspondence(
+    model: Model | FilePath,
+    source: Any,
+    *,
+    structure: StructureNames = None,
+    labels: Labels = None,
+    space: Space | None = None,
+    progress: Progress = no_progress,
+) -> Mesh:
+    """Return a case as a mesh with the model's points, which is the form that `Editor` and `edit` need.
+
+    A mesh or a point set that already has the model's points is returned unchanged.
+
+    Args:
+        model: a shape model, its file, or the folder of its build.
+        source: a shape with the model's points, or any case that `fit` takes.
+        structure: as for `fit`.
+        labels: as for `fit`.
+        space: as for `fit`.
+        progress: as for `fit`.
+
+    Returns:
+        The case's own points if it has the model's, and otherwise `Fit.detailed`. Both are in the case's LPS mm.
+
+    Example:
+        >>> shapemc.shape_in_correspondence("out", "lungs.seg.nrrd").points.shape
+        (300, 3)
+    """
+    model = load_shape_model(model)
+    shape, _ = read_shape_and_grid(model, source, ReadSettings.for_model(model, structure, labels, space), progress)
+    return shape
+
+
+@one_blas_thread()
+def read_shape_and_grid(
+    model: Model, source: Any, settings: ReadSettings, progress: Progress
+) -> tuple[Mesh, Grid | None]:
+    """Return the result of `shape_in_correspondence`, and the grid of the source if that is an image."""
+    with error_context(source):
+        shape = None if is_image(source) else mesh_in_model_order(model, source, settings.space)
+        if shape is not None:
+            return shape, None
+        progress("Reading", 0, 1)
+        case = read_case(source, settings)
+        return _fit_case(model, case, None, progress).detailed, case.grid
+
+
+def _fit_case(model: Model, case: Case, indices: ArrayLike | None, progress: Progress) -> FittedShape:
+    if case.points is not None:
+        return fit_points(model, case.points, indices)
+    if indices is not None:
+        raise InputError("This is a surface, and `indices` are for landmarks. Leave them out.")
+    return fit_surfaces(model, case.surfaces, case.masks, progress)
+
+
+def _instance_labels(model: Model, case: Case, points: Floats) -> sitk.Image | None:
+    """Return the instance with these (points, 3) as a label map, or None if the case is not an image."""
+    if case.labels is None:
+        return None
+    grid = grid_of(case.labels)
+    if any(surface.on_border.any() for surface in case.surfaces):
+        grid = _enlarge_grid(grid, points)
+    return shape_to_labels(points, model.domain, grid)
+
+
+def _enlarge_grid(grid: Grid, points: Floats) -> Grid:
+    """Return the grid with as many voxels added at its sides as it needs to hold the (n, 3) points."""
+    # Without rounding, a corner at the index −1e-12 would add a layer of voxels.
+    indices = grid.indices(np.concatenate([points, grid.corners()])).round(3)
+    start = np.floor(indices.min(axis=0))
+    stop = np.ceil(indices.max(axis=0)) + 1
     return grid.subgrid(start, tuple((stop - start).astype(int).tolist()))
