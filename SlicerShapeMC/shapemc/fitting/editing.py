@@ -249,7 +249,9 @@ class Editor:
         if misses.max() > TARGET_TOLERANCE * self.radius:
             are_too_many = is_global and target_points.size > model.rank
             cause = f"are too many for {model.rank} modes" if are_too_many else "contradict each other"
-            note = f"The control points {cause}, so this is the best soft fit. It misses by up to {misses.max():.3g} mm."
+            note = (
+                f"The control points {cause}, so this is the best soft fit. It misses by up to {misses.max():.3g} mm."
+            )
         return Edit(points, coefficients, misses, note)
 
     def _local_displacements(self, control_points: Ints, drags: Floats) -> Floats:

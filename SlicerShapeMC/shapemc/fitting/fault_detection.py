@@ -137,8 +137,8 @@ class BallUnion:
             from_middle = np.abs(points[in_box, axis] - (low + high)[axis] / 2)
             in_box = in_box[from_middle <= (high - low)[axis] / 2]
 
-        # The squared distance |c − p|² is the dot product of (−2c, |c|², 1) and (p, 1, |p|²), so one matrix product gives
-        # all of them. Coordinates are measured from the box's corner, which keeps them accurate in single precision.
+        # The squared distance |c − p|² is the dot product of (−2c, |c|², 1) and (p, 1, |p|²), so one matrix product
+        # gives all of them. Coordinates are measured from the box's corner, to stay accurate in single precision.
         centres = self.centres - low
         ball_terms = np.column_stack([-2 * centres, dot_products(centres, centres), np.ones(len(centres))])
         ball_terms = ball_terms.astype(np.float32)
@@ -241,7 +241,7 @@ class DetectedFaults:
         return suspicion
 
     def uncertainty(self, points: Floats) -> Floats:
-        """Return for (n, 3) points of the repaired surface the fit's standard deviation in mm, or 0 outside the faults."""
+        """Return the fit's standard deviation in mm at (n, 3) repaired points, and 0 outside the faults."""
         uncertainty = np.zeros(len(points))
         in_fault = self.contains(points)
         if in_fault.any():
@@ -356,7 +356,7 @@ class _SurfaceDiscs:
         self.tree = kd_tree(points)
 
     def heights(self, points: Floats, disc_radius: float = 0.0) -> tuple[Floats, Ints]:
-        """Return the (n,) signed distances in mm of points from the surface, positive outside, and the nearest discs."""
+        """Return the (n,) signed distances in mm from the surface, positive outside, and the nearest discs."""
         centre_distances, nearest = self.tree.query(points)
         normal_distances = dot_products(points - self.tree.data[nearest], self.normals[nearest])
         distances = distances_to_discs(centre_distances, normal_distances, disc_radius)
@@ -370,7 +370,7 @@ class _MeasuredSurface(NamedTuple):
         discs: the surface's n points and normals.
         adjacency: (n, n) which points are neighbours.
         heights: (n,) the signed distance in mm of each point from the other surface, positive outside that surface.
-            At a leak, the case's heights are positive and the fitted surface's are negative. At a dent it is the reverse.
+            At a leak, the case's heights are positive and the fitted surface's are negative. A dent is the reverse.
     """
 
     discs: _SurfaceDiscs
@@ -456,7 +456,9 @@ def _leak(patch: Ints, fitted: _MeasuredSurface, case: _MeasuredSurface, spacing
     half_width_at_base = -fitted.heights[excluded.points].min()
     _, probe_heights = _probe_along_normals(case, patch, -case.heights[patch] / 3)
     half_width = max(half_width_at_base, -probe_heights.min(), 0)
-    return CandidateRegion(is_leak=True, volume=volume, depth=depth, size=np.sqrt(depth * half_width), excluded=excluded)
+    return CandidateRegion(
+        is_leak=True, volume=volume, depth=depth, size=np.sqrt(depth * half_width), excluded=excluded
+    )
 
 
 def _dent(
@@ -555,12 +557,14 @@ class _Scorer:
         self._flexible_matches = problem.match(state.mesh, FLEXIBLE_MATCHES)
         self._typical_residual = float(np.median(self._flexible_matches.residuals)) / problem.spacing
 
-    def score(self, region: CandidateRegion, state: FitState, fitted: _MeasuredSurface, case: _MeasuredSurface) -> float:
+    def score(
+        self, region: CandidateRegion, state: FitState, fitted: _MeasuredSurface, case: _MeasuredSurface
+    ) -> float:
         """Return the region's score, which is the product of three factors divided by `FAULT_EVIDENCE`.
 
         1. The residual of the flexible fit in the region, divided by the residual that healthy anatomy would leave.
         2. The square root of the region's size divided by the uncertainty of the present fit `state` at that place.
-        3. A factor for the region's form, which grows with its size, with the crease at its base and with its roundness.
+        3. A factor for the region's form, which grows with its size, the crease at its base and its roundness.
         """
         points = _thin_out(np.flatnonzero(region.excluded.points), MAX_SCORED_POINTS)
         residual_ratio = self._residual_in(region) / self._expected_residual(points)
@@ -602,7 +606,7 @@ class _Scorer:
     def _crease_curvature(self, base: Ints, is_leak: bool) -> float:
         """Return the median over the `base` samples of the case's strongest curvature, in 1 / landmark spacing.
 
-        Only curvature of the expected sign counts: a dent is surrounded by a convex ridge, and a leak by a concave groove.
+        Only curvature of the expected sign counts: a convex ridge surrounds a dent, and a concave groove a leak.
         """
         if not len(base):
             return 0.0

@@ -39,7 +39,7 @@ from shapemc.imaging.morphology import dilate_one_voxel
 from shapemc.imaging.surfaces import StructureSurface
 
 MIN_PIECE_FRACTION = 0.05  # of the largest piece; smaller pieces are slivers between two nearly equal surfaces
-MAX_POCKET_OPENING = 0.5  # a pocket is filled if its opening is smaller than this fraction of its contact with the filling
+MAX_POCKET_OPENING = 0.5  # a pocket is filled if its opening is below this fraction of its contact with the filling
 MIN_NEIGHBOUR_CONTACT = 0.5  # the fraction of a leak's outer boundary that another structure must touch to receive it
 
 # The size of the voxels to which a mesh is converted, in landmark spacings.
@@ -128,7 +128,8 @@ def repair_image(
 def repair_meshes(meshes: Sequence[Mesh], detections: Sequence[DetectedFaults]) -> RepairedCase:
     """Repair the faults in the closed mesh of each structure.
 
-    A mesh without faults is returned as it is. Any other gets new points, which lie on the old surface outside the faults.
+    A mesh without faults is returned as it is. Any other gets new points. Outside the faults, those lie on the old
+    surface.
     """
     new_meshes = []
     changes = []
@@ -261,8 +262,8 @@ class _LabelWriter:
     """Changes the voxels of one structure in a label array, in place.
 
     A structure can consist of several labels, as a lung consists of lobes. The array is indexed [k, j, i], or
-    [k, j, i, layer] for a Slicer segmentation with overlapping segments. New voxels go to the *main layer*, which is the
-    one that matches the structure best.
+    [k, j, i, layer] for a Slicer segmentation with overlapping segments. New voxels go to the *main layer*, which is
+    the one that matches the structure best.
     """
 
     def __init__(self, labels: NDArray[Any], mask: Mask, grid: Grid) -> None:

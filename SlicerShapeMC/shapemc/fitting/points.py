@@ -156,7 +156,7 @@ class _IcpResult(NamedTuple):
 
 
 def fit_unordered_points(model: Model, points: Floats) -> FitState:
-    """Return the fit whose outline passes through the (n, dims) points. In 3D they must have the model's orientation."""
+    """Return the fit whose outline passes through the (n, dims) points. In 3D they need the model's orientation."""
     points = points[:: len(points) // LONG_ICP_POINTS + 1]
     subset = points[:: len(points) // SHORT_ICP_POINTS + 1]
     trials = [
@@ -205,7 +205,9 @@ def _icp(state: FitState, points: Floats, iterations: int, min_matching_noise: f
             normals = state.mesh.point_normals[nearest]
             gaps = dot_products(offsets, normals)
             residuals = np.abs(gaps)
-        matching_noise = max(min_matching_noise, INITIAL_MATCHING_NOISE * MATCHING_NOISE_DECAY**iteration) * state.radius
+        matching_noise = (
+            max(min_matching_noise, INITIAL_MATCHING_NOISE * MATCHING_NOISE_DECAY**iteration) * state.radius
+        )
         precisions = np.full(len(points), _precision(state, np.hypot(residuals, matching_noise)))
 
         if has_surface:
@@ -289,7 +291,7 @@ def _find_outliers(state: FitState, shape: Floats) -> tuple[Floats, Bools]:
 
 
 def _replace_points(state: FitState, shape: Floats, is_faulty: Bools) -> Floats:
-    """Return the shape with its faulty points taken from the fit, plus the interpolated residuals of the other points."""
+    """Return the shape with its faulty points taken from the fit, plus the other points' interpolated residuals."""
     adjacency = (neighbour_graph(state.model.mean, state.model.domain.faces) > 0).astype(float)
     trusted_residuals = np.where(is_faulty[:, None], 0.0, shape - state.points)
     weights = np.where(is_faulty, 0.0, TRUSTED_POINT_WEIGHT)

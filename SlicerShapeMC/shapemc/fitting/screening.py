@@ -90,7 +90,9 @@ def find_in_cohort(cohort: Cohort, always_search: Bools, pool: WorkerPool) -> tu
 
         detections = _detect_faults(validation, shape, observed)
         original_meshes = cohort.domain.meshes(cohort.shapes[case])
-        in_fault = [detection.contains(mesh.points) for detection, mesh in zip(detections, original_meshes, strict=True)]
+        in_fault = [
+            detection.contains(mesh.points) for detection, mesh in zip(detections, original_meshes, strict=True)
+        ]
         return np.concatenate(in_fault), sum(map(dent_volume, resampling.domain.meshes(shape), detections))
 
     faulty_points, dent_volumes = zip(*pool.map("Looking for faults", search_case, range(count)), strict=True)

@@ -359,7 +359,7 @@ class FitProblem:
         return state.gauss_newton_step(self.observations(matches, settings, excluded))
 
     def match(self, mesh: Mesh, count: int) -> SurfaceMatches:
-        """Match a mesh of the model's points with the case, using about `count` matches a structure in each direction."""
+        """Match a mesh of the model's points with the case: about `count` matches a structure in each direction."""
         total = count * self.structure_count
         point_subset = np.arange(0, len(mesh.points), max(1, len(mesh.points) // total))
         sample_subset = np.arange(0, len(self.target.points), max(1, len(self.target.points) // total))
@@ -372,7 +372,9 @@ class FitProblem:
         gaps = matches.gaps(directions)
         # Partners may lie up to one edge of the mesh apart along the surface, even in a perfect fit.
         tangential_excess = (lengths(matches.offsets - gaps[:, None] * directions) - mesh.spacing).clip(0)
-        normal_mismatch = RESIDUAL_NORMAL_SCALE * self.spacing * lengths(matches.moving_normals - matches.target_normals)
+        normal_mismatch = (
+            RESIDUAL_NORMAL_SCALE * self.spacing * lengths(matches.moving_normals - matches.target_normals)
+        )
         residuals = np.sqrt(gaps**2 + tangential_excess**2 + normal_mismatch**2)
 
         usable = matches.usable_at_border(pulls_outward=(gaps > 0) & matches.is_forward)

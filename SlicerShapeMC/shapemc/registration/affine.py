@@ -138,7 +138,7 @@ def _match_centroid_and_size(template: SurfaceSamples, target: SurfaceSamples, r
 
 
 def _stretch_across_border(start: Affine, target: SurfaceSamples) -> list[Affine]:
-    """Return versions of `start` that extend beyond the scan's border, and keep the opposite end of the target fixed."""
+    """Return versions of `start` that extend beyond the scan's border, and keep the target's other end fixed."""
     outward = unit_vectors(target.normals[target.on_border].sum(axis=0))
     centroid = target.points.mean(axis=0)
     opposite_end = centroid + ((target.points - centroid) @ outward).min() * outward

@@ -170,7 +170,9 @@ class RegistrationState:
         for _ in range(MAX_STEPS_PER_LEVEL):
             forward = _forward_constraints(forward_matcher, mesh, template.structures)
             backward = _backward_constraints(backward_matcher, mesh, template.structures)
-            design, gaps = _least_squares_system(forward, backward, len(mesh.points), level.tolerance * landmark_spacing)
+            design, gaps = _least_squares_system(
+                forward, backward, len(mesh.points), level.tolerance * landmark_spacing
+            )
 
             control_grid = control_grid_around(mesh.points, level.grid_spacing * landmark_spacing)
             control_points, basis = _active_control_points(control_grid, mesh.points)

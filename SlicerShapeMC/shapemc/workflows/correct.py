@@ -1,7 +1,7 @@
 """`correct`: find the faults of a segmentation, and replace only those.
 
-For a surface, `shapemc.fitting.fault_detection` decides where the faults are, and `shapemc.fitting.fault_repair` decides
-which voxels change. For points in the model's order, the algorithm is in `shapemc.fitting.points`.
+For a surface, `shapemc.fitting.fault_detection` decides where the faults are, and `shapemc.fitting.fault_repair`
+decides which voxels change. For points in the model's order, the algorithm is in `shapemc.fitting.points`.
 """
 
 from collections.abc import Sequence
@@ -169,7 +169,9 @@ def correct(
         result = _correct_surface_case(model, case, _writable_labels(case, source), progress)
         changed_litres = (result.added_ml + result.removed_ml) / 1e3
         if changed_litres > MAX_CHANGED_FRACTION * max(result.volume, result.original.volume / 1e6):
-            raise InputError(f"This shape is far outside the model: {changed_litres:.2g} L would change. Check the organ.")
+            raise InputError(
+                f"This shape is far outside the model: {changed_litres:.2g} L would change. Check the organ."
+            )
         return result
 
 

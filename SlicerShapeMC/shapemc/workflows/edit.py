@@ -153,7 +153,7 @@ def edit_case(
 
 
 def _nearest_points(editor: Editor, positions: Floats, max_distance: float) -> list[int]:
-    """Return the numbers of the shape's points nearest to (n, dims) positions, which lie within `max_distance` radii."""
+    """Return the numbers of the points nearest to (n, dims) positions, which must be within `max_distance` radii."""
     indices = [editor.nearest(position) for position in positions]
     distance = lengths(positions - editor.points[indices]).max()
     if distance > max_distance * editor.radius:
