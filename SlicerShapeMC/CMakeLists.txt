@@ -87,9 +87,9 @@ set(MODULE_SCRIPTS
   shapemc/fitting/fault_repair.py
   shapemc/fitting/initial_alignment.py
   shapemc/fitting/points.py
-  shapemc/fitting/scan_border.py
   shapemc/fitting/screening.py
   shapemc/fitting/solver.py
+  shapemc/fitting/surface_fit.py
   shapemc/fitting/thin_plate.py
   shapemc/fitting/working_model.py
   shapemc/geometry/__init__.py
@@ -172,7 +172,6 @@ set(MODULE_SCRIPTS
   shapemc/registration/atlas.py
   shapemc/registration/bspline.py
   shapemc/registration/matching.py
-  shapemc/registration/old_matcher.py
   shapemc/registration/surface_samples.py
   shapemc/report/__init__.py
   shapemc/report/charts.py
