@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from shapemc.models.conditioning import condition, most_likely_noise
+from shapemc.models.conditioning import condition, mean_with_unknown_noise
 
 
 @pytest.mark.parametrize("observations", [3, 20])
@@ -53,13 +53,14 @@ def test_damping_makes_a_rank_deficient_float32_system_solvable():
 
 
 @pytest.mark.parametrize("true_noise", [0.01, 1.0, 100.0])
-def test_the_most_likely_noise_maximizes_the_marginal_likelihood(true_noise):
+def test_an_unknown_noise_is_the_one_that_maximizes_the_marginal_likelihood(true_noise):
     rng = np.random.default_rng(0)
     design = rng.normal(size=(60, 4))
     values = design @ rng.normal(size=4) + rng.normal(0, np.sqrt(true_noise), 60)
     candidates = np.geomspace(1e-3, 1e3, 25)
     covariances = [design @ design.T + noise * np.eye(60) for noise in candidates]
     likelihoods = [multivariate_normal(cov=covariance).logpdf(values) for covariance in covariances]
-    noise = most_likely_noise(design, values, candidates)
-    assert noise == candidates[np.argmax(likelihoods)]
+    noise = candidates[np.argmax(likelihoods)]
+    expected = condition(design, values, noise).mean
+    assert mean_with_unknown_noise(design, values, candidates) == pytest.approx(expected, rel=1e-8)
     assert true_noise / 2 < noise < true_noise * 2

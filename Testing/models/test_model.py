@@ -106,12 +106,19 @@ def test_complete_returns_the_shape_in_the_frame_of_the_known_points(align, size
 def test_complete_is_about_as_accurate_as_the_posterior_that_knows_the_true_noise():
     shapes, _ = blobs(30)
     model = learn(shapes, method="pca", align="none")
-    shape = model.sample(1)[0]
-    targets = shape[:20] + np.random.default_rng(0).normal(0, 5, (20, 3))
-    without_noise = model.posterior(range(20), targets, noise=0).mean
-    with_true_noise = model.posterior(range(20), targets, noise=5**2).mean
-    error = distance(model.complete(range(20), targets), shape)
-    assert error < 1.1 * distance(with_true_noise, shape) < distance(without_noise, shape)
+    rng = np.random.default_rng(1)
+    errors = []
+    for shape in model.sample(40):
+        targets = shape[:20] + rng.normal(0, 5, (20, 3))
+        predictions = [
+            model.complete(range(20), targets),
+            model.posterior(range(20), targets, noise=5**2).mean,
+            model.posterior(range(20), targets, noise=0).mean,
+        ]
+        errors.append([distance(prediction, shape) for prediction in predictions])
+    unknown_noise_error, true_noise_error, zero_noise_error = np.mean(errors, axis=0)
+    assert unknown_noise_error < 1.1 * true_noise_error
+    assert unknown_noise_error < 0.6 * zero_noise_error
 
 
 def test_truncation_keeps_the_total_variance(model):

@@ -88,10 +88,12 @@ def completion(model: Model, case: Floats, known: Ints) -> float:
     """
     if len(known) < model.min_known_points:
         return np.nan
-    # Errors are measured at the model's scale. That scale, like the prediction, comes from the known points alone.
-    case = fit_pose(case[known], model.mean[known], model.align)(case)
     residuals = model.complete(known, case[known]) - case
-    return float(_mean_distance(np.delete(residuals, known, axis=0)))
+    error = _mean_distance(np.delete(residuals, known, axis=0))
+    if model.align == "similarity":
+        # The error is measured at the model's size. Like the prediction, the scale comes from the known points alone.
+        error *= np.sqrt(model.mean[known].var(axis=0).sum() / case[known].var(axis=0).sum())
+    return float(error)
 
 
 def _mean_distance(residuals: Floats) -> Floats:

@@ -107,14 +107,17 @@ def condition(
     return Posterior(mean, precision, upper, float(squared_distance), observations=len(values))
 
 
-def most_likely_noise(design: Floats, values: Floats, candidates: Floats) -> float:
-    """Return the noise variance, among the (m,) `candidates`, that maximizes the marginal likelihood of the values.
+def mean_with_unknown_noise(design: Floats, values: Floats, noise_candidates: Floats) -> Floats:
+    """Return the (k,) posterior mean of standard normal coefficients, at the noise of highest marginal likelihood.
 
-    With standard normal coefficients, the (n,) values are Gaussian with the covariance design @ designᵀ + noise · I.
-    One eigendecomposition of that (n, n) matrix serves all candidates, because the noise only shifts its eigenvalues.
+    The result is `condition(design, values, noise).mean` for the best of the (m,) variances `noise_candidates`.
+    Before they are observed, the (n,) values are Gaussian with the covariance S = design @ designᵀ + noise · I, and
+    the mean equals designᵀ @ S⁻¹ @ values. The noise only shifts the eigenvalues of S. So one eigendecomposition gives
+    the likelihood of every candidate and also the mean, which is fast if the observations are few.
     """
     eigenvalues, eigenvectors = np.linalg.eigh(design @ design.T)
     components = values @ eigenvectors
-    variances = eigenvalues + candidates[:, None]
+    variances = eigenvalues + noise_candidates[:, None]
     negative_log_likelihoods = (components**2 / variances + np.log(variances)).sum(axis=1) / 2
-    return float(candidates[negative_log_likelihoods.argmin()])
+    best = negative_log_likelihoods.argmin()
+    return eigenvectors @ (components / variances[best]) @ design

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from shapemc.arrays import Floats, Ints, Seed
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Align, fit_pose
-from shapemc.models.conditioning import Posterior, condition, most_likely_noise
+from shapemc.models.conditioning import Posterior, condition, mean_with_unknown_noise
 from shapemc.models.density import Density
 from shapemc.models.domain import Domain
 from shapemc.parallel import one_blas_thread
@@ -221,8 +221,7 @@ class Model:
         value_variance = self.variances.sum() / self.mean.size
         pose_modes = alignment_fields(self.mean, self.align) * np.sqrt(POSE_VARIANCE * value_variance)
         design = np.hstack([self.modes_at(known), pose_modes[known].reshape(offsets.size, -1)])
-        noise = most_likely_noise(design, offsets, value_variance * NOISE_CANDIDATES)
-        parameters = condition(design, offsets, noise).mean
+        parameters = mean_with_unknown_noise(design, offsets, value_variance * NOISE_CANDIDATES)
 
         shape = self.instance(parameters[: self.rank]) + pose_modes @ parameters[self.rank :]
         return to_model.inverse()(shape)
