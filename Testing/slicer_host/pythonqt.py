@@ -1,7 +1,14 @@
-"""A `qt` module over PySide6 that behaves as PythonQt does, and refuses what only PySide6 would accept.
+"""A `qt` module that runs on PySide6, but behaves like Slicer's PythonQt and refuses what PythonQt refuses.
 
-Qt properties are values, not methods. There are no keyword arguments, no new attributes, and no NumPy scalars.
-Signals are connected by signature. Enums are ints. An exception in a slot is kept in `slot_errors`.
+Every Qt class and object is wrapped in a proxy, which applies these rules of PythonQt:
+
+- A Qt property is a value and not a method: `label.text`, and not `label.text()`.
+- A method takes no keyword arguments and no NumPy values.
+- An object takes no new attributes.
+- A signal is connected by its signature: `button.connect("clicked()", slot)`.
+- An enum value is an int, and a list is returned as a tuple.
+
+Qt does not pass on an exception from a slot. The proxy keeps it in `slot_errors`, so that a test can fail on it.
 """
 
 import enum
@@ -16,11 +23,49 @@ os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 import shiboken6
 from PySide6 import QtCore, QtGui, QtWidgets
 
+# In PySide6, these functions of QFileDialog return the chosen filter too. In PythonQt, they return only the paths.
+FILE_DIALOG_FUNCTIONS = ("getOpenFileName", "getOpenFileNames", "getSaveFileName")
+
 slot_errors = []
 
 
-class _Enum(int):
-    """An int that remembers the enum that PySide6 wants back."""
+def wrap(value):
+    """Return a value from PySide6 in the form in which PythonQt would return it."""
+    if isinstance(value, enum.Enum):
+        return EnumProxy(value)
+    if isinstance(value, list):
+        return tuple(wrap(item) for item in value)
+    if isinstance(value, type) and issubclass(value, shiboken6.Shiboken.Object):
+        return ClassProxy(value)
+    if isinstance(value, shiboken6.Shiboken.Object):
+        return ObjectProxy(value)
+    return value
+
+
+def unwrap(value):
+    """Return a value from the extension in the form that PySide6 takes."""
+    if isinstance(value, np.generic | np.ndarray):
+        raise ValueError(f"PythonQt may not convert {value!r}. Pass a plain int, float, bool or str.")
+    if isinstance(value, list | tuple):
+        return [unwrap(item) for item in value]
+    if isinstance(value, EnumProxy):
+        return value.member
+    if isinstance(value, ObjectProxy):
+        return value._wrapped
+    return value
+
+
+def _wrap_function(function):
+    """Return a function that takes only positional arguments, and converts them and the result."""
+
+    def call(*arguments):
+        return wrap(function(*map(unwrap, arguments)))
+
+    return call
+
+
+class EnumProxy(int):
+    """An int that remembers its enum `member`, because PySide6 does not accept a plain int for an enum."""
 
     def __new__(cls, member):
         self = super().__new__(cls, member.value)
@@ -28,98 +73,97 @@ class _Enum(int):
         return self
 
     def __or__(self, other):
-        return _Enum(self.member | other.member)
+        return EnumProxy(self.member | other.member)
 
 
-def wrap(value):
-    if isinstance(value, enum.Enum):
-        return _Enum(value)
-    if isinstance(value, list):
-        return tuple(map(wrap, value))
-    if isinstance(value, type) and issubclass(value, shiboken6.Shiboken.Object):
-        return Class(value)
-    return Proxy(value) if isinstance(value, shiboken6.Shiboken.Object) else value
+class ClassProxy:
+    """A Qt class, with its constructor, its enum values and its static functions."""
 
-
-def unwrap(value):
-    if isinstance(value, np.generic | np.ndarray):
-        raise ValueError(f"PythonQt may not convert {value!r}. Pass a plain int, float, bool or str.")
-    if isinstance(value, list | tuple):
-        return [unwrap(item) for item in value]
-    return value.member if isinstance(value, _Enum) else value._real if isinstance(value, Proxy) else value
-
-
-def _method(real):
-    return lambda *arguments: wrap(real(*map(unwrap, arguments)))
-
-
-class Class:
-    def __init__(self, real):
-        self._real = real
+    def __init__(self, wrapped):
+        self._wrapped = wrapped
 
     def __call__(self, *arguments):
-        return Proxy(self._real(*map(unwrap, arguments)))
+        return ObjectProxy(self._wrapped(*map(unwrap, arguments)))
 
     def __getattr__(self, name):
-        found = getattr(self._real, name)
-        if name in ("getOpenFileName", "getOpenFileNames", "getSaveFileName"):  # PySide6 adds the chosen filter
-            return _method(lambda *arguments: found(*arguments)[0])
-        return wrap(found) if isinstance(found, enum.Enum) else _method(found)
+        attribute = getattr(self._wrapped, name)
+        if name in FILE_DIALOG_FUNCTIONS:
+            return _wrap_function(lambda *arguments: attribute(*arguments)[0])
+        if isinstance(attribute, enum.Enum):
+            return wrap(attribute)
+        return _wrap_function(attribute)
 
 
-class Proxy:
-    def __init__(self, real):
-        object.__setattr__(self, "_real", real)
+class ObjectProxy:
+    """A Qt object. Its `QMetaObject` says which names are properties, and which signals exist."""
 
-    def _property(self, name):
-        meta = self._real.metaObject() if isinstance(self._real, QtCore.QObject) else None
-        return meta.property(index) if meta and (index := meta.indexOfProperty(name)) >= 0 else None
+    def __init__(self, wrapped):
+        object.__setattr__(self, "_wrapped", wrapped)
 
     def __getattr__(self, name):
-        if self._property(name) is not None:
-            return wrap(self._real.property(name))
-        if name.startswith("_") or isinstance(found := getattr(self._real, name), QtCore.SignalInstance):
-            raise AttributeError(f"{name}: connect signals by their signatures")
-        return _method(found)
+        if self._find_property(name) is not None:
+            return wrap(self._wrapped.property(name))
+        if name.startswith("_"):
+            raise AttributeError(f"{name} is private, so PythonQt would not offer it.")
+        attribute = getattr(self._wrapped, name)
+        if isinstance(attribute, QtCore.SignalInstance):
+            raise AttributeError(f"{name} is a signal. Connect it by its signature.")
+        return _wrap_function(attribute)
 
     def __setattr__(self, name, value):
-        found = self._property(name)
-        if found is None or not found.isWritable():
-            raise AttributeError(f"{self.className()} has no writable property {name}")
-        if name == "visible" and value and self._real.parent() is None:
+        qt_property = self._find_property(name)
+        if qt_property is None or not qt_property.isWritable():
+            raise AttributeError(f"{self.className()} has no writable property {name}.")
+        if name == "visible" and value and self._wrapped.parent() is None:
             raise ValueError("A widget with no parent would open as a window of its own.")
-        if not self._real.setProperty(name, unwrap(value)):
-            raise ValueError(f"{name} cannot be {value!r}")
+        if not self._wrapped.setProperty(name, unwrap(value)):
+            raise ValueError(f"The property {name} cannot take the value {value!r}.")
 
     def className(self):
-        return self._real.metaObject().className()
+        return self._wrapped.metaObject().className()
 
     def connect(self, signature, slot):
+        """Connect a signal to a function or a method. Return False if there is no such signal, as PythonQt does."""
+        # The stand-in for Slicer's node selector sends its nodes as Python objects.
         signature = signature.replace("vtkMRMLNode*", "PyObject")
-        if self._real.metaObject().indexOfSignal(QtCore.QMetaObject.normalizedSignature(signature).data().decode()) < 0:
+        normalized_signature = QtCore.QMetaObject.normalizedSignature(signature).data().decode()
+        if self._wrapped.metaObject().indexOfSignal(normalized_signature) < 0:
             return False
         if not (inspect.isfunction(slot) or inspect.ismethod(slot)):
-            raise TypeError(f"PythonQt would never call {slot!r}")
-        parameters = inspect.signature(slot).parameters.values()
-        count = None if any(one.kind is one.VAR_POSITIONAL for one in parameters) else len(parameters)
+            raise TypeError(f"PythonQt would never call {slot!r}. Use a function or a method.")
 
-        def call(*arguments):
+        # The slot gets as many of the signal's arguments as it takes.
+        parameters = inspect.signature(slot).parameters.values()
+        takes_any_number = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
+        argument_count = None if takes_any_number else len(parameters)
+
+        def call_slot(*arguments):
             try:
-                slot(*map(wrap, arguments[:count]))
+                slot(*map(wrap, arguments[:argument_count]))
             except Exception as error:
                 slot_errors.append(error)
 
-        return bool(QtCore.QObject.connect(self._real, QtCore.SIGNAL(signature), call))
+        return bool(QtCore.QObject.connect(self._wrapped, QtCore.SIGNAL(signature), call_slot))
+
+    def _find_property(self, name):
+        """Return the `QMetaProperty` of this name, or None."""
+        if not isinstance(self._wrapped, QtCore.QObject):
+            return None
+        meta_object = self._wrapped.metaObject()
+        index = meta_object.indexOfProperty(name)
+        return meta_object.property(index) if index >= 0 else None
 
 
-class _Qt(ModuleType):
-    Qt = Class(QtCore.Qt)
+class QtModule(ModuleType):
+    """Slicer's `qt`, which offers the classes of all Qt modules in one namespace."""
+
+    Qt = ClassProxy(QtCore.Qt)
 
     def __getattr__(self, name):
         for module in (QtWidgets, QtGui, QtCore):
             if name.startswith("Q") and hasattr(module, name):
-                return Class(getattr(module, name))
+                return ClassProxy(getattr(module, name))
         raise AttributeError(name)
 
 
-qt = _Qt("qt")
+qt = QtModule("qt")

@@ -1,21 +1,28 @@
-"""The parts of `slicer.ScriptedLoadableModule` that a module can observe."""
+"""A stand-in for `slicer.ScriptedLoadableModule`, with only the behaviour that the extension depends on."""
 
 import unittest
 
 
 class ScriptedLoadableModule:
+    """The base of the class that gives a module's title, category and help text."""
+
     def __init__(self, parent):
         self.parent = parent
 
 
 class ScriptedLoadableModuleWidget:
+    """The base of the class that fills a module's panel."""
+
     def __init__(self, parent):
-        self.parent, self.layout = parent, parent.layout()
+        self.parent = parent
+        self.layout = parent.layout()
 
     def setup(self):
-        """The desktop adds its Reload and Test buttons here."""
+        """Do nothing. The desktop adds its Reload and Test buttons here."""
 
 
 class ScriptedLoadableModuleTest(unittest.TestCase):
+    """The base of a module's self test."""
+
     def delayDisplay(self, message):
-        """The desktop shows the message for a moment."""
+        """Do nothing. The desktop shows the message for a moment."""

@@ -1,4 +1,6 @@
-"""Using the panel as a person does."""
+"""A simulated user, who opens the module, presses its buttons and reads what it shows."""
+
+from typing import NamedTuple
 
 from PySide6.QtCore import QEvent, Qt
 from PySide6.QtTest import QTest
@@ -6,77 +8,127 @@ from PySide6.QtWidgets import QPushButton
 
 from slicer_host import pythonqt
 
+WINDOW_WIDTH_PIXELS = 520
+WINDOW_HEIGHT_PIXELS = 900
+
+
+class CaseRow(NamedTuple):
+    """The texts in one row of the table of cases."""
+
+    name: str
+    state: str
+    fit_mm: str
+    litres: str
+    notes: str
+
 
 class User:
+    """Operates the real panel.
+
+    Attributes:
+        widget: The module's widget, which holds `panel` and `logic`.
+        window: The PySide6 window that shows the panel.
+        cases, build, explore: The three sections that are unfolded at the start.
+    """
+
     def __init__(self, application):
         self.application = application
         self.widget = application.open_module()
-        self.panel, self.logic = self.widget.panel, self.widget.logic
+        self.panel = self.widget.panel
+        self.logic = self.widget.logic
         self.window = pythonqt.unwrap(self.widget.parent)
-        self.window.resize(520, 900)
+        self.window.resize(WINDOW_WIDTH_PIXELS, WINDOW_HEIGHT_PIXELS)
         self.window.show()
-        self.cases, self.build, self.explore = (self.panel.sections[name] for name in ("Cases", "Build", "Explore"))
-        self.table = pythonqt.unwrap(self.cases.table.widget)
+        self.cases = self.panel.sections["Cases"]
+        self.build = self.panel.sections["Build"]
+        self.explore = self.panel.sections["Explore"]
+        self._table = pythonqt.unwrap(self.cases.table.widget)
 
-    def unfold(self, title):
-        section = self.panel.sections[title]
-        section.box.collapsed = False
-        return section
-
-    def reopen(self, path):
-        """Save the scene as a bundle, close it, and read it into a scene in which its IDs are taken."""
-        scene = self.application.scene
-        assert scene.WriteToMRB(str(path))
-        self.application.close_scene()
-        self.wait()
-        for kind in ("Model", "Text", "Transform", "Table"):
-            scene.AddNewNodeByClass(f"vtkMRML{kind}Node")
-        assert scene.ReadFromMRB(str(path))
-        self.wait()
-
-    def leave(self):
+    def close(self):
+        """Close the module, as Slicer does when it exits."""
         self.widget.cleanup()
         self.window.deleteLater()
         self.application.qt.sendPostedEvents(None, QEvent.DeferredDelete)
 
     def wait(self):
-        return self.application.run_until(lambda: not self.panel.is_busy)
-
-    def button(self, text):
-        (found,) = (button for button in self.window.findChildren(QPushButton) if button.text() == text)
-        return found
-
-    def press(self, text, *, wait=True):
-        self.application.run_until(lambda: True)
-        assert self.button(text).isEnabled() and self.button(text).isVisible()
-        self.button(text).click()
-        return self.wait() if wait else None
+        """Run the event loop until the panel has no job."""
+        self.application.run_until(lambda: not self.panel.is_busy)
 
     @property
     def message(self):
+        """The message that the panel shows."""
         return self.panel.status.message.text
 
-    @property
-    def rows(self):
-        self.application.run_until(lambda: True)
-        table = self.table
-        return [[table.item(r, c).text() for c in range(table.columnCount())] for r in range(table.rowCount())]
+    def unfold(self, title):
+        """Unfold the section with this title, and return it."""
+        section = self.panel.sections[title]
+        section.box.collapsed = False
+        return section
 
-    def _item(self, name):
-        return self.table.item([row[0] for row in self.rows].index(name), 0)
+    def button(self, text):
+        """Return the only button with this text."""
+        (button,) = (child for child in self.window.findChildren(QPushButton) if child.text() == text)
+        return button
 
-    def select(self, name):
-        QTest.mouseClick(self.table.viewport(), Qt.LeftButton, pos=self.table.visualItemRect(self._item(name)).center())
-        self.wait()
-
-    def untick(self, name):
-        self._item(name).setCheckState(Qt.Unchecked)
+    def press(self, text, *, wait=True):
+        """Press a button, which must be enabled and visible. By default, wait for any job that it starts."""
+        self.application.process_events()
+        button = self.button(text)
+        assert button.isEnabled(), f"The button {text} is disabled."
+        assert button.isVisible(), f"The button {text} is hidden."
+        button.click()
+        if wait:
+            self.wait()
 
     def choose(self, selector, node):
+        """Choose a node in a node selector."""
         selector.setCurrentNode(node)
         assert selector.currentNode() is node, "The selector does not offer this node."
         pythonqt.unwrap(selector).nodeActivated.emit(node)
-        self.application.run_until(lambda: True)
+        self.application.process_events()
 
-    def slide(self, mode, value):
-        self.explore.modes.sliders[mode].value = value
+    def slide(self, mode, standard_deviations):
+        """Move a slider under Explore. The first mode is 0."""
+        self.explore.mode_sliders.sliders[mode].value = standard_deviations
+
+    @property
+    def rows(self):
+        """The rows of the table of cases, from the top."""
+        self.application.process_events()
+        rows = []
+        for row in range(self._table.rowCount()):
+            texts = [self._table.item(row, column).text() for column in range(self._table.columnCount())]
+            rows.append(CaseRow(*texts))
+        return rows
+
+    @property
+    def case_names(self):
+        """The names in the table of cases, from the top."""
+        return [row.name for row in self.rows]
+
+    def click_case(self, name):
+        """Click the row of a case, and wait until the case is shown."""
+        cell = self._table.visualItemRect(self._name_item(name))
+        QTest.mouseClick(self._table.viewport(), Qt.LeftButton, pos=cell.center())
+        self.wait()
+
+    def untick_case(self, name):
+        self._name_item(name).setCheckState(Qt.Unchecked)
+
+    def save_and_reopen_scene(self, path):
+        """Save the scene as a .mrb bundle, close it, and read it again.
+
+        Other nodes take the first IDs before the bundle is read. So Slicer must give the saved nodes new IDs, and
+        code that remembers a node by anything but a node reference fails.
+        """
+        scene = self.application.scene
+        assert scene.WriteToMRB(str(path))
+        self.application.close_scene()
+        self.wait()
+        for node_class in ("vtkMRMLModelNode", "vtkMRMLTextNode", "vtkMRMLTransformNode", "vtkMRMLTableNode"):
+            scene.AddNewNodeByClass(node_class)
+        assert scene.ReadFromMRB(str(path))
+        self.wait()
+
+    def _name_item(self, name):
+        return self._table.item(self.case_names.index(name), 0)

@@ -1,4 +1,4 @@
-"""Slicer's own 3D and slice rendering, off screen, and the layout manager's calls that reach it."""
+"""Slicer's own 3D and slice views, rendered without a display, and a stand-in for the layout manager."""
 
 import atexit
 
@@ -16,81 +16,105 @@ from vtkmodules.vtkRenderingCore import (
     vtkWindowToImageFilter,
 )
 
+BACKGROUND_RGB = (0.3, 0.32, 0.42)  # of the 3D view; set by eye
 
-class View:
-    def __init__(self, application, node, managers, size):
-        self.renderer, self.window, self.interactor = vtkRenderer(), vtkRenderWindow(), vtkRenderWindowInteractor()
-        self.window.SetOffScreenRendering(True)
-        self.window.SetSize(*size)
-        self.window.SetMultiSamples(0)
-        self.window.AddRenderer(self.renderer)
-        self.window.SetInteractor(self.interactor)
-        self.group = slicer.vtkMRMLDisplayableManagerGroup()
-        self.group.SetRenderer(self.renderer)
-        for name in managers:
-            manager = getattr(slicer, f"vtkMRML{name}")()
-            manager.SetMRMLApplicationLogic(application.logic)
-            self.group.AddDisplayableManager(manager)
-        self.group.SetMRMLDisplayableNode(node)
-
-    def picture(self):
-        """(rows, columns, 3) bytes."""
-        self.window.Render()
-        grab = vtkWindowToImageFilter()
-        grab.SetInput(self.window)
-        grab.ReadFrontBufferOff()
-        grab.Update()
-        pixels = vtk_to_numpy(grab.GetOutput().GetPointData().GetScalars())
-        return np.array(pixels.reshape(*self.window.GetSize()[::-1], 3)[::-1])
+# In Slicer, a displayable manager draws one kind of node in a view.
+THREE_D_MANAGERS = (
+    "vtkMRMLCameraDisplayableManager",
+    "vtkMRMLModelDisplayableManager",
+    "vtkMRMLColorLegendDisplayableManager",
+    "vtkMRMLMarkupsDisplayableManager",
+)
+SLICE_MANAGERS = ("vtkMRMLModelSliceDisplayableManager", "vtkMRMLSegmentationsDisplayableManager2D")
 
 
-class ThreeDView(View):
-    def __init__(self, application, size):
-        node = application.scene.AddNewNodeByClass("vtkMRMLViewNode")
-        node.SetLayoutName("1")
-        managers = [f"{kind}DisplayableManager" for kind in ("Camera", "Model", "ColorLegend", "Markups")]
-        super().__init__(application, node, managers, (size * 3 // 2, size))
-        self.renderer.SetBackground(0.3, 0.32, 0.42)
-
-    def reset(self):
-        self.window.Render()
-        camera = self.renderer.GetActiveCamera()
-        camera.SetFocalPoint(0, 0, 0)
-        camera.SetPosition(0, 500, 0)  # from the front, as the desktop starts
-        camera.SetViewUp(0, 0, 1)
-        self.renderer.ResetCamera()
-
-
-class SliceView(View):
-    def __init__(self, application, name, orientation, size):
-        self.logic = slicer.vtkMRMLSliceLogic()
-        self.logic.SetMRMLApplicationLogic(application.logic)
-        self.logic.SetMRMLScene(application.scene)
-        node = self.logic.AddSliceNode(name)
-        node.SetOrientation(orientation)
-        self.logic.ResizeSliceNode(size, size)
-        application.logic.GetSliceLogics().AddItem(self.logic)
-        # It keeps a bare pointer to the application's logic, which VTK may delete first when Python ends.
-        atexit.register(self.logic.SetMRMLApplicationLogic, None)
-        managers = ["ModelSliceDisplayableManager", "SegmentationsDisplayableManager2D"]
-        self.mapper, actor = vtkImageMapper(), vtkActor2D()
-        self.mapper.SetColorWindow(255)
-        self.mapper.SetColorLevel(127.5)
-        actor.SetMapper(self.mapper)
-        actor.GetProperty().SetDisplayLocationToBackground()
-        super().__init__(application, node, managers, (size, size))
-        self.renderer.AddViewProp(actor)
-
-    def picture(self):
-        self.mapper.SetInputConnection(self.logic.GetImageDataConnection())
-        return super().picture()
-
-
-class Views:
-    """Set this as the application's `views`."""
+class LayoutManager:
+    """One 3D view and two slice views, each `size` pixels high. Set it as the application's `views`."""
 
     def __init__(self, application, size=400):
         slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(application.scene)
         self.three_d = ThreeDView(application, size)
-        self.slices = [SliceView(application, *kind, size) for kind in (("Red", "Axial"), ("Green", "Coronal"))]
+        self.axial = SliceView(application, "Red", "Axial", size)
+        self.coronal = SliceView(application, "Green", "Coronal", size)
         self.mrmlSliceLogics = application.logic.GetSliceLogics
+
+
+class OffscreenView:
+    """A render window in which Slicer's displayable managers draw the scene."""
+
+    def __init__(self, application, view_node, manager_classes, width, height):
+        self.renderer = vtkRenderer()
+        self.interactor = vtkRenderWindowInteractor()
+        self.window = vtkRenderWindow()
+        self.window.SetOffScreenRendering(True)
+        self.window.SetSize(width, height)
+        self.window.SetMultiSamples(0)
+        self.window.AddRenderer(self.renderer)
+        self.window.SetInteractor(self.interactor)
+
+        self.managers = slicer.vtkMRMLDisplayableManagerGroup()
+        self.managers.SetRenderer(self.renderer)
+        for class_name in manager_classes:
+            manager = getattr(slicer, class_name)()
+            manager.SetMRMLApplicationLogic(application.logic)
+            self.managers.AddDisplayableManager(manager)
+        self.managers.SetMRMLDisplayableNode(view_node)
+
+    def render(self):
+        """Return the view as a (rows, columns, 3) array of RGB bytes, with the top row first."""
+        self.window.Render()
+        capture = vtkWindowToImageFilter()
+        capture.SetInput(self.window)
+        capture.ReadFrontBufferOff()
+        capture.Update()
+        width, height = self.window.GetSize()
+        pixels = vtk_to_numpy(capture.GetOutput().GetPointData().GetScalars()).reshape(height, width, 3)
+        return np.array(pixels[::-1])  # VTK stores the bottom row first.
+
+
+class ThreeDView(OffscreenView):
+    """A 3D view that is `size` pixels high, and one and a half times as wide."""
+
+    def __init__(self, application, size):
+        view_node = application.scene.AddNewNodeByClass("vtkMRMLViewNode")
+        view_node.SetLayoutName("1")
+        super().__init__(application, view_node, THREE_D_MANAGERS, width=size * 3 // 2, height=size)
+        self.renderer.SetBackground(*BACKGROUND_RGB)
+
+    def reset_camera(self):
+        """Show all that is visible from the front, as the desktop does when it starts."""
+        self.window.Render()
+        camera = self.renderer.GetActiveCamera()
+        camera.SetFocalPoint(0, 0, 0)
+        camera.SetPosition(0, 500, 0)
+        camera.SetViewUp(0, 0, 1)
+        self.renderer.ResetCamera()
+
+
+class SliceView(OffscreenView):
+    """A square slice view that is `size` pixels wide."""
+
+    def __init__(self, application, name, orientation, size):
+        self.logic = slicer.vtkMRMLSliceLogic()
+        self.logic.SetMRMLApplicationLogic(application.logic)
+        self.logic.SetMRMLScene(application.scene)
+        slice_node = self.logic.AddSliceNode(name)
+        slice_node.SetOrientation(orientation)
+        self.logic.ResizeSliceNode(size, size)
+        application.logic.GetSliceLogics().AddItem(self.logic)
+        # The slice logic keeps a raw pointer to the application logic, which VTK may delete first when Python ends.
+        atexit.register(self.logic.SetMRMLApplicationLogic, None)
+        super().__init__(application, slice_node, SLICE_MANAGERS, width=size, height=size)
+
+        # The slice logic gives colours from 0 to 255. This window and level show them unchanged.
+        self.mapper = vtkImageMapper()
+        self.mapper.SetColorWindow(255)
+        self.mapper.SetColorLevel(127.5)
+        actor = vtkActor2D()
+        actor.SetMapper(self.mapper)
+        actor.GetProperty().SetDisplayLocationToBackground()
+        self.renderer.AddViewProp(actor)
+
+    def render(self):
+        self.mapper.SetInputConnection(self.logic.GetImageDataConnection())
+        return super().render()
