@@ -1,4 +1,8 @@
-"""All that the panel needs of the desktop application beyond Qt: Slicer's own widgets and modules."""
+"""Single widgets, dialogs, and all the calls that need Slicer's desktop application.
+
+Slicer's `qt` module is PythonQt. In it, a Qt property is a value and not a method (`label.text`), a signal is
+connected by its signature, and arguments must be positional and of plain Python types.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,92 +14,170 @@ import slicer
 
 from ShapeMCLib.nodes.scene import Node
 
-Widget: TypeAlias = Any
+Widget: TypeAlias = Any  # PythonQt's classes have no type information.
+
+MIN_COMBO_BOX_WIDTH_PIXELS = 110  # enough for a short name; set by eye
+SLIDER_STEPS_PER_PAGE = 10  # as in Qt's own sliders
 
 
-def node_selector(kinds: Sequence[str], role: str = "", *, optional: bool = False) -> Widget:
-    """A choice among nodes of these classes; with a `role`, among those that have this attribute."""
-    selector = narrow(slicer.qMRMLNodeComboBox())
-    selector.nodeTypes = list(kinds)
-    selector.addEnabled = selector.removeEnabled = False
-    selector.noneEnabled = optional
-    for kind in kinds if role else ():
-        selector.addAttribute(kind, role)
-    selector.setMRMLScene(slicer.mrmlScene)
-    return selector
+# Widgets
 
 
-def narrow(box: Widget) -> Widget:
-    """Keep long names in a combo box from widening the panel. PythonQt cannot set a selector's `sizeAdjustPolicy`."""
-    box.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
-    box.minimumWidth = 110
+def make_label() -> Widget:
+    """Return a label that wraps its text. The text is plain, so a file name is never read as HTML."""
+    label = qt.QLabel()
+    label.setTextFormat(qt.Qt.PlainText)
+    label.wordWrap = True
+    return label
+
+
+def make_spin_box(minimum: float, maximum: float, step: float = 1) -> Widget:
+    """Return a spin box for whole numbers if `step` is an int, and otherwise for decimal numbers."""
+    box = qt.QSpinBox() if isinstance(step, int) else qt.QDoubleSpinBox()
+    box.minimum = minimum
+    box.maximum = maximum
+    box.singleStep = step
+    box.keyboardTracking = False  # The value changes when the user has finished typing, and not at each key.
     return box
 
 
-def slider(least: float, most: float, step: float, suffix: str = "") -> Widget:
-    widget = ctk.ctkSliderWidget()
-    widget.decimals = 2
-    widget.minimum, widget.maximum = float(least), float(most)
-    widget.singleStep, widget.pageStep = float(step), 10.0 * step
-    widget.suffix = suffix
-    return widget
+def make_slider(minimum: float, maximum: float, step: float, *, suffix: str, decimals: int) -> Widget:
+    """Return a slider that has a spin box beside it."""
+    slider = ctk.ctkSliderWidget()
+    slider.decimals = decimals
+    slider.minimum = float(minimum)
+    slider.maximum = float(maximum)
+    slider.singleStep = float(step)
+    slider.pageStep = float(SLIDER_STEPS_PER_PAGE * step)
+    slider.suffix = suffix
+    return slider
 
 
-def collapsible(title: str, *, collapsed: bool = False) -> tuple[Widget, Widget]:
-    """A box that folds away, and its form layout."""
+def make_collapsible_box(title: str, *, collapsed: bool = False) -> tuple[Widget, Widget]:
+    """Return a box that the user can fold, and the form layout inside it."""
     box = ctk.ctkCollapsibleButton()
     box.text = title
-    box.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Preferred)  # or its labels would widen it, not wrap
+    # With the default size policy, a long label would widen the box instead of wrapping.
+    box.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Preferred)
     form = qt.QFormLayout(box)
     box.collapsed = collapsed
     return box, form
 
 
-def ask_files(title: str, patterns: str = "") -> list[str]:
-    return list(qt.QFileDialog.getOpenFileNames(slicer.util.mainWindow(), title, "", patterns))
+def make_node_selector(node_classes: Sequence[str], role: str = "", *, allow_none: bool = False) -> Widget:
+    """Return Slicer's selector for nodes of these classes. With a `role`, it lists only nodes with that attribute."""
+    selector = slicer.qMRMLNodeComboBox()
+    _ignore_width_of_items(selector)
+    selector.nodeTypes = list(node_classes)
+    selector.addEnabled = False
+    selector.removeEnabled = False
+    selector.noneEnabled = allow_none
+    if role:
+        for node_class in node_classes:
+            selector.addAttribute(node_class, role)
+    selector.setMRMLScene(slicer.mrmlScene)
+    return selector
 
 
-def ask_folder(title: str) -> str:
+def make_name_combo_box() -> Widget:
+    """Return a combo box for names that come from the scene, and so can have any length."""
+    combo_box = qt.QComboBox()
+    _ignore_width_of_items(combo_box)
+    return combo_box
+
+
+def _ignore_width_of_items(combo_box: Widget) -> None:
+    """Keep a long name from widening the panel.
+
+    The usual way is `sizeAdjustPolicy`, but PythonQt cannot set that property on a node selector.
+    """
+    combo_box.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+    combo_box.minimumWidth = MIN_COMBO_BOX_WIDTH_PIXELS
+
+
+def set_combo_box_items(combo_box: Widget, texts: Sequence[str]) -> None:
+    """Replace the items of a combo box.
+
+    The same position stays chosen. If the list has grown or no longer has that position, the last item is chosen.
+    """
+    old_texts = [combo_box.itemText(index) for index in range(combo_box.count)]
+    if old_texts == list(texts):
+        return
+    index = combo_box.currentIndex
+    if len(texts) > len(old_texts) or not 0 <= index < len(texts):
+        index = len(texts) - 1
+    combo_box.clear()
+    combo_box.addItems(list(texts))
+    combo_box.currentIndex = index
+
+
+def set_tooltip(widget: Widget, text: str) -> None:
+    """Give a widget or a table item a tooltip. The text is HTML, because Qt wraps only such tooltips."""
+    widget.setToolTip(f"<p>{text}</p>" if text else "")
+
+
+# Dialogs
+
+
+def ask_for_files(title: str, file_filter: str = "") -> list[str]:
+    """Return the existing files that the user chooses, or an empty list if the user cancels."""
+    return list(qt.QFileDialog.getOpenFileNames(slicer.util.mainWindow(), title, "", file_filter))
+
+
+def ask_for_folder(title: str) -> str:
+    """Return the folder that the user chooses, or an empty string if the user cancels."""
     return qt.QFileDialog.getExistingDirectory(slicer.util.mainWindow(), title)
 
 
-def ask_new_file(title: str, name: str, patterns: str) -> str:
-    proposed = Path(slicer.app.defaultScenePath, name)  # a bare name would lie in Slicer's own folder
-    return qt.QFileDialog.getSaveFileName(slicer.util.mainWindow(), title, proposed.as_posix(), patterns)
+def ask_for_save_path(title: str, proposed_name: str, file_filter: str) -> str:
+    """Return the path under which the user wants to save a file, or an empty string if the user cancels."""
+    # Given only a name, the dialog would start in the folder in which Slicer is installed.
+    proposed_path = Path(slicer.app.defaultScenePath, proposed_name)
+    return qt.QFileDialog.getSaveFileName(slicer.util.mainWindow(), title, proposed_path.as_posix(), file_filter)
 
 
-def place_points(points: Node) -> None:
-    """Each click in a view adds a control point, until the user stops that."""
-    logic = slicer.app.applicationLogic()
-    logic.GetSelectionNode().SetReferenceActivePlaceNodeClassName(points.GetClassName())
-    logic.GetSelectionNode().SetActivePlaceNodeID(points.GetID())
-    logic.GetInteractionNode().SwitchToPersistentPlaceMode()
+# Other parts of the application
 
 
-def stop_placing(points: Node) -> None:
-    logic = slicer.app.applicationLogic()
-    if logic.GetSelectionNode().GetActivePlaceNodeID() == points.GetID():
-        logic.GetInteractionNode().SwitchToViewTransformMode()
+def start_placing_points(point_list: Node) -> None:
+    """Let each click in a view add a control point to the list, until the user right-clicks."""
+    application = slicer.app.applicationLogic()
+    application.GetSelectionNode().SetReferenceActivePlaceNodeClassName(point_list.GetClassName())
+    application.GetSelectionNode().SetActivePlaceNodeID(point_list.GetID())
+    application.GetInteractionNode().SwitchToPersistentPlaceMode()
 
 
-def open_in_browser(page: Path) -> bool:
-    return qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(page)))
+def stop_placing_points(point_list: Node) -> None:
+    """Leave Slicer's place mode, if clicks add points to this list."""
+    application = slicer.app.applicationLogic()
+    if application.GetSelectionNode().GetActivePlaceNodeID() == point_list.GetID():
+        application.GetInteractionNode().SwitchToViewTransformMode()
 
 
 def show_table(table: Node) -> None:
-    if (views := slicer.app.layoutManager()) is not None:
-        views.setLayout(slicer.modules.tables.logic().GetLayoutWithTable(views.layout))
-    slicer.app.applicationLogic().GetSelectionNode().SetActiveTableID(table.GetID())
-    slicer.app.applicationLogic().PropagateTableSelection()
+    """Switch to a layout that has a table view, and show the table in it."""
+    layout_manager = slicer.app.layoutManager()
+    if layout_manager is not None:
+        layout_manager.setLayout(slicer.modules.tables.logic().GetLayoutWithTable(layout_manager.layout))
+    application = slicer.app.applicationLogic()
+    application.GetSelectionNode().SetActiveTableID(table.GetID())
+    application.PropagateTableSelection()
 
 
 def show_chart(chart: Node) -> None:
+    """Switch to a layout that has a plot view, and show the chart in it."""
     slicer.modules.plots.logic().ShowChartInLayout(chart)
 
 
-def edit_segments(segmentation: Node, scan: Node | None) -> None:
+def open_segment_editor(segmentation: Node, scan: Node | None) -> None:
+    """Switch to the Segment Editor module, with this segmentation and its scan."""
     slicer.util.selectModule("SegmentEditor")
     editor = slicer.modules.segmenteditor.widgetRepresentation().self().editor
     editor.setSegmentationNode(segmentation)
     if scan is not None:
         editor.setSourceVolumeNode(scan)
+
+
+def open_in_browser(page: Path) -> bool:
+    """Open a file in the user's web browser, and return whether a browser could be started."""
+    return qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(page)))

@@ -1,20 +1,23 @@
-"""The Explore section: moving, colouring, plotting and exporting the chosen shape model."""
+"""The Explore section, in which the user moves, colours, plots and exports the chosen shape model."""
 
 import numpy as np
 import qt
 from numpy.typing import ArrayLike
 
-from shapemc.errors import InputError
+from shapemc import InputError
 from ShapeMCLib.exploring import play_mode, sphere_map_task, stop_playback
 from ShapeMCLib.nodes.display import PARTS, is_playing, is_visible, set_visible
 from ShapeMCLib.nodes.scene import Node
-from ShapeMCLib.panel import desktop, files
-from ShapeMCLib.panel.mode_sliders import ModeSliders
-from ShapeMCLib.panel.section import Section, plain_label, spin_box
-from ShapeMCLib.panel.views import clear_views, look_at
+from ShapeMCLib.panel import controls, desktop, views
+from ShapeMCLib.panel.controls import COEFFICIENT_DECIMALS, MAX_COEFFICIENT_SD
+from ShapeMCLib.panel.desktop import Widget
+from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
 from ShapeMCLib.shape_model import DISPLACEMENT, SHAPE_MODEL_ROLE, VARIABILITY, ShapeModel, format_volume
 
-_COLOURINGS = {
+MAX_SLIDER_COUNT = 2000  # the largest rank that the Build section offers
+
+# The texts of the combo box Colour, and the name of the point array by which each one colours the surface.
+COLOURINGS = {
     "Plain": "",
     "Displacement from the mean": DISPLACEMENT,
     "Local variability": VARIABILITY,
@@ -22,130 +25,172 @@ _COLOURINGS = {
 }
 
 
-class Explore(Section):
+class ExploreSection(Section):
+    """The choice of the shape model, its mode sliders, and the buttons that act on the shape that they give."""
+
     title = "Explore"
 
     def setup(self) -> None:
-        self.selector = desktop.node_selector(["vtkMRMLModelNode"], SHAPE_MODEL_ROLE)
-        self.on(self.selector, "nodeActivated(vtkMRMLNode*)", self._choose)  # unlike a change, only by the user
-        tip = "Write the model to a file, which holds no case names. End its name in .h5 for Statismo and Scalismo."
-        load = self.button("Open…", "Open a ShapeMC, Statismo or Scalismo model.", lambda: files.open_models(self))
-        save = self.button("Save…", tip, lambda: files.save_model(self, self.shown.node))
-        self.row(self.selector, load, save, label="Model:")
-        self.modes, self.volume = ModeSliders(self, self._slide), plain_label()
-        self.row(self.modes.widget)
-        count = self.bind("modes_shown", spin_box(1, 2000), "How many modes get a slider.")
-        self.row(count, self.volume, label="Sliders:")
-        reset = self.button("Reset", "Back to the mean shape.", lambda: self._move(()))
-        random = self.button("Random", "A made-up patient, drawn from all the modes.", self._randomize)
-        self.play = self.button("Play mode", "Swing this mode back and forth, as a sequence.", self._play)
-        self.played = spin_box(1, 1)
-        self.row(reset, random, self.play, self.played)
-        self.colouring = qt.QComboBox()
-        self.colouring.addItems(list(_COLOURINGS))
-        self.on(self.colouring, "currentIndexChanged(int)", self._colour)
-        self.row(self.colouring, label="Colour:")
-        plots = (
-            self.button("Variance", "Each mode's share of the variation.", lambda: _plot(self.shown.variance_chart)),
-            self.button("Scores", "The cases on the first two modes.", lambda: _plot(self.shown.score_chart)),
-        )
-        self.row(*plots, label="Plot:")
-        exports = (
-            self.button("As model", "Copy this shape to a model of its own.", lambda: self._export(False)),
-            self.button("As segmentation", "Copy this shape to a segmentation.", lambda: self._export(True)),
-        )
-        self.row(*exports, label="Export:")
-        reports = files.report_buttons(self, "build", lambda: self.shown.node)
-        self.row(*reports)
-        self._controls = (
-            *reports,
-            save,
-            count,
-            reset,
-            random,
-            self.play,
-            self.played,
-            self.colouring,
-            *plots,
-            *exports,
-        )
+        self._widgets_needing_model: list[Widget] = []
+        self._setup_model_choice()
+        self._setup_sliders()
+        self._setup_display()
+        self._setup_export()
 
-    @property
-    def shown(self) -> ShapeModel:
-        return self.panel.shown
+    def _setup_model_choice(self) -> None:
+        self.model_selector = desktop.make_node_selector(["vtkMRMLModelNode"], SHAPE_MODEL_ROLE)
+        self.connect(self.model_selector, NODE_CHOSEN_SIGNAL, self._choose_model)
+        open_button = self.make_button(
+            "Open…", "Open a ShapeMC, Statismo or Scalismo model.", lambda: controls.open_models(self.panel)
+        )
+        save_button = self.make_button(
+            "Save…",
+            "Save the model to a file, which contains no case names. For Statismo and Scalismo, end its name in .h5.",
+            lambda: controls.save_model(self.panel, self.panel.require_model().node),
+        )
+        self.add_row(self.model_selector, open_button, save_button, label="Model:")
+        self._widgets_needing_model.append(save_button)
+
+    def _setup_sliders(self) -> None:
+        self.mode_sliders = controls.ModeSliders(self, self._move_mode)
+        self.add_row(self.mode_sliders.widget)
+
+        count_box = desktop.make_spin_box(1, MAX_SLIDER_COUNT)
+        self.bind("modes_shown", count_box, "The number of modes that have a slider.")
+        self.volume_label = desktop.make_label()
+        self.add_row(count_box, self.volume_label, label="Sliders:")
+
+        reset_button = self.make_button("Reset", "Show the mean shape.", lambda: self._show_instance(()))
+        random_button = self.make_button("Random", "Show a random shape, drawn from all modes.", self._show_random)
+        self._play_button = self.make_button(
+            "Play mode", "Animate the mode whose number is beside this button, as a sequence.", self._play_or_stop
+        )
+        self.played_mode_box = desktop.make_spin_box(1, 1)  # `refresh` sets its maximum.
+        row = [reset_button, random_button, self._play_button, self.played_mode_box]
+        self.add_row(*row)
+        self._widgets_needing_model += [count_box, *row]
+
+    def _setup_display(self) -> None:
+        self.colouring_box = qt.QComboBox()
+        self.colouring_box.addItems(list(COLOURINGS))
+        self.connect(self.colouring_box, "currentIndexChanged(int)", self._apply_colouring)
+        self.add_row(self.colouring_box, label="Colour:")
+
+        variance_button = self.make_button(
+            "Variance",
+            "Plot each mode's share of the total variance.",
+            lambda: _show_chart(self.panel.require_model().variance_chart),
+        )
+        scores_button = self.make_button(
+            "Scores",
+            "Plot the scores of the cases on the first two modes.",
+            lambda: _show_chart(self.panel.require_model().score_chart),
+        )
+        self.add_row(variance_button, scores_button, label="Plot:")
+        self._widgets_needing_model += [self.colouring_box, variance_button, scores_button]
+
+    def _setup_export(self) -> None:
+        model_button = self.make_button(
+            "As model", "Copy this shape to a new model.", lambda: self._export(as_segmentation=False)
+        )
+        segmentation_button = self.make_button(
+            "As segmentation", "Copy this shape to a new segmentation.", lambda: self._export(as_segmentation=True)
+        )
+        self.add_row(model_button, segmentation_button, label="Export:")
+
+        report_buttons = controls.make_report_buttons(self, "build", lambda: self.panel.require_model().node)
+        self.add_row(*report_buttons)
+        self._widgets_needing_model += [model_button, segmentation_button, *report_buttons]
 
     def refresh(self) -> None:
-        shown = self.panel.model
-        for control in self._controls:
-            control.enabled = shown is not None
-        self.modes.widget.visible = self.volume.visible = shown is not None
-        self.follow(shown and shown.node)
-        if shown is None:
+        shape_model = self.panel.model
+        has_model = shape_model is not None
+        for widget in self._widgets_needing_model:
+            widget.enabled = has_model
+        self.mode_sliders.widget.visible = has_model
+        self.volume_label.visible = has_model
+        if shape_model is None:
+            self.refresh_when_modified(None)
             return
-        self.selector.setCurrentNode(shown.node)
-        self.modes.show(self.settings.modes_shown, shown.model.variances, shown.coefficients)
-        self.played.maximum = shown.model.rank
-        self.play.text = "Stop" if is_playing(shown.browser) else "Play mode"
-        self.colouring.currentText = next((t for t, by in _COLOURINGS.items() if by == shown.colouring), "Plain")
-        self._show_volume(shown)
 
-    def _show_volume(self, shown: ShapeModel) -> None:
-        self.volume.text = "" if np.isnan(shown.litres) else f"Volume: {format_volume(shown.litres)}"
+        self.refresh_when_modified(shape_model.node)
+        self.model_selector.setCurrentNode(shape_model.node)
+        self.mode_sliders.show(self.settings.modes_shown, shape_model.model.variances, shape_model.coefficients)
+        self.played_mode_box.maximum = shape_model.model.rank
+        self._play_button.text = "Stop" if is_playing(shape_model.browser) else "Play mode"
+        texts_by_array = {array_name: text for text, array_name in COLOURINGS.items()}
+        self.colouring_box.currentText = texts_by_array.get(shape_model.colouring, "Plain")
+        self._show_volume(shape_model)
 
-    def _choose(self) -> None:
-        if (node := self.selector.currentNode()) is not None:
-            self.panel.choose(node)
+    def _show_volume(self, shape_model: ShapeModel) -> None:
+        """Show the volume of the shape. A shape that is not a closed surface has none."""
+        litres = shape_model.litres
+        self.volume_label.text = "" if np.isnan(litres) else f"Volume: {format_volume(litres)}"
 
-    def _in_view(self) -> ShapeModel:
-        """The model, brought back if a case or a sequence had taken its place."""
-        shown = self.shown
-        if not is_visible(shown.node):
-            clear_views()
-            stop_playback(shown)
-            look_at(shown.node)
+    def _choose_model(self) -> None:
+        node = self.model_selector.currentNode()
+        if node is not None:
+            self.panel.choose_model(node)
+
+    def _bring_model_into_view(self) -> ShapeModel:
+        """Return the chosen model. If a case, a result or an animation is shown in its place, show the model again."""
+        shape_model = self.panel.require_model()
+        if not is_visible(shape_model.node):
+            views.clear_views()
+            stop_playback(shape_model)  # This also makes the model visible.
+            views.look_at(shape_model.node)
             self.panel.refresh_soon()
-        return shown
+        return shape_model
 
-    def _slide(self, mode: int, value: float) -> None:
-        shown = self._in_view()
-        coefficients = shown.coefficients
-        coefficients[mode] = value
-        with self.quietly():
-            shown.show(coefficients)
-        self._show_volume(shown)
+    def _move_mode(self, mode: int, coefficient: float) -> None:
+        """Follow one slider. Only the surface and the volume are updated, so that the slider stays fast."""
+        shape_model = self._bring_model_into_view()
+        coefficients = shape_model.coefficients
+        coefficients[mode] = coefficient
+        with self.without_refresh():
+            shape_model.show(coefficients)
+        self._show_volume(shape_model)
 
-    def _move(self, coefficients: ArrayLike) -> None:
-        self._in_view().show(coefficients)
+    def _show_instance(self, coefficients: ArrayLike) -> None:
+        """Show the shape with these coefficients, in standard deviations, and move the sliders to them."""
+        self._bring_model_into_view().show(coefficients)
         self.panel.refresh()
 
-    def _randomize(self) -> None:
-        """Each press draws afresh from the seed and the shape before, within the sliders' range and steps."""
-        before = self.shown.coefficients
-        draws = np.random.default_rng([self.settings.seed, *before.view(np.uint32).tolist()])
-        self._move(draws.standard_normal(len(before)).clip(-3, 3).round(2))
+    def _show_random(self) -> None:
+        """Show a random shape, with coefficients that the sliders can show exactly."""
+        # The bits of the current coefficients are part of the seed. So each press gives a new shape,
+        # and the same presses give the same shapes again.
+        current = self.panel.require_model().coefficients
+        rng = np.random.default_rng([self.settings.seed, *current.view(np.uint32).tolist()])
+        coefficients = rng.standard_normal(len(current)).clip(-MAX_COEFFICIENT_SD, MAX_COEFFICIENT_SD)
+        self._show_instance(coefficients.round(COEFFICIENT_DECIMALS))
 
-    def _play(self) -> None:
-        if is_playing(self.shown.browser):
-            stop_playback(self.shown)
+    def _play_or_stop(self) -> None:
+        shape_model = self.panel.require_model()
+        if is_playing(shape_model.browser):
+            stop_playback(shape_model)
         else:
-            play_mode(self._in_view(), self.played.value - 1)
+            mode = self.played_mode_box.value - 1  # The user counts modes from 1.
+            play_mode(self._bring_model_into_view(), mode)
         self.panel.refresh()
 
-    def _colour(self) -> None:
-        shown, by = self._in_view(), _COLOURINGS[self.colouring.currentText]
-        set_visible(shown.sphere, False)
-        if by == PARTS:
-            task = sphere_map_task(shown, self.settings.part_count, self.settings.seed)
-            self.panel.start(task, lambda sphere: look_at(shown.node, sphere))
+    def _apply_colouring(self) -> None:
+        """Colour the model. The parts and the sphere map must be computed first, in the background."""
+        shape_model = self._bring_model_into_view()
+        array_name = COLOURINGS[self.colouring_box.currentText]
+        set_visible(shape_model.sphere, False)
+        if array_name == PARTS:
+            task = sphere_map_task(shape_model, self.settings.part_count, self.settings.seed)
+            self.panel.start(task, lambda sphere: views.look_at(shape_model.node, sphere))
         else:
-            shown.colour(by)
+            shape_model.colour(array_name)
 
-    def _export(self, segmentation: bool) -> None:
-        node = self.logic.instance(self.shown.node, segmentation=segmentation)
-        self.panel.status.say(f"Added {node.GetName()} to the scene.")
+    def _export(self, *, as_segmentation: bool) -> None:
+        node = self.logic.instance(self.panel.require_model().node, segmentation=as_segmentation)
+        self.panel.status.show_message(f"Added {node.GetName()} to the scene.")
 
 
-def _plot(chart: Node | None) -> None:
+def _show_chart(chart: Node | None) -> None:
     if chart is None:
-        raise InputError("This model has no such plot: it was deleted, or the model's file holds no scores.")
+        raise InputError("This model has no such plot. The plot was deleted, or the model's file contains no scores.")
     desktop.show_chart(chart)

@@ -1,22 +1,22 @@
-"""What every section of the panel is made of."""
+"""The base class of the panel's sections, with the methods that lay out widgets and bind them to the settings."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import qt
 
 from ShapeMCLib.nodes.scene import Node, observe
 from ShapeMCLib.panel import desktop
+from ShapeMCLib.panel.context import Action, PanelContext
 from ShapeMCLib.panel.desktop import Widget
 
-if TYPE_CHECKING:
-    from ShapeMCLib.panel.panel import Panel
+# A node selector sends this signal only when the user chooses a node, and not when the program does.
+NODE_CHOSEN_SIGNAL = "nodeActivated(vtkMRMLNode*)"
 
-Action = Callable[[], object]
-
-# The property that holds each kind of widget's value, and the signal of its change.
-_VALUES = {
+# For each class of widget: the property that holds its value, and the signal that it sends when the value changes.
+VALUE_PROPERTY_AND_SIGNAL = {
     "QCheckBox": ("checked", "toggled(bool)"),
     "QComboBox": ("currentText", "currentTextChanged(QString)"),
     "QDoubleSpinBox": ("value", "valueChanged(double)"),
@@ -26,118 +26,157 @@ _VALUES = {
 
 
 class Section:
-    """A folding box of the panel. To add one, subclass this and list it in `panel.SECTIONS`.
+    """A box of the panel that can be folded. To add one, subclass this and list the subclass in `panel.SECTIONS`.
+
+    Attributes:
+        title: The text at the top of the box.
+        collapsed: Whether the box is folded at the start.
+        panel: The chosen model, the jobs and the message, which all sections share.
+        box: The widget that holds the section.
+        form: The layout inside the box.
 
     Example:
-        >>> class Volume(Section):
-        ...     title = "Volume"
-        ...     def setup(self):
-        ...         self.measure = self.button("Measure", "What the tooltip says.", lambda: self.panel.start(task()))
-        ...         self.row(self.measure)
-        ...     def refresh(self):
-        ...         self.measure.enabled = self.panel.model is not None
+        class VolumeSection(Section):
+            title = "Volume"
+
+            def setup(self):
+                self.measure_button = self.make_button("Measure", "Show the volume of the shape.", self._measure)
+                self.add_row(self.measure_button)
+
+            def refresh(self):
+                self.measure_button.enabled = self.panel.model is not None
+
+            def _measure(self):
+                self.panel.status.show_message(f"{self.panel.require_model().litres:.2f} litres")
     """
 
     title = ""
     collapsed = False
 
-    def __init__(self, panel: "Panel") -> None:
-        self.panel, self.logic, self.settings = panel, panel.logic, panel.logic.settings
-        self.box, self.form = desktop.collapsible(self.title, collapsed=self.collapsed)
-        self._bound: dict[str, tuple[Widget, str, Mapping[str, Any]]] = {}
-        self._selectors: dict[str, Widget] = {}
-        self._unwatch: Callable[[], object] = lambda: None
-        self._followed, self._quiet = None, False
+    def __init__(self, panel: PanelContext) -> None:
+        self.panel = panel
+        self.logic = panel.logic
+        self.settings = panel.logic.settings
+        self.box, self.form = desktop.make_collapsible_box(self.title, collapsed=self.collapsed)
+        self._bound_widgets: dict[str, _BoundWidget] = {}
+        self._bound_selectors: dict[str, Widget] = {}
+        self._observed_node: Node | None = None
+        self._remove_observer: Callable[[], object] | None = None
+        self._is_refresh_suppressed = False
         self.setup()
 
     def setup(self) -> None:
-        """Make the widgets, in `self.form`."""
+        """Make the widgets and add them to the form. A subclass overrides this."""
 
     def refresh(self) -> None:
-        """Make the widgets show the scene. Actions do not fire meanwhile."""
+        """Make the widgets show the scene. No action runs meanwhile. A subclass overrides this."""
 
-    def close(self) -> None:
-        """Let go of any nodes that are being watched."""
-        self.follow(None)
+    # Making widgets
 
-    def follow(self, node: Node | None) -> None:
-        """Refresh whenever this node, and no earlier one, is modified, as by the console."""
-        if node is not self._followed:
-            self._unwatch()
-            self._followed = node
-            self._unwatch = observe(node, ["ModifiedEvent"], self._on_modified) if node else lambda: None
+    def add_row(self, *widgets: Widget, label: str = "") -> None:
+        """Add the widgets side by side, as one row of the form."""
+        row = qt.QHBoxLayout()
+        for widget in widgets:
+            row.addWidget(widget)
+        if label:
+            self.form.addRow(label, row)
+        else:
+            self.form.addRow(row)
 
-    @contextmanager
-    def quietly(self) -> Iterator[None]:
-        """Change the followed node without a refresh, as a slider must."""
-        self._quiet = True
-        try:
-            yield
-        finally:
-            self._quiet = False
-
-    def _on_modified(self) -> None:
-        if not self._quiet:
-            self.panel.refresh_soon()
-
-    def on(self, widget: Widget, signal: str, action: Action) -> None:
-        """Run the action when the user causes the signal. An InputError from it becomes the panel's message."""
-        if not widget.connect(signal, lambda *_: self.panel.attempt(action, self)):
-            raise ValueError(f"{widget.className()} has no signal {signal}.")
-
-    def button(self, text: str, tip: str, action: Action) -> Widget:
+    def make_button(self, text: str, tooltip: str, action: Action) -> Widget:
+        """Return a button that removes any earlier error message, and then runs the action."""
         button = qt.QPushButton(text)
-        button.toolTip = tip
-        self.on(button, "clicked()", self.panel.status.forget_fault)
-        self.on(button, "clicked()", action)
+        desktop.set_tooltip(button, tooltip)
+        self.connect(button, "clicked()", self.panel.status.clear_error)
+        self.connect(button, "clicked()", action)
         return button
 
-    def row(self, *widgets: Widget, label: str = "") -> None:
-        """Add the widgets side by side."""
-        line = qt.QHBoxLayout()
-        for widget in widgets:
-            line.addWidget(widget)
-        self.form.addRow(*([label] if label else []), line)
+    def connect(self, widget: Widget, signal: str, action: Action) -> None:
+        """Run the action when the user causes the signal. An `InputError` from the action becomes the message."""
+        is_connected = widget.connect(signal, lambda *_: self.panel.run_action(action, self.box))
+        if not is_connected:  # PythonQt raises nothing for a misspelt signal.
+            raise ValueError(f"{widget.className()} has no signal {signal}.")
 
-    def bind(self, name: str, widget: Widget, tip: str, choices: Mapping[str, Any] | None = None) -> Widget:
-        """Tie the widget to the attribute `name` of `Settings`. A combo box's `choices` map its texts to values."""
-        value, signal = _VALUES[widget.className()]
-        choices = choices or {}
-        for text in choices:
-            widget.addItem(text)
-        widget.toolTip = f"<p>{tip}</p>"  # as rich text, it wraps
-        self._bound[name] = widget, value, choices
-        self.on(widget, signal, lambda: setattr(self.settings, name, choices.get(now := getattr(widget, value), now)))
+    # Binding widgets to settings
+
+    def bind(self, setting: str, widget: Widget, tooltip: str, choices: Mapping[str, Any] | None = None) -> Widget:
+        """Keep a widget and an attribute of `Settings` equal, and return the widget.
+
+        Args:
+            setting: The name of the attribute.
+            widget: A check box, a combo box, a spin box or a line edit.
+            tooltip: What the setting means.
+            choices: For a combo box, the texts to add to it, and the value of the setting that each stands for.
+        """
+        value_property, signal = VALUE_PROPERTY_AND_SIGNAL[widget.className()]
+        if choices:
+            widget.addItems(list(choices))
+        desktop.set_tooltip(widget, tooltip)
+        bound_widget = _BoundWidget(widget, value_property, choices or {})
+        self._bound_widgets[setting] = bound_widget
+        self.connect(widget, signal, lambda: setattr(self.settings, setting, bound_widget.read()))
         return widget
 
-    def select(self, name: str, kinds: Sequence[str], tip: str, role: str = "") -> Widget:
-        """A node selector that is tied to the `Linked` attribute `name` of `Settings`."""
-        selector = self._selectors[name] = desktop.node_selector(kinds, role, optional=True)
-        selector.toolTip = f"<p>{tip}</p>"
-        self.on(selector, "nodeActivated(vtkMRMLNode*)", lambda: setattr(self.settings, name, selector.currentNode()))
+    def bind_node_selector(self, setting: str, node_classes: Sequence[str], tooltip: str, role: str = "") -> Widget:
+        """Return a new node selector that is kept equal to a node reference of `Settings`."""
+        selector = desktop.make_node_selector(node_classes, role, allow_none=True)
+        desktop.set_tooltip(selector, tooltip)
+        self._bound_selectors[setting] = selector
+        self.connect(selector, NODE_CHOSEN_SIGNAL, lambda: setattr(self.settings, setting, selector.currentNode()))
         return selector
 
     def show_settings(self) -> None:
-        for name, selector in self._selectors.items():
-            selector.setCurrentNode(getattr(self.settings, name))
-        for name, (widget, value, choices) in self._bound.items():
-            stored = getattr(self.settings, name)
-            wanted = next((text for text, meant in choices.items() if meant == stored), stored)
-            if getattr(widget, value) != wanted:  # or the cursor would jump while the user types
-                setattr(widget, value, wanted)
+        """Make each bound widget show its setting. The panel calls this before `refresh`."""
+        for setting, selector in self._bound_selectors.items():
+            selector.setCurrentNode(getattr(self.settings, setting))
+        for setting, bound_widget in self._bound_widgets.items():
+            bound_widget.write(getattr(self.settings, setting))
+
+    # Following a node
+
+    def refresh_when_modified(self, node: Node | None) -> None:
+        """Refresh the panel whenever this node is modified, for example from the console.
+
+        A section observes one node at a time, so this replaces any earlier node.
+        """
+        if node is self._observed_node:
+            return
+        if self._remove_observer is not None:
+            self._remove_observer()
+        self._observed_node = node
+        self._remove_observer = None if node is None else observe(node, ["ModifiedEvent"], self._on_node_modified)
+
+    @contextmanager
+    def without_refresh(self) -> Iterator[None]:
+        """Let the section modify its observed node with no refresh, which would make a slider slow."""
+        self._is_refresh_suppressed = True
+        try:
+            yield
+        finally:
+            self._is_refresh_suppressed = False
+
+    def _on_node_modified(self) -> None:
+        if not self._is_refresh_suppressed:
+            self.panel.refresh_soon()
 
 
-def spin_box(least: float, most: float, step: float = 1) -> Widget:
-    """For whole numbers, or for fractions if `step` is one."""
-    box = qt.QSpinBox() if isinstance(step, int) else qt.QDoubleSpinBox()
-    box.minimum, box.maximum, box.singleStep = least, most, step
-    box.keyboardTracking = False
-    return box
+@dataclass(frozen=True)
+class _BoundWidget:
+    """A widget that shows one setting. `choices` maps the texts of a combo box to values of the setting."""
 
+    widget: Widget
+    value_property: str
+    choices: Mapping[str, Any]
 
-def plain_label() -> Widget:
-    """A label that wraps, and takes nobody's file names for markup."""
-    label = qt.QLabel()
-    label.setTextFormat(qt.Qt.PlainText)
-    label.wordWrap = True
-    return label
+    def read(self) -> Any:
+        """Return the value of the setting that the widget shows."""
+        widget_value = getattr(self.widget, self.value_property)
+        return self.choices.get(widget_value, widget_value)
+
+    def write(self, value: Any) -> None:
+        """Make the widget show this value of the setting."""
+        texts_by_value = {choice: text for text, choice in self.choices.items()}
+        widget_value = texts_by_value.get(value, value)
+        # Setting the same text again would move the cursor while the user types.
+        if getattr(self.widget, self.value_property) != widget_value:
+            setattr(self.widget, self.value_property, widget_value)

@@ -1,0 +1,233 @@
+"""What all sections share: the chosen shape model, the background jobs, and the message to the user.
+
+A section knows the panel only as a `PanelContext`, which knows nothing about sections.
+
+Slicer does not let Python's threads run while it is idle. So a job runs in a worker process, and a timer polls it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import qt
+import slicer
+
+from shapemc import Cancelled, InputError
+from ShapeMCLib.jobs.runner import Job
+from ShapeMCLib.jobs.task import Result, Task
+from ShapeMCLib.logic import ShapeMCLogic
+from ShapeMCLib.nodes.display import PARTS, colour_array_name, set_visible
+from ShapeMCLib.nodes.scene import Node
+from ShapeMCLib.panel import desktop, views
+from ShapeMCLib.panel.desktop import Widget
+from ShapeMCLib.shape_model import ShapeModel, ShapeModelNodes
+
+Action = Callable[[], object]
+
+# These three were set by trial during development.
+JOB_POLL_INTERVAL_MS = 20
+IDLE_WORKER_DELAY_MS = 1000  # from the last activity until a waiting worker is started or stopped
+MAX_MESSAGE_LINES = 8
+
+ERROR_STYLE_SHEET = "border-left: 4px solid #d9480f; padding: 4px"
+
+
+class PanelContext(ABC):
+    """The part of the panel that sections use.
+
+    Attributes:
+        logic: The module's logic, with the settings and the job runner.
+        model: The chosen shape model, or None if the scene has no usable one.
+        status: The progress bar and the message.
+    """
+
+    def __init__(self, logic: ShapeMCLogic, layout: Widget) -> None:
+        self.logic = logic
+        self.model: ShapeModel | None = None
+        self.status = StatusArea(layout, self.cancel_jobs)
+        self._is_module_open = True
+        # Widgets also send signals when the program sets them, as it does until the first refresh has ended.
+        self._is_setting_widgets = True
+        self._result_handlers: dict[Job[Any], Callable[[Any], object]] = {}
+        self._refresh_timer = _single_shot_timer(0, self.refresh)
+        self._poll_timer = _single_shot_timer(JOB_POLL_INTERVAL_MS, self._poll_jobs)
+        self._idle_worker_timer = _single_shot_timer(IDLE_WORKER_DELAY_MS, self._update_idle_worker)
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """Make `model` and all widgets agree with the scene."""
+
+    def refresh_soon(self) -> None:
+        """Refresh when the event loop next runs. Many requests before then cause only one refresh."""
+        self._refresh_timer.start()
+
+    def run_action(self, action: Action, section_box: Widget | None = None) -> None:
+        """Do what the user asked for, and show any error as a message, under `section_box` if that is given.
+
+        Nothing is done during a refresh, or while a scene is loaded or closed, because the user is not the cause then.
+        """
+        if self._is_setting_widgets or slicer.mrmlScene.IsBatchProcessing():
+            return
+        if section_box is not None:
+            self.status.section_box = section_box
+        try:
+            action()
+        except Cancelled as reason:
+            self.status.show_message(str(reason))
+        except (InputError, OSError) as error:
+            self.status.show_message(str(error), is_error=True)
+        except Exception as error:
+            self.status.show_message(f"ShapeMC failed: {error!r}. Slicer's error log has the details.", is_error=True)
+            raise
+
+    # The chosen shape model
+
+    def require_model(self) -> ShapeModel:
+        """Return the chosen shape model, or raise `InputError` if there is none."""
+        if self.model is None:
+            raise InputError("There is no model yet. Build one, or open one under Explore.")
+        return self.logic.shape_model(self.model.node)
+
+    def choose_model(self, node: Node) -> None:
+        """Make this the shape model that the sections work on, and show only this model."""
+        self.logic.settings.model = node
+        sphere = ShapeModelNodes(node).sphere if colour_array_name(node) == PARTS else None
+        views.clear_views()
+        set_visible(node, True)
+        set_visible(sphere, True)
+        self.refresh()
+        views.look_at(node, sphere)
+
+    # Background jobs
+
+    @property
+    def jobs(self) -> list[Job[Any]]:
+        """The running jobs, oldest first."""
+        return list(self._result_handlers)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether any job is running."""
+        return bool(self._result_handlers)
+
+    def start(self, task: Task[Result], then: Callable[[Result], object] = lambda _: None) -> Job[Result]:
+        """Run the task in the background, with a progress bar and Cancel. If it succeeds, call `then(result)`."""
+        job = self.logic.jobs.start(task)
+        self._result_handlers[job] = then
+        self.status.clear_message()
+        self.status.show_progress(job)
+        self._poll_timer.start()
+        self.refresh_soon()
+        return job
+
+    def cancel_jobs(self) -> None:
+        """Cancel the running jobs. The next poll tells the user."""
+        for job in self.jobs:
+            job.cancel()
+
+    def _poll_jobs(self) -> None:
+        """Advance each job by one short step, and show the progress of the oldest."""
+        try:
+            for job in self.jobs:
+                if not slicer.mrmlScene.IsBatchProcessing() and job.poll():
+                    self._finish_job(job)
+        finally:
+            if self.is_busy:
+                self.status.show_progress(self.jobs[0])
+                self._poll_timer.start()
+            else:
+                self.status.show_progress(None)
+                self._idle_worker_timer.start()
+
+    def _finish_job(self, job: Job[Any]) -> None:
+        """Pass the job's result to its handler, or show why it has none."""
+        handle_result = self._result_handlers.pop(job, lambda _: None)
+        self.refresh()
+        self.run_action(lambda: handle_result(job.result()))
+
+    def _update_idle_worker(self) -> None:
+        """Keep a worker waiting while the module is open, so that a job begins at once. Otherwise free its memory."""
+        if not self._is_module_open:
+            self.logic.jobs.stop_idle_workers()
+        elif not self.is_busy:
+            self.logic.jobs.idle_worker()
+
+
+class StatusArea:
+    """The progress bar with its Cancel button, and the last message.
+
+    The panel can be longer than the screen. So this area moves to just below `section_box`, the section that the user
+    last used, which is certainly in view.
+    """
+
+    def __init__(self, panel_layout: Widget, on_cancel: Action) -> None:
+        self.section_box: Widget | None = None
+        self._panel_layout = panel_layout
+        self._shows_error = False
+
+        self.stage = desktop.make_label()
+        self.progress_bar = qt.QProgressBar()
+        self.cancel_button = qt.QPushButton("Cancel")
+        self.cancel_button.connect("clicked()", lambda *_: on_cancel())
+        self.message = desktop.make_label()
+        self.message.setTextInteractionFlags(qt.Qt.TextSelectableByMouse)
+
+        self.widget = qt.QWidget()
+        grid = qt.QGridLayout(self.widget)
+        grid.setContentsMargins(4, 0, 4, 0)
+        # The numbers are the row and the column, and then how many rows and columns the widget covers.
+        grid.addWidget(self.stage, 0, 0, 1, 2)
+        grid.addWidget(self.progress_bar, 1, 0)
+        grid.addWidget(self.cancel_button, 1, 1)
+        grid.addWidget(self.message, 2, 0, 1, 2)
+        panel_layout.addWidget(self.widget)
+
+        self.show_progress(None)
+        self.clear_message()
+
+    def show_progress(self, job: Job[Any] | None) -> None:
+        """Show how far the job is, or hide the progress bar if there is no job."""
+        for widget in (self.stage, self.progress_bar, self.cancel_button):
+            widget.visible = job is not None
+        if job is None:
+            return
+        stage, done, total = job.progress
+        if total > 1:
+            self.stage.text = f"{stage}: {done} of {total}"
+            self.progress_bar.maximum = total
+        else:
+            self.stage.text = f"{stage}…"
+            self.progress_bar.maximum = 0  # Qt then shows a moving bar with no percentage.
+        self.progress_bar.value = done
+
+    def show_message(self, text: str, *, is_error: bool = False) -> None:
+        """Replace the message. A long one is cut to `MAX_MESSAGE_LINES` lines."""
+        if self.section_box is not None:
+            self._panel_layout.removeWidget(self.widget)
+            self._panel_layout.insertWidget(self._panel_layout.indexOf(self.section_box) + 1, self.widget)
+
+        lines = text.splitlines()
+        if len(lines) > MAX_MESSAGE_LINES:
+            first_lines = lines[: MAX_MESSAGE_LINES - 1]
+            lines = [*first_lines, f"… and {len(lines) - len(first_lines)} more."]
+        self.message.text = "\n".join(lines)
+        self.message.styleSheet = ERROR_STYLE_SHEET if is_error else ""
+        self.message.visible = bool(text)
+        self._shows_error = is_error
+
+    def clear_message(self) -> None:
+        self.show_message("")
+
+    def clear_error(self) -> None:
+        """Remove the message if it reports an error."""
+        if self._shows_error:
+            self.clear_message()
+
+
+def _single_shot_timer(interval_ms: int, action: Action) -> Widget:
+    """Return a timer that runs the action once, `interval_ms` after it was last started."""
+    timer = qt.QTimer()
+    timer.setSingleShot(True)
+    timer.setInterval(interval_ms)
+    timer.connect("timeout()", action)
+    return timer

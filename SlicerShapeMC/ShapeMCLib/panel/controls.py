@@ -1,0 +1,186 @@
+"""Controls that several sections use: mode sliders, a segment chooser, and opening and saving models and reports."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import mkdtemp
+
+import qt
+
+from shapemc import InputError
+from shapemc.interop import Floats
+from ShapeMCLib.cases import unique_name
+from ShapeMCLib.nodes.images import segment_names
+from ShapeMCLib.nodes.scene import Node
+from ShapeMCLib.panel import desktop
+from ShapeMCLib.panel.context import PanelContext
+from ShapeMCLib.panel.desktop import Widget
+from ShapeMCLib.panel.section import Section
+from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE
+
+MAX_COEFFICIENT_SD = 3.0  # the usual limit in shape modelling, which holds 99.7% of a normal distribution
+COEFFICIENT_STEP_SD = 0.05  # set by eye
+COEFFICIENT_DECIMALS = 2
+
+OPEN_MODEL_FILTER = "ShapeMC, Statismo and Scalismo models (*.shapemc *.h5 *.h5.json)"
+
+# The formats that a save dialog offers: each file ending, and its description. The first one is the default.
+MOTION_MODEL_FORMATS = {".shapemc": "ShapeMC models"}
+SHAPE_MODEL_FORMATS = {".shapemc": "ShapeMC models", ".h5": "Statismo and Scalismo models"}
+REPORT_FORMATS = {".html": "Web pages"}
+
+
+class ModeSliders:
+    """One slider for each of a model's leading modes. Add `widget` to a section.
+
+    When the user moves a slider, this calls `on_move(mode, coefficient)`. Modes are counted from 0, and coefficients
+    are in standard deviations.
+    """
+
+    def __init__(self, section: Section, on_move: Callable[[int, float], object]) -> None:
+        self.widget = qt.QWidget()
+        self.sliders: list[Widget] = []
+        self._labels: list[Widget] = []
+        self._section = section
+        self._on_move = on_move
+        self._grid = qt.QGridLayout(self.widget)
+        self._grid.setContentsMargins(0, 0, 0, 0)
+
+    def show(self, count: int, variances: Floats, coefficients: Floats) -> None:
+        """Show sliders for up to `count` modes. The variances and the coefficients are (rank,) arrays."""
+        count = min(count, len(variances))
+        while len(self.sliders) < count:
+            self._add_slider()
+
+        percentages = 100 * variances / variances.sum()
+        for mode, (label, slider) in enumerate(zip(self._labels, self.sliders, strict=True)):
+            is_shown = mode < count
+            label.visible = is_shown
+            slider.visible = is_shown
+            if is_shown:
+                label.text = f"Mode {mode + 1} ({percentages[mode]:.1f}%)"
+                slider.value = float(coefficients[mode])
+
+    def _add_slider(self) -> None:
+        mode = len(self.sliders)
+        label = qt.QLabel()
+        desktop.set_tooltip(label, "The percentage is this mode's share of the total variance.")
+        slider = desktop.make_slider(
+            -MAX_COEFFICIENT_SD, MAX_COEFFICIENT_SD, COEFFICIENT_STEP_SD, suffix=" SD", decimals=COEFFICIENT_DECIMALS
+        )
+        desktop.set_tooltip(slider, "Standard deviations from the mean. Most people lie between −2 and 2.")
+        self._section.connect(slider, "valueChanged(double)", lambda: self._on_move(mode, slider.value))
+        self._grid.addWidget(label, mode, 0)
+        self._grid.addWidget(slider, mode, 1)
+        self._labels.append(label)
+        self.sliders.append(slider)
+
+
+class SegmentChooser:
+    """A node selector, and a combo box for the segments of the chosen node. Add both to a section.
+
+    Args:
+        section: The section that holds the widgets.
+        setting: The setting that holds the node. The segment's ID is in the setting `<setting>_segment`.
+        node_classes: The classes of node to offer.
+        tooltip: The tooltip of the node selector.
+        no_segment_text: If given, the combo box starts with this choice, which stands for no particular segment.
+    """
+
+    def __init__(
+        self, section: Section, setting: str, node_classes: Sequence[str], tooltip: str, no_segment_text: str = ""
+    ) -> None:
+        self._settings = section.settings
+        self._node_setting = setting
+        self._segment_setting = f"{setting}_segment"
+        self._no_segment_text = no_segment_text
+        self.node_selector = section.bind_node_selector(setting, node_classes, tooltip)
+        self.segment_box = desktop.make_name_combo_box()
+        section.connect(self.segment_box, "currentIndexChanged(int)", self._store_segment)
+
+    @property
+    def segment_id(self) -> str:
+        """The stored ID if the node has that segment, and otherwise the first choice. No segment is ""."""
+        stored_id = getattr(self._settings, self._segment_setting)
+        choices = self._names_by_id()
+        if stored_id in choices:
+            return stored_id
+        return next(iter(choices), "")
+
+    def refresh(self) -> None:
+        """List the segments of the chosen node."""
+        choices = self._names_by_id()
+        desktop.set_combo_box_items(self.segment_box, list(choices.values()))
+        self.segment_box.currentIndex = list(choices).index(self.segment_id) if choices else -1
+        self.segment_box.enabled = len(choices) > 1
+
+    def _names_by_id(self) -> dict[str, str]:
+        choices = {"": self._no_segment_text} if self._no_segment_text else {}
+        node = getattr(self._settings, self._node_setting)
+        return choices | segment_names(node)
+
+    def _store_segment(self) -> None:
+        segment_ids = list(self._names_by_id())
+        setattr(self._settings, self._segment_setting, segment_ids[self.segment_box.currentIndex])
+
+
+def open_models(panel: PanelContext) -> None:
+    """Ask for model files, and add each to the scene. A shape model also becomes the chosen model."""
+    for path in desktop.ask_for_files("Open a model", OPEN_MODEL_FILTER):
+        node = panel.logic.open_model(path)
+        if node.GetAttribute(SHAPE_MODEL_ROLE):
+            panel.choose_model(node)
+        else:
+            panel.status.show_message(f"Opened {node.GetName()}, which is a motion model. Use it under Motion.")
+
+
+def save_model(panel: PanelContext, node: Node) -> None:
+    """Ask for a path, and save a shape model or a motion model there."""
+    formats = SHAPE_MODEL_FORMATS if node.GetAttribute(SHAPE_MODEL_ROLE) else MOTION_MODEL_FORMATS
+    _ask_and_save(panel, node, formats, panel.logic.save_model)
+
+
+def make_report_buttons(section: Section, report_name: str, get_node: Callable[[], Node]) -> tuple[Widget, Widget]:
+    """Return one button that opens a report in the web browser, and one that saves it.
+
+    Args:
+        section: The section that holds the buttons.
+        report_name: The word before "report" on the buttons.
+        get_node: Returns the model or the evaluation to which the report belongs, when a button is pressed.
+    """
+    logic = section.logic
+
+    def open_report() -> None:
+        # The report holds the cases' names. The jobs' folder is private, and is removed when the scene closes.
+        path = Path(mkdtemp(dir=logic.jobs.folder)) / "report.html"
+        logic.save_report(get_node(), path)
+        if not desktop.open_in_browser(path):
+            raise InputError("No web browser could be started. Save the report, and open it yourself.")
+
+    def save_report() -> None:
+        _ask_and_save(section.panel, get_node(), REPORT_FORMATS, logic.save_report)
+
+    open_button = section.make_button(
+        f"Open {report_name} report", "Show the report in the web browser. It needs no network.", open_report
+    )
+    save_button = section.make_button(
+        f"Save {report_name} report…", "Save the report as one web page. It contains the cases' names.", save_report
+    )
+    return open_button, save_button
+
+
+def _ask_and_save(panel: PanelContext, node: Node, formats: dict[str, str], save: Callable[[Node, str], None]) -> None:
+    """Ask for a path, add the default ending if the path has none of the formats' endings, and call `save`."""
+    endings = tuple(formats)
+    file_filter = ";;".join(f"{description} (*{ending})" for ending, description in formats.items())
+    # This replaces characters such as the colon, with which Windows would not open the dialog.
+    proposed_name = unique_name(node.GetName(), ()) + endings[0]
+    path = desktop.ask_for_save_path(f"Save {node.GetName()}", proposed_name, file_filter)
+    if not path:
+        return
+
+    if not path.lower().endswith(endings):
+        path += endings[0]
+        if Path(path).exists():  # The dialog has not asked the user whether to replace this file.
+            raise InputError(f"{path} exists already. To replace it, choose it by its full name.")
+    save(node, path)
+    panel.status.show_message(f"Saved {path}.")
