@@ -1,3 +1,5 @@
+"""`ShapeMCLogic`, as it is used from Slicer's Python console."""
+
 import re
 from pathlib import Path
 
@@ -7,20 +9,23 @@ import slicer
 
 import shapemc
 from shapemc import InputError
-from slicer_host import specimens
+from slicer_host.specimens import add_body_label_map, add_body_surface, model_points
+
+CONSOLE_PAGE = Path(__file__).parents[2] / "docs" / "console.md"
 
 
-def test_the_examples_of_the_console_page_run():
-    page = (Path(__file__).parents[2] / "docs" / "console.md").read_text(encoding="utf-8")
-    examples, names = re.findall(r"```python\n(.*?)```", page, re.DOTALL), {}
+def test_examples_of_the_console_page_run():
+    examples = re.findall(r"```python\n(.*?)```", CONSOLE_PAGE.read_text(encoding="utf-8"), re.DOTALL)
     assert len(examples) >= 8
+    namespace = {}
     for example in examples:
-        exec(example, names)
-    names["logic"].close()
+        exec(example, namespace)
+    namespace["logic"].close()
 
 
-def test_the_wrong_kind_of_node_is_named(logic):
-    volume, surface = specimens.label_volume(1), specimens.surface(2)
+def test_error_names_a_node_of_the_wrong_kind(logic):
+    volume = add_body_label_map(1)
+    surface = add_body_surface(2)
     with pytest.raises(InputError, match="Surface 2 is not a volume"):
         logic.segment(surface)
     with pytest.raises(InputError, match="Body 1 is not a model"):
@@ -30,24 +35,35 @@ def test_the_wrong_kind_of_node_is_named(logic):
     with pytest.raises(InputError, match="getNode"):
         logic.segment("Body 1")
     with pytest.raises(InputError, match="same number of points"):
-        logic.learn([surface, specimens.surface(3)])
+        logic.learn([surface, add_body_surface(3)])
 
 
-def test_point_lists_in_correspondence_make_a_model(host, logic):
-    shapes = np.random.default_rng(0).normal(size=(12, 3)) * 30 * np.random.default_rng(1).uniform(0.8, 1.2, (4, 1, 3))
-    nodes = [host.scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode") for _ in shapes]
-    for node, points in zip(nodes, shapes, strict=True):
-        slicer.util.updateMarkupsControlPointsFromArray(node, points)
-    for model in (logic.learn(nodes, method="pca", align="none"), logic.build(nodes, method="pca", align="none")):
-        logic.show(model, logic.shape_model(model).model.scores[2])
-        assert specimens.points_of(model) == pytest.approx(shapes[2], abs=0.01)
+def test_model_is_learned_from_point_lists_in_correspondence(host, logic):
+    template = 30 * np.random.default_rng(0).normal(size=(12, 3))
+    stretches = np.random.default_rng(1).uniform(0.8, 1.2, (4, 1, 3))
+    shapes = template * stretches
+    point_lists = []
+    for points in shapes:
+        point_list = host.scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode")
+        slicer.util.updateMarkupsControlPointsFromArray(point_list, points)
+        point_lists.append(point_list)
+
+    for make_model in (logic.learn, logic.build):
+        model_node = make_model(point_lists, method="pca", align="none")
+        scores = logic.shape_model(model_node).model.scores
+        logic.show(model_node, scores[2])
+        assert model_points(model_node) == pytest.approx(shapes[2], abs=0.01)
 
 
-def test_a_model_of_plane_contours_opens_and_moves(logic, tmp_path):
+def test_model_of_2d_contours_opens_and_moves(logic, tmp_path):
     model = shapemc.learn(np.random.default_rng(0).normal(size=(4, 9, 2)), method="pca")
     model.save(tmp_path / "hands.shapemc")
-    logic.show(node := logic.open_model(tmp_path / "hands.shapemc"), [1.5])
-    assert specimens.points_of(node) == pytest.approx(np.c_[-model.instance([1.5]), np.zeros(9)], abs=1e-5)
+    node = logic.open_model(tmp_path / "hands.shapemc")
+    logic.show(node, [1.5])
+
+    # From LPS to RAS, both coordinates change their sign. The contour lies in the plane z = 0.
+    expected_points = np.column_stack([-model.instance([1.5]), np.zeros(9)])
+    assert model_points(node) == pytest.approx(expected_points, abs=1e-5)
     with pytest.raises(InputError, match="Only a closed surface"):
         logic.instance(node, segmentation=True)
     with pytest.raises(InputError, match="To save a surface"):

@@ -1,4 +1,4 @@
-"""What only the desktop application would show."""
+"""Behaviour that matters only in the desktop application: the camera, the panel's width, dialogs and node lists."""
 
 import numpy as np
 import pytest
@@ -6,63 +6,88 @@ import slicer
 from PySide6.QtWidgets import QFileDialog
 
 from ShapeMCLib.shape_model import ShapeModel
-from slicer_host import specimens
+from slicer_host.specimens import (
+    add_body_segmentation,
+    egg_model,
+    model_points,
+    put_under_transform,
+    rigid_matrix,
+    transform_points,
+)
 
 
 @pytest.fixture
-def eggs():
-    return ShapeModel.add(specimens.egg_model(), "Eggs").node
+def model_node():
+    return ShapeModel.add(egg_model(), "Eggs").node
 
 
-def test_the_3d_view_is_filled_from_the_same_side_wherever_the_shape_lies(host, user, eggs):
+def test_distant_shape_fills_the_3d_view_and_the_view_direction_stays(host, user, model_node):
     camera = host.scene.AddNewNodeByClass("vtkMRMLCameraNode").GetCamera()
-    side, far = camera.GetDirectionOfProjection(), specimens.pose([0, 0, 0], [20, 300, -1400])
-    eggs.SetAndObserveTransformNodeID(specimens.transform_node(far).GetID())
-    user.choose(user.explore.selector, eggs)
-    rays = specimens.applied(far, specimens.points_of(eggs)) - camera.GetPosition()
-    widest = np.degrees(np.arccos(rays @ side / np.linalg.norm(rays, axis=1))).max()
-    assert camera.GetDirectionOfProjection() == pytest.approx(side) and 0.5 < widest / (camera.GetViewAngle() / 2) < 1
+    direction = camera.GetDirectionOfProjection()
+    translation = rigid_matrix([0, 0, 0], [20, 300, -1400])
+    put_under_transform(model_node, translation)
+    user.choose(user.explore.model_selector, model_node)
+    assert camera.GetDirectionOfProjection() == pytest.approx(direction)
+
+    rays = transform_points(translation, model_points(model_node)) - camera.GetPosition()
+    angles = np.degrees(np.arccos(rays @ direction / np.linalg.norm(rays, axis=1)))
+    half_view_angle = camera.GetViewAngle() / 2
+    assert 0.5 < angles.max() / half_view_angle < 1
 
 
-def test_long_names_do_not_widen_the_panel(user, eggs):
+def test_long_names_do_not_widen_the_panel(user, model_node):
     for title in user.panel.sections:
         user.unfold(title)
     user.wait()
-    before = user.window.minimumSizeHint().width()
-    eggs.SetName("Thorax_1.0_B31f_" * 8)
-    user.logic.settings.patient = case = specimens.segmentation(1)
+    width_before = user.window.minimumSizeHint().width()
+
+    model_node.SetName("Thorax_1.0_B31f_" * 8)
+    case = add_body_segmentation(1)
+    user.logic.settings.patient = case
     case.GetSegmentation().GetNthSegment(0).SetName("lung_" * 30)
     user.press("The model")
-    assert user.window.minimumSizeHint().width() == before
+    assert user.window.minimumSizeHint().width() == width_before
 
 
-def test_a_models_data_is_not_listed_and_goes_with_its_last_owner_in_any_module(host, user, eggs):
-    (data,) = slicer.util.getNodesByClass("vtkMRMLTextNode")
-    assert data.GetAttribute("SubjectHierarchy.ExcludeFromPotentialNodesList") and not data.GetHideFromEditors()
-    own, edit = host.scene.AddNewNodeByClass("vtkMRMLTextNode"), user.logic.edit(eggs)
+def test_model_data_node_is_unlisted_and_is_removed_with_its_last_user_in_any_module(host, user, model_node):
+    # The Data module does not list the node. It is not hidden, because the Save dialog skips hidden nodes.
+    (data_node,) = slicer.util.getNodesByClass("vtkMRMLTextNode")
+    assert data_node.GetAttribute("SubjectHierarchy.ExcludeFromPotentialNodesList")
+    assert not data_node.GetHideFromEditors()
+
+    unrelated_node = host.scene.AddNewNodeByClass("vtkMRMLTextNode")
+    edit = user.logic.edit(model_node)
     user.widget.exit()
-    for owner, left in ((eggs, [data, own]), (edit.node, [own])):
-        host.scene.RemoveNode(owner)
-        user.wait()
-        assert slicer.util.getNodesByClass("vtkMRMLTextNode") == left
+    host.scene.RemoveNode(model_node)
+    user.wait()
+    assert slicer.util.getNodesByClass("vtkMRMLTextNode") == [data_node, unrelated_node]
+    host.scene.RemoveNode(edit.node)
+    user.wait()
+    assert slicer.util.getNodesByClass("vtkMRMLTextNode") == [unrelated_node]
 
 
-def test_the_save_dialog_starts_among_the_users_files_with_a_name_that_windows_takes(user, eggs, monkeypatch):
-    asked = []
-    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *given: (asked.append(given[2]) or "", ""))
-    eggs.SetName("2: Thorax/CT")
+def test_save_dialog_proposes_the_default_folder_and_a_name_that_is_valid_on_windows(user, model_node, monkeypatch):
+    proposed_paths = []
+
+    def record_and_cancel(_parent, _title, proposed_path, _file_filter):
+        proposed_paths.append(proposed_path)
+        return "", ""
+
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", record_and_cancel)
+    model_node.SetName("2: Thorax/CT")
     user.press("Save…")
-    assert asked == [f"{slicer.app.defaultScenePath}/2_ Thorax_CT.shapemc"]
+    assert proposed_paths == [f"{slicer.app.defaultScenePath}/2_ Thorax_CT.shapemc"]
 
 
-def test_playing_a_mode_again_leaves_one_moving_surface(host, logic, eggs):
-    for mode in (0, 1):
-        logic.play(eggs, mode)
-    assert [node.GetName() for node in slicer.util.getNodesByClass("vtkMRMLModelNode")] == ["Eggs", "Eggs mode 2"]
+def test_playing_a_second_mode_replaces_the_first_animated_surface(logic, model_node):
+    logic.play(model_node, 0)
+    logic.play(model_node, 1)
+    names = [node.GetName() for node in slicer.util.getNodesByClass("vtkMRMLModelNode")]
+    assert names == ["Eggs", "Eggs mode 2"]
 
 
-def test_a_long_fault_is_cut_short_and_goes_at_the_next_press(user, eggs):
-    user.panel.status.say("\n".join(["A case failed."] * 100), fault=True)
+def test_long_error_message_is_shortened_and_is_cleared_by_the_next_button(user, model_node):
+    user.panel.status.show_message("\n".join(["A case failed."] * 100), is_error=True)
     assert user.message.splitlines()[7:] == ["… and 93 more."]
     user.press("Reset")
     assert not user.message

@@ -1,225 +1,302 @@
-from functools import partial
+"""The Motion model and Motion sections.
+
+The training lungs move by a known affine map, so every predicted position has an exact expected value.
+Points and matrices are in RAS millimetres.
+"""
 
 import numpy as np
 import pytest
 import SimpleITK as sitk
 import slicer
-from PySide6.QtWidgets import QFileDialog
 from vtkmodules.util.numpy_support import numpy_to_vtk
 from vtkmodules.vtkCommonDataModel import vtkImageData
 
 import shapemc
 from shapemc import InputError
-from shapemc.imaging.images import grid_of
 from shapemc.imaging.phantom import chest_phantom
 from ShapeMCLib.motion_model import add_motion_case, add_motion_model
-from slicer_host.specimens import ball, like, pose, segmentation_from, transform_node, volume_from, voxels_on
+from slicer_host.specimens import (
+    FLIP_LPS_RAS,
+    FLIP_LPS_RAS_MATRIX,
+    add_linear_transform,
+    ball_mask,
+    label_image_like,
+    put_under_transform,
+    rigid_matrix,
+    segment_mask,
+    segmentation_from,
+    transform_points,
+    volume_from,
+    voxel_centres,
+)
 
-TUMOUR = np.array([70.0, -20.0, -20.0])  # RAS, low in the right lung
-SHRINK = np.array([[0.97, 0, 0, 7], [0, 0.96, 0, -4], [0, 0, 0.9, 11], [0, 0, 0, 1]])  # RAS, inhale to exhale
-LABEL = "(population prediction)"
+SPACING_MM = 5
+VOXEL_LITRES = SPACING_MM**3 / 1e6
+
+# The mean motion from inhale to exhale. The lungs also slide to the right and backwards, so that a mistake in the
+# sign of any axis gives a different motion.
+INHALE_TO_EXHALE = np.array([[0.97, 0, 0, 7], [0, 0.96, 0, -4], [0, 0, 0.9, 11], [0, 0, 0, 1]])
+
+TUMOUR_AT_INHALE = np.array([70.0, -20.0, -20.0])  # low in the right lung
+TUMOUR_AT_EXHALE = transform_points(INHALE_TO_EXHALE, TUMOUR_AT_INHALE)
+TUMOUR_CONTRAST_HU = 3000  # far above any tissue, so that a threshold finds the tumour in the moved CT
+
+PREDICTION_NOTICE = "(population prediction)"
 
 
 @pytest.fixture(scope="module")
 def chests():
-    return [chest_phantom(seed, 5) for seed in range(4)]
+    """Three chests for training, and a fourth as the new patient."""
+    return [chest_phantom(seed, SPACING_MM) for seed in range(4)]
 
 
 @pytest.fixture(scope="module")
 def model(chests, tmp_path_factory):
-    """Of lungs that also slide to the right and back, so that no mirror image of their motion is like it."""
+    """A motion model of three patients, who move by 0.5, 1 and 1.5 times the mean motion."""
     cases = []
-    for number, chest in enumerate(chests[:3]):
-        lps = (
-            np.diag([-1, -1, 1, 1])
-            @ (np.eye(4) + (SHRINK - np.eye(4)) * (0.5 + 0.5 * number))
-            @ np.diag([-1, -1, 1, 1])
-        )
-        move = sitk.AffineTransform(lps[:3, :3].ravel().tolist(), lps[:3, 3].tolist())
-        cases.append({"case": f"p{number}", "inhale": chest.labels, "field": move})
+    for number, depth in enumerate([0.5, 1.0, 1.5]):
+        ras_matrix = np.eye(4) + depth * (INHALE_TO_EXHALE - np.eye(4))
+        lps_matrix = FLIP_LPS_RAS_MATRIX @ ras_matrix @ FLIP_LPS_RAS_MATRIX
+        transform = sitk.AffineTransform(lps_matrix[:3, :3].ravel().tolist(), lps_matrix[:3, 3].tolist())
+        cases.append({"case": f"p{number}", "inhale": chests[number].labels, "field": transform})
     return shapemc.motion.build(cases, tmp_path_factory.mktemp("motion"), spacing=14, rank=12).model
-
-
-def exhaled(points):
-    return points @ SHRINK[:3, :3].T + SHRINK[:3, 3]
-
-
-def centre(image, voxels):
-    return (grid_of(image).points()[voxels] * [-1, -1, 1]).mean(axis=0)
-
-
-def carried(transform, point):
-    found = [0.0] * 3
-    transform.GetTransformToParent().TransformPoint(point, found)
-    return np.array(found)
-
-
-def grid_transform(matrix):
-    """A node that holds the matrix as a field, as its way from the parent."""
-    nodes = np.moveaxis(np.indices((3, 3, 3))[::-1], 0, -1).reshape(-1, 3) * 300.0 - 300
-    grid, move = (
-        vtkImageData(dimensions=(3, 3, 3), spacing=(300,) * 3, origin=(-300,) * 3),
-        slicer.vtkOrientedGridTransform(),
-    )
-    grid.GetPointData().SetScalars(numpy_to_vtk(nodes @ matrix[:3, :3].T + matrix[:3, 3] - nodes, deep=True))
-    move.SetDisplacementGridData(grid)
-    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformNode")
-    node.SetAndObserveTransformFromParent(move)
-    return node
 
 
 @pytest.fixture
 def section(user, model, chests):
-    section, ct = user.unfold("Motion"), sitk.Image(chests[3].ct)
-    tumour = like(ct, ball(ct, TUMOUR, 14) + 2 * ball(ct, [-60, 0, 50], 12))
-    ct += sitk.Cast(tumour == 1, ct.GetPixelID()) * 3000
+    """The Motion section, with a model, a CT under a transform, and a segmentation whose first segment is a tumour."""
+    section = user.unfold("Motion")
+    ct = sitk.Image(chests[3].ct)
+    target_voxels = ball_mask(ct, TUMOUR_AT_INHALE, 14) + 2 * ball_mask(ct, [-60, 0, 50], 12)
+    targets = label_image_like(ct, target_voxels)
+    ct += sitk.Cast(targets == 1, ct.GetPixelID()) * TUMOUR_CONTRAST_HU
     add_motion_model(model, "Breaths")
-    user.choose(section.scan, volume_from(ct, "CT", pose([10, -20, 30], [40, 5, -15])))
-    user.choose(section.tumour.nodes, segmentation_from(tumour, "Targets", ["GTV", "Other"]))
+    user.choose(section.scan_selector, volume_from(ct, "CT", parent=rigid_matrix([10, -20, 30], [40, 5, -15])))
+    user.choose(section.tumour_chooser.node_selector, segmentation_from(targets, "Targets", ["GTV", "Other"]))
     return section
 
 
-def test_the_ct_and_the_tumour_move_as_the_population_does(host, user, section, chests, tmp_path):
+def lung_litres(chest):
+    return np.count_nonzero(sitk.GetArrayFromImage(chest.labels)) * VOXEL_LITRES
+
+
+def mask_centre(image, mask):
+    return voxel_centres(image)[mask].mean(axis=0)
+
+
+def apply_transform_node(transform_node, point):
+    """Return where Slicer shows a point that lies under the transform."""
+    moved_point = [0.0] * 3
+    transform_node.GetTransformToParent().TransformPoint(point, moved_point)
+    return np.array(moved_point)
+
+
+def add_grid_transform(matrix):
+    """Add a transform node that stores the matrix as a displacement field, in the direction "from parent"."""
+    size = 3
+    spacing_mm = 300.0
+    origin_mm = -300.0
+    k, j, i = np.indices((size, size, size))
+    grid_points = origin_mm + spacing_mm * np.stack([i, j, k], axis=-1).reshape(-1, 3)
+    displacements = transform_points(matrix, grid_points) - grid_points
+
+    grid = vtkImageData(dimensions=(size,) * 3, spacing=(spacing_mm,) * 3, origin=(origin_mm,) * 3)
+    grid.GetPointData().SetScalars(numpy_to_vtk(displacements, deep=True))
+    transform = slicer.vtkOrientedGridTransform()
+    transform.SetDisplacementGridData(grid)
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformNode")
+    node.SetAndObserveTransformFromParent(transform)
+    return node
+
+
+def test_ct_and_tumour_follow_the_mean_motion_also_in_a_reopened_scene(host, user, section, chests, tmp_path):
     user.press("Predict motion")
-    assert "population prediction" in section.state.text, user.message
-    section.phase.value = 50
-    user.reopen(tmp_path / "scene.mrb")
-    shown, image = section.shown, chests[3].ct
-    assert section.phase.value == 50
-    assert carried(shown.transform, TUMOUR) == pytest.approx((TUMOUR + exhaled(TUMOUR)) / 2, abs=1)
+    assert "population prediction" in section.summary_label.text, user.message
 
-    section.phase.value = 100
-    assert not shown.transform.IsAbstractTransformComputedFromInverse(shown.transform.GetTransformFromParent())
-    grid = volume_from(image, "Grid")
-    moved = voxels_on(grid, shown.tumour)
-    assert shown.tumour.GetSegmentation().GetNumberOfSegments() == 1
-    assert centre(image, moved) == pytest.approx(exhaled(TUMOUR), abs=2)
-    resampled = slicer.vtkSlicerVolumesLogic.ResampleVolumeToReferenceVolume(shown.scan, grid)
-    assert centre(image, slicer.util.arrayFromVolume(resampled) > 1500) == pytest.approx(exhaled(TUMOUR), abs=2)
-    still = voxels_on(grid, user.logic.settings.tumour)
-    assert centre(image, still) == pytest.approx(TUMOUR, abs=1)
-    swept, margin = (voxels_on(grid, shown.envelope, number) for number in (0, 1))
-    assert swept[still].all() and swept[moved].mean() > 0.9 and margin.any() and LABEL in shown.envelope.GetName()
+    # Half a breath
+    section.breath_slider.value = 50
+    user.save_and_reopen_scene(tmp_path / "scene.mrb")
+    breathing = section.breathing
+    assert section.breath_slider.value == 50
+    halfway = (TUMOUR_AT_INHALE + TUMOUR_AT_EXHALE) / 2
+    assert apply_transform_node(breathing.transform, TUMOUR_AT_INHALE) == pytest.approx(halfway, abs=1)
 
+    # A whole breath. The node stores the direction that resampling needs, so Slicer need not invert it.
+    section.breath_slider.value = 100
+    resampling_transform = breathing.transform.GetTransformFromParent()
+    assert not breathing.transform.IsAbstractTransformComputedFromInverse(resampling_transform)
+    ct = chests[3].ct
+    grid = volume_from(ct, "Grid")
+    moved_tumour = segment_mask(breathing.tumour, grid)
+    assert breathing.tumour.GetSegmentation().GetNumberOfSegments() == 1
+    assert mask_centre(ct, moved_tumour) == pytest.approx(TUMOUR_AT_EXHALE, abs=2)
+    moved_ct = slicer.vtkSlicerVolumesLogic.ResampleVolumeToReferenceVolume(breathing.scan, grid)
+    tumour_in_moved_ct = slicer.util.arrayFromVolume(moved_ct) > TUMOUR_CONTRAST_HU / 2
+    assert mask_centre(ct, tumour_in_moved_ct) == pytest.approx(TUMOUR_AT_EXHALE, abs=2)
+
+    # The user's own segmentation stays in place, and the envelope covers the tumour at both phases.
+    original_tumour = segment_mask(user.logic.settings.tumour, grid)
+    assert mask_centre(ct, original_tumour) == pytest.approx(TUMOUR_AT_INHALE, abs=1)
+    envelope = segment_mask(breathing.envelope, grid, segment_index=0)
+    margin = segment_mask(breathing.envelope, grid, segment_index=1)
+    assert envelope[original_tumour].all()
+    assert envelope[moved_tumour].mean() > 0.9
+    assert margin.any()
+    assert PREDICTION_NOTICE in breathing.envelope.GetName()
+
+    # The Jacobian map covers the lungs, and its value is the determinant of the affine map.
     user.press("Jacobian map")
-    jacobian = slicer.util.getNode(f"CT Jacobian {LABEL}")
-    ratios, litres = (
-        slicer.util.arrayFromVolume(jacobian),
-        (sitk.GetArrayFromImage(chests[3].labels) > 0).sum() * 125e-6,
-    )
-    assert np.median(ratios[ratios > 0]) == pytest.approx(np.linalg.det(SHRINK), abs=0.02)
-    assert (ratios > 0).sum() * np.prod(jacobian.GetSpacing()) / 1e6 == pytest.approx(litres, rel=0.05)
-    section.modes.sliders[0].value = 2
-    expected = shown.prediction.field([2])(np.array([TUMOUR * [-1, -1, 1]]))[0] * [-1, -1, 1]
-    assert carried(shown.transform, TUMOUR) == pytest.approx(expected, abs=0.2)
-    assert np.linalg.norm(expected - exhaled(TUMOUR)) > 1 and (np.diff(shown.variances) <= 0).all()
+    jacobian_node = slicer.util.getNode(f"CT Jacobian {PREDICTION_NOTICE}")
+    jacobian = slicer.util.arrayFromVolume(jacobian_node)
+    is_lung = jacobian > 0
+    assert np.median(jacobian[is_lung]) == pytest.approx(np.linalg.det(INHALE_TO_EXHALE), abs=0.02)
+    covered_litres = is_lung.sum() * np.prod(jacobian_node.GetSpacing()) / 1e6
+    assert covered_litres == pytest.approx(lung_litres(chests[3]), rel=0.05)
 
-    transforms = host.scene.GetNumberOfNodesByClass("vtkMRMLTransformNode")
+    # A mode slider gives the library's field for the same coefficients.
+    section.mode_sliders.sliders[0].value = 2
+    lps_field = breathing.prediction.field([2])
+    tumour_at_mode = lps_field(np.array([TUMOUR_AT_INHALE * FLIP_LPS_RAS]))[0] * FLIP_LPS_RAS
+    assert apply_transform_node(breathing.transform, TUMOUR_AT_INHALE) == pytest.approx(tumour_at_mode, abs=0.2)
+    assert np.linalg.norm(tumour_at_mode - TUMOUR_AT_EXHALE) > 1
+    assert (np.diff(breathing.variances) <= 0).all()
+
+    # The sequence drives the same transform node, and is saved with the scene.
+    transform_count = host.scene.GetNumberOfNodesByClass("vtkMRMLTransformNode")
     user.press("Play breath")
-    assert host.scene.GetNumberOfNodesByClass("vtkMRMLTransformNode") == transforms
-    shown.browser.SetSelectedItemNumber(8)
+    assert host.scene.GetNumberOfNodesByClass("vtkMRMLTransformNode") == transform_count
+    breathing.browser.SetSelectedItemNumber(8)  # the frame at exhale
     user.press("Pause")
-    user.reopen(tmp_path / "playing.mrb")
-    shown = section.shown
-    assert section.phase.value == 100 and carried(shown.transform, TUMOUR) == pytest.approx(expected, abs=0.2)
-    shown.browser.SetSelectedItemNumber(0)
-    assert carried(shown.transform, TUMOUR) == pytest.approx(TUMOUR, abs=1e-3)
-    section.phase.value = 20
-    assert shown.browser is None
-    host.scene.RemoveNode(shown.transform)
-    section.phase.value = 30
+    user.save_and_reopen_scene(tmp_path / "playing.mrb")
+    breathing = section.breathing
+    assert section.breath_slider.value == 100
+    assert apply_transform_node(breathing.transform, TUMOUR_AT_INHALE) == pytest.approx(tumour_at_mode, abs=0.2)
+    breathing.browser.SetSelectedItemNumber(0)
+    assert apply_transform_node(breathing.transform, TUMOUR_AT_INHALE) == pytest.approx(TUMOUR_AT_INHALE, abs=1e-3)
+
+    # Moving a slider removes the sequence. Without its transform, the prediction gives a message.
+    section.breath_slider.value = 20
+    assert breathing.browser is None
+    host.scene.RemoveNode(breathing.transform)
+    section.breath_slider.value = 30
     assert "was deleted" in user.message
 
 
-def test_tracked_landmarks_count_where_they_are_shown_and_mistakes_are_named(host, logic, model, chests):
-    places = np.array([TUMOUR, [-70, -10, -10], [60, 0, 40]])
-    deep, parent = places + 1.6 * (exhaled(places) - places), pose([0, 0, 90], [30, 0, 0])
-    inhale, exhale = (host.scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode") for _ in range(2))
-    exhale.SetAndObserveTransformNodeID(transform_node(parent).GetID())
-    for node, points in ((inhale, places), (exhale, deep)):
-        slicer.util.updateMarkupsControlPointsFromArray(node, points, world=True)
-    predict = partial(logic.predict_motion, add_motion_model(model, "Breaths"), volume_from(chests[3].labels, "Lungs"))
-    (breath := predict(landmarks=(inhale, exhale), error=0.1)).show(fraction=1)
-    assert np.array([carried(breath.transform, place) for place in places]) == pytest.approx(deep, abs=1)
+def test_prediction_meets_tracked_landmarks_in_world_coordinates_and_refuses_bad_arguments(host, logic, model, chests):
+    inhale_points = np.array([TUMOUR_AT_INHALE, [-70, -10, -10], [60, 0, 40]])
+    mean_displacements = transform_points(INHALE_TO_EXHALE, inhale_points) - inhale_points
+    exhale_points = inhale_points + 1.6 * mean_displacements
+    inhale_list = host.scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode")
+    exhale_list = host.scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode")
+    put_under_transform(exhale_list, rigid_matrix([0, 0, 90], [30, 0, 0]))
+    slicer.util.updateMarkupsControlPointsFromArray(inhale_list, inhale_points, world=True)
+    slicer.util.updateMarkupsControlPointsFromArray(exhale_list, exhale_points, world=True)
+
+    model_node = add_motion_model(model, "Breaths")
+    lungs = volume_from(chests[3].labels, "Lungs")
+    breathing = logic.predict_motion(model_node, lungs, landmarks=(inhale_list, exhale_list), error=0.1)
+    breathing.show(fraction=1)
+    predicted_points = np.array([apply_transform_node(breathing.transform, point) for point in inhale_points])
+    assert predicted_points == pytest.approx(exhale_points, abs=1)
+
     with pytest.raises(InputError, match="two point lists"):
-        predict(landmarks=inhale)
+        logic.predict_motion(model_node, lungs, landmarks=inhale_list)
     with pytest.raises(InputError, match="from 0 to 1"):
-        breath.show(fraction=50)
+        breathing.show(fraction=50)
 
 
-def test_closing_the_scene_ends_a_prediction(host, user, section):
+def test_closing_the_scene_ends_a_running_prediction(host, user, section):
     user.press("Predict motion", wait=False)
-    (job,) = user.panel._jobs
+    (job,) = user.panel.jobs
     host.run_until(lambda: job.worker.is_busy)
     host.close_scene()
-    host.run_until(lambda: job.worker.process.poll() is not None, 10)
-    assert not user.message and not user.panel.is_busy
+    host.run_until(lambda: job.worker.process.poll() is not None, seconds=10)
+    assert not user.message
+    assert not user.panel.is_busy
 
 
-@pytest.mark.parametrize("moves", ["inhale", "exhale"])
-@pytest.mark.parametrize("stored", ["matrix", "from parent", "to parent"])
-def test_a_transform_is_read_in_the_direction_that_slicer_applies_it(chests, moves, stored):
-    applied = SHRINK if moves == "inhale" else np.linalg.inv(SHRINK)
-    if stored == "matrix":
-        transform = transform_node(applied)
-    elif stored == "from parent":
-        transform = grid_transform(np.linalg.inv(applied))
+@pytest.mark.parametrize("moving_phase", ["inhale", "exhale"])
+@pytest.mark.parametrize("storage", ["matrix", "field from parent", "field to parent"])
+def test_transform_is_read_in_the_direction_in_which_slicer_applies_it(chests, moving_phase, storage):
+    to_parent = INHALE_TO_EXHALE if moving_phase == "inhale" else np.linalg.inv(INHALE_TO_EXHALE)
+    if storage == "matrix":
+        transform_node = add_linear_transform(to_parent)
+    elif storage == "field from parent":
+        transform_node = add_grid_transform(np.linalg.inv(to_parent))
     else:
-        (transform := grid_transform(applied)).Inverse()
+        transform_node = add_grid_transform(to_parent)
+        transform_node.Inverse()
     scan = volume_from(chests[0].labels[20:40, 20:40, 20:40], "Inhale")
-    breath = add_motion_case(scan, transform, moves=moves)
-    (kind, vectors), point = list(breath.inputs().items())[1], np.array([50.0, 10, -20])
-    start, end = (point, exhaled(point)) if kind == "field" else (exhaled(point), point)
-    move = sitk.DisplacementFieldTransform(sitk.Cast(vectors.make(), sitk.sitkVectorFloat64))
-    assert move.TransformPoint(start * [-1, -1, 1]) == pytest.approx(end * [-1, -1, 1], abs=0.01)
-    scan.SetAndObserveTransformNodeID(transform.GetID())
+    case = add_motion_case(scan, transform_node, moves=moving_phase)
+
+    # The second input is the field. Under the key "field" it maps inhale to exhale, and otherwise the reverse.
+    key, field_input = list(case.inputs().items())[1]
+    field = sitk.DisplacementFieldTransform(sitk.Cast(field_input.make(), sitk.sitkVectorFloat64))
+    inhale_point = np.array([50.0, 10, -20])
+    exhale_point = transform_points(INHALE_TO_EXHALE, inhale_point)
+    start, end = (inhale_point, exhale_point) if key == "field" else (exhale_point, inhale_point)
+    assert field.TransformPoint(start * FLIP_LPS_RAS) == pytest.approx(end * FLIP_LPS_RAS, abs=0.01)
+
+    scan.SetAndObserveTransformNodeID(transform_node.GetID())
     with pytest.raises(InputError, match="not at inhale"):
-        breath.inputs()
+        case.inputs()
 
 
-def test_pairs_transforms_and_sequences_make_one_model(host, user, chests, tmp_path, monkeypatch):
-    section, sequence = user.unfold("Motion model"), host.scene.AddNewNodeByClass("vtkMRMLSequenceNode", "4D")
-    for number, inhale in enumerate([0.7, 0.3, 1.0]):
-        frame = volume_from(chest_phantom(0, 5, inhale=inhale).labels, "Frame")
-        sequence.SetDataNodeAtValue(frame, str(number))
-    out = segmentation_from(chest_phantom(1, 5, inhale=0.3).labels, "Out", ["right lung", "left lung"])
-    for first, second in (
-        (sequence, None),
-        (volume_from(chests[1].labels, "Pair"), out),
-        (volume_from(chests[2].labels, "Registered"), grid_transform(SHRINK)),
-        (volume_from(chests[3].labels, "Swapped"), transform_node(SHRINK)),
-    ):
-        user.choose(section.inhale, first)
-        user.choose(section.exhale, second)
+def test_one_model_is_built_from_a_sequence_a_pair_and_a_transform(host, user, chests, tmp_path, answer_file_dialogs):
+    section = user.unfold("Motion model")
+
+    def add_patient(inhale, exhale):
+        user.choose(section.inhale_selector, inhale)
+        user.choose(section.exhale_selector, exhale)
         user.press("Add patient")
+
+    sequence = host.scene.AddNewNodeByClass("vtkMRMLSequenceNode", "4D")
+    for index, inhaled_fraction in enumerate([0.7, 0.3, 1.0]):
+        frame = volume_from(chest_phantom(0, SPACING_MM, inhale=inhaled_fraction).labels, "Frame")
+        sequence.SetDataNodeAtValue(frame, str(index))
+    exhale_labels = chest_phantom(1, SPACING_MM, inhale=0.3).labels
+    exhale_segmentation = segmentation_from(exhale_labels, "Out", ["right lung", "left lung"])
+    add_patient(sequence, None)
+    add_patient(volume_from(chests[1].labels, "Pair"), exhale_segmentation)
+    add_patient(volume_from(chests[2].labels, "Registered"), add_grid_transform(INHALE_TO_EXHALE))
+    # By default a transform moves exhale onto inhale, so this one has the wrong direction.
+    add_patient(volume_from(chests[3].labels, "Swapped"), add_linear_transform(INHALE_TO_EXHALE))
+
     user.logic.settings.method = "pca"
     user.press("Build motion model")
-    assert "from 3 patients" in user.message and "Swapped was left out. The phases look swapped" in user.message
+    assert "from 3 patients" in user.message
+    assert "Swapped was left out. The phases look swapped" in user.message
+
+    # The tidal volume of the sequence is that between its largest and its smallest lungs.
     table = slicer.util.getNode("Motion model quality")
     names = [table.GetCellText(row, 0) for row in range(4)]
-    tidal = dict(zip(names, slicer.util.arrayFromTableColumn(table, "tidal_litres"), strict=True))
-    litres = [
-        (sitk.GetArrayFromImage(x.labels) > 0).sum() * 125e-6
-        for x in (chests[0], chest_phantom(0, 5, inhale=0.3), chests[2])
-    ]
-    assert tidal["4D"] == pytest.approx(litres[0] - litres[1], rel=0.15)
-    assert tidal["Registered"] == pytest.approx(litres[2] * (1 - np.linalg.det(SHRINK)), rel=0.05)
-    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "motion.html"), ""))
+    tidal_litres = dict(zip(names, slicer.util.arrayFromTableColumn(table, "tidal_litres"), strict=True))
+    sequence_litres = lung_litres(chests[0]) - lung_litres(chest_phantom(0, SPACING_MM, inhale=0.3))
+    transform_litres = lung_litres(chests[2]) * (1 - np.linalg.det(INHALE_TO_EXHALE))
+    assert tidal_litres["4D"] == pytest.approx(sequence_litres, rel=0.15)
+    assert tidal_litres["Registered"] == pytest.approx(transform_litres, rel=0.05)
+
+    answer_file_dialogs(tmp_path / "motion.html")
     user.press("Save motion report…")
     assert "Registered" in (tmp_path / "motion.html").read_text(encoding="utf-8")
-    host.scene.RemoveNode(out)
+
+    # A patient leaves the list when one of its nodes is deleted, or by the button.
+    host.scene.RemoveNode(exhale_segmentation)
     user.wait()
-    section.cases.currentRow = 0
+    section.patient_list.currentRow = 0
     user.press("Remove patient")
-    assert section.cases.count == 2 and section.cases.item(0).text().startswith("Registered")
+    assert section.patient_list.count == 2
+    assert section.patient_list.item(0).text().startswith("Registered")
 
 
-def test_a_motion_model_is_saved_and_opened(user, model, tmp_path, monkeypatch):
-    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "copy"), ""))
-    monkeypatch.setattr(QFileDialog, "getOpenFileNames", lambda *_: ([str(tmp_path / "copy.shapemc")], ""))
+def test_motion_model_is_saved_and_does_not_open_as_a_shape_model(user, model, tmp_path, answer_file_dialogs):
     add_motion_model(model, "Breaths")
     user.unfold("Motion")
+    answer_file_dialogs(tmp_path / "copy")
     user.press("Save motion…")
-    user.press("Open…")
     assert np.array_equal(shapemc.load(tmp_path / "copy.shapemc").basis, model.basis)
-    assert user.logic.settings.motion_model.GetName() == "copy" and user.panel.model is None
+
+    answer_file_dialogs(tmp_path / "copy.shapemc")
+    user.press("Open…")
+    assert user.logic.settings.motion_model.GetName() == "copy"
+    assert user.panel.model is None

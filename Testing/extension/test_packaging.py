@@ -1,3 +1,5 @@
+"""The extension as Slicer builds and loads it: CMake's lists, the index entry, its imports and its self test."""
+
 import json
 import re
 import shutil
@@ -11,61 +13,95 @@ from PIL import Image
 
 import ShapeMC
 from ShapeMCLib.cases import scene_cases
-from slicer_host.launcher import BUNDLED
+from slicer_host.launcher import BUNDLED_PACKAGES
 
 ROOT = Path(__file__).parents[2]
-MODULE = ROOT / "SlicerShapeMC"
+MODULE_FOLDER = ROOT / "SlicerShapeMC"
+
+# A stand-in for the file by which CMake finds Slicer's build tree. Its macro only prints its arguments.
+SLICER_CONFIG_CMAKE = """
+set(Slicer_USE_FILE "${CMAKE_CURRENT_LIST_DIR}/empty.cmake")
+set(Slicer_EXTENSION_GENERATE_CONFIG "${CMAKE_CURRENT_LIST_DIR}/empty.cmake")
+set(Slicer_EXTENSION_CPACK "${CMAKE_CURRENT_LIST_DIR}/empty.cmake")
+macro(slicerMacroBuildScriptedModule)
+  message(STATUS "${ARGN}")
+endmacro()
+"""
+
+# Imports the module that its first argument names, and prints the modules that this adds to those of Slicer.
+LIST_IMPORTS_SCRIPT = """
+import importlib
+import sys
+import types
+
+import slicer
+from slicer_host import pythonqt, scripted
+
+sys.modules["slicer.ScriptedLoadableModule"] = scripted
+sys.modules["qt"] = pythonqt.qt
+sys.modules["ctk"] = types.ModuleType("ctk")
+
+loaded_before = set(sys.modules)
+importlib.import_module(sys.argv[1])
+for name in set(sys.modules) - loaded_before:
+    if getattr(sys.modules[name], "__file__", None):
+        print(name)
+"""
+
+
+def packages_loaded_by(module):
+    """Return the top-level packages, outside the standard library, that importing the module loads."""
+    command = [sys.executable, "-c", LIST_IMPORTS_SCRIPT, module]
+    module_names = subprocess.check_output(command, cwd=ROOT / "Testing", text=True).split()
+    packages = {name.split(".")[0] for name in module_names if not name.startswith("_")}
+    return packages - sys.stdlib_module_names
 
 
 def test_cmake_lists_every_file_of_the_module():
-    listed = set(re.findall(r"^  (\S+\.\w+)$", (MODULE / "CMakeLists.txt").read_text(), re.MULTILINE))
-    names = (path.relative_to(MODULE).as_posix() for path in MODULE.rglob("*") if path.is_file())
-    present = {name for name in names if not re.search(r"__pycache__|egg-info|CMakeLists|(^|/)\.", name)}
-    assert listed == present, "Refresh the lists: python Resources/list_files.py"
+    cmake_text = (MODULE_FOLDER / "CMakeLists.txt").read_text()
+    listed_files = set(re.findall(r"^  (\S+\.\w+)$", cmake_text, re.MULTILINE))
+    all_files = [path.relative_to(MODULE_FOLDER).as_posix() for path in MODULE_FOLDER.rglob("*") if path.is_file()]
+    not_shipped = re.compile(r"__pycache__|egg-info|CMakeLists|(^|/)\.")
+    shipped_files = {name for name in all_files if not not_shipped.search(name)}
+    assert listed_files == shipped_files, "Refresh the lists: python Resources/list_files.py"
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not installed")
 def test_cmake_configures_against_a_stand_in_for_slicers_build_tree(tmp_path):
     (tmp_path / "empty.cmake").touch()
-    included = ("Slicer_USE_FILE", "Slicer_EXTENSION_GENERATE_CONFIG", "Slicer_EXTENSION_CPACK")
-    (tmp_path / "SlicerConfig.cmake").write_text(
-        "".join(f'set({name} "{tmp_path}/empty.cmake")\n' for name in included)
-        + 'macro(slicerMacroBuildScriptedModule)\nmessage(STATUS "${ARGN}")\nendmacro()\n'
-    )
+    (tmp_path / "SlicerConfig.cmake").write_text(SLICER_CONFIG_CMAKE)
     command = ["cmake", "-S", ROOT, "-B", tmp_path / "build", f"-DSlicer_DIR={tmp_path}"]
     assert "NAME;ShapeMC;SCRIPTS;ShapeMC.py;ShapeMCLib/" in subprocess.check_output(command, text=True)
 
 
-def test_the_index_entry_the_build_and_the_module_agree():
-    entry, parent = json.loads((ROOT / "Resources" / "ShapeMC.json").read_text()), SimpleNamespace()
-    ShapeMC.ShapeMC(parent)
-    assert entry.keys() >= {"$schema", "category", "scm_url"} and parent.categories == [entry["category"]]
-    assert f'EXTENSION_CATEGORY "{entry["category"]}"' in (ROOT / "CMakeLists.txt").read_text()
-    for icon in (ROOT / "Resources" / "ShapeMC.png", MODULE / "Resources" / "Icons" / "ShapeMC.png"):
-        assert Image.open(icon).size == (128, 128)
+def test_index_entry_cmake_and_module_have_the_same_category():
+    index_entry = json.loads((ROOT / "Resources" / "ShapeMC.json").read_text())
+    assert index_entry.keys() >= {"$schema", "category", "scm_url"}
+    category = index_entry["category"]
+
+    module_description = SimpleNamespace()
+    ShapeMC.ShapeMC(module_description)
+    assert module_description.categories == [category]
+    assert f'EXTENSION_CATEGORY "{category}"' in (ROOT / "CMakeLists.txt").read_text()
 
 
-def modules_added_by(statement):
-    script = f"""
-import sys, slicer, slicer_host.scripted, slicer_host.pythonqt
-sys.modules.update({{"slicer.ScriptedLoadableModule": slicer_host.scripted, "qt": slicer_host.pythonqt.qt, "ctk": sys}})
-before = set(sys.modules)
-{statement}
-print(*(name for name in set(sys.modules) - before if getattr(sys.modules[name], "__file__", None)))
-"""
-    names = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT / "Testing", text=True).split()
-    return {name.split(".")[0] for name in names if not name.startswith("_")} - sys.stdlib_module_names
+def test_icons_have_the_size_that_the_index_requires():
+    for path in (ROOT / "Resources" / "ShapeMC.png", MODULE_FOLDER / "Resources" / "Icons" / "ShapeMC.png"):
+        with Image.open(path) as icon:
+            assert icon.size == (128, 128)
 
 
-def test_slicers_start_loads_the_entry_file_alone():
-    assert modules_added_by("import ShapeMC") == {"ShapeMC"}
+def test_starting_slicer_loads_only_the_entry_file():
+    assert packages_loaded_by("ShapeMC") == {"ShapeMC"}
 
 
-def test_the_panel_imports_only_what_slicer_bundles():
-    optional = {"charset_normalizer"}  # NumPy takes it if it is there
-    assert modules_added_by("import ShapeMCLib.panel.panel") <= {"shapemc", "ShapeMCLib", *BUNDLED, *optional}
+def test_panel_imports_only_what_slicer_bundles():
+    optional_packages = {"charset_normalizer"}  # NumPy imports this one if it is installed.
+    allowed_packages = {"shapemc", "ShapeMCLib", *BUNDLED_PACKAGES, *optional_packages}
+    assert packages_loaded_by("ShapeMCLib.panel.panel") <= allowed_packages
 
 
-def test_the_self_test_builds_a_model_and_leaves_no_cases(host):
+def test_self_test_builds_a_model_and_leaves_no_cases(host):
     ShapeMC.ShapeMCTest().runTest()
-    assert host.scene.GetFirstNodeByName("Right lung model") and not scene_cases()
+    assert host.scene.GetFirstNodeByName("Right lung model")
+    assert not scene_cases()

@@ -1,4 +1,4 @@
-"""A scene of each released format version. It is never made again: every release opens it."""
+"""Scenes that were saved by earlier releases. Every later release must open these files, so never write them again."""
 
 from pathlib import Path
 
@@ -6,15 +6,17 @@ import pytest
 import slicer
 
 import shapemc
-from slicer_host.specimens import points_of
+from slicer_host.specimens import FLIP_LPS_RAS, model_points
 
 FIXTURES = Path(__file__).parents[1] / "io" / "fixtures"
 
 
-def test_a_scene_of_version_1_opens_with_working_sliders(host, user):
+def test_scene_of_format_version_1_opens_with_working_sliders(host, user):
     assert host.scene.ReadFromMRB(str(FIXTURES / "scene_v1.mrb"))
     user.wait()
-    assert user.explore.modes.sliders[0].value == 2
+    assert user.explore.mode_sliders.sliders[0].value == 2
+
     user.slide(1, -1.0)
-    expected = shapemc.load(FIXTURES / "shape_v1.shapemc").instance([2, -1]) * [-1, -1, 1]
-    assert points_of(slicer.util.getNode("shape_v1")) == pytest.approx(expected, abs=1e-3)
+    model = shapemc.load(FIXTURES / "shape_v1.shapemc")
+    expected_points = model.instance([2, -1]) * FLIP_LPS_RAS
+    assert model_points(slicer.util.getNode("shape_v1")) == pytest.approx(expected_points, abs=1e-3)
