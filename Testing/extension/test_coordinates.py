@@ -12,7 +12,7 @@ import slicer
 from vtkmodules.vtkCommonCore import vtkPoints
 from vtkmodules.vtkCommonTransforms import vtkThinPlateSplineTransform
 
-from shapemc.cases.structures import Selection, find_structures
+from shapemc.cases.structures import Selection, find_masks
 from ShapeMCLib.nodes.files import file_ending_for, write_node
 from ShapeMCLib.nodes.images import segmentation_to_image, volume_to_image
 from slicer_host.specimens import (
@@ -121,14 +121,14 @@ def test_overlapping_segments_keep_all_their_voxels():
     second = add_body_segmentation(2)
     separate_volumes = []
     for node in (first, second):
-        masks = find_structures(segmentation_to_image(node), Selection()).masks
+        masks, _ = find_masks(segmentation_to_image(node), Selection())
         separate_volumes.append(masks["structure"].volume)
 
     segments = first.GetSegmentation()
     segments.CopySegmentFromSegmentation(second.GetSegmentation(), second.GetSegmentation().GetNthSegmentID(0))
     segments.GetNthSegment(0).SetName("liver")
     segments.GetNthSegment(1).SetName("spleen")
-    masks = find_structures(segmentation_to_image(first), Selection.parse(["liver", "spleen"])).masks
+    masks, _ = find_masks(segmentation_to_image(first), Selection.parse(["liver", "spleen"]))
     assert [mask.volume for mask in masks.values()] == pytest.approx(separate_volumes, rel=0.02)
 
 
