@@ -27,21 +27,15 @@ set(MODULE_SCRIPTS
   ShapeMCLib/nodes/transforms.py
   ShapeMCLib/panel/__init__.py
   ShapeMCLib/panel/build.py
-  ShapeMCLib/panel/case_table.py
   ShapeMCLib/panel/cases.py
-  ShapeMCLib/panel/choosers.py
+  ShapeMCLib/panel/context.py
+  ShapeMCLib/panel/controls.py
   ShapeMCLib/panel/correct.py
   ShapeMCLib/panel/desktop.py
-  ShapeMCLib/panel/edit.py
-  ShapeMCLib/panel/evaluate.py
   ShapeMCLib/panel/explore.py
-  ShapeMCLib/panel/files.py
-  ShapeMCLib/panel/mode_sliders.py
   ShapeMCLib/panel/motion.py
-  ShapeMCLib/panel/motion_model.py
   ShapeMCLib/panel/panel.py
   ShapeMCLib/panel/section.py
-  ShapeMCLib/panel/status.py
   ShapeMCLib/panel/views.py
   ShapeMCLib/reviewing.py
   ShapeMCLib/settings.py

@@ -101,6 +101,7 @@ def test_user_builds_from_cts_looks_at_cases_edits_one_and_builds_again(host, us
     cache_folder = user.logic.jobs.folder / "build" / ".shapemc-work"
     cache_times = {path: path.stat().st_mtime_ns for path in cache_folder.glob("case-*")}
     user.press("Build model")
+    assert "from 3 cases" in user.message
     assert litres_in_table(user, "patient 0") == pytest.approx(litres_before - erased_litres, abs=0.05)
     assert len(set(cache_folder.glob("case-*")) - set(cache_times)) == 1
     assert cache_times == {path: path.stat().st_mtime_ns for path in cache_times}

@@ -161,27 +161,26 @@ class EditSection(Section):
 
     @property
     def session(self) -> EditSession:
-        """The edit of the chosen surface. This raises `InputError` if one of its nodes was deleted."""
+        """The edit of the chosen surface."""
         return self.logic.editing(self.settings.edit)
 
     def refresh(self) -> None:
         self._case_button.enabled = not self.panel.is_busy
         self.refresh_when_modified(self.settings.edit)
 
-        session = None
-        self.summary_label.text = ""
-        if self.settings.edit is not None:
-            try:
-                session = self.session
-            except InputError as error:
-                self.summary_label.text = str(error)
+        if self.settings.edit is None:
+            self._show_no_session()
+            return
+        try:
+            self._show_session(self.session)
+        except InputError as error:  # The user has deleted a node that the edit needs.
+            self._show_no_session(str(error))
 
-        if session is not None and session.points is not None:
-            self._show_session(session)
-        else:
-            for widget in self._widgets_needing_session:
-                widget.enabled = False
-            desktop.set_combo_box_items(self._point_box, [])
+    def _show_no_session(self, reason: str = "") -> None:
+        for widget in self._widgets_needing_session:
+            widget.enabled = False
+        desktop.set_combo_box_items(self._point_box, [])
+        self.summary_label.text = reason
 
     def _show_session(self, session: EditSession) -> None:
         """List the control points, enable the buttons that can act on them, and show the volume."""
