@@ -6,7 +6,7 @@ from typing import Any
 import qt
 
 from shapemc import InputError, Quality
-from shapemc.cases.correspondence import POINT_LIMITS
+from shapemc.interop import POINT_LIMITS
 from shapemc.report.charts import METHOD_STYLES
 from ShapeMCLib.building import build_task
 from ShapeMCLib.cases import cases_by_name, included_cases

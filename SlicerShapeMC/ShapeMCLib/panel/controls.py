@@ -7,7 +7,7 @@ from tempfile import mkdtemp
 import qt
 
 from shapemc import InputError
-from shapemc.arrays import Floats
+from shapemc.interop import Floats
 from ShapeMCLib.cases import unique_name
 from ShapeMCLib.nodes.images import segment_names
 from ShapeMCLib.nodes.scene import Node

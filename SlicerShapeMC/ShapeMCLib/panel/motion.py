@@ -4,7 +4,7 @@ import numpy as np
 import qt
 
 from shapemc import InputError
-from shapemc.arrays import Floats
+from shapemc.interop import Floats
 from shapemc.motion import MotionQuality
 from ShapeMCLib.breathing import BREATHING_ROLE, Breathing, prediction_task
 from ShapeMCLib.motion_model import MOTION_MODEL_ROLE, add_motion_case, motion_build_task, motion_cases

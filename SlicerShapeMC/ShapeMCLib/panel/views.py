@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import slicer
 
-from shapemc.arrays import Floats
+from shapemc.interop import Floats
 from ShapeMCLib.breathing import BREATHING_ROLE, BreathingNodes
 from ShapeMCLib.cases import show_only_case
 from ShapeMCLib.editing import CONTROL_POINTS_REFERENCE, EDIT_ROLE
