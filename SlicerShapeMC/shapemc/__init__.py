@@ -19,6 +19,7 @@ _PUBLIC_NAMES = {
     "Cohort": "models.cohort",
     "Correction": "workflows.correct",
     "Domain": "models.domain",
+    "EditedCase": "workflows.edit",
     "Editor": "fitting.editing",
     "Evaluation": "analysis.evaluation",
     "Fit": "workflows.fit",
@@ -29,9 +30,12 @@ _PUBLIC_NAMES = {
     "Quality": "cases.quality",
     "ascend": "fitting.editing",
     "build": "workflows.build",
+    "check_outputs": "io.output_checks",
     "correct": "workflows.correct",
     "correspond": "workflows.build",
+    "describe": "workflows.describe",
     "edit": "fitting.editing",
+    "edit_case": "workflows.edit",
     "evaluate": "workflows.evaluate",
     "evaluation_folder": "cases.evaluation_files",
     "export": "workflows.export",
@@ -77,6 +81,7 @@ if TYPE_CHECKING:
     from shapemc.io.images import write_image as write_image
     from shapemc.io.meshes import read_mesh as read_mesh
     from shapemc.io.models import load as load
+    from shapemc.io.output_checks import check_outputs as check_outputs
     from shapemc.io.points import read_points as read_points
     from shapemc.io.points import write_points as write_points
     from shapemc.models.cohort import Cohort as Cohort
@@ -89,6 +94,9 @@ if TYPE_CHECKING:
     from shapemc.workflows.build import correspond as correspond
     from shapemc.workflows.correct import Correction as Correction
     from shapemc.workflows.correct import correct as correct
+    from shapemc.workflows.describe import describe as describe
+    from shapemc.workflows.edit import EditedCase as EditedCase
+    from shapemc.workflows.edit import edit_case as edit_case
     from shapemc.workflows.evaluate import evaluate as evaluate
     from shapemc.workflows.evaluate import load_evaluation as load_evaluation
     from shapemc.workflows.export import export as export

@@ -1,4 +1,4 @@
-"""The entry point. A command's module imports the library only when it runs, so help is instant."""
+"""The entry point of the `shapemc` command."""
 
 import re
 import sys
@@ -7,50 +7,75 @@ from collections.abc import Sequence
 from io import TextIOWrapper
 from typing import NoReturn
 
-from shapemc import __version__
-from shapemc.cli import build, correct, demo, edit, evaluate, export, fit, info, motion, segment, view
+import shapemc
+from shapemc.cli import building, fitting, motion, results
 from shapemc.cli.arguments import with_flags
-from shapemc.errors import InputError
 
-# Each has `add_to(commands)`, which adds its parser and sets `run`.
-COMMANDS = (demo, segment, build, fit, correct, edit, evaluate, view, info, export, motion)
+# Each of these modules has `add_to(commands)`, which adds the parsers of its commands.
+COMMAND_MODULES = (building, fitting, results, motion)
+
+# The exit statuses. 2 is the status of argparse for bad arguments, and 130 is that of a shell after Ctrl-C.
+EXIT_SUCCESS = 0
+EXIT_SYSTEM_ERROR = 1
+EXIT_INPUT_ERROR = 2
+EXIT_INTERRUPTED = 130
 
 
-class _Parser(ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        """The cause, without the screenful of usage above it."""
-        if message.endswith("required: COMMAND"):
-            self.exit(2, self.format_help())
-        hint = " Join a list with commas, as in 4,5,6." * bool(re.match(r"unrecognized arguments: \w", message))
-        self.exit(2, f"{self.prog}: {message}.{hint} See --help.\n")
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        # A finished job must not fail because the console cannot show the letters of a file's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:
+        arguments = sys.argv[1:]
+    options = vars(parser().parse_args([_protect_negative_list(argument) for argument in arguments]))
+    run_command = options.pop("run")
+    try:
+        run_command(**options)
+    except shapemc.InputError as error:
+        return _report_failure(with_flags(str(error)), EXIT_INPUT_ERROR)
+    except OSError as error:
+        return _report_failure(str(error), EXIT_SYSTEM_ERROR)
+    except MemoryError:
+        return _report_failure("The computer is out of memory.", EXIT_SYSTEM_ERROR)
+    except KeyboardInterrupt:
+        return _report_failure("The command was stopped.", EXIT_INTERRUPTED)
+    return EXIT_SUCCESS
 
 
 def parser() -> ArgumentParser:
-    top = _Parser(
+    """Return the parser of all commands."""
+    main_parser = _BriefErrorParser(
         prog="shapemc",
         description="Statistical shape and motion models from very few cases.",
         epilog="Try: shapemc demo. Each command has its own --help.",
     )
-    top.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in COMMANDS:
-        command.add_to(commands)
-    return top
+    main_parser.add_argument("--version", action="version", version=f"%(prog)s {shapemc.__version__}")
+    commands = main_parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in COMMAND_MODULES:
+        module.add_to(commands)
+    return main_parser
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command. The exit status is 2 for a fault in the input, and 1 for one of the machine."""
-    if isinstance(sys.stdout, TextIOWrapper):  # a console that lacks a name's letters must not fail a finished job
-        sys.stdout.reconfigure(errors="backslashreplace")
-    # argparse takes a list such as -2,1 for an option, unless it holds a space.
-    words = [re.sub(r"^(?=-[\d.]+,)", " ", word) for word in (sys.argv[1:] if arguments is None else arguments)]
-    options = vars(parser().parse_args(words))
-    try:
-        options.pop("run")(**options)
-    except (InputError, OSError, MemoryError) as error:
-        print(f"shapemc: {with_flags(str(error)) or 'out of memory'}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        print("shapemc: stopped", file=sys.stderr)
-        return 130
-    return 0
+class _BriefErrorParser(ArgumentParser):
+    """A parser that prints the cause of an error without the long usage text."""
+
+    def error(self, message: str) -> NoReturn:
+        if message.endswith("required: COMMAND"):
+            self.exit(EXIT_INPUT_ERROR, self.format_help())
+        advice = "See --help."
+        if re.match(r"unrecognized arguments: \w", message):
+            advice = f"Join a list with commas, as in 4,5,6. {advice}"
+        self.exit(EXIT_INPUT_ERROR, f"{self.prog}: {message}. {advice}\n")
+
+
+def _protect_negative_list(argument: str) -> str:
+    """Put a space before a list such as -2,1. Without the space, argparse takes the list for an option."""
+    if re.match(r"-[\d.]+,", argument):
+        return f" {argument}"
+    return argument
+
+
+def _report_failure(message: str, status: int) -> int:
+    print(f"shapemc: {message}", file=sys.stderr)
+    return status
