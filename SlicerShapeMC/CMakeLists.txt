@@ -62,18 +62,11 @@ set(MODULE_SCRIPTS
   shapemc/cli/__init__.py
   shapemc/cli/arguments.py
   shapemc/cli/bars.py
-  shapemc/cli/build.py
-  shapemc/cli/correct.py
-  shapemc/cli/demo.py
-  shapemc/cli/edit.py
-  shapemc/cli/evaluate.py
-  shapemc/cli/export.py
-  shapemc/cli/fit.py
-  shapemc/cli/info.py
+  shapemc/cli/building.py
+  shapemc/cli/fitting.py
   shapemc/cli/main.py
   shapemc/cli/motion.py
-  shapemc/cli/segment.py
-  shapemc/cli/view.py
+  shapemc/cli/results.py
   shapemc/errors.py
   shapemc/fitting/__init__.py
   shapemc/fitting/editing.py
@@ -119,6 +112,7 @@ set(MODULE_SCRIPTS
   shapemc/io/model_file.py
   shapemc/io/models.py
   shapemc/io/nifti.py
+  shapemc/io/output_checks.py
   shapemc/io/points.py
   shapemc/io/segmentations.py
   shapemc/io/shapes.py
@@ -177,6 +171,7 @@ set(MODULE_SCRIPTS
   shapemc/workflows/build.py
   shapemc/workflows/correct.py
   shapemc/workflows/demo.py
+  shapemc/workflows/describe.py
   shapemc/workflows/edit.py
   shapemc/workflows/evaluate.py
   shapemc/workflows/export.py
