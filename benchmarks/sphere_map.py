@@ -8,7 +8,7 @@ import pyvista as pv
 import shapemc
 from common import DATA, seconds
 from shapemc.geometry.mesh import Mesh
-from shapemc.geometry.partition import turned_cells
+from shapemc.geometry.partition import randomly_rotated_cells
 from shapemc.geometry.sphere_map import sphere_map
 
 LABELS = {"lidc_lobe_masks": [4, 5, 6, 516, 517, 518], "hippocampus_masks": [1, 2]}
@@ -30,7 +30,7 @@ def remeshed(mesh: Mesh, points: int) -> Mesh:
 def report(name: str, mesh: Mesh) -> None:
     points = sphere_map(mesh)
     flips = np.count_nonzero(np.linalg.det(points[mesh.faces]) <= 0)
-    areas = np.array([np.bincount(turned_cells(points, 10, seed), mesh.point_areas, 10) for seed in range(100)])
+    areas = np.array([np.bincount(randomly_rotated_cells(points, 10, seed), mesh.point_areas, 10) for seed in range(100)])
     worst, time = np.abs(10 * areas / mesh.area - 1).max(), seconds(partial(sphere_map, mesh))
     print(f"{name:18} {len(points):6} points  {flips} flipped  worst cell off by {worst:5.1%}  {time:.2f} s")
 

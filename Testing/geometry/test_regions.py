@@ -5,7 +5,7 @@ from scipy.sparse.csgraph import connected_components
 
 from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh, join_meshes
-from shapemc.geometry.partition import partition, turned_cells
+from shapemc.geometry.partition import partition, randomly_rotated_cells
 from shapemc.geometry.sphere_map import sphere_map
 
 
@@ -25,7 +25,7 @@ def torus():
 
 
 def test_a_genus_0_mesh_gets_leopardis_cells(ball):
-    assert np.array_equal(partition(ball, 10, seed=3), turned_cells(sphere_map(ball), 10, 3))
+    assert np.array_equal(partition(ball, 10, seed=3), randomly_rotated_cells(sphere_map(ball), 10, 3))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter
 from shapemc.arrays import dot_products, unit_vectors
 from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh, join_meshes
-from shapemc.geometry.partition import turned_cells
+from shapemc.geometry.partition import randomly_rotated_cells
 from shapemc.geometry.sphere_map import SphereEnergy, sphere_map
 
 
@@ -53,7 +53,7 @@ def assert_covers_the_sphere_once(points, faces):
 
 
 def worst_cell(mesh, points):
-    areas = [np.bincount(turned_cells(points, 10, seed), mesh.point_areas) for seed in range(100)]
+    areas = [np.bincount(randomly_rotated_cells(points, 10, seed), mesh.point_areas) for seed in range(100)]
     return np.abs(10 * np.array(areas) / mesh.area - 1).max()
 
 

@@ -1,1 +1,1 @@
-"""Meshes, deformations, alignment, the sphere map and partitions."""
+"""Meshes, grids, transforms, remeshing, the map onto the sphere, and partitions of a shape."""

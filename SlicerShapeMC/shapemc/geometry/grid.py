@@ -1,4 +1,7 @@
-"""Recognizing points that are pixels or voxels of an image."""
+"""Regular grids: the voxels of a 3D image (`Grid`), and point sets that lie on a regular grid (`Lattice`).
+
+A voxel has the indices (i, j, k), as in ITK. A NumPy array on a grid is indexed in the opposite order, [k, j, i].
+"""
 
 from dataclasses import dataclass
 
@@ -7,69 +10,117 @@ import numpy as np
 from shapemc.arrays import Floats, Ints, lengths
 from shapemc.geometry.affine import Affine
 
-# A regular grid of voxels in space.
+# When a point set counts as a lattice. All three were set by trial during development.
+SAME_COORDINATE_TOLERANCE = 1e-3  # of the largest gap between coordinates; smaller gaps are rounding errors
+MAX_NODE_DISTANCE = 0.01  # spacings between a point and its node, along any axis
+MIN_FILLED_FRACTION = 0.02  # of the nodes in the bounding box; scattered points with rounded coordinates fill far less
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Grid:
-    """`size` voxels along (i, j, k), and the map from those indices to LPS mm. Arrays on it are indexed [k, j, i]."""
+    """The size and position of a 3D image, without its values.
+
+    Args:
+        size: The number of voxels along (i, j, k).
+        to_world: The map from the indices (i, j, k) to the centre of that voxel in LPS mm.
+
+    Example:
+        >>> grid = shapemc.Grid((100, 100, 40), shapemc.Affine(np.diag([1.0, 1.0, 2.5]), np.zeros(3)))
+        >>> grid
+        Grid(100 × 100 × 40 voxels of 1 × 1 × 2.5 mm)
+        >>> grid.shape
+        (40, 100, 100)
+        >>> grid.indices(np.array([[10.0, 20, 50]]))
+        array([[10., 20., 20.]])
+    """
 
     size: tuple[int, ...]
     to_world: Affine
 
     @classmethod
     def around(cls, points: Floats, spacing: float, margin: float, axes: Floats | None = None) -> "Grid":
-        """A grid centred on (n, 3) points that reaches `margin` past them, along the orthonormal columns of `axes`."""
-        axes = np.eye(3) if axes is None else axes
-        along = (points @ axes).T.copy()
-        low, high = along.min(axis=1), along.max(axis=1)
+        """Return a grid of cubic voxels that is centred on the points and contains them.
+
+        Args:
+            points: (n, 3) points in LPS mm.
+            spacing: The size of a voxel in mm.
+            margin: The least distance in mm by which the grid extends beyond the points.
+            axes: A (3, 3) matrix whose orthonormal columns are the directions of i, j and k. By default x, y and z.
+        """
+        if axes is None:
+            axes = np.eye(3)
+        coordinates = (points @ axes).T.copy()  # contiguous rows make the minimum and maximum faster
+        low = coordinates.min(axis=1)
+        high = coordinates.max(axis=1)
         size = np.ceil((high - low + 2 * margin) / spacing).astype(int) + 1
         origin = (low + high - (size - 1) * spacing) / 2
         return cls(tuple(size.tolist()), Affine(axes * spacing, axes @ origin))
 
+    def __repr__(self) -> str:
+        size = " × ".join(str(count) for count in self.size)
+        spacing = " × ".join(f"{length:.3g}" for length in self.spacing)
+        return f"Grid({size} voxels of {spacing} mm)"
+
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of an array on this grid: the number of voxels along (k, j, i)."""
         return self.size[::-1]
 
     @property
     def spacing(self) -> Floats:
+        """The (3,) size of a voxel along (i, j, k) in mm."""
         return lengths(self.to_world.matrix.T)
 
     @property
     def voxel_volume(self) -> float:
+        """The volume of one voxel in mm³."""
         return abs(float(np.linalg.det(self.to_world.matrix)))
 
     def indices(self, points: Floats) -> Floats:
-        """The continuous (i, j, k) of (..., 3) points."""
+        """Return the continuous indices (i, j, k) of (..., 3) points in LPS mm."""
         return self.to_world.inverse()(points)
 
     def points(self) -> Floats:
-        """(k, j, i, 3) the voxels' centres."""
-        return self.to_world(np.moveaxis(np.indices(self.shape, dtype=float)[::-1], 0, -1))
+        """Return the [k, j, i, 3] centres of all voxels in LPS mm."""
+        indices = np.indices(self.shape, dtype=float)[::-1]
+        return self.to_world(np.moveaxis(indices, 0, -1))
 
     def corners(self) -> Floats:
-        """(8, 3) the centres of the corner voxels."""
-        return self.to_world(np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(self.size) - 1.0))
+        """Return the (8, 3) centres of the corner voxels in LPS mm."""
+        unit_cube = np.indices((2, 2, 2)).reshape(3, -1).T
+        return self.to_world(unit_cube * (np.array(self.size) - 1.0))
 
     def border_distances(self, points: Floats) -> Floats:
-        """(n, 2, 3) how many mm each point lies inside the grid's low and high face on each axis."""
+        """Return the distances in mm from the (n, 3) points to the six outer faces of the grid.
+
+        The result has the shape (n, 2, 3), for the low and the high face along each of i, j and k. A distance is
+        negative if the point lies beyond that face.
+        """
         indices = self.indices(points)
-        return np.stack([indices + 0.5, np.array(self.size) - 0.5 - indices], axis=1) * self.spacing
+        to_low_faces = indices + 0.5
+        to_high_faces = np.array(self.size) - 0.5 - indices
+        return np.stack([to_low_faces, to_high_faces], axis=1) * self.spacing
 
     def subgrid(self, start: Floats, size: tuple[int, ...], step: Floats | float = 1.0) -> "Grid":
-        """The grid that begins at index `start` of this one and takes `step` of its voxels at a time."""
+        """Return a grid with the same directions, which may also extend beyond this one.
+
+        Args:
+            start: The continuous index (i, j, k), on this grid, of the first voxel of the new grid.
+            size: The number of voxels of the new grid along (i, j, k).
+            step: The spacing of the new grid, in voxels of this grid.
+        """
         return Grid(size, Affine(self.to_world.matrix * step, self.to_world(start)))
-
-
-# Recognizing points that are pixels or voxels of an image.
-
-
-_LEAST_FILLED = 0.02  # of the box; scattered points with rounded coordinates fill far less
 
 
 @dataclass(frozen=True, eq=False)
 class Lattice:
-    """Points at origin + spacing · indices, for (points, d) whole `indices` from 0. They need not fill their box."""
+    """Points in d dimensions at origin + spacing · indices, such as the pixels of an image or of a part of it.
+
+    Attributes:
+        origin: The (d,) position of index 0.
+        spacing: The (d,) distances between neighbouring nodes.
+        indices: The (n, d) integer indices of the points. They begin at 0 and need not fill their bounding box.
+    """
 
     origin: Floats
     spacing: Floats
@@ -77,23 +128,31 @@ class Lattice:
 
     @classmethod
     def from_positions(cls, positions: Floats) -> "Lattice | None":
-        """The lattice along the axes on which all the (points, d) positions lie, if there is one."""
-        origin, extent = positions.min(axis=0), np.ptp(positions, axis=0)
+        """Return the axis-aligned lattice on which all the (n, d) positions lie, or None if there is none."""
+        origin = positions.min(axis=0)
+        extent = np.ptp(positions, axis=0)
         spacing = np.ones(len(origin))
         for axis in np.flatnonzero(extent):
             gaps = np.diff(np.unique(positions[:, axis]))
-            spacing[axis] = extent[axis] / round(extent[axis] / gaps[gaps > 1e-3 * gaps.max()].min())
-        steps = (positions - origin) / spacing
-        if np.abs(steps - steps.round()).max() > 0.01 or len(steps) < _LEAST_FILLED * np.prod(extent / spacing + 1):
+            smallest_gap = gaps[gaps > SAME_COORDINATE_TOLERANCE * gaps.max()].min()
+            # Dividing the whole extent gives a more accurate spacing than a single gap does.
+            spacing[axis] = extent[axis] / round(extent[axis] / smallest_gap)
+        indices = (positions - origin) / spacing
+        if np.abs(indices - indices.round()).max() > MAX_NODE_DISTANCE:
             return None
-        return cls(origin, spacing, steps.round().astype(np.intp))
+        node_count = np.prod(extent / spacing + 1)
+        if len(positions) < MIN_FILLED_FRACTION * node_count:
+            return None
+        return cls(origin, spacing, indices.round().astype(np.intp))
 
     @property
     def size(self) -> Ints:
+        """The (d,) number of nodes along each axis of the bounding box."""
         return self.indices.max(axis=0) + 1
 
     def boxed(self, margin: int) -> tuple[Grid, Ints]:
-        """For a 3D lattice, a grid that reaches `margin` nodes further, and each point's flat node in it."""
+        """Return the bounding grid of a 3D lattice, `margin` nodes wider, and the (n,) flat indices of the points."""
         size = tuple((self.size + 2 * margin).tolist())
         grid = Grid(size, Affine(np.diag(self.spacing), self.origin - margin * self.spacing))
-        return grid, np.ravel_multi_index(tuple((self.indices + margin).T[::-1]), grid.shape)
+        i, j, k = (self.indices + margin).T
+        return grid, np.ravel_multi_index((k, j, i), grid.shape)

@@ -1,4 +1,15 @@
-"""Where a surface passes through itself."""
+"""Finding and repairing the defects of triangle meshes.
+
+`repair_mesh` makes a closed, outward-facing surface from a user's mesh:
+
+1. Merge points that coincide, and remove repeated and degenerate faces.
+2. Orient all connected faces consistently.
+3. Close each hole with a fan of triangles, which is called its lid.
+4. Reverse the connected components that face inward.
+
+`self_intersecting_faces` finds where a surface passes through itself, and `remove_self_intersections` smooths those
+places away.
+"""
 
 import numpy as np
 from scipy import sparse
@@ -8,119 +19,193 @@ from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths
 from shapemc.geometry.closest_points import kd_tree
 from shapemc.geometry.mesh import Mesh
 
-# Making a user's mesh fit to register to.
+# All the settings below were set by trial during development.
+MAX_SMOOTHING_ROUNDS = 50  # of `remove_self_intersections`
+OUTWARD_STEP = 0.05  # point spacings by which an intersecting face moves along its normals in each round
+LARGE_FACE_QUANTILE = 0.9  # larger faces search for their neighbours one by one; this affects only the speed
+COPLANAR_TOLERANCE = 1e-8  # cubed point spacings; a corner whose height times area is smaller lies in the plane
+
+NEXT_CORNER = [1, 2, 0]
 
 
 def repair_mesh(mesh: Mesh) -> tuple[Mesh, int]:
-    """The mesh welded, without repeated or collapsed faces, facing outward, and with a lid on each hole.
+    """Return a closed, outward-facing version of the mesh, and the number of its points that are original.
 
-    Also returns how many of its points are the surface's own: the centres of the lids follow them.
+    The original points come first. They are followed by one new point for each hole, at the centre of its lid.
     """
-    mesh = orient_faces(_welded(mesh))[0]
-    closed = _lidded(mesh)
-    piece = closed.pieces[closed.faces[:, 0]]
-    volumes = np.bincount(piece, dot_products(closed.face_centres - closed.points.mean(axis=0), closed.face_vectors))
-    faces = np.where((volumes[piece] < 0)[:, None], closed.faces[:, ::-1], closed.faces)
-    return Mesh(closed.points, faces), len(mesh.points)
+    mesh, _ = orient_faces(_merge_duplicates(mesh))
+    closed = _close_holes(mesh)
+    faces_inward = component_volumes(closed) < 0
+    must_reverse = faces_inward[closed.pieces[closed.faces[:, 0]]]
+    return _reverse_faces(closed, must_reverse), len(mesh.points)
+
+
+def _merge_duplicates(mesh: Mesh) -> Mesh:
+    """Return the mesh with coinciding points merged, and without repeated or degenerate faces.
+
+    Points and faces come out sorted, so that their order in the file has no effect on later results.
+    """
+    points, new_indices = np.unique(mesh.points, axis=0, return_inverse=True)
+    faces = new_indices.ravel()[mesh.faces]
+    _, first_occurrences = np.unique(np.sort(faces, axis=1), axis=0, return_index=True)
+    faces = faces[first_occurrences]
+    # Begin each face at its lowest index, which keeps its orientation.
+    corner_order = (faces.argmin(axis=1)[:, None] + np.arange(3)) % 3
+    faces = np.take_along_axis(faces, corner_order, axis=1)
+    has_three_corners = (faces != faces[:, NEXT_CORNER]).all(axis=1)
+    return Mesh(points, faces).submesh(has_three_corners)
 
 
 def orient_faces(mesh: Mesh) -> tuple[Mesh, float]:
-    """The faces turned to agree with the first of their sheet, and the number of sheets. A one-sided one is a half."""
-    start, end = mesh.half_edges.T
+    """Return the mesh with consistently oriented faces, and its number of sheets.
+
+    A sheet is a set of faces that are connected through edges with exactly two faces. Its first face keeps its
+    orientation. A sheet that cannot be oriented, such as a Möbius strip, counts as one half.
+    """
+    # Find the pairs of half-edges that make up one edge. Their faces agree if they run in opposite directions.
+    starts, ends = mesh.half_edges.T
     keys = mesh.edge_keys(mesh.half_edges)
-    order = np.argsort(keys, kind="stable")
-    _, first, counts = np.unique(keys[order], return_index=True, return_counts=True)
-    one, other = order[first[counts == 2]], order[first[counts == 2] + 1]
-    clash, count = start[one] != end[other], len(mesh.faces)
-    # Each face has a node for each way round. Nodes that can go together are joined, and one of each pair is chosen.
-    links = np.r_[one // 3, one // 3 + count], np.r_[other // 3 + count * clash, other // 3 + count * ~clash]
-    sides, side = connected_components(sparse.coo_array((np.ones(2 * len(one)), links), shape=(2 * count,) * 2), False)
-    faces = np.where((side[:count] > side[count:])[:, None], mesh.faces[:, ::-1], mesh.faces)
-    return Mesh(mesh.points, faces), sides / 2
+    by_key = np.argsort(keys, kind="stable")
+    _, first_positions, counts = np.unique(keys[by_key], return_index=True, return_counts=True)
+    pair_positions = first_positions[counts == 2]
+    half_edge = by_key[pair_positions]
+    twin = by_key[pair_positions + 1]
+    agree = starts[half_edge] == ends[twin]
+
+    # Build a graph with two nodes for each face f: node f is the face as it is, and node f + t is the face reversed.
+    # Link the nodes of neighbouring faces that agree. Each component is then one consistent orientation of a sheet.
+    face_count = len(mesh.faces)
+    face = half_edge // 3
+    neighbour = twin // 3
+    agrees_with_face = np.where(agree, neighbour, neighbour + face_count)
+    agrees_with_reversed_face = np.where(agree, neighbour + face_count, neighbour)
+    rows = np.r_[face, face + face_count]
+    columns = np.r_[agrees_with_face, agrees_with_reversed_face]
+    graph = sparse.coo_array((np.ones(len(rows)), (rows, columns)), shape=(2 * face_count, 2 * face_count))
+    component_count, components = connected_components(graph, directed=False)
+
+    # Of the two orientations of each sheet, choose the component with the lower number.
+    must_reverse = components[:face_count] > components[face_count:]
+    return _reverse_faces(mesh, must_reverse), component_count / 2
 
 
-def _welded(mesh: Mesh) -> Mesh:
-    """Points and faces come out sorted, so their order in the file makes no difference."""
-    points, numbers = np.unique(mesh.points, axis=0, return_inverse=True)
-    faces = numbers.ravel()[mesh.faces]
-    faces = faces[np.unique(np.sort(faces, axis=1), axis=0, return_index=True)[1]]
-    faces = np.take_along_axis(faces, (faces.argmin(axis=1)[:, None] + np.arange(3)) % 3, axis=1)
-    return Mesh(points, faces).submesh((faces != faces[:, [1, 2, 0]]).all(axis=1))
+def _reverse_faces(mesh: Mesh, selected: Bools) -> Mesh:
+    """Return the mesh with the orientation of the faces marked in `selected` (t,) reversed."""
+    return Mesh(mesh.points, np.where(selected[:, None], mesh.faces[:, ::-1], mesh.faces))
 
 
-def _lidded(mesh: Mesh) -> Mesh:
-    """Each hole closed by a fan around its centre."""
-    _, edge, counts = np.unique(mesh.edge_keys(mesh.half_edges), return_inverse=True, return_counts=True)
-    start, end = mesh.half_edges[counts[edge] == 1].T
-    if not len(start):
+def _close_holes(mesh: Mesh) -> Mesh:
+    """Return the mesh with each hole closed by a fan of triangles around a new point at its centre."""
+    _, edge_numbers, face_counts = np.unique(mesh.edge_keys(mesh.half_edges), return_inverse=True, return_counts=True)
+    is_boundary = face_counts[edge_numbers] == 1
+    if not is_boundary.any():
         return mesh
-    rims = connected_components(sparse.coo_array((np.ones(len(start)), (start, end)), shape=(len(mesh.points),) * 2))[1]
-    hole = np.unique(rims[start], return_inverse=True)[1]
-    centres = np.stack([np.bincount(hole, axis) for axis in mesh.points[start].T], axis=1) / np.bincount(hole)[:, None]
-    return Mesh(np.r_[mesh.points, centres], np.r_[mesh.faces, np.c_[end, start, hole + len(mesh.points)]])
+    starts, ends = mesh.half_edges[is_boundary].T
+    point_count = len(mesh.points)
+    boundary_graph = sparse.coo_array((np.ones(len(starts)), (starts, ends)), shape=(point_count, point_count))
+    _, loops = connected_components(boundary_graph)
+    _, hole_of_edge = np.unique(loops[starts], return_inverse=True)
+    coordinate_sums = [np.bincount(hole_of_edge, coordinates) for coordinates in mesh.points[starts].T]
+    centres = np.stack(coordinate_sums, axis=1) / np.bincount(hole_of_edge)[:, None]
+    lid_faces = np.c_[ends, starts, hole_of_edge + point_count]
+    return Mesh(np.r_[mesh.points, centres], np.r_[mesh.faces, lid_faces])
 
 
-# Where a surface passes through itself.
-
-
-def self_intersecting_faces(mesh: Mesh) -> Bools:
-    """(t,) true for each face that cuts another face of the same mesh."""
-    first, second = _close_pairs(mesh)
-    for _ in range(2):  # each must reach both sides of the other's plane, which few neighbours do
-        a, b, c = _heights(mesh, first, second).T
-        astride = (a * b < 0) | (b * c < 0) | (c * a < 0)
-        first, second = second[astride], first[astride]
-    cutter, cut = np.r_[first, second], np.r_[second, first]
-    hits = _pierces(mesh, cutter, cut)
-    return np.bincount(np.r_[cutter[hits], cut[hits]], minlength=len(mesh.faces)) > 0
+def component_volumes(mesh: Mesh) -> Floats:
+    """Return the volume in mm³ of each connected component of a closed mesh. It is negative if that faces inward."""
+    component_of_face = mesh.pieces[mesh.faces[:, 0]]
+    offsets = mesh.face_centres - mesh.points.mean(axis=0)
+    return np.bincount(component_of_face, dot_products(offsets, mesh.face_vectors)) / 3
 
 
 def remove_self_intersections(mesh: Mesh) -> Mesh:
-    """The mesh with any crossings smoothed away; sheets that pass through each other are also pushed apart."""
-    for _ in range(50):
-        tangled = np.unique(mesh.faces[self_intersecting_faces(mesh)])
-        if not len(tangled):
+    """Return the mesh with its self-intersections smoothed away, as far as `MAX_SMOOTHING_ROUNDS` allows.
+
+    In each round, the points of the intersecting faces move halfway to the mean of their neighbours. They also move a
+    little outward, which separates the two sides of a thin part that have passed through each other.
+    """
+    for _ in range(MAX_SMOOTHING_ROUNDS):
+        moving = np.unique(mesh.faces[self_intersecting_faces(mesh)])
+        if not len(moving):
             break
-        neighbours, points = mesh.adjacency[tangled], mesh.points.copy()
-        points[tangled] += (neighbours @ points / neighbours.sum(axis=1)[:, None] - points[tangled]) / 2
-        points[tangled] += 0.05 * mesh.spacing * mesh.point_normals[tangled]
+        neighbours = mesh.adjacency[moving]
+        neighbour_means = neighbours @ mesh.points / neighbours.sum(axis=1)[:, None]
+        points = mesh.points.copy()
+        points[moving] += (neighbour_means - points[moving]) / 2
+        points[moving] += OUTWARD_STEP * mesh.spacing * mesh.point_normals[moving]
         mesh = mesh.with_points(points)
     return mesh
 
 
-def _close_pairs(mesh: Mesh) -> tuple[Ints, Ints]:
-    """Pairs of faces whose bounding spheres meet."""
+def self_intersecting_faces(mesh: Mesh) -> Bools:
+    """Return a (t,) mask of the faces that intersect another face. Faces that only touch do not count."""
+    first, second = _nearby_face_pairs(mesh)
+
+    # Two faces can intersect only if each has corners on both sides of the other's plane. Few pairs pass this test.
+    straddles = _straddles_plane(mesh, first, second)
+    first = first[straddles]
+    second = second[straddles]
+    straddles = _straddles_plane(mesh, second, first)
+    first = first[straddles]
+    second = second[straddles]
+
+    # They do intersect if an edge of either face passes through the other face.
+    faces = np.r_[first, second]
+    other_faces = np.r_[second, first]
+    pairs = _pairs_with_piercing_edge(mesh, faces, other_faces)
+    intersects = np.zeros(len(mesh.faces), bool)
+    intersects[faces[pairs]] = True
+    intersects[other_faces[pairs]] = True
+    return intersects
+
+
+def _nearby_face_pairs(mesh: Mesh) -> tuple[Ints, Ints]:
+    """Return the first and the second faces of all pairs of faces whose bounding spheres overlap."""
     centres = mesh.face_centres
     radii = lengths(mesh.corners - centres[:, None]).max(axis=1)
-    usual, tree = np.quantile(radii, 0.9), kd_tree(centres)
-    pairs = tree.query_pairs(2 * usual, output_type="ndarray")
-    large = np.flatnonzero(radii > usual)  # these few look further for themselves
-    near = tree.query_ball_point(centres[large], 2 * radii[large], return_sorted=False)
-    first = np.concatenate([pairs[:, 0], np.repeat(large, [len(faces) for faces in near])])
-    second = np.concatenate([pairs[:, 1], *near]).astype(np.intp)
-    meet = lengths(centres.take(first, axis=0) - centres.take(second, axis=0)) < radii[first] + radii[second]
-    return first[meet], second[meet]
+    tree = kd_tree(centres)
+
+    # One search with a common radius finds the pairs of ordinary faces. The few large faces then search further.
+    common_radius = np.quantile(radii, LARGE_FACE_QUANTILE)
+    pairs = tree.query_pairs(2 * common_radius, output_type="ndarray")
+    large_faces = np.flatnonzero(radii > common_radius)
+    neighbour_lists = tree.query_ball_point(centres[large_faces], 2 * radii[large_faces], return_sorted=False)
+    neighbour_counts = [len(neighbours) for neighbours in neighbour_lists]
+    first = np.concatenate([pairs[:, 0], np.repeat(large_faces, neighbour_counts)])
+    second = np.concatenate([pairs[:, 1], *neighbour_lists]).astype(np.intp)
+
+    distances = lengths(centres.take(first, axis=0) - centres.take(second, axis=0))
+    overlap = distances < radii[first] + radii[second]
+    return first[overlap], second[overlap]
 
 
-def _heights(mesh: Mesh, cutter: Ints, cut: Ints) -> Floats:
-    """(pairs, 3) how far each corner of the `cutter` face lies above the plane of the `cut` face, times its area."""
-    heights = np.einsum("pcd,pd->pc", mesh.corners.take(cutter, axis=0), mesh.face_vectors.take(cut, axis=0))
-    heights -= dot_products(mesh.face_vectors, mesh.face_centres)[cut, None]
-    return heights * (np.abs(heights) > 1e-8 * mesh.spacing**3)  # a shared corner lies in the plane, and only touches
+def _straddles_plane(mesh: Mesh, faces: Ints, other_faces: Ints) -> Bools:
+    """Return, for each pair, whether the face has corners on both sides of the plane of the other face."""
+    a, b, c = _corner_heights(mesh, faces, other_faces).T
+    return (a * b < 0) | (b * c < 0) | (c * a < 0)
 
 
-def _pierces(mesh: Mesh, cutter: Ints, cut: Ints) -> Ints:
-    """The pairs in which an edge of the `cutter` face passes through the inside of the `cut` face."""
-    heights = _heights(mesh, cutter, cut)
-    pair, corner = np.nonzero(heights * heights[:, [1, 2, 0]] < 0)
-    following = (corner + 1) % 3
-    start, end = mesh.corners[cutter[pair], corner], mesh.corners[cutter[pair], following]
-    share = heights[pair, corner] / (heights[pair, corner] - heights[pair, following])
-    places = start + share[:, None] * (end - start)
-    return pair[_within(places, mesh.corners[cut[pair]], mesh.face_vectors[cut[pair]])]
+def _corner_heights(mesh: Mesh, faces: Ints, other_faces: Ints) -> Floats:
+    """Return the (pairs, 3) heights of each face's corners above the plane of the other face, times that one's area."""
+    heights = np.einsum("pcd,pd->pc", mesh.corners.take(faces, axis=0), mesh.face_vectors.take(other_faces, axis=0))
+    plane_offsets = dot_products(mesh.face_vectors, mesh.face_centres)
+    heights -= plane_offsets[other_faces, None]
+    # A corner that both faces share must get a height of exactly zero, in spite of rounding errors.
+    return np.where(np.abs(heights) > COPLANAR_TOLERANCE * mesh.spacing**3, heights, 0)
 
 
-def _within(points: Floats, corners: Floats, normals: Floats) -> Bools:
-    """Whether each point, which lies in its triangle's plane, is inside that triangle."""
-    spokes = corners - points[:, None]
-    return dot_products(np.cross(spokes, spokes[:, [1, 2, 0]]), normals[:, None]).min(axis=1) > 0
+def _pairs_with_piercing_edge(mesh: Mesh, faces: Ints, other_faces: Ints) -> Ints:
+    """Return the indices of the pairs in which an edge of the face passes through the interior of the other face."""
+    heights = _corner_heights(mesh, faces, other_faces)
+    pairs, corner = np.nonzero(heights * heights[:, NEXT_CORNER] < 0)  # the edges that cross the other face's plane
+    next_corner = (corner + 1) % 3
+    starts = mesh.corners[faces[pairs], corner]
+    ends = mesh.corners[faces[pairs], next_corner]
+    fractions = heights[pairs, corner] / (heights[pairs, corner] - heights[pairs, next_corner])
+    crossings = starts + fractions[:, None] * (ends - starts)
+
+    # A point in a triangle's plane is inside it if it forms a positively oriented triangle with each of the edges.
+    to_corners = mesh.corners[other_faces[pairs]] - crossings[:, None]
+    normals = mesh.face_vectors[other_faces[pairs]]
+    orientations = dot_products(np.cross(to_corners, to_corners[:, NEXT_CORNER]), normals[:, None])
+    return pairs[orientations.min(axis=1) > 0]
