@@ -1,7 +1,8 @@
-"""Lung segmentation on every real CT: time, volumes, pieces, and Dice where there is a reference."""
+"""Lung segmentation on every real CT: its time, the lungs' volumes and components, and Dice against a reference."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
@@ -12,41 +13,63 @@ from shapemc.arrays import Bools, Ints
 from shapemc.imaging.lung_segmentation import LEFT, RIGHT, segment
 from shapemc.imaging.phantom import chest_phantom
 
-# Each labelled scan's reference, and which of its values are lung.
-REFERENCES: dict[str, tuple[str, Callable[[Ints], Bools]]] = {
-    "lidc_0001": ("chest_ct_fullres/lidc_0001_totalseg.nii.gz", lambda v: (v >= 10) & (v <= 14)),
-    "cip_ct64": ("chest_ct/masks/cip_ct64_labelmap.nrrd", lambda v: v & 255 > 0),
-    "slicer_ctchest4": ("slicer_files/slicerio/Segmentation.seg.nrrd", lambda v: (v == 5) | (v == 6)),
-    "uiip_001": ("chest_ct/masks/uiip_001_lungs.nrrd", lambda v: v > 0),
-    "uiip_002": ("chest_ct/masks/uiip_002_lungs.nrrd", lambda v: v > 0),
+
+class Reference(NamedTuple):
+    """The reference segmentation of a scan: its path in the data folder, and which of its labels are lung."""
+
+    path: str
+    is_lung: Callable[[Ints], Bools]
+
+
+REFERENCES = {
+    "lidc_0001": Reference("chest_ct_fullres/lidc_0001_totalseg.nii.gz", lambda labels: np.isin(labels, range(10, 15))),
+    "cip_ct64": Reference("chest_ct/masks/cip_ct64_labelmap.nrrd", lambda labels: (labels & 0xFF) > 0),
+    "slicer_ctchest4": Reference("slicer_files/slicerio/Segmentation.seg.nrrd", lambda labels: np.isin(labels, [5, 6])),
+    "uiip_001": Reference("chest_ct/masks/uiip_001_lungs.nrrd", lambda labels: labels > 0),
+    "uiip_002": Reference("chest_ct/masks/uiip_002_lungs.nrrd", lambda labels: labels > 0),
 }
 
 
-def scans() -> Iterator[tuple[str, sitk.Image]]:
-    files = [DATA / "chest_ct_fullres/lidc_0001.nii.gz", *sorted(DATA.glob("chest_ct/*.nrrd"))]
-    for path in [*files, DATA / "popi_4dct/phase_60.nrrd"]:
+def main() -> None:
+    print("| scan | s | right L | left L | pieces | Dice |")
+    print("|---|---|---|---|---|---|")
+    for name, ct in read_scans():
+        print_row(name, ct)
+    first_time = seconds(partial(chest_phantom, 0), repeats=1)
+    later_time = seconds(partial(chest_phantom, 0))
+    print(f"\nThe first phantom takes {first_time:.2f} s, and each later one {later_time:.2f} s.")
+
+
+def read_scans() -> Iterator[tuple[str, sitk.Image]]:
+    """Yield the name and the image of each real CT."""
+    paths = [
+        DATA / "chest_ct_fullres/lidc_0001.nii.gz",
+        *sorted(DATA.glob("chest_ct/*.nrrd")),
+        DATA / "popi_4dct/phase_60.nrrd",
+    ]
+    for path in paths:
         yield path.name.split(".")[0], sitk.ReadImage(path)
     for folder in sorted(DATA.glob("dicom_series/*/")):
-        yield f"DICOM {folder.name}", sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder)))
+        slice_files = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder))
+        yield f"DICOM {folder.name}", sitk.ReadImage(slice_files)
 
 
-def dice(name: str, lungs: Bools) -> str:
-    if name not in REFERENCES:
-        return ""
-    path, is_lung = REFERENCES[name]
-    reference = is_lung(sitk.GetArrayFromImage(sitk.ReadImage(DATA / path)))
-    return f"{2 * np.sum(lungs & reference) / (lungs.sum() + reference.sum()):.4f}"
+def print_row(name: str, ct: sitk.Image) -> None:
+    """Segment one CT and print its row of the table."""
+    labels = sitk.GetArrayFromImage(segment(ct))
+    time = seconds(partial(segment, ct))
+    litres_per_voxel = np.prod(ct.GetSpacing()) / 1e6
+    right_litres = np.sum(labels == RIGHT) * litres_per_voxel
+    left_litres = np.sum(labels == LEFT) * litres_per_voxel
+    _, component_count = ndimage.label(labels > 0)
+    overlap = f"{dice(labels > 0, REFERENCES[name]):.4f}" if name in REFERENCES else ""
+    print(f"| {name} | {time:.2f} | {right_litres:.2f} | {left_litres:.2f} | {component_count} | {overlap} |")
 
 
-def main() -> None:
-    print("| scan | s | right L | left L | pieces | Dice |\n|---|---|---|---|---|---|")
-    for name, ct in scans():
-        labels = sitk.GetArrayFromImage(segment(ct))
-        right, left = (np.sum(labels == side) * np.prod(ct.GetSpacing()) / 1e6 for side in (RIGHT, LEFT))
-        time, pieces = seconds(partial(segment, ct)), ndimage.label(labels > 0)[1]
-        print(f"| {name} | {time:.2f} | {right:.2f} | {left:.2f} | {pieces} | {dice(name, labels > 0)} |")
-    first, later = (seconds(partial(chest_phantom, 0), repeats) for repeats in (1, 3))
-    print(f"\nThe first phantom takes {first:.2f} s, and each later one {later:.2f} s.")
+def dice(lungs: Bools, reference: Reference) -> float:
+    """Return the Dice coefficient of both lungs together."""
+    reference_lungs = reference.is_lung(sitk.GetArrayFromImage(sitk.ReadImage(DATA / reference.path)))
+    return 2 * np.sum(lungs & reference_lungs) / (lungs.sum() + reference_lungs.sum())
 
 
 if __name__ == "__main__":

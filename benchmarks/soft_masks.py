@@ -1,4 +1,4 @@
-"""Structures as the peers take them."""
+"""Structures as blurred images, which is the input that the compared image registration programs need."""
 
 import numpy as np
 import SimpleITK as sitk
@@ -8,10 +8,14 @@ from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.images import image_from_array
 from shapemc.imaging.masks import Mask
 
+PADDING_VOXELS = 6  # empty space on each side, into which a registration can move the structure
+
 
 def soft_mask(structure: Mask | Mesh, voxel: float = 2.0) -> sitk.Image:
-    """The structure on cubes of `voxel` mm, blurred by one of them, with room around it."""
+    """Return the structure as an image from 0 to 1, with cubic voxels of `voxel` mm and a blur of one voxel."""
     if isinstance(structure, Mesh):
-        structure = Mask.from_mesh(structure, Grid.around(structure.points, voxel / 2, voxel / 2))
-    values, grid = structure.blurred(np.full(3, voxel), voxel)
-    return sitk.ConstantPad(image_from_array(grid, values), [6] * 3, [6] * 3)
+        fine_grid = Grid.around(structure.points, spacing=voxel / 2, margin=voxel / 2)
+        structure = Mask.from_mesh(structure, fine_grid)
+    values, grid = structure.blur_and_resample(sigmas=np.full(3, voxel), spacing=voxel)
+    padding = [PADDING_VOXELS] * 3
+    return sitk.ConstantPad(image_from_array(grid, values), padding, padding)

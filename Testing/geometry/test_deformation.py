@@ -1,3 +1,5 @@
+"""Deformations made of an affine map and B-spline steps."""
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -14,27 +16,30 @@ def points():
 
 @pytest.fixture
 def deformation(points):
-    """As wild as a deformation may be: every node moves as far as it is allowed to."""
-    random, steps = np.random.default_rng(1), []
+    """An extreme deformation, in which nearly every control point moves as far as it is allowed to."""
+    rng = np.random.default_rng(1)
+    steps = []
     for spacing in (30, 12):
-        lattice = control_grid_around(points, spacing)
-        nodes = np.arange(np.prod(lattice.size))
-        steps.append(BSplineStep.safe(lattice, nodes, random.normal(0, 100, (len(nodes), 3))))
-    return AtlasToCase(Affine(np.eye(3) + random.normal(0, 0.05, (3, 3)), np.array([3.0, -2, 5])), tuple(steps))
+        control_grid = control_grid_around(points, spacing)
+        nodes = np.arange(np.prod(control_grid.size))
+        shifts = rng.normal(0, 100, (len(nodes), 3))
+        steps.append(BSplineStep.safe(control_grid, nodes, shifts))
+    affine = Affine(np.eye(3) + rng.normal(0, 0.05, (3, 3)), np.array([3.0, -2, 5]))
+    return AtlasToCase(affine, tuple(steps))
 
 
-def test_even_the_wildest_steps_do_not_fold(deformation, points):
+def test_the_largest_allowed_steps_do_not_fold(deformation, points):
     assert np.abs(deformation(points) - deformation.affine(points)).max() > 5
     assert np.linalg.det(jacobians(deformation, points)).min() > 0
 
 
-def test_there_and_back_returns_every_point(deformation, points):
+def test_the_inverse_returns_every_point(deformation, points):
     assert deformation.to_atlas(deformation(points)) == pytest.approx(points, abs=1e-4)
 
 
 @pytest.mark.parametrize("name", ["case.h5", "case.tfm"])
 @pytest.mark.parametrize("pose", [Affine.identity(), MIRROR])
-def test_simpleitk_moves_points_as_we_do(deformation, points, tmp_path, name, pose):
+def test_a_saved_deformation_moves_points_the_same_in_simpleitk(deformation, points, tmp_path, name, pose):
     write_transform(deformation.then(pose), tmp_path / name)
     transform = sitk.ReadTransform(str(tmp_path / name))
     moved = np.array([transform.TransformPoint(point) for point in points.tolist()])

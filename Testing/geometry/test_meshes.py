@@ -1,13 +1,17 @@
+"""Meshes: their measures, closest points, self-intersections, repair and remeshing."""
+
+from itertools import product
+
 import numpy as np
 import pytest
 from vtkmodules.vtkCommonDataModel import vtkTriangle
 
 from beans import bean, distances_to, polydata, torus
-from shapemc import Mesh
+from shapemc import Mesh, read_mesh, read_points
 from shapemc.geometry.closest_points import closest_barycentric_weights, signed_distances
 from shapemc.geometry.mesh import join_meshes
 from shapemc.geometry.mesh_repair import remove_self_intersections, repair_mesh, self_intersecting_faces
-from shapemc.geometry.remesh import remesh
+from shapemc.geometry.remesh import MAX_RELAXED_POINTS, remesh
 
 
 def test_area_and_volume_agree_with_vtk():
@@ -17,81 +21,109 @@ def test_area_and_volume_agree_with_vtk():
     assert mesh.reversed().volume == pytest.approx(-mesh.volume)
 
 
-def test_topology_counts_handles_over_all_pieces():
+def test_handles_are_counted_over_all_components():
     assert bean(0).is_sphere
-    both = join_meshes([bean(0), torus()])
-    assert (both.handles, both.is_closed, both.is_sphere) == (1, True, False)
+    sphere_and_torus = join_meshes([bean(0), torus()])
+    assert sphere_and_torus.handles == 1
+    assert sphere_and_torus.is_closed
+    assert not sphere_and_torus.is_sphere
 
 
-def test_distances_agree_with_vtk():
+def test_a_mesh_saves_itself_as_a_mesh_or_as_points(tmp_path):
+    mesh = bean(0, 1)
+    mesh.save(tmp_path / "bean.vtp")
+    mesh.save(tmp_path / "bean.csv")
+    saved = read_mesh(tmp_path / "bean.vtp")
+    assert np.array_equal(saved.faces, mesh.faces)
+    assert saved.points == pytest.approx(mesh.points)
+    assert read_points(tmp_path / "bean.csv") == pytest.approx(mesh.points)
+
+
+def test_signed_distances_agree_with_vtk():
     mesh = bean(1)
-    points = mesh.points[::5] + np.random.default_rng(0).normal(0, 1.5, mesh.points[::5].shape)
+    on_surface = mesh.points[::5]
+    points = on_surface + np.random.default_rng(0).normal(0, 1.5, on_surface.shape)
     assert signed_distances(mesh, points) == pytest.approx(distances_to(mesh, points), abs=0.02)
 
 
-def test_no_place_in_a_triangle_is_closer_than_the_closest():
-    random = np.random.default_rng(0)
-    corners, points = random.normal(size=(200, 3, 3)), random.normal(size=(200, 3))
-    corners[0, 1] = corners[0, 2] = corners[0, 0]
-    found = np.linalg.norm(
-        np.einsum("nc,ncd->nd", closest_barycentric_weights(points, corners), corners) - points, axis=1
-    )
-    tried = np.einsum("sc,ncd->nsd", random.dirichlet([0.2] * 3, 5000), corners)
-    best = np.linalg.norm(tried - points[:, None], axis=2).min(axis=1)
-    assert (found <= best + 1e-9).all()
-    assert (found >= best - 0.05).all()
+def test_the_closest_point_in_a_triangle_agrees_with_dense_sampling():
+    rng = np.random.default_rng(0)
+    corners = rng.normal(size=(200, 3, 3))
+    corners[0] = corners[0, 0]  # a triangle that is a single point
+    points = rng.normal(size=(200, 3))
+
+    closest = np.einsum("nc,ncd->nd", closest_barycentric_weights(points, corners), corners)
+    distances = np.linalg.norm(closest - points, axis=1)
+
+    samples = np.einsum("sc,ncd->nsd", rng.dirichlet([0.2] * 3, 5000), corners)
+    sampled_distances = np.linalg.norm(samples - points[:, None], axis=2).min(axis=1)
+    assert (distances <= sampled_distances + 1e-9).all()
+    assert (distances >= sampled_distances - 0.05).all()
 
 
-def test_crossing_faces_are_those_that_vtk_finds():
-    one, other = bean(0, 1), bean(1, 2)
-    mesh = join_meshes([one, other.with_points(other.points + np.array([20.0, 3, 1]))])
+def test_self_intersecting_faces_agree_with_vtk():
+    first = bean(0, 1)
+    second = bean(1, 2)
+    mesh = join_meshes([first, second.with_points(second.points + np.array([20.0, 3, 1]))])
+    first_faces = range(len(first.faces))
+    second_faces = range(len(first.faces), len(mesh.faces))
     expected = np.zeros(len(mesh.faces), bool)
-    for i in range(len(one.faces)):
-        for j in range(len(one.faces), len(mesh.faces)):
-            if vtkTriangle.TrianglesIntersect(*mesh.corners[i], *mesh.corners[j]):
-                expected[[i, j]] = True
+    for face, other_face in product(first_faces, second_faces):
+        if vtkTriangle.TrianglesIntersect(*mesh.corners[face], *mesh.corners[other_face]):
+            expected[[face, other_face]] = True
     assert expected.any()
     assert np.array_equal(self_intersecting_faces(mesh), expected)
     assert not self_intersecting_faces(bean(0)).any()
 
 
-def test_a_spike_through_the_surface_is_untangled():
+def test_a_spike_through_the_opposite_side_is_removed():
     mesh = bean(0, 3)
     points = mesh.points.copy()
-    points[7] = 2.3 * points.mean(axis=0) - 1.3 * points[7] + [1, 2, 0]
-    assert self_intersecting_faces(mesh.with_points(points)).any()
-    assert not self_intersecting_faces(remove_self_intersections(mesh.with_points(points))).any()
+    centre = points.mean(axis=0)
+    points[7] = centre - 1.3 * (points[7] - centre) + [1, 2, 0]
+    spiked = mesh.with_points(points)
+    assert self_intersecting_faces(spiked).any()
+    assert not self_intersecting_faces(remove_self_intersections(spiked)).any()
+
+
+def test_disconnected_shuffled_repeated_and_degenerate_triangles_are_repaired():
+    mesh = bean(0, 3)
+    rng = np.random.default_rng(0)
+    faces = rng.permuted(mesh.faces, axis=1)
+    faces = faces[rng.permutation(len(faces))]
+    faces = np.r_[faces, faces[:5], [[3, 3, 9]]]
+    separate_triangles = Mesh(mesh.points[faces].reshape(-1, 3), np.arange(faces.size).reshape(-1, 3))
+    repaired, original_point_count = repair_mesh(separate_triangles)
+    assert repaired.is_sphere
+    assert original_point_count == len(mesh.points)
+    assert repaired.volume == pytest.approx(mesh.volume)
+
+
+def test_each_hole_is_closed_with_one_new_point():
+    mesh = bean(0, 3)
+    heights = mesh.face_centres[:, 2]
+    without_top_and_bottom = mesh.submesh((heights > heights.min() + 6) & (heights < heights.max() - 4))
+    repaired, original_point_count = repair_mesh(without_top_and_bottom)
+    assert repaired.is_sphere
+    assert len(repaired.points) == original_point_count + 2
+    assert 0.9 * mesh.volume < repaired.volume < mesh.volume
 
 
 @pytest.mark.parametrize(("surface", "count"), [(bean(0), 200), (bean(0, 2), 1500), (torus(), 500)])
-def test_remeshing_is_exact_even_and_keeps_the_topology(surface, count):
+def test_remeshing_gives_the_exact_count_even_faces_and_the_same_topology(surface, count):
     mesh = remesh(surface, count)
-    assert (len(mesh.points), mesh.handles, mesh.is_closed) == (count, surface.handles, True)
+    assert len(mesh.points) == count
+    assert mesh.is_closed
+    assert mesh.handles == surface.handles
     assert mesh.face_areas.std() < 0.25 * mesh.face_areas.mean()
     assert np.abs(distances_to(surface, mesh.points)).max() < 1e-3
     assert mesh.volume > 0.95 * surface.volume
     assert not self_intersecting_faces(mesh).any()
 
 
-def test_a_shuffled_soup_of_triangles_is_repaired():
-    mesh, random = bean(0, 3), np.random.default_rng(0)
-    faces = random.permuted(mesh.faces, axis=1)[random.permutation(len(mesh.faces))]
-    faces = np.r_[faces, faces[:5], [[3, 3, 9]]]
-    soup = Mesh(mesh.points[faces].reshape(-1, 3), np.arange(faces.size).reshape(-1, 3))
-    fixed, own = repair_mesh(soup)
-    assert (fixed.is_sphere, own) == (True, len(mesh.points))
-    assert fixed.volume == pytest.approx(mesh.volume)
-
-
-def test_each_hole_gets_a_lid():
-    mesh = bean(0, 3)
-    height = mesh.face_centres[:, 2]
-    fixed, own = repair_mesh(mesh.submesh((height > height.min() + 6) & (height < height.max() - 4)))
-    assert (fixed.is_sphere, len(fixed.points) - own) == (True, 2)
-    assert 0.9 * mesh.volume < fixed.volume < mesh.volume
-
-
-def test_a_very_fine_mesh_has_its_exact_count():
-    mesh = remesh(bean(0), 10_001)
-    assert (len(mesh.points), mesh.is_sphere) == (10_001, True)
+def test_remeshing_by_subdivision_also_gives_the_exact_count():
+    count = MAX_RELAXED_POINTS + 1
+    mesh = remesh(bean(0), count)
+    assert len(mesh.points) == count
+    assert mesh.is_sphere
     assert np.abs(distances_to(bean(0), mesh.points)).mean() < 0.02

@@ -1,1 +1,1 @@
-"""From images to surfaces in correspondence: segmentation, registration and the atlas."""
+"""Images and masks, the surfaces of masks, lung segmentation, and a synthetic chest CT."""

@@ -1,141 +1,194 @@
-"""Checking that an image is a CT, and bringing it to Hounsfield units."""
+"""The first and the last step of lung segmentation: from a CT to a coarse array in HU, and back to the CT's grid.
+
+1. `check_volume` refuses an image that is not one 3D volume of a plausible size.
+2. `WorkingGrid` reorders the axes to (superior, posterior, left), and groups the voxels into blocks of about 2 mm.
+3. `hounsfield_units` averages each block, and removes the offset of 1000 or 1024 with which some files store HU. It
+   refuses an image whose values are not those of a CT.
+4. `WorkingGrid.paint` interpolates a result from the blocks back to the voxels.
+
+The steps between 3 and 4 are in `lung_segmentation`.
+"""
 
 from dataclasses import dataclass
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.typing import NDArray
 
-from shapemc.arrays import Bools, Floats, Ints
+from shapemc.arrays import Floats, Ints
 from shapemc.errors import InputError
 
-# The coarse grid that the segmentation works on, and the way back to the scan's own.
+# Unless a comment gives another origin, the settings below were set by trial during development.
+
+WORKING_VOXEL_MM = 2.0  # finer scans are averaged to about this size
+
+MIN_VOXELS_PER_AXIS = 4
+MIN_EXTENT_MM = 10
+MAX_EXTENT_MM = 2500
+
+MIN_HU = -1024.0  # the usual lowest value of a CT; lower values are padding outside the field of view
+MAX_HU = 3000  # higher values are metal
+MAX_AERATED_HU = -400.0  # about halfway from lung to chest wall, so a voxel below it is mostly lung or air
+
+# Recognizing the offset that was added to the HU
+SAMPLES_PER_AXIS = 40  # at most; the offset is found from this sample of the voxels
+WATER_ABOVE_AIR_HU = 1000  # by the definition of the Hounsfield scale
+SOFT_TISSUE_RANGE_HU = 200  # on either side of water
+MAX_BONE_TO_SOFT_TISSUE = 0.08  # without an offset, the ratio of the voxels near 1000 to the voxels near 0
+MAX_STORED_AIR = 60  # with an offset, air is stored as about 0 (offset 1000) or about 24 (offset 1024)
+STORED_AIR_BOUNDARY = 15  # separates those two
+
+# Recognizing a CT: most of the matter in it has about the density of water.
+WATER_LIKE_RANGE_HU = 250  # on either side of water
+MIN_WATER_LIKE_FRACTION = 0.55
+MIN_MATTER_HU_WITH_OFFSET = -750  # stricter, because an image without negative values may be an MR
+MAX_LABEL_MAP_VALUES = 128  # an image with fewer distinct values is called a label map in the error message
+
+REMEDY = "Give a chest CT in Hounsfield units, or a segmentation of the lungs."
 
 
-Box = tuple[slice, ...]
-
-VOXEL = 2.0  # mm; finer scans are averaged to about this
+def check_volume(ct: sitk.Image) -> None:
+    """Raise `InputError` unless the image is one 3D volume of scalars, with a size that is possible for a chest."""
+    if ct.GetDimension() != 3 or min(ct.GetSize()) < MIN_VOXELS_PER_AXIS:
+        size = " × ".join(str(count) for count in ct.GetSize())
+        raise InputError(f"The image has {size} voxels, which is not one 3D volume. Give a whole chest CT.")
+    extent = np.multiply(ct.GetSize(), ct.GetSpacing())
+    if extent.min() < MIN_EXTENT_MM or extent.max() > MAX_EXTENT_MM:
+        size = " × ".join(f"{length:.3g}" for length in extent)
+        raise InputError(
+            f"The image measures {size} mm, which is not the size of a chest. Check that its spacing is in millimetres."
+        )
+    if ct.GetNumberOfComponentsPerPixel() != 1:
+        raise InputError(f"The image holds colours or vectors, so it is not a CT. {REMEDY}")
 
 
 @dataclass(frozen=True, eq=False)
 class WorkingGrid:
-    """A scan's voxels in blocks, with array axes as near as can be to (superior, posterior, left)."""
+    """A scan's voxels grouped into blocks, with array axes as near as possible to (superior, posterior, left).
 
-    order: Ints  # the scan's array axis behind each working axis
-    flips: Box
-    factors: Ints  # voxels to a block
-    spacing: Floats  # of the blocks, mm
+    An oblique scan is not resampled. Its axes are only reordered and reversed.
+
+    Attributes:
+        axis_order: The (3,) axis of the scan's array that each working axis comes from.
+        flips: For each working axis, the slice that keeps or reverses its direction.
+        block_shape: The (3,) number of the scan's voxels in one block, along the working axes.
+        spacing: The (3,) size of a block in mm.
+    """
+
+    axis_order: Ints
+    flips: tuple[slice, ...]
+    block_shape: Ints
+    spacing: Floats
 
     @classmethod
-    def of(cls, scan: sitk.Image) -> "WorkingGrid":
+    def from_scan(cls, scan: sitk.Image) -> "WorkingGrid":
+        """Return the working grid of a 3D image."""
+        # The rows are the directions superior, posterior and left. The columns are the array axes k, j and i.
         cosines = np.reshape(scan.GetDirection(), (3, 3))[::-1, ::-1]
-        order = np.array(max(permutations(range(3)), key=lambda order: np.abs(cosines[:, order]).trace()))
-        flips = tuple(slice(None, None, 1 if cosine > 0 else -1) for cosine in cosines[:, order].diagonal())
-        spacing = np.array(scan.GetSpacing())[::-1][order]
-        factors = np.maximum(np.round(VOXEL / spacing), 1).astype(int)
-        return cls(order, flips, factors, spacing * factors)
+        best_order = max(permutations(range(3)), key=lambda order: np.abs(cosines[:, order]).trace())
+        axis_order = np.array(best_order)
+        flips = tuple(slice(None, None, 1 if cosine > 0 else -1) for cosine in cosines[:, axis_order].diagonal())
+        voxel_size = np.array(scan.GetSpacing())[::-1][axis_order]
+        block_shape = np.maximum(np.round(WORKING_VOXEL_MM / voxel_size), 1).astype(int)
+        return cls(axis_order, flips, block_shape, spacing=voxel_size * block_shape)
 
-    def upright(self, voxels: np.ndarray) -> np.ndarray:
-        """A view of an array on the scan's grid, with the working axes."""
-        return voxels.transpose(self.order)[self.flips]
+    def reorient(self, voxels: NDArray[Any]) -> NDArray[Any]:
+        """Return a view, with the working axes, of a [k, j, i] array on the scan's grid."""
+        return voxels.transpose(self.axis_order)[self.flips]
 
-    def averaged(self, voxels: np.ndarray) -> Floats:
-        """The mean of each whole block, taken a slab at a time so that the scan is never copied."""
-        (depth, height, width), view = self.factors, self.upright(voxels)
-        slabs, rows, columns = view.shape // self.factors
-        means = np.empty((slabs, rows, columns), np.float32)
-        for index, mean in enumerate(means):
-            slab = view[index * depth : (index + 1) * depth, : rows * height, : columns * width]
-            lines = slab.reshape(depth, rows, height, -1).sum(axis=(0, 2), dtype=np.float32)
-            mean[:] = sum(lines[:, start::width] for start in range(width))
-        means /= self.factors.prod()
+    def block_means(self, voxels: NDArray[Any]) -> Floats:
+        """Return the mean in each block of a [k, j, i] array on the scan's grid. Incomplete blocks are left out."""
+        reoriented = self.reorient(voxels)
+        depth, height, width = self.block_shape
+        slab_count, row_count, column_count = reoriented.shape // self.block_shape
+        means = np.empty((slab_count, row_count, column_count), np.float32)
+        for index in range(slab_count):  # one slab at a time, so that the whole scan is never copied
+            slab = reoriented[index * depth : (index + 1) * depth, : row_count * height, : column_count * width]
+            row_sums = slab.reshape(depth, row_count, height, -1).sum(axis=(0, 2), dtype=np.float32)
+            means[index] = sum(row_sums[:, offset::width] for offset in range(width))
+        means /= self.block_shape.prod()
         return means
 
-    def paint(self, labels: Ints, label: int, share: Floats, corner: Ints) -> None:
-        """Write `label` on the scan's grid where `share`, given on blocks from `corner` on, exceeds a half."""
-        view = self.upright(labels)
-        starts, ends = corner * self.factors, (corner + share.shape) * self.factors
-        ends = np.where(ends + self.factors > view.shape, view.shape, ends)  # voxels beyond the last whole block
-        view = view[tuple(map(slice, starts, ends))]
-        levels, rows, columns = map(_neighbours, view.shape, self.factors, share.shape)
-        for plane, low, weight in zip(view, *levels, strict=True):
-            values = (1 - weight) * share[low] + weight * share[min(low + 1, len(share) - 1)]
-            inside = _stretched(_stretched(values.T, *columns).T.copy(), *rows) > 0.5
-            np.copyto(plane, np.uint8(label), where=inside)
+    def paint(self, labels: Ints, label: int, fractions: Floats, first_block: Ints) -> None:
+        """Write `label` into the scan's voxels at which the linearly interpolated `fractions` exceed one half.
+
+        Args:
+            labels: The [k, j, i] array on the scan's grid that is written to.
+            label: The value to write.
+            fractions: Values from 0 to 1 on a box of blocks.
+            first_block: The (3,) index of the first block of that box on the working grid.
+        """
+        reoriented = self.reorient(labels)
+        starts = first_block * self.block_shape
+        ends = (first_block + fractions.shape) * self.block_shape
+        # A box that ends at the last complete block also covers the voxels of the incomplete block after it.
+        ends = np.where(ends + self.block_shape > reoriented.shape, reoriented.shape, ends)
+        target = reoriented[tuple(map(slice, starts, ends))]
+
+        slabs, rows, columns = map(_interpolation_weights, target.shape, self.block_shape, fractions.shape)
+        for target_slice, slab, weight in zip(target, *slabs, strict=True):
+            next_slab = min(slab + 1, len(fractions) - 1)
+            values = (1 - weight) * fractions[slab] + weight * fractions[next_slab]
+            values = _interpolate_rows(values.T, *columns).T.copy()
+            values = _interpolate_rows(values, *rows)
+            np.copyto(target_slice, np.uint8(label), where=values > 0.5)
 
 
-def bounds(mask: Bools, margin: Ints | int = 0) -> Box:
-    """The box around a mask that is not empty, `margin` voxels wider where there is room."""
-    plane = np.asarray(mask.any(axis=0))
-    used = map(np.flatnonzero, (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)))
-    margins = np.broadcast_to(margin, 3)
-    return tuple(slice(max(at[0] - extra, 0), at[-1] + 1 + extra) for at, extra in zip(used, margins, strict=True))
+def _interpolation_weights(voxel_count: int, block_size: int, block_count: int) -> tuple[Ints, Floats]:
+    """Return, for each voxel along an axis, the last block whose centre is before it, and the next block's weight."""
+    positions = np.clip((np.arange(voxel_count) + 0.5) / block_size - 0.5, 0, block_count - 1)
+    blocks = positions.astype(int)
+    return blocks, (positions - blocks).astype(np.float32)
 
 
-def corner(box: Box) -> Ints:
-    return np.array([side.start for side in box])
+def _interpolate_rows(values: Floats, rows: Ints, weights: Floats) -> Floats:
+    """Return rows that are interpolated linearly between the given `rows` of a 2D array and the rows after them."""
+    differences = np.diff(values, axis=0, append=values[-1:])
+    return values[rows] + weights[:, None] * differences[rows]
 
 
-def _neighbours(voxels: int, factor: int, blocks: int) -> tuple[Ints, Floats]:
-    """For each voxel along an axis, the last block centre before it, and how far it is toward the next."""
-    at = np.clip((np.arange(voxels) + 0.5) / factor - 0.5, 0, blocks - 1)
-    low = at.astype(int)
-    return low, (at - low).astype(np.float32)
-
-
-def _stretched(rows: Floats, low: Ints, weights: Floats) -> Floats:
-    """Linear interpolation between rows."""
-    slopes = np.diff(rows, axis=0, append=rows[-1:])
-    return rows[low] + weights[:, None] * slopes[low]
-
-
-# Checking that an image is a CT, and bringing it to Hounsfield units.
-
-
-AIR = -1024.0
-AERATED = -400.0  # halfway from lung to chest wall, so a voxel below it is mostly lung or air
-
-_REMEDY = "Give a chest CT in Hounsfield units, or a segmentation of the lungs."
-
-
-def check_volume(ct: sitk.Image) -> None:
-    """Refuse what is not one volume of plain numbers."""
-    if ct.GetDimension() != 3 or min(ct.GetSize()) < 4:
-        size = " × ".join(map(str, ct.GetSize()))
-        raise InputError(f"the image has {size} voxels, which is not one 3D volume. Give a whole chest CT.")
-    extent = np.multiply(ct.GetSize(), ct.GetSpacing())
-    if extent.min() < 10 or extent.max() > 2500:
-        size = " × ".join(f"{side:.3g}" for side in extent)
-        raise InputError(f"the image measures {size} mm, which is no chest. Check that its spacing is in millimetres.")
-    if ct.GetNumberOfComponentsPerPixel() != 1:
-        raise InputError(f"the image holds colours or vectors, so it is not a CT. {_REMEDY}")
-
-
-def hounsfield(ct: sitk.Image, grid: WorkingGrid) -> Floats:
-    """The scan on the working grid in HU, with padding outside the field of view turned to air."""
+def hounsfield_units(ct: sitk.Image, grid: WorkingGrid) -> Floats:
+    """Return the CT on the working grid in HU, from `MIN_HU` to `MAX_HU`. NaN becomes `MIN_HU`."""
     voxels = sitk.GetArrayViewFromImage(ct)
-    upright = grid.upright(voxels)
-    sample = upright[tuple(slice(None, None, size // 40 + 1) for size in upright.shape)]
-    offset = _offset(sample[np.isfinite(sample)].astype(float))
-    hu = grid.averaged(voxels) - offset
-    return np.fmin(np.fmax(hu, AIR, out=hu), 3000, out=hu)  # fmax also replaces NaN
+    reoriented = grid.reorient(voxels)
+    sample = reoriented[tuple(slice(None, None, size // SAMPLES_PER_AXIS + 1) for size in reoriented.shape)]
+    sample = sample[np.isfinite(sample)].astype(float)
+    if len(sample) == 0 or sample.min() == sample.max():
+        raise InputError(f"The image is empty: all its voxels have the same value. {REMEDY}")
+    offset = _stored_offset(sample)
+    _check_ct_values(sample, offset)
+
+    hu = grid.block_means(voxels) - offset
+    np.fmax(hu, MIN_HU, out=hu)  # unlike `np.clip`, this also replaces NaN
+    np.fmin(hu, MAX_HU, out=hu)
+    return hu
 
 
-def _offset(values: Floats) -> float:
-    """What was added to the HU. In any CT of a body, most matter is within 200 HU of water."""
-    if len(values) == 0 or values.min() == values.max():
-        raise InputError(f"the image is empty: all its voxels are alike. {_REMEDY}")
-    offset = 0.0
-    # Only dense bone reaches 1000 HU, and there is far less of it than of soft tissue.
-    if np.mean(abs(values - 1000) < 200) > 0.08 * np.mean(abs(values) < 200):
-        air = values[(values > 0) & (values < 60)]
-        offset = 1024.0 if np.sum(air > 15) > len(air) / 2 else 1000.0
+def _stored_offset(values: Floats) -> float:
+    """Return the number that was added to the HU to give these stored values: 0, 1000 or 1024."""
+    # Without an offset, only dense bone is near 1000, and a body has far less of that than of soft tissue.
+    fraction_near_1000 = np.mean(abs(values - WATER_ABOVE_AIR_HU) < SOFT_TISSUE_RANGE_HU)
+    fraction_near_zero = np.mean(abs(values) < SOFT_TISSUE_RANGE_HU)
+    if fraction_near_1000 <= MAX_BONE_TO_SOFT_TISSUE * fraction_near_zero:
+        return 0.0
+    air = values[(values > 0) & (values < MAX_STORED_AIR)]
+    if np.sum(air > STORED_AIR_BOUNDARY) > len(air) / 2:
+        return 1024.0
+    return 1000.0
+
+
+def _check_ct_values(values: Floats, offset: float) -> None:
+    """Raise `InputError` unless the stored values, less the offset, show air and matter that is mostly like water."""
     hu = values - offset
-    matter = hu > (-750 if offset else AERATED)  # without negative values it may be an MR, whose tissues fill the range
-    if hu.min() > AERATED or np.sum(abs(hu) < 250) <= 0.55 * matter.sum():
-        kind = "a label map" if len(np.unique(values)) < 128 else "an MR or a rescaled image"
-        raise InputError(
-            f"its values ({values.min():g} to {values.max():g}) do not show air and soft tissue 1000 units apart, "
-            f"as a CT's do; it may be {kind}. {_REMEDY}"
-        )
-    return offset
+    has_air = hu.min() <= MAX_AERATED_HU
+    is_matter = hu > (MIN_MATTER_HU_WITH_OFFSET if offset else MAX_AERATED_HU)
+    is_water_like = abs(hu) < WATER_LIKE_RANGE_HU
+    if has_air and is_water_like.sum() > MIN_WATER_LIKE_FRACTION * is_matter.sum():
+        return
+    kind = "a label map" if len(np.unique(values)) < MAX_LABEL_MAP_VALUES else "an MR or a rescaled image"
+    raise InputError(
+        f"The image's values ({values.min():g} to {values.max():g}) do not show air and soft tissue 1000 units apart, "
+        f"as those of a CT do. It may be {kind}. {REMEDY}"
+    )

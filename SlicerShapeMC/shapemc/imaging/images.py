@@ -1,4 +1,4 @@
-"""Telling label maps from scans."""
+"""SimpleITK images as arrays on a `Grid`, their resampling, and the recognition of label maps."""
 
 from typing import Any
 
@@ -9,26 +9,47 @@ from numpy.typing import NDArray
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
 
-# SimpleITK images as arrays on grids, and back.
+# All the settings below were set by trial during development.
+
+MAX_SHEAR = 1e-3  # about the cosine between two axes; below it, the axes count as perpendicular
+INDEX_TOLERANCE = 1e-6  # voxels; keeps a rounding error from adding a row of voxels
+
+# Telling a label map from a scan
+SAMPLED_SLICES = 24  # at most; the decision is made on every second row and column of these slices
+MIN_LABEL_MAP_VALUE = -200  # lower values are the air of a CT
+INTEGER_TOLERANCE = 1e-3
+FEW_VALUES = 20  # an image with fewer distinct integers is a label map, however noisy it is
+MAX_LABELS = 300
+MAX_CHANGE_RATIO = 0.5  # in a label map, changes of value along a row are this rare, relative to the nonzero voxels
+
+# Recognizing a soft mask, which runs from 0 to a full scale of 1 or 255
+MAX_PROBABILITY = 1.5  # an image with a lower maximum has the full scale 1
+MAX_OVERSHOOT = 1.3  # times the full scale; higher-order interpolation overshoots
+FOREGROUND_LEVEL = 0.15  # of the full scale
+PLATEAU_LEVEL = 0.85  # of the full scale
+MIN_PLATEAU_FRACTION = 0.4  # of the foreground voxels
 
 
 def grid_of(image: sitk.Image) -> Grid:
-    """The grid of a 3D image."""
+    """Return the grid of a 3D image."""
     matrix = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
     return Grid(image.GetSize(), Affine(matrix, np.array(image.GetOrigin())))
 
 
 def image_from_array(grid: Grid, voxels: NDArray[Any]) -> sitk.Image:
-    """An image of [k, j, i] values or [k, j, i, component] vectors."""
+    """Return an image on the grid, from [k, j, i] scalars or [k, j, i, component] vectors."""
     image = sitk.GetImageFromArray(voxels, isVector=voxels.ndim == 4)
     image.SetOrigin(grid.to_world.offset.tolist())
     image.SetSpacing(grid.spacing.tolist())
-    image.SetDirection((grid.to_world.matrix / grid.spacing).ravel().tolist())
+    image.SetDirection(_itk_direction(grid))
     return image
 
 
 def copy_image(image: sitk.Image) -> sitk.Image:
-    """A copy with its metadata. SimpleITK's own shares the voxels, and loses the metadata when it stops sharing."""
+    """Return an independent copy of the image, with its metadata.
+
+    SimpleITK's own copy shares the voxels with the original, and loses the metadata when it is first written to.
+    """
     copy = sitk.Image(image)
     copy.MakeUnique()
     for key in image.GetMetaDataKeys():
@@ -37,57 +58,85 @@ def copy_image(image: sitk.Image) -> sitk.Image:
 
 
 def remove_shear(image: sitk.Image) -> sitk.Image:
-    """The image on perpendicular axes. One whose slices are sheared, as by a tilted gantry, is resampled in plane."""
+    """Return the image on perpendicular axes.
+
+    An image whose slices are shifted against one another, as by a tilted gantry, is resampled within its slices.
+    Nearest-neighbour interpolation keeps labels intact, and moves an edge by at most half a voxel. Any other image is
+    returned as it is.
+    """
     grid = grid_of(image)
-    axes, triangle = np.linalg.qr(grid.to_world.matrix)
-    if np.abs(np.triu(triangle / grid.spacing, 1)).max() < 1e-3:
+    axes, upper_triangle = np.linalg.qr(grid.to_world.matrix)
+    shear = np.triu(upper_triangle / grid.spacing, 1)
+    if np.abs(shear).max() < MAX_SHEAR:
         return image
-    square = Grid(grid.size, Affine(axes * np.diag(triangle), grid.to_world.offset))
-    corners = square.indices(grid.corners())
-    start = np.floor(corners.min(axis=0) + 1e-6)
-    size = np.ceil(corners.max(axis=0) - 1e-6 - start).astype(int) + 1
-    # The nearest voxel keeps labels labels, and moves an edge by half a voxel at most.
-    return resample(image, square.subgrid(start, tuple(size.tolist())), sitk.GetArrayViewFromImage(image).min())
+    perpendicular = Grid(grid.size, Affine(axes * np.diag(upper_triangle), grid.to_world.offset))
+    corners = perpendicular.indices(grid.corners())
+    start = np.floor(corners.min(axis=0) + INDEX_TOLERANCE)
+    size = np.ceil(corners.max(axis=0) - INDEX_TOLERANCE - start).astype(int) + 1
+    background = sitk.GetArrayViewFromImage(image).min()
+    return _resample_nearest(image, perpendicular.subgrid(start, tuple(size.tolist())), background)
 
 
-def resample(
-    image: sitk.Image, grid: Grid, outside: float = 0, interpolator: int = sitk.sitkNearestNeighbor
-) -> sitk.Image:
-    """The image on another grid."""
-    origin, direction = grid.to_world.offset.tolist(), (grid.to_world.matrix / grid.spacing).ravel().tolist()
-    spacing = grid.spacing.tolist()
-    return sitk.Resample(image, grid.size, sitk.Transform(), interpolator, origin, spacing, direction, float(outside))
+def _resample_nearest(image: sitk.Image, grid: Grid, background: float) -> sitk.Image:
+    """Return the image on another grid, with the value `background` where that grid extends beyond the image."""
+    return sitk.Resample(
+        image,
+        size=grid.size,
+        transform=sitk.Transform(),
+        interpolator=sitk.sitkNearestNeighbor,
+        outputOrigin=grid.to_world.offset.tolist(),
+        outputSpacing=grid.spacing.tolist(),
+        outputDirection=_itk_direction(grid),
+        defaultPixelValue=float(background),
+    )
 
 
-# Telling label maps from scans.
-
-
-_MOST_LABELS = 300
+def _itk_direction(grid: Grid) -> list[float]:
+    """Return the grid's matrix of direction cosines, row by row."""
+    return (grid.to_world.matrix / grid.spacing).ravel().tolist()
 
 
 def as_labels(voxels: NDArray[Any]) -> NDArray[Any] | None:
-    """The [k, j, i] voxels as whole-numbered labels; None if they are a scan's intensities.
+    """Return the [k, j, i] voxels as integer labels, or None if they are the intensities of a scan.
 
-    A mask that was saved as probabilities, or blurred by interpolation, is cut at half its height.
+    A soft mask, which was saved as probabilities or blurred by interpolation, is thresholded at half its height.
     """
-    sample = np.nan_to_num(voxels[:: len(voxels) // 24 + 1, ::2, ::2])
-    if sample.min() < -200:  # air
+    slice_step = len(voxels) // SAMPLED_SLICES + 1
+    sample = np.nan_to_num(voxels[::slice_step, ::2, ::2])
+    if sample.min() < MIN_LABEL_MAP_VALUE:
         return None
-    if voxels.dtype.kind == "f":
+    is_float = voxels.dtype.kind == "f"
+    if is_float:
         voxels = np.nan_to_num(voxels)
-    top = float(voxels.max()) if voxels.dtype.kind == "f" or voxels.dtype.itemsize == 1 else float(sample.max())
     values = np.unique(sample[sample != 0])
-    whole = (np.abs(values - np.round(values)) < 1e-3).all()
-    flat = np.count_nonzero(np.diff(sample)) <= 0.5 * np.count_nonzero(sample) or len(values) < 20
-    full = 1.0 if top < 1.5 else 255.0
-    mostly_full = top < 1.3 * full and np.sum(sample > 0.85 * full) > 0.4 * np.sum(sample > 0.15 * full)
-    if (not whole and (top < 1.5 or mostly_full)) or (len(values) > 20 and mostly_full):
-        return (voxels > min(top, full) / 2).view(np.uint8)
-    if whole and flat and len(values) <= _MOST_LABELS:
-        return np.round(voxels).astype(np.int32) if voxels.dtype.kind == "f" else voxels
+    are_integers = (np.abs(values - np.round(values)) < INTEGER_TOLERANCE).all()
+
+    # Soft masks are usually stored as floats or bytes. For other types the maximum of the sample is enough.
+    maximum = float(voxels.max() if is_float or voxels.dtype.itemsize == 1 else sample.max())
+    full_scale = 1.0 if maximum < MAX_PROBABILITY else 255.0
+    is_probability_map = not are_integers and maximum < MAX_PROBABILITY
+    is_graded = not are_integers or len(values) > FEW_VALUES
+    if is_probability_map or (is_graded and _has_plateau(sample, maximum, full_scale)):
+        return (voxels > min(maximum, full_scale) / 2).view(np.uint8)
+
+    is_piecewise_constant = np.count_nonzero(np.diff(sample)) <= MAX_CHANGE_RATIO * np.count_nonzero(sample)
+    if are_integers and len(values) <= MAX_LABELS and (is_piecewise_constant or len(values) < FEW_VALUES):
+        return np.round(voxels).astype(np.int32) if is_float else voxels
     return None
 
 
-def labels_in_use(voxels: NDArray[Any]) -> list[int]:
-    """The positive values in use."""
-    return sorted({int(value) for layer in voxels for value in np.unique(layer[layer > 0])})
+def _has_plateau(sample: NDArray[Any], maximum: float, full_scale: float) -> bool:
+    """Return whether much of the foreground is near the full scale, as the interior of a blurred mask is."""
+    if maximum >= MAX_OVERSHOOT * full_scale:
+        return False
+    plateau_count = np.count_nonzero(sample > PLATEAU_LEVEL * full_scale)
+    foreground_count = np.count_nonzero(sample > FOREGROUND_LEVEL * full_scale)
+    return bool(plateau_count > MIN_PLATEAU_FRACTION * foreground_count)
+
+
+def labels_in_use(voxels: NDArray[Any], above: int = 0) -> list[int]:
+    """Return the labels greater than `above` that occur in the [k, j, i] voxels, in increasing order."""
+    labels: set[int] = set()
+    for image_slice in voxels:  # one slice at a time, which needs no large temporary array
+        labels.update(int(value) for value in np.unique(image_slice[image_slice > above]))
+    return sorted(labels)

@@ -1,8 +1,23 @@
-"""Right and left lung from a chest CT."""
+"""Segmentation of the right and the left lung in a chest CT, by thresholds, morphology and seeded region growing.
+
+The method uses anatomical rules and no trained weights. Its steps are:
+
+1. Bring the CT to Hounsfield units on a working grid of about 2 mm (see `ct`).
+2. Find the air inside the body, and the walls that divide it: the junction between the lungs, the wall of the trachea
+   and the diaphragm. A wall is recognized by being denser than the air around it.
+3. Erode the air without its walls, so that it falls apart into cores. Classify them as lung, airway or bowel gas, and
+   assign each lung core to its side of the spine. These are the seeds.
+4. Grow all seeds through the air at the same time. Growth is slow in walls, so the regions meet there.
+5. Close the air of each lung to include its vessels, and place its surface within the voxels by partial volume.
+6. Interpolate each lung back to the CT's own grid (see `ct`).
+
+All arrays are on the working grid, whose axes point (superior, posterior, left). docs/segmentation.md gives the
+measured accuracy and the limits of the method.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
@@ -10,292 +25,468 @@ from scipy import ndimage
 
 from shapemc.arrays import Bools, Floats, Ints
 from shapemc.errors import InputError
-from shapemc.imaging.ct import AERATED, WorkingGrid, bounds, check_volume, corner, hounsfield
-from shapemc.imaging.morphology import Pieces, blurred, closed, dilate_one_voxel, dilated, eroded, largest, local_mean
+from shapemc.imaging.ct import MAX_AERATED_HU, WorkingGrid, check_volume, hounsfield_units
+from shapemc.imaging.morphology import (
+    Components,
+    blur,
+    bounding_box,
+    box_start,
+    close,
+    dilate,
+    dilate_one_voxel,
+    erode,
+    fill_cavities,
+    largest_component,
+    local_mean,
+)
 
-# Where the patient is: the body's hollows, its midline, and the edge of the field of view.
-
-
-_IN_PLANE = np.array([np.inf, 1, 1])  # as a spacing: measure in voxels, and keep within a slice
-
-
-def padding(hu: Floats) -> Bools:
-    """What lies outside the field of view: air without any noise, which no lung is.
-
-    Resampling tools pad with 0 unless told otherwise, which shows in the corners.
-    """
-    blank = hu < -990
-    if (hu[np.ix_([0, -1], [0, -1], [0, -1])] == 0).any():
-        blank |= hu == 0
-    flat = blank.copy()
-    flat[:, 1:] &= hu[:, 1:] == hu[:, :-1]
-    flat[..., 1:] &= hu[..., 1:] == hu[..., :-1]
-    outside = blank & dilated(eroded(flat, 1, _IN_PLANE), 2.3, _IN_PLANE)
-    # A voxel that is part padding and part chest wall would pass for lung.
-    return outside | (dilated(outside, 1, _IN_PLANE) & dilated(hu > AERATED, 1.5, _IN_PLANE))
-
-
-def walled_in(body: Bools) -> Bools:
-    """Where the body lies on at least three of the four axial sides; the field of view may have cut one off."""
-    sides = np.zeros(body.shape, np.uint8)
-    for axis in (1, 2):
-        at = np.expand_dims(np.arange(body.shape[axis], dtype=np.int16), (0, 3 - axis))
-        lines = np.ascontiguousarray(np.moveaxis(body, axis, 0))
-        order = np.arange(len(lines), 0, -1, dtype=np.int16)[:, None, None]
-        sides += at >= np.expand_dims(len(lines) - (lines * order).max(axis=0), axis)
-        sides += at < np.expand_dims((lines * order[::-1]).max(axis=0), axis)
-    return sides >= 3
-
-
-def spine_column(hu: Floats, spacing: Floats) -> int:
-    """The column of the midline: where thick bone runs through all the slices, or failing that the body's middle."""
-    bone = np.clip(hu - 100, 0, 200).mean(axis=0) / 200
-    bone = ndimage.gaussian_filter(bone, 15 / spacing[1:], mode="constant").max(axis=0)
-    columns = np.arange(len(bone))
-    middle = np.average(columns, weights=(hu > -200).sum(axis=(0, 1)) + 1e-9)
-    return int(np.argmax(bone - 0.05 * ((columns - middle) * spacing[2] / 100) ** 2))
-
-
-# The air in and around the chest, with the walls that divide it.
-
-
-WALL = 100.0  # HU above the surrounding air at which a voxel counts as a wall or a vessel
-
-
-def no_lungs(cause: str) -> InputError:
-    return InputError(f"no lungs were found: {cause}. Give a CT that shows the chest, or a segmentation of the lungs.")
-
-
-@dataclass(frozen=True, eq=False)
-class Chest:
-    """The box of the working grid that holds the body's hollows. Arrays run (superior, posterior, left)."""
-
-    hu: Floats
-    air: Bools  # aerated, and in the field of view
-    inside: Bools  # walled in by the body
-    spacing: Floats
-    corner: Ints  # of the box on the working grid
-
-    @classmethod
-    def of(cls, hu: Floats, spacing: Floats) -> "Chest":
-        aerated, in_view = hu < AERATED, ~padding(hu)
-        # Erosion takes away the thin shells of the couch, blankets and tubes.
-        inside = walled_in(eroded(~aerated & in_view, max(3.0, spacing[1:].max()), spacing))
-        air = aerated & in_view
-        hollows = eroded(air & inside, 6.0, spacing)
-        if not hollows.any():
-            raise no_lungs("the scan shows no body with air inside it")
-        box = bounds(hollows, np.ceil((60, 30, 30) / spacing).astype(int))  # thin recesses reach that much farther
-        return cls(hu[box].copy(), air[box].copy(), inside[box].copy(), spacing, corner(box))
-
-    @cached_property
-    def relief(self) -> Floats:
-        """HU above the mean of the air nearby.
-
-        A wall thinner than a voxel shows only as a faint ridge, fainter than lungs differ in density.
-        """
-        means = local_mean(self.hu * self.air, 20, self.spacing)
-        means /= np.maximum(local_mean(self.air, 20, self.spacing), 1e-3)
-        return blurred(self.hu, 0.8, self.spacing) - means
-
-    @cached_property
-    def clear(self) -> Bools:
-        """Air without walls and vessels."""
-        return self.air & (self.relief < WALL)
-
-    def positions(self, lungs: Bools) -> tuple[Floats, Floats, Floats]:
-        """Broadcastable mm toward the head, toward the back, and to the left of the spine beside `lungs`."""
-        levels, _, columns = bounds(lungs, np.ceil((0, 0, 50) / self.spacing).astype(int))
-        midline = columns.start + spine_column(self.hu[levels, :, columns], self.spacing)
-        up, back, left = np.ix_(*map(np.arange, self.hu.shape))
-        return up * self.spacing[0], back * self.spacing[1], (left - midline) * self.spacing[2]
-
-
-# Finding the cores of the lungs, and of the other air that touches them.
-
-
-RIGHT, LEFT, AIRWAY, GAS = 1, 2, 3, 4
+# The labels of the result, and two more that only seeds and regions have.
+RIGHT = 1
+LEFT = 2
+AIRWAY = 3
+GAS = 4
 LUNG_NAMES = {RIGHT: "right lung", LEFT: "left lung"}
 
-_PURE_AIR = -955.0  # HU; tissue and blood keep the mean of a lung above this, short of severe emphysema
-_LARGEST_GAS = 800.0  # mL; a lung that dark is overinflated, and larger than a pocket of bowel gas
-_SMALLEST_LUNG = 100.0  # mL of core, which is about half of a lung
+# All the settings below were set by trial during development, on the phantoms and on the scans of
+# benchmarks/segmentation.py. A radius of erosion is raised to one voxel in scans that are coarser than that radius.
 
+# Step 2: the padding outside the field of view. These radii are in voxels, and apply within each axial slice.
+MAX_PADDING_HU = -990
+PADDING_EROSION_VOXELS = 1  # removes voxels that equal their neighbours by chance
+PADDING_DILATION_VOXELS = 2.3  # restores the border of the padding after that erosion
+PADDING_TO_TISSUE_VOXELS = 1.5  # a voxel beside the padding and this near to tissue is a mixture of the two
+IN_SLICE_SPACING = np.array([np.inf, 1, 1])  # makes `dilate` and `erode` count voxels and stay within a slice
 
-def seeds_of(chest: Chest) -> Ints:
-    """RIGHT, LEFT, AIRWAY and GAS deep inside each, and 0 elsewhere."""
-    # Peeling one layer off the clear air closes the gaps in thin walls, and cuts the small bronchi.
-    cores = Pieces(eroded(chest.clear, max(3.0, chest.spacing[1:].max()), chest.spacing), chest.spacing)
-    densities = cores.means(chest.hu)
-    is_lung = _lung_cores(chest, cores, densities)
-    lungs = cores.mask(is_lung)
-    lung_density = float(np.average(densities[is_lung], weights=cores.sizes[is_lung]))
+# Step 2: the body and its air
+BODY_EROSION_MM = 3.0  # removes the thin shells of the couch, blankets and tubes
+MIN_ENCLOSING_SIDES = 3  # of the four sides in an axial slice; the field of view may have cut off the fourth
+CAVITY_EROSION_MM = 6.0  # the air that survives this erosion defines the box of the chest
+CHEST_MARGIN_MM = (60, 30, 30)  # along the three axes; the thin recesses of the lungs reach this far beyond that air
 
-    positions = chest.positions(lungs)
-    airways = _airways(chest, positions, lungs, lung_density)
-    # A bulla is as dark as gas, but has lung beneath it.
-    rests_on_lung = cores.means(np.logical_or.accumulate(lungs, axis=0)) > 0.5
-    gas = cores.mask(~is_lung & ~rests_on_lung & (densities < np.clip(lung_density - 25, _PURE_AIR, -900)))
+# Step 2: walls
+AIR_MEAN_WIDTH_MM = 20  # the cube in which the mean density of the nearby air is measured
+MIN_AIR_FRACTION = 1e-3  # of that cube; avoids a division by zero
+NOISE_BLUR_MM = 0.8
+WALL_CONTRAST_HU = 100.0  # a voxel this much denser than the nearby air is a wall or a vessel
 
-    seeds = _sides(chest, positions[2], lungs & ~dilated(airways, 10.0, chest.spacing))
-    seeds[gas] = GAS
-    seeds[airways] = AIRWAY
-    return seeds
+# Step 3: lung cores
+CORE_EROSION_MM = 3.0  # closes the gaps in thin walls, and cuts the small bronchi
+PURE_AIR_HU = -955.0  # tissue and blood keep the mean of a lung above this, except in severe emphysema
+MIN_ENCLOSED_FRACTION = 0.15  # of a core that is denser than pure air
+MIN_ENCLOSED_FRACTION_IF_DARK = 0.6  # of a core that is accepted whatever its density
+MAX_GAS_POCKET_ML = 800.0  # a larger core is a lung even if it is as dark as pure air
+MIN_MAIN_CORE_ML = 100.0  # the core is about half of its lung
+MIN_CORE_VOLUME_RATIO = 0.05  # to the main core, which is the largest lung core
+CORE_LEVEL_MM = 30  # a lung core reaches up to at least this far below the centre of the main core,
+MIN_FRACTION_ABOVE_LEVEL = 0.1  # with this fraction of its voxels
+MAX_DENSITY_DEFICIT_HU = 80  # a lung core is at most this much darker than the main core,
+CLEARLY_TISSUE_HU = -930  # or else denser than this
+MIN_OTHER_LUNG_VOLUME_RATIO = 0.5  # to the main core, for a core of any density beside it
+MAX_OTHER_LUNG_OFFSET_MM = 40  # between the heights of the centres of those two cores
 
+# Step 3: the midline
+SPINE_SEARCH_MARGIN_MM = 50  # to the right and the left of the lungs
+MIN_BONE_HU = 100  # the bone score of a voxel rises from 0 at this value
+FULL_BONE_HU = 300  # to 1 at this value
+SPINE_BLUR_MM = 15  # about the radius of a vertebral body, so that thin ribs score little
+MIN_BODY_HU = -200  # for finding the middle of the body
+OFF_CENTRE_PENALTY = 0.05  # is subtracted from the bone score at the following distance from the middle of the body,
+OFF_CENTRE_DISTANCE_MM = 100  # and grows with the square of the distance
 
-def _lung_cores(chest: Chest, cores: Pieces, densities: Floats) -> Bools:
-    """Which cores are lung: large, walled in by the body, not pure air, level with the largest and like it."""
-    inside = cores.means(chest.inside)
-    overinflated = (cores.millilitres > _LARGEST_GAS) & (inside > 0.6)
-    volumes = cores.millilitres * (overinflated | ((inside > 0.15) & (densities > _PURE_AIR)))
-    if volumes.max(initial=0) < _SMALLEST_LUNG:
-        raise no_lungs("the air inside the body is too little, or is gas without lung tissue")
-    heights = np.arange(len(chest.hu))[:, None, None] * chest.spacing[0]
-    main = volumes.argmax()
-    centres = cores.means(heights)
-    level = cores.means(heights > centres[main] - 30) > 0.1
-    alike = overinflated | (densities > min(densities[main] - 80, -930))
-    # However dark, a hollow of like size right beside a lung is the other lung.
-    beside = (cores.millilitres > 0.5 * volumes[main]) & (inside > 0.6) & (abs(centres - centres[main]) < 40)
-    return beside | ((volumes > 0.05 * volumes[main]) & level & alike)
+# Step 3: airways
+MIN_AIRWAY_AREA_MM2 = 25  # of an axial cross-section
+MAX_AIRWAY_AREA_MM2 = 800
+MAX_AIRWAY_LATERAL_MM = 55  # from the midline
+MAX_AIRWAY_DEPTH_FRACTION = 0.25  # of the lungs' extent from front to back, measured from the middle of that extent
+AIRWAY_HU = -880  # a cross-section must be darker than this, or darker than the lungs
+MIN_AIRWAY_LENGTH_MM = 20  # the apex of a lung also has small cross-sections, but only for about 10 mm
+AIRWAY_CLEARANCE_MM = 10.0  # no lung seed lies nearer than this to an airway
 
+# Step 3: bowel gas
+GAS_DEFICIT_HU = 25  # gas is this much darker than the lungs, or else darker than PURE_AIR_HU
+MAX_GAS_HU = -900
+MAX_GAS_FRACTION_ABOVE_LUNG = 0.5  # a core with lung below more of its voxels is a bulla
 
-def _airways(chest: Chest, positions: tuple[Floats, ...], lungs: Bools, lung_density: float) -> Bools:
-    """The trachea and main bronchi: dark, central stacks of small axial cross-sections."""
-    up, back, left = positions
-    depths = back[:, bounds(lungs)[1]]
-    sections = Pieces(chest.clear, chest.spacing, axial=True)
-    areas = sections.sizes * chest.spacing[1:].prod()
-    central = (abs(sections.means(left)) < 55) & (abs(sections.means(back) - depths.mean()) < 0.25 * np.ptp(depths))
-    dark = sections.means(chest.hu) < max(lung_density, -880)
-    stacks = Pieces(sections.mask(central & dark & (areas > 25) & (areas < 800)), chest.spacing)
-    # A lung's apex has small sections too, but only for a centimetre or so.
-    lengths = np.sqrt(12 * np.maximum(stacks.means(up**2) - stacks.means(up) ** 2, 0))
-    return stacks.mask(lengths > 20)
+# Step 3: right and left. The distances are from the midline.
+SIDE_DISTANCE_MM = 30  # a core contains both lungs if, beyond this distance,
+MIN_FRACTION_ON_EACH_SIDE = 0.12  # it has this fraction of its voxels on each side
+MIN_CORE_LATERAL_MM = 25  # a core whose centre is nearer to the midline is no seed
+SEPARATION_EROSION_MM = 2.5  # in each round of separating a core that contains both lungs
+MAX_SEPARATION_ROUNDS = 4
+UNSEPARATED_LATERAL_MM = 40  # of a core that stays in one piece, only the parts beyond this distance are seeds
 
+# Step 4: region growing
+HU_PER_DELAY = 12  # a front waits one time step in a voxel for each of these HU of contrast
+MAX_DELAY = 40  # time steps
 
-def _sides(chest: Chest, left: Floats, lungs: Bools) -> Ints:
-    """RIGHT or LEFT for each piece of lung core. A piece that spans both sides is worn down until it parts."""
-    seeds = np.zeros(lungs.shape, np.uint8)
-    for _ in range(4):
-        pieces = Pieces(lungs, chest.spacing)
-        spans = np.minimum(pieces.means(left > 30), pieces.means(left < -30)) > 0.12
-        centres = np.where(spans, 0, pieces.means(left))
-        seeds[pieces.mask(centres < -25)] = RIGHT
-        seeds[pieces.mask(centres > 25)] = LEFT
-        if not spans.any():
-            return seeds
-        joined = pieces.mask(spans)
-        lungs = eroded(joined, max(2.5, chest.spacing[1:].max()), chest.spacing)
-    seeds[joined & (left < -40)] = RIGHT
-    seeds[joined & (left > 40)] = LEFT
-    return seeds
-
-
-# Labels that race outward from their seeds.
-
-
-def flooded(seeds: Ints, free: Bools, delays: Ints) -> Ints:
-    """Give each `free` voxel the label of the seed that reaches it first, or 0 if none does.
-
-    A front waits `delays` ticks (at least 1) in each voxel. This is Dijkstra's algorithm with one
-    bucket a tick (Dial's), so a whole front moves in a few array operations.
-    """
-    labels, free, delays = np.pad(seeds, 1), np.pad(free & (seeds == 0), 1), np.pad(delays, 1)
-    steps = np.outer(np.array(labels.strides) // labels.itemsize, [-1, 1]).ravel()
-    owner, is_free = labels.ravel(), free.ravel()
-    at_edge = np.logical_or.reduce([np.roll(is_free, step) for step in steps])
-    buckets: defaultdict[int, list[Ints]] = defaultdict(list, {0: [np.flatnonzero(at_edge & (owner > 0))]})
-    while buckets:
-        now = min(buckets)
-        front, reached = np.concatenate(buckets.pop(now)), []
-        for step in steps:
-            voxels = front[is_free.take(front + step)] + step
-            is_free[voxels] = False
-            owner[voxels] = owner.take(voxels - step)
-            reached.append(voxels)
-        voxels = np.concatenate(reached)
-        waits = delays.take(voxels)
-        for wait in np.flatnonzero(np.bincount(waits)).tolist():
-            buckets[now + wait].append(voxels[waits == wait])
-    return labels[1:-1, 1:-1, 1:-1]
-
-
-# From a lung's air to its smooth, solid outline.
-
-
-_CLOSING = 8.0  # mm; bridges the vessels, and small nodules on the pleura
-_CONTRAST = 900.0  # HU from lung to chest wall
-
-
-def lung_share(hu: Floats, air: Bools, barred: Bools, spacing: Floats) -> Floats:
-    """How much of each voxel belongs to the lung whose aerated part is `air`; its surface is at a half.
-
-    The lung is one piece without cavities, and keeps out of `barred`.
-    """
-    solid = closed(air, _CLOSING, spacing)
-    # Pits and tunnels too wide for the ball (large vessels, tumours) have lung on most sides.
-    # The hollows of the heart and the diaphragm have it on one, so they stay.
-    solid = closed(solid | (local_mean(solid, 36, spacing) > 0.7), _CLOSING, spacing)
-
-    # At the pleura, a voxel's HU say how much of it is lung, which places the surface within the voxel.
-    partial = np.clip(0.5 + (AERATED - hu) / _CONTRAST, 0, 1)
-    rim = dilate_one_voxel(solid) & (hu >= AERATED)
-    share: Floats = partial * (solid | rim)
-    share[solid & ~(air & dilate_one_voxel(~solid))] = 1
-    share = blurred(share * ~barred, 1.3, spacing)
-
-    share[barred] = 0
-    lung = share > 0.5
-    whole = _without_cavities(largest(lung))
-    np.copyto(share, whole, where=whole != lung)
-    return share
-
-
-def _without_cavities(mask: Bools) -> Bools:
-    outside = ndimage.label(np.pad(~mask, 1, constant_values=True))[0]
-    return outside[1:-1, 1:-1, 1:-1] != outside[0, 0, 0]
-
-
-# Right and left lung from a chest CT.
-
-
-__all__ = ["LEFT", "RIGHT", "segment"]
+# Step 5: the solid lung
+LUNG_BOX_MARGIN_VOXELS = 2
+CLOSING_RADIUS_MM = 8.0  # bridges the vessels, and small nodules on the pleura
+PIT_WIDTH_MM = 36  # a voxel is filled if, in a cube of this width around it,
+MIN_PIT_LUNG_FRACTION = 0.7  # more than this fraction is lung
+LUNG_TO_WALL_HU = 900.0  # the difference in density between lung and chest wall
+SURFACE_BLUR_MM = 1.3
 
 
 def segment(ct: sitk.Image) -> sitk.Image:
-    """Label the lungs of a chest CT: uint8 on the same grid, RIGHT (1) and LEFT (2).
+    """Return the lungs of a chest CT as a uint8 label map on its grid, with the labels RIGHT (1) and LEFT (2).
 
-    The CT may have any orientation, spacing and scalar type, in HU or offset by 1000 or 1024.
-    Anything else raises InputError.
-
-    >>> labels = segment(sitk.ReadImage("ct.nii.gz"))
-    >>> right_lung = labels == RIGHT
+    The CT may have any orientation, spacing and scalar type. Its values are HU, or HU plus 1000 or 1024. Any other
+    image, and a CT without lungs, raises `InputError`.
     """
     check_volume(ct)
-    grid = WorkingGrid.of(ct)
-    chest = Chest.of(hounsfield(ct, grid), grid.spacing)
-    # Fronts race through open air and stall in walls, so they meet on the wall between two regions.
-    delays = np.clip(chest.relief / 12, 1, 40).astype(np.uint8)
-    regions = flooded(seeds_of(chest), chest.air, delays)
+    grid = WorkingGrid.from_scan(ct)
+    chest = _find_chest(hounsfield_units(ct, grid), grid.spacing)
+    seeds = _find_seeds(chest)
 
+    delays = np.clip(chest.contrast / HU_PER_DELAY, 1, MAX_DELAY).astype(np.uint8)
+    regions = grow_regions(seeds, chest.air, delays)
+
+    # The lungs must not touch. The right lung keeps out of the left region and of the wall around it, and the left
+    # lung then keeps one voxel away from the finished right lung.
     labels = np.zeros(ct.GetSize()[::-1], np.uint8)
-    # The lungs never touch: the right stops short of the wall between them, and the left of the right.
-    left = regions == LEFT
-    barred = left | (dilate_one_voxel(left) & (chest.relief > WALL))
-    right = _paint_lung(labels, RIGHT, regions == RIGHT, barred, chest, grid)
-    _paint_lung(labels, LEFT, left, dilate_one_voxel(right), chest, grid)
+    right_air = regions == RIGHT
+    left_air = regions == LEFT
+    left_wall = dilate_one_voxel(left_air) & (chest.contrast > WALL_CONTRAST_HU)
+    right_lung = _write_lung(labels, RIGHT, right_air, chest, grid, forbidden=left_air | left_wall)
+    _write_lung(labels, LEFT, left_air, chest, grid, forbidden=dilate_one_voxel(right_lung))
+
     image = sitk.GetImageFromArray(labels)
     image.CopyInformation(ct)
     return image
 
 
-def _paint_lung(labels: Ints, side: int, air: Bools, barred: Bools, chest: Chest, grid: WorkingGrid) -> Bools:
-    """Write one lung, if there is any, into the scan's `labels`, and return its mask in the chest's box."""
+def _no_lungs_error(cause: str) -> InputError:
+    return InputError(f"No lungs were found: {cause}. Give a CT that shows the chest, or a segmentation of the lungs.")
+
+
+# Step 2: the air inside the body, and its walls
+
+
+@dataclass(frozen=True, eq=False)
+class _Chest:
+    """The box of the working grid that contains the body's large air spaces. All arrays have the shape of that box.
+
+    Attributes:
+        hu: The CT in HU.
+        air: The aerated voxels in the field of view, including any air around the patient.
+        enclosed: The voxels that the body surrounds.
+        contrast: The HU of each voxel above the mean of the air near it.
+        open_air: The air without walls and vessels.
+        spacing: The (3,) voxel size in mm.
+        start: The (3,) index of the box's first voxel on the working grid.
+    """
+
+    hu: Floats
+    air: Bools
+    enclosed: Bools
+    contrast: Floats
+    open_air: Bools
+    spacing: Floats
+    start: Ints
+
+
+def _find_chest(hu: Floats, spacing: Floats) -> _Chest:
+    """Return the part of the working grid that contains the air inside the body."""
+    in_view = ~_padding(hu)
+    is_aerated = hu < MAX_AERATED_HU
+    air = is_aerated & in_view
+    body = _erode_at_least_one_voxel(~is_aerated & in_view, BODY_EROSION_MM, spacing)
+    enclosed = _enclosed_by(body)
+
+    cavities = erode(air & enclosed, CAVITY_EROSION_MM, spacing)
+    if not cavities.any():
+        raise _no_lungs_error("the scan shows no body with air inside it")
+    box = bounding_box(cavities, margin=np.ceil(CHEST_MARGIN_MM / spacing).astype(int))
+
+    hu = hu[box].copy()
+    air = air[box].copy()
+    contrast = _contrast_to_nearby_air(hu, air, spacing)
+    return _Chest(
+        hu=hu,
+        air=air,
+        enclosed=enclosed[box].copy(),
+        contrast=contrast,
+        open_air=air & (contrast < WALL_CONTRAST_HU),
+        spacing=spacing,
+        start=box_start(box),
+    )
+
+
+def _padding(hu: Floats) -> Bools:
+    """Return the voxels outside the field of view. They look like air but have no noise, which a lung always has."""
+    has_padding_value = hu < MAX_PADDING_HU
+    # Resampling tools pad with 0 by default, which shows in the corners of the image.
+    corner_values = hu[np.ix_([0, -1], [0, -1], [0, -1])]
+    if (corner_values == 0).any():
+        has_padding_value |= hu == 0
+
+    is_constant = has_padding_value.copy()
+    is_constant[:, 1:, :] &= hu[:, 1:, :] == hu[:, :-1, :]
+    is_constant[:, :, 1:] &= hu[:, :, 1:] == hu[:, :, :-1]
+    constant_regions = erode(is_constant, PADDING_EROSION_VOXELS, IN_SLICE_SPACING)
+    padding = has_padding_value & dilate(constant_regions, PADDING_DILATION_VOXELS, IN_SLICE_SPACING)
+
+    # A voxel that is partly padding and partly chest wall has the density of lung, so it is counted as padding.
+    beside_padding = dilate(padding, 1, IN_SLICE_SPACING)
+    beside_tissue = dilate(hu > MAX_AERATED_HU, PADDING_TO_TISSUE_VOXELS, IN_SLICE_SPACING)
+    return padding | (beside_padding & beside_tissue)
+
+
+def _erode_at_least_one_voxel(mask: Bools, radius: float, spacing: Floats) -> Bools:
+    """Return the mask eroded by `radius` mm, or by the size of a voxel in the axial plane if that is larger."""
+    return erode(mask, max(radius, spacing[1:].max()), spacing)
+
+
+def _enclosed_by(body: Bools) -> Bools:
+    """Return the voxels that have body on enough of their four sides: anterior, posterior, right and left."""
+    side_counts = np.zeros(body.shape, np.uint8)
+    for axis in (1, 2):
+        # Find the first and the last body voxel of each line along this axis. A maximum over weighted voxels is
+        # faster than `argmax`, and gives an empty range for a line without body.
+        length = body.shape[axis]
+        lines = np.ascontiguousarray(np.moveaxis(body, axis, 0))
+        descending = np.arange(length, 0, -1, dtype=np.int16)[:, None, None]
+        first = length - (lines * descending).max(axis=0)
+        after_last = (lines * descending[::-1]).max(axis=0)
+
+        indices = np.arange(length, dtype=np.int16)
+        indices = indices[:, None] if axis == 1 else indices
+        side_counts += indices >= np.expand_dims(first, axis)
+        side_counts += indices < np.expand_dims(after_last, axis)
+    return side_counts >= MIN_ENCLOSING_SIDES
+
+
+def _contrast_to_nearby_air(hu: Floats, air: Bools, spacing: Floats) -> Floats:
+    """Return the HU of each voxel above the mean of the air around it.
+
+    A wall that is thinner than a voxel raises the HU by less than the densities of lungs differ between patients. No
+    fixed threshold on the HU finds such a wall, but a threshold on this contrast does.
+    """
+    air_means = local_mean(hu * air, AIR_MEAN_WIDTH_MM, spacing)
+    air_means /= np.maximum(local_mean(air, AIR_MEAN_WIDTH_MM, spacing), MIN_AIR_FRACTION)
+    return blur(hu, NOISE_BLUR_MM, spacing) - air_means
+
+
+# Step 3: seeds
+
+
+class _Coordinates(NamedTuple):
+    """The position of each voxel of the chest in mm, as arrays that broadcast to its shape."""
+
+    superior: Floats
+    posterior: Floats
+    left: Floats  # from the midline, so it is negative on the patient's right
+
+
+def _find_seeds(chest: _Chest) -> Ints:
+    """Return an array with RIGHT, LEFT, AIRWAY and GAS deep inside each of these, and 0 elsewhere."""
+    cores = Components(_erode_at_least_one_voxel(chest.open_air, CORE_EROSION_MM, chest.spacing), chest.spacing)
+    core_hu = cores.means(chest.hu)
+    is_lung = _is_lung_core(chest, cores, core_hu)
+    lung_cores = cores.mask(is_lung)
+    lung_hu = float(np.average(core_hu[is_lung], weights=cores.voxel_counts[is_lung]))
+
+    coordinates = _coordinates(chest, lung_cores)
+    airways = _find_airways(chest, coordinates, lung_cores, lung_hu)
+
+    # Bowel gas is darker than the lungs. So is a bulla, but a bulla has lung below it.
+    is_dark = core_hu < np.clip(lung_hu - GAS_DEFICIT_HU, PURE_AIR_HU, MAX_GAS_HU)
+    has_lung_below = np.logical_or.accumulate(lung_cores, axis=0)
+    is_above_lung = cores.means(has_lung_below) > MAX_GAS_FRACTION_ABOVE_LUNG
+    gas = cores.mask(~is_lung & is_dark & ~is_above_lung)
+
+    near_airways = dilate(airways, AIRWAY_CLEARANCE_MM, chest.spacing)
+    seeds = _assign_sides(lung_cores & ~near_airways, coordinates.left, chest.spacing)
+    seeds[gas] = GAS
+    seeds[airways] = AIRWAY
+    return seeds
+
+
+def _is_lung_core(chest: _Chest, cores: Components, core_hu: Floats) -> Bools:
+    """Return, for each core, whether it belongs to a lung. `core_hu` holds the mean HU of each core."""
+    # A candidate lies inside the body, and either contains tissue or is too large to be bowel gas.
+    enclosed_fractions = cores.means(chest.enclosed)
+    is_well_enclosed = enclosed_fractions > MIN_ENCLOSED_FRACTION_IF_DARK
+    is_too_large_for_gas = is_well_enclosed & (cores.volumes_ml > MAX_GAS_POCKET_ML)
+    contains_tissue = (enclosed_fractions > MIN_ENCLOSED_FRACTION) & (core_hu > PURE_AIR_HU)
+    candidate_volumes = np.where(is_too_large_for_gas | contains_tissue, cores.volumes_ml, 0)
+    if candidate_volumes.max(initial=0) < MIN_MAIN_CORE_ML:
+        raise _no_lungs_error("there is too little air inside the body, or it is gas without lung tissue")
+
+    # The largest candidate is a lung. Another candidate is lung too if it is not tiny, not far below that main core,
+    # and not much darker.
+    main = candidate_volumes.argmax()
+    main_volume = candidate_volumes[main]
+    heights = np.arange(len(chest.hu))[:, None, None] * chest.spacing[0]
+    centre_heights = cores.means(heights)
+    is_large_enough = candidate_volumes > MIN_CORE_VOLUME_RATIO * main_volume
+    is_high_enough = cores.means(heights > centre_heights[main] - CORE_LEVEL_MM) > MIN_FRACTION_ABOVE_LEVEL
+    min_hu = min(core_hu[main] - MAX_DENSITY_DEFICIT_HU, CLEARLY_TISSUE_HU)
+    is_dense_enough = is_too_large_for_gas | (core_hu > min_hu)
+    resembles_main_core = is_large_enough & is_high_enough & is_dense_enough
+
+    # A core of similar size at the same height is the other lung, however dark it is.
+    has_similar_size = cores.volumes_ml > MIN_OTHER_LUNG_VOLUME_RATIO * main_volume
+    has_same_height = abs(centre_heights - centre_heights[main]) < MAX_OTHER_LUNG_OFFSET_MM
+    is_other_lung = is_well_enclosed & has_similar_size & has_same_height
+    return resembles_main_core | is_other_lung
+
+
+def _coordinates(chest: _Chest, lung_cores: Bools) -> _Coordinates:
+    """Return the positions of the chest's voxels, with the midline at the spine beside the lungs."""
+    margin = np.ceil((0, 0, SPINE_SEARCH_MARGIN_MM) / chest.spacing).astype(int)
+    lung_slices, _, lung_columns = bounding_box(lung_cores, margin)
+    midline = lung_columns.start + _spine_column(chest.hu[lung_slices, :, lung_columns], chest.spacing)
+    slices, rows, columns = np.indices(chest.hu.shape, sparse=True)
+    return _Coordinates(
+        superior=slices * chest.spacing[0],
+        posterior=rows * chest.spacing[1],
+        left=(columns - midline) * chest.spacing[2],
+    )
+
+
+def _spine_column(hu: Floats, spacing: Floats) -> int:
+    """Return the column in which thick bone runs through all slices. Without bone, it is the middle of the body."""
+    bone_range = FULL_BONE_HU - MIN_BONE_HU
+    bone_scores = np.clip(hu - MIN_BONE_HU, 0, bone_range).mean(axis=0) / bone_range
+    bone_scores = ndimage.gaussian_filter(bone_scores, SPINE_BLUR_MM / spacing[1:], mode="constant")
+    column_scores = bone_scores.max(axis=0)
+
+    columns = np.arange(len(column_scores))
+    body_voxel_counts = (hu > MIN_BODY_HU).sum(axis=(0, 1))
+    middle = np.average(columns, weights=body_voxel_counts + 1e-9)  # the weights must not all be zero
+    penalties = OFF_CENTRE_PENALTY * ((columns - middle) * spacing[2] / OFF_CENTRE_DISTANCE_MM) ** 2
+    return int(np.argmax(column_scores - penalties))
+
+
+def _find_airways(chest: _Chest, coordinates: _Coordinates, lung_cores: Bools, lung_hu: float) -> Bools:
+    """Return the trachea and the main bronchi: long stacks of small, dark, central axial cross-sections."""
+    sections = Components(chest.open_air, chest.spacing, axial=True)
+    areas = sections.voxel_counts * chest.spacing[1:].prod()
+    is_small = (areas > MIN_AIRWAY_AREA_MM2) & (areas < MAX_AIRWAY_AREA_MM2)
+    is_dark = sections.means(chest.hu) < max(lung_hu, AIRWAY_HU)
+    is_near_midline = abs(sections.means(coordinates.left)) < MAX_AIRWAY_LATERAL_MM
+
+    _, lung_rows, _ = bounding_box(lung_cores)
+    lung_depths = coordinates.posterior[:, lung_rows]
+    depth_offsets = abs(sections.means(coordinates.posterior) - lung_depths.mean())
+    is_at_middle_depth = depth_offsets < MAX_AIRWAY_DEPTH_FRACTION * np.ptp(lung_depths)
+
+    stacks = Components(sections.mask(is_small & is_dark & is_near_midline & is_at_middle_depth), chest.spacing)
+    # The heights of the voxels in a uniform tube of length L have the variance L² / 12.
+    height_variances = stacks.means(coordinates.superior**2) - stacks.means(coordinates.superior) ** 2
+    stack_lengths = np.sqrt(12 * np.maximum(height_variances, 0))
+    return stacks.mask(stack_lengths > MIN_AIRWAY_LENGTH_MM)
+
+
+def _assign_sides(lung_cores: Bools, left: Floats, spacing: Floats) -> Ints:
+    """Return an array with RIGHT or LEFT in each lung core. `left` is the distance to the left of the midline in mm.
+
+    A core that contains both lungs is eroded until it falls apart.
+    """
+    seeds = np.zeros(lung_cores.shape, np.uint8)
+    for _ in range(MAX_SEPARATION_ROUNDS):
+        cores = Components(lung_cores, spacing)
+        left_fractions = cores.means(left > SIDE_DISTANCE_MM)
+        right_fractions = cores.means(left < -SIDE_DISTANCE_MM)
+        has_both_lungs = np.minimum(left_fractions, right_fractions) > MIN_FRACTION_ON_EACH_SIDE
+        centres = cores.means(left)
+        seeds[cores.mask(~has_both_lungs & (centres < -MIN_CORE_LATERAL_MM))] = RIGHT
+        seeds[cores.mask(~has_both_lungs & (centres > MIN_CORE_LATERAL_MM))] = LEFT
+        if not has_both_lungs.any():
+            return seeds
+        unseparated = cores.mask(has_both_lungs)
+        lung_cores = _erode_at_least_one_voxel(unseparated, SEPARATION_EROSION_MM, spacing)
+
+    seeds[unseparated & (left < -UNSEPARATED_LATERAL_MM)] = RIGHT
+    seeds[unseparated & (left > UNSEPARATED_LATERAL_MM)] = LEFT
+    return seeds
+
+
+# Step 4: seeded region growing
+
+
+def grow_regions(seeds: Ints, allowed: Bools, delays: Ints) -> Ints:
+    """Return the seeds grown through the `allowed` voxels. Each voxel gets the label that reaches it first, or 0.
+
+    This is Dijkstra's algorithm with a bucket for each time step (Dial's algorithm), so that a whole front advances in
+    a few array operations.
+
+    Args:
+        seeds: A 3D array with a positive label at each seed, and 0 elsewhere.
+        allowed: The voxels into which the labels may grow, from one face neighbour to the next.
+        delays: For each voxel, the number of time steps, at least 1, for which a front waits in it.
+    """
+    # The voxels are addressed by flat indices. A border of one voxel gives each of them six valid neighbours.
+    padded_labels = np.pad(seeds, 1)
+    labels = padded_labels.ravel()
+    is_unlabelled = np.pad(allowed & (seeds == 0), 1).ravel()
+    delays = np.pad(delays, 1).ravel()
+    strides = np.array(padded_labels.strides) // padded_labels.itemsize
+    neighbour_offsets = np.outer(strides, [-1, 1]).ravel()
+
+    has_unlabelled_neighbour = np.logical_or.reduce([np.roll(is_unlabelled, offset) for offset in neighbour_offsets])
+    fronts_by_time: defaultdict[int, list[Ints]] = defaultdict(list)
+    fronts_by_time[0].append(np.flatnonzero(has_unlabelled_neighbour & (labels > 0)))
+
+    while fronts_by_time:
+        time = min(fronts_by_time)
+        front = np.concatenate(fronts_by_time.pop(time))
+        reached_by_offset = []
+        for offset in neighbour_offsets:
+            neighbours = front[is_unlabelled.take(front + offset)] + offset
+            is_unlabelled[neighbours] = False
+            labels[neighbours] = labels.take(neighbours - offset)
+            reached_by_offset.append(neighbours)
+        reached = np.concatenate(reached_by_offset)
+        reached_delays = delays.take(reached)
+        for delay in np.flatnonzero(np.bincount(reached_delays)).tolist():
+            fronts_by_time[time + delay].append(reached[reached_delays == delay])
+    return padded_labels[1:-1, 1:-1, 1:-1]
+
+
+# Steps 5 and 6: from the air of a lung to its solid mask
+
+
+def _write_lung(labels: Ints, label: int, air: Bools, chest: _Chest, grid: WorkingGrid, forbidden: Bools) -> Bools:
+    """Write the lung whose aerated part is `air` into `labels`, and return its mask in the chest's box.
+
+    `labels` is on the CT's own grid. The lung keeps out of the `forbidden` voxels. If `air` is empty, so is the lung.
+    """
     lung = np.zeros_like(air)
     if air.any():
-        box = bounds(air, 2)
-        share = lung_share(chest.hu[box], air[box], barred[box], chest.spacing)
-        grid.paint(labels, side, share, chest.corner + corner(box))
-        lung[box] = share > 0.5
+        box = bounding_box(air, LUNG_BOX_MARGIN_VOXELS)
+        fractions = _lung_fractions(chest.hu[box], air[box], forbidden[box], chest.spacing)
+        grid.paint(labels, label, fractions, first_block=chest.start + box_start(box))
+        lung[box] = fractions > 0.5
     return lung
+
+
+def _lung_fractions(hu: Floats, air: Bools, forbidden: Bools, spacing: Floats) -> Floats:
+    """Return the fraction of each voxel that belongs to the lung. Its surface lies where the fraction is one half.
+
+    The lung is one connected component without cavities.
+    """
+    solid = close(air, CLOSING_RADIUS_MM, spacing)
+    # Large vessels and tumours leave pits and tunnels that are too wide for the closing, but have lung on most sides.
+    # The concavities at the heart and the diaphragm have lung on one side only, and so they are not filled.
+    is_mostly_surrounded = local_mean(solid, PIT_WIDTH_MM, spacing) > MIN_PIT_LUNG_FRACTION
+    solid = close(solid | is_mostly_surrounded, CLOSING_RADIUS_MM, spacing)
+
+    # At the pleura, the HU of a voxel tell what fraction of it is lung. All other voxels of the solid are wholly lung.
+    partial_volumes = np.clip(0.5 + (MAX_AERATED_HU - hu) / LUNG_TO_WALL_HU, 0, 1)
+    tissue_just_outside = dilate_one_voxel(solid) & (hu >= MAX_AERATED_HU)
+    air_just_inside = air & dilate_one_voxel(~solid)
+    fractions: Floats = partial_volumes * (solid | tissue_just_outside)
+    fractions[solid & ~air_just_inside] = 1
+
+    fractions[forbidden] = 0
+    fractions = blur(fractions, SURFACE_BLUR_MM, spacing)
+    fractions[forbidden] = 0
+
+    lung = fractions > 0.5
+    cleaned = fill_cavities(largest_component(lung))
+    fractions[lung & ~cleaned] = 0
+    fractions[cleaned & ~lung] = 1
+    return fractions

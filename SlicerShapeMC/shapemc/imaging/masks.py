@@ -1,4 +1,4 @@
-"""A structure as voxels, and the smooth surface around them."""
+"""Binary masks of structures, and the conversions between masks and meshes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,86 +16,117 @@ from shapemc.arrays import Bools, Floats
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.polydata import from_polydata, to_polydata
+from shapemc.imaging.morphology import bounding_box, box_start
+
+# Both are in standard deviations of the Gaussian, and were set by trial during development.
+GAUSSIAN_TRUNCATION = 3.5
+BLUR_MARGIN = 2  # around a blurred mask, in addition to one voxel, so that its contour is closed
 
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """The voxels [k, j, i] that are `inside` a structure, on a grid that may be just a box around it."""
+    """The voxels of one structure.
+
+    Attributes:
+        inside: A [k, j, i] array that is true in the structure.
+        grid: The grid of that array. It may be only a box around the structure, and not the whole scan.
+    """
 
     inside: Bools
     grid: Grid
 
     @classmethod
     def from_labels(cls, voxels: NDArray[Any], grid: Grid, labels: Sequence[int]) -> "Mask":
-        """The voxels that hold one of the labels, in their bounding box."""
-        box = _bounding_box(voxels)
-        inside = np.zeros(voxels[box].shape, bool)
-        for found, layer in zip(inside, voxels[box], strict=True):  # a slice at a time stays in the cache
-            layer = np.ascontiguousarray(layer)
+        """Return the mask of the [k, j, i] voxels that have one of the labels, cropped to its bounding box."""
+        outer_box = bounding_box(voxels)
+        cropped = voxels[outer_box]
+        inside = np.zeros(cropped.shape, bool)
+        for k in range(len(cropped)):  # one slice at a time, which stays in the processor's cache
+            image_slice = np.ascontiguousarray(cropped[k])
             for label in labels:
-                found |= layer == label
-        tight = _bounding_box(inside)
-        start = np.array([outer.start + inner.start for outer, inner in zip(box, tight, strict=True)][::-1], float)
-        return cls(inside[tight], grid.subgrid(start, inside[tight].shape[::-1]))
+                inside[k] |= image_slice == label
+
+        inner_box = bounding_box(inside)
+        inside = inside[inner_box]
+        start = (box_start(outer_box) + box_start(inner_box))[::-1].astype(float)
+        return cls(inside, grid.subgrid(start, size=inside.shape[::-1]))
 
     @classmethod
     def from_mesh(cls, mesh: Mesh, grid: Grid) -> "Mask":
-        """The voxels whose centres a closed mesh encloses."""
-        stencil, image = vtkPolyDataToImageStencil(), vtkImageStencilToImage()
-        stencil.SetInputData(to_polydata(mesh.with_points(grid.indices(mesh.points))))
-        stencil.SetOutputWholeExtent([end for size in grid.size for end in (0, size - 1)])
-        image.SetInputConnection(stencil.GetOutputPort())
-        image.Update()
-        return cls(vtk_to_numpy(image.GetOutput().GetPointData().GetScalars()).reshape(grid.shape) > 0, grid)
+        """Return the mask of the voxels of the grid whose centres lie inside a closed mesh."""
+        mesh_in_indices = mesh.with_points(grid.indices(mesh.points))
+        size_i, size_j, size_k = grid.size
+        stencil = vtkPolyDataToImageStencil()
+        stencil.SetInputData(to_polydata(mesh_in_indices))
+        stencil.SetOutputWholeExtent(0, size_i - 1, 0, size_j - 1, 0, size_k - 1)
+        to_image = vtkImageStencilToImage()
+        to_image.SetInputConnection(stencil.GetOutputPort())
+        to_image.Update()
+        voxels = vtk_to_numpy(to_image.GetOutput().GetPointData().GetScalars())
+        return cls(voxels.reshape(grid.shape) > 0, grid)
 
     @property
     def volume(self) -> float:
-        """In mm³."""
+        """The volume of the structure in mm³."""
         return np.count_nonzero(self.inside) * self.grid.voxel_volume
 
-    def blurred(self, blur: Floats, spacing: float) -> tuple[Floats, Grid]:
-        """The mask under a Gaussian of `blur` mm along (i, j, k), on a grid of cubes with an empty margin."""
-        values: NDArray[Any] = self.inside
-        step, width = spacing / self.grid.spacing, blur / self.grid.spacing
-        start = -2 * width - step
-        size = np.ceil((np.array(self.grid.size) - 1 - 2 * start) / step).astype(int) + 1
-        across, down, along = (
-            _gaussian_rows(self.grid.size[axis], start[axis] + step[axis] * np.arange(size[axis]), width[axis])
-            for axis in range(3)
-        )
-        values = np.stack([across @ (down @ layer.astype(np.float32)).T for layer in values])
-        values = (along @ values.reshape(len(values), -1)).reshape(size[2], size[0], size[1]).transpose(0, 2, 1)
-        return np.ascontiguousarray(values), self.grid.subgrid(start, tuple(size.tolist()), step)
+    def blur_and_resample(self, sigmas: Floats, spacing: float) -> tuple[Floats, Grid]:
+        """Return the mask smoothed by a Gaussian, as [k, j, i] values from 0 to 1 on a new grid, and that grid.
+
+        Args:
+            sigmas: The (3,) standard deviations of the Gaussian along (i, j, k) in mm.
+            spacing: The size in mm of the cubic voxels of the new grid, which has an empty margin around the mask.
+        """
+        # These are measured in voxels of the mask.
+        steps = spacing / self.grid.spacing
+        voxel_sigmas = sigmas / self.grid.spacing
+        margins = BLUR_MARGIN * voxel_sigmas + steps
+        size = np.ceil((np.array(self.grid.size) - 1 + 2 * margins) / steps).astype(int) + 1
+
+        matrices = []
+        for axis in range(3):
+            positions = steps[axis] * np.arange(size[axis]) - margins[axis]
+            matrices.append(_gaussian_sampling_matrix(self.grid.size[axis], positions, voxel_sigmas[axis]))
+        matrix_i, matrix_j, matrix_k = matrices
+
+        # The slices are reduced one at a time, so that the mask is never held as floats at its full resolution.
+        # Each comes out transposed, as [i, j].
+        slices = np.stack([matrix_i @ (matrix_j @ mask_slice.astype(np.float32)).T for mask_slice in self.inside])
+        size_i, size_j, size_k = size
+        values = (matrix_k @ slices.reshape(len(slices), -1)).reshape(size_k, size_i, size_j)
+        grid = self.grid.subgrid(start=-margins, size=tuple(size.tolist()), step=steps)
+        return np.ascontiguousarray(values.transpose(0, 2, 1)), grid
+
+
+def _gaussian_sampling_matrix(count: int, positions: Floats, sigma: float) -> sparse.csr_array:
+    """Return the sparse (m, count) matrix that smooths a row of `count` voxels and samples it at the (m,) positions.
+
+    The positions and `sigma` are in voxels. Beyond its ends the row counts as zero.
+    """
+    radius = int(np.ceil(GAUSSIAN_TRUNCATION * sigma))
+    columns = np.round(positions).astype(int)[:, None] + np.arange(-radius, radius + 1)
+    weights = np.exp(-0.5 * ((columns - positions[:, None]) / sigma) ** 2)
+    weights /= weights.sum(axis=1, keepdims=True)
+    is_in_row = (columns >= 0) & (columns < count)
+    rows, _ = np.nonzero(is_in_row)
+    entries = weights[is_in_row].astype(np.float32)
+    return sparse.csr_array((entries, (rows, columns[is_in_row])), shape=(len(positions), count))
 
 
 def contour(values: Floats, grid: Grid, level: float = 0.5) -> Mesh:
-    """The surface around the [k, j, i] values that exceed `level`, facing outward."""
-    image, edges = vtkImageData(), vtkFlyingEdges3D()
+    """Return the outward-facing isosurface, in LPS mm, around the [k, j, i] values that exceed `level`."""
+    image = vtkImageData()
     image.SetDimensions(grid.size)
     image.GetPointData().SetScalars(numpy_to_vtk(values.ravel()))
-    edges.SetInputData(image)
-    edges.SetValue(0, level)
-    edges.ComputeNormalsOff()
-    edges.ComputeScalarsOff()
-    edges.Update()
-    mesh = from_polydata(edges.GetOutput())
-    mirrored = np.linalg.det(grid.to_world.matrix) < 0
-    return Mesh(grid.to_world(mesh.points), mesh.faces[:, ::-1] if mirrored else mesh.faces)
 
+    flying_edges = vtkFlyingEdges3D()
+    flying_edges.SetInputData(image)
+    flying_edges.SetValue(0, level)
+    flying_edges.ComputeNormalsOff()
+    flying_edges.ComputeScalarsOff()
+    flying_edges.Update()
 
-def _bounding_box(voxels: NDArray[Any]) -> tuple[slice, ...]:
-    """The slices that hold all positive voxels."""
-    plane = voxels.max(axis=0, initial=0)
-    profiles = voxels.max(axis=(1, 2), initial=0), plane.max(axis=1, initial=0), plane.max(axis=0, initial=0)
-    return tuple(slice(used[0], used[-1] + 1) if len(used) else slice(0, 0) for used in map(np.flatnonzero, profiles))
-
-
-def _gaussian_rows(count: int, places: Floats, width: float) -> sparse.csr_array:
-    """(places, count) weights that sample a blurred row of voxels, which is empty past its ends."""
-    reach = int(np.ceil(3.5 * width))
-    columns = np.round(places).astype(int)[:, None] + np.arange(-reach, reach + 1)
-    weights = np.exp(-0.5 * ((columns - places[:, None]) / width) ** 2)
-    weights /= weights.sum(axis=1, keepdims=True)
-    real = (columns >= 0) & (columns < count)
-    entries = weights[real].astype(np.float32), (np.nonzero(real)[0], columns[real])
-    return sparse.csr_array(entries, shape=(len(places), count))
+    mesh_in_indices = from_polydata(flying_edges.GetOutput())
+    mesh = mesh_in_indices.with_points(grid.to_world(mesh_in_indices.points))
+    is_left_handed = np.linalg.det(grid.to_world.matrix) < 0
+    return mesh.reversed() if is_left_handed else mesh

@@ -1,264 +1,481 @@
-"""Synthetic chest CTs with known lungs, for the demo and for tests."""
+"""Synthetic chest CTs with known lungs, for the demo and for tests.
+
+1. `anatomy` draws one reference chest. Each organ is an implicit shape: an array that holds roughly the signed
+   distance to the organ's surface in mm, and is negative inside. The minimum of two shapes is their union, the maximum
+   is their intersection, and adding a number shrinks a shape by that many mm.
+2. `chest_phantom` deforms the reference chest by a smooth random map, which stands for the differences between people,
+   and by a breathing motion. It then adds the couch and noise.
+
+Coordinates are LPS mm, with the origin in the middle of the chest. Arrays are indexed [z, y, x].
+
+The numbers in this module are not measurements. They were set by trial during development, so that the result looks
+like the CT of an adult. In the formula of an organ, a number subtracted from a coordinate is the organ's position, and
+a divisor is its half-size along that axis, both in mm.
+"""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from shapemc.arrays import Bools, Floats, dot_products, lengths
 from shapemc.errors import InputError
 from shapemc.imaging.lung_segmentation import LEFT, RIGHT
+from shapemc.imaging.morphology import box_start
 
-# The one synthetic chest that every phantom is a warp of.
-#
-# Organs are implicit shapes: roughly the distance to their surface in mm, negative inside. The
-# origin is in the middle of the chest, and the frame is LPS.
+AIR_HU = -1000.0
+LUNG_HU = -870.0
+FAT_HU = -100.0
+MEDIASTINUM_HU = -50.0
+MUSCLE_HU = 45.0
+LIVER_HU = 70.0
+BLOOD_HU = 110.0
+MARROW_HU = 220.0
+BONE_HU = 600.0
+COUCH_FOAM_HU = -930
+COUCH_SHELL_HU = 150
+NOISE_HU = 15.0  # standard deviation
 
+# The grid of the reference chest, and its coordinates as arrays that broadcast to [z, y, x].
+REFERENCE_SPACING_MM = 2.0
+REFERENCE_ORIGIN = np.array([-184.0, -126.0, -180.0])
+_REFERENCE_AXES = [np.arange(start, -start + 1, REFERENCE_SPACING_MM, dtype=np.float32) for start in REFERENCE_ORIGIN]
+X = _REFERENCE_AXES[0][None, None, :]
+Y = _REFERENCE_AXES[1][None, :, None]
+Z = _REFERENCE_AXES[2][:, None, None]
+BACK_Y = 118.0  # where the skin rests on the couch
 
-STEP = 2.0  # mm between samples
-CORNER = np.array([-184.0, -126.0, -180.0])
-BACK = 118.0  # y of the skin on the couch
-LUNG = -870.0
-_AIR, _FAT, _MUSCLE, _LIVER, _BLOOD, _MARROW, _BONE = -1000.0, -100.0, 45.0, 70.0, 110.0, 220.0, 600.0
+# The tree of vessels in each lung
+VESSEL_GENERATIONS = 9
+ROOT_VESSEL_RADIUS_MM = 6.0
+VESSEL_RADIUS_RATIO = 0.82  # from one generation to the next
+VESSEL_LENGTH_FRACTION = 0.55  # of the distance from a vessel's start to the centre of the region that it supplies
+VESSEL_SAMPLING_VOXELS = 3
 
-_AXES = [np.arange(start, -start + 1, STEP, dtype=np.float32) for start in CORNER]
-_X, _Y, _Z = _AXES[0][None, None], _AXES[1][None, :, None], _AXES[2][:, None, None]
+# The phantom's grid
+FIELD_OF_VIEW_MM = np.array([390.0, 300.0, 340.0])  # centred on the origin
+MIN_SPACING_MM = 0.5
+MAX_SPACING_MM = 10
+KNOTS_PER_AXIS = 31  # the deformation is smooth, so it is computed at these knots and interpolated between them
+SURFACE_BAND_VOXELS = 2.5  # on either side of the lungs' surface, in which every voxel is tested
 
+# Breathing, from exhale to inhale
+DIAPHRAGM_DESCENT_MM = 28
+LATERAL_EXPANSION = 0.02
+ANTERIOR_EXPANSION = 0.035
+EXHALE_DENSITY_GAIN = 0.45  # the lung is this fraction denser at exhale
 
-@cache
-def anatomy() -> tuple[Floats, Floats]:
-    """HU, and the distance to the lungs' surface, as (z, y, x) arrays from CORNER on. The lungs part at x = 0."""
-    cage = _cage()
-    spine = np.hypot(_X, np.minimum(_Y - 58, 0)) - 21
-    heart = _heart()
-    domes = np.where(_X < 0, -50, -64).astype(np.float32) - (abs(_X) - 55) ** 2 / 125 - (_Y + 25) ** 2 / 160
-    abdomen = 0.7 * (_Z - domes)
-    widening = np.maximum(_Z - 70, 0) ** 2 / 260  # toward the neck
-    mediastinum = (np.hypot((_X - 3) / (23 + widening), (_Y - 5) / 58) - 1) * 23
-    fat_pad = np.sqrt((_X - 32) ** 2 + (_Y + 70) ** 2 + (_Z + 88) ** 2) - 42  # between the heart and the diaphragm
-    # The aorta is a bent tube: up from the heart, over the left bronchus, and down beside the spine.
-    aorta = np.hypot(np.hypot(_Y - 2, np.maximum(_Z - 40, 0)) - 37, _X - 13 - np.minimum(_Y, 30) / 3) - 12
-    aorta = np.maximum(aorta, np.minimum(-_Y, -20 - _Z))
-    hila = np.sqrt((abs(_X) - 22) ** 2 + (_Y - 10) ** 2 + (0.7 * (_Z - 12)) ** 2) - 19
-    centre = _blend(
-        _blend(mediastinum, spine, 10), np.minimum(np.minimum(heart, aorta) - 2, np.minimum(hila, fat_pad)), 14
-    )
-    lungs = -_blend(_blend(-cage, abdomen, 7), np.minimum(centre, abs(_X) - 1.2), 9)
-
-    skin = _skin()
-    hu = np.full(cage.shape, _AIR, np.float32)
-    _paint(hu, skin, _FAT)
-    _paint(hu, np.maximum(skin + 13, np.minimum(cage - 20, 20 - _Y)), _MUSCLE)
-    _paint(hu, cage, _FAT / 2)
-    _paint(hu, np.maximum(abdomen, cage) + 2, _LIVER)
-    _paint(hu, np.minimum(heart, aorta), _BLOOD)
-    _paint_bones(hu, cage)
-    parenchyma = np.full_like(hu, LUNG) + _Y / 4  # gravity compresses the back of the lung
-    for side in (-1, 1):
-        _paint_vessels(parenchyma, (lungs < -4) & (side * _X > 0), np.array([side * 30.0, 8, 12]))
-    _paint(hu, lungs, parenchyma)
-    _paint_airways(hu)
-    _paint_tube(hu, (58, 0, -92), (74, 12, -98), 17, _AIR)  # the stomach's bubble
-    _paint_tube(hu, (30, -55, -150), (90, -30, -145), 11, _AIR)  # the colon
-    hu.flags.writeable = lungs.flags.writeable = False
-    return hu, lungs
-
-
-def _cage() -> Floats:
-    """The inside of the ribs: a tall dome on each side, the two overlapping at the midline."""
-    across, deep, high = abs(_X) - 47, _Y - 17, _Z + 80
-    across = abs(across) / np.where(across > 0, 91, 100).astype(np.float32)
-    deep = abs(deep) / np.where(deep > 0, 75, 112).astype(np.float32)
-    high = abs(high) / np.where(high > 0, 212, 300).astype(np.float32)
-    return 78 * (np.sqrt(across**2.3 + deep**2.3 + high**2.4) - 1)
+# The differences between people. The vectors are standard deviations along (x, y, z).
+MAX_STANDARD_DEVIATIONS = 2  # random numbers are clipped here, so that everyone fits into the field of view
+ROTATION_DEGREES = (0.8, 2, 2)
+TRANSLATION_MM = (3, 0, 3)
+LOG_SIZE = 0.035
+LOG_PROPORTIONS = (0.025, 0.04, 0.035)
+TAPER = 0.03  # the relative change in width at the height of the apices
+APEX_Z = 130
+LUNG_DENSITY_RANGE = (0.8, 1.2)  # relative to the reference
+VESSEL_DENSITY_DAMPING = 0.18  # makes the change in density fall to zero for voxels as dense as water
 
 
-def _skin() -> Floats:
-    """A rounded trunk that slopes in to the neck."""
-    neck = np.clip((_Z - 135) / 55, 0, 1) ** 2
-    front = -118 + 70 * np.clip((_Z + 10) / 190, 0, 1) ** 2
-    back = BACK - 35 * np.clip((_Z - 70) / 110, 0, 1) ** 2
-    across, deep = _X / (166 - 105 * neck), (2 * _Y - front - back) / (back - front)
-    return 90 * (np.sqrt(abs(across) ** 2.8 + abs(deep) ** 2.8) - 1)
+class _Bump(NamedTuple):
+    """A random displacement of the tissue around one point, which falls off like a Gaussian."""
+
+    centre: ArrayLike
+    sigma_mm: float
+    displacement_mm: tuple[float, float, float]  # standard deviations along (x, y, z)
 
 
-def _heart() -> Floats:
-    """An ellipsoid whose tip points left, forward and down."""
-    x, y, z = _X - 24, _Y + 36, _Z + 42
-    along, across = 0.8 * x - 0.6 * y, 0.6 * x + 0.8 * y
-    return 52 * (np.sqrt((along / 76) ** 2 + (across / 52) ** 2 + ((z + 0.3 * along) / 64) ** 2) - 1)
+ANATOMICAL_BUMPS = [
+    _Bump(centre=(-60, 0, -80), sigma_mm=65, displacement_mm=(2, 2, 10)),  # right dome of the diaphragm
+    _Bump(centre=(60, 0, -90), sigma_mm=65, displacement_mm=(2, 2, 10)),  # left dome of the diaphragm
+    _Bump(centre=(65, -55, -35), sigma_mm=45, displacement_mm=(7, 4, 3)),  # apex of the heart
+    _Bump(centre=(-35, -30, -25), sigma_mm=35, displacement_mm=(5, 2, 2)),  # right atrium
+    _Bump(centre=(0, -85, 10), sigma_mm=55, displacement_mm=(4, 6, 2)),  # sternum
+    _Bump(centre=(0, 60, 20), sigma_mm=70, displacement_mm=(4, 3, 0)),  # spine
+    _Bump(centre=(-45, 10, 125), sigma_mm=45, displacement_mm=(3, 4, 5)),  # apex of the right lung
+    _Bump(centre=(45, 10, 125), sigma_mm=45, displacement_mm=(3, 4, 5)),  # apex of the left lung
+]
+RANDOM_BUMP_COUNT = 24
+RANDOM_BUMP_RANGE_MM = (130, 80, 130)  # the centres lie within this distance of the origin along (x, y, z)
+RANDOM_BUMP_SIGMA_MM = 35
+RANDOM_BUMP_DISPLACEMENT_MM = (2.5, 2.5, 2.5)
 
 
-def _paint_bones(hu: Floats, cage: Floats) -> None:
-    def repeated(height: Floats, period: float) -> Floats:
-        return abs(height % period - period / 2)
+class _Tube(NamedTuple):
+    """A cylinder with rounded ends."""
 
-    ribs = np.maximum(abs(cage - 6.5) - 3.5, repeated(_Z - 0.45 * _Y, 27) - 6)
-    _paint(hu, np.maximum(ribs, np.maximum(np.where(_Y < 0, 40, 12) - abs(_X), -150 - _Z)), _BONE)
-    sternum = np.maximum(abs(cage - 8) - 5, np.maximum(np.maximum(abs(_X) - 14, _Y + 20), abs(_Z - 15) - 75))
-    _paint(hu, sternum, _MARROW)
-    canal = np.hypot(_X, _Y - 83) - 7
-    arch = np.maximum(np.minimum(canal - 5, np.hypot(_X * 2.5, _Y - 98) - 10), -canal)
-    vertebra = np.minimum(np.hypot(_X, _Y - 58) - 17, arch)
-    _paint(hu, np.maximum(vertebra, repeated(_Z, 25) - 10), np.where(vertebra < -2.5, _MARROW, _BONE))
+    start: ArrayLike
+    end: ArrayLike
+    radius: float
 
 
-def _paint_airways(hu: Floats) -> None:
-    carina, right, left = (0, 12, 42), (-30, 16, 14), (38, 18, 12)
-    tubes = [((0, -8, 185), carina, 9), (carina, right, 6.5), (carina, left, 6)]
-    tubes += [(right, (-48, 30, -22), 3), ((-20, 15, 24), (-52, 12, 42), 3)]
-    tubes += [(left, (58, 34, -22), 3), (left, (60, 4, 30), 3)]
-    for wall, value in ((1.5, _MUSCLE), (0, _AIR)):
-        for start, end, radius in tubes:
-            _paint_tube(hu, start, end, radius + wall, value)
-
-
-def _paint_vessels(hu: Floats, lung: Bools, hilum: Floats) -> None:
-    """A space-filling tree: each branch heads for the middle of its territory, which is then halved."""
-    spots = np.argwhere(lung[::3, ::3, ::3])[:, ::-1] * 3 * STEP + CORNER
-    branches = [(hilum, spots)]
-    for radius in 6.0 * 0.82 ** np.arange(9):
-        forks = []
-        for start, territory in branches:
-            middle = territory.mean(axis=0)
-            end = start + 0.55 * (middle - start)
-            _paint_tube(hu, start, end, radius, _BLOOD)
-            spread = territory - middle
-            half = spread @ np.linalg.eigh(spread.T @ spread)[1][:, -1] > 0
-            forks += [(end, territory[half]), (end, territory[~half])]
-        branches = forks
-
-
-def _paint_tube(hu: Floats, start: ArrayLike, end: ArrayLike, radius: float, value: float) -> None:
-    ends = (np.array([start, end])[:, ::-1] - CORNER[::-1]) / STEP
-    reach = radius / STEP + 1
-    box = tuple(map(slice, (ends.min(axis=0) - reach).astype(int), (ends.max(axis=0) + reach + 1).astype(int)))
-    offsets = np.moveaxis(np.indices(hu[box].shape), 0, -1) + ([side.start for side in box] - ends[0])
-    axis = ends[1] - ends[0]
-    along = np.clip(offsets @ axis / dot_products(axis, axis), 0, 1)
-    _paint(hu[box], STEP * lengths(offsets - along[..., None] * axis) - radius, value)
-
-
-def _paint(hu: Floats, distance: Floats, value: Floats | float) -> None:
-    """Fill a shape, with partial volume at its surface."""
-    hu += np.clip(0.5 - distance / STEP, 0, 1) * (value - hu)
-
-
-def _blend(a: Floats, b: Floats, width: float) -> Floats:
-    """The union of two shapes, with the crease between them rounded over `width` mm."""
-    return np.minimum(a, b) - np.maximum(width - abs(a - b), 0) ** 2 / (4 * width)
-
-
-# Synthetic chest CTs with known lungs, for the demo and for tests.
-
-
-_FIELD_OF_VIEW = np.array([390.0, 300.0, 340.0])  # mm, about the origin
-_KNOTS = 31  # along each axis; the warp is smooth, so it is computed only there
-_NOISE = 15.0  # HU
-
-# Where people differ most: centre, reach and the deviation of the displacement, in mm.
-_VARIATIONS = [
-    ((-60, 0, -80), 65, (2, 2, 10)),  # right dome
-    ((60, 0, -90), 65, (2, 2, 10)),  # left dome
-    ((65, -55, -35), 45, (7, 4, 3)),  # the heart's tip
-    ((-35, -30, -25), 35, (5, 2, 2)),  # right atrium
-    ((0, -85, 10), 55, (4, 6, 2)),  # sternum
-    ((0, 60, 20), 70, (4, 3, 0)),  # spine
-    ((-45, 10, 125), 45, (3, 4, 5)),  # right apex
-    ((45, 10, 125), 45, (3, 4, 5)),  # left apex
+CARINA = (0, 12, 42)
+RIGHT_BRONCHUS_END = (-30, 16, 14)
+LEFT_BRONCHUS_END = (38, 18, 12)
+AIRWAY_WALL_MM = 1.5
+AIRWAYS = [
+    _Tube(start=(0, -8, 185), end=CARINA, radius=9),  # trachea
+    _Tube(start=CARINA, end=RIGHT_BRONCHUS_END, radius=6.5),  # right main bronchus
+    _Tube(start=CARINA, end=LEFT_BRONCHUS_END, radius=6),  # left main bronchus
+    _Tube(start=RIGHT_BRONCHUS_END, end=(-48, 30, -22), radius=3),  # to the right lower lobe
+    _Tube(start=(-20, 15, 24), end=(-52, 12, 42), radius=3),  # to the right upper lobe
+    _Tube(start=LEFT_BRONCHUS_END, end=(58, 34, -22), radius=3),  # to the left lower lobe
+    _Tube(start=LEFT_BRONCHUS_END, end=(60, 4, 30), radius=3),  # to the left upper lobe
+]
+BOWEL_GAS = [
+    _Tube(start=(58, 0, -92), end=(74, 12, -98), radius=17),  # stomach
+    _Tube(start=(30, -55, -150), end=(90, -30, -145), radius=11),  # colon
 ]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Phantom:
-    """A synthetic `ct` in HU and its true `labels` (1 right lung, 2 left), on one LPS grid."""
+    """A synthetic CT and its true lungs, on the same LPS grid.
+
+    Attributes:
+        ct: The CT in HU.
+        labels: The label map, with 1 for the right lung and 2 for the left lung.
+    """
 
     ct: sitk.Image
     labels: sitk.Image
 
+    def __repr__(self) -> str:
+        size = " × ".join(str(count) for count in self.ct.GetSize())
+        return f"Phantom({size} voxels of {self.ct.GetSpacing()[0]:g} mm)"
+
 
 def chest_phantom(seed: int, spacing: float = 2.5, *, inhale: float = 1.0) -> Phantom:
-    """A lifelike chest CT of the made-up person `seed`, with voxels of `spacing` mm.
+    """Return a synthetic chest CT with its true lungs.
 
-    `inhale` runs from 0 (breathed out) to 1. The same seed is the same person at any breath and spacing.
+    Args:
+        seed: Chooses the synthetic person. The same seed gives the same person at any spacing and breath.
+        spacing: The size of a voxel in mm, from 0.5 to 10.
+        inhale: The depth of the breath, from 0 (exhale) to 1 (inhale).
 
-    >>> phantom = chest_phantom(seed=0)
-    >>> sitk.WriteImage(phantom.ct, "synthetic.nrrd")
+    Example:
+        >>> chest_phantom(seed=0, spacing=5)
+        Phantom(78 × 60 × 68 voxels of 5 mm)
     """
-    if not (0.5 <= spacing <= 10 and 0 <= inhale <= 1):
-        raise InputError(f"a phantom needs a spacing of 0.5 to 10 mm and inhale 0 to 1, not {spacing} and {inhale}.")
-    random = np.random.default_rng(seed)
-    knots = np.moveaxis(np.mgrid[(slice(-0.5, 0.5, _KNOTS * 1j),) * 3][::-1], 0, -1) * _FIELD_OF_VIEW
-    sources = (_in_anatomy(_breathed_in(knots, 1 - inhale), random) - CORNER) / STEP
-    axes = [np.arange(-extent / 2, extent / 2, spacing) for extent in _FIELD_OF_VIEW]
-    at = _interpolated(np.moveaxis(sources, -1, 0)[::-1], axes)
+    if not (MIN_SPACING_MM <= spacing <= MAX_SPACING_MM and 0 <= inhale <= 1):
+        raise InputError(
+            f"A phantom needs a spacing of {MIN_SPACING_MM} to {MAX_SPACING_MM} mm and an inhale of 0 to 1, "
+            f"not {spacing} and {inhale}."
+        )
+    rng = np.random.default_rng(seed)
+    x, y, z = (np.arange(-extent / 2, extent / 2, spacing) for extent in FIELD_OF_VIEW_MM)
 
-    tissues, distances = anatomy()
-    hu = ndimage.map_coordinates(tissues, at, order=1, mode="nearest")
-    # Interpolation is the whole cost, so the lungs' surface is looked for only where every other voxel comes near it.
-    rough = ndimage.map_coordinates(distances, at[:, ::2, ::2, ::2], order=1, mode="nearest")
-    rough = rough.repeat(2, 2).repeat(2, 1).repeat(2, 0)[tuple(map(slice, hu.shape))]
-    lung, near = rough < 0, abs(rough) < 2.5 * spacing
-    lung[near] = ndimage.map_coordinates(distances, at[:, near], order=1, mode="nearest") < 0
-    labels = lung * np.where(at[2] < -CORNER[0] / STEP, np.uint8(RIGHT), np.uint8(LEFT))
+    # Find the place in the reference chest from which each voxel takes its value.
+    knots = _knot_positions()
+    knots_in_reference = _person_to_reference(_breathed_in(knots, 1 - inhale), rng)
+    knot_indices = (knots_in_reference - REFERENCE_ORIGIN) / REFERENCE_SPACING_MM
+    indices = _interpolate_knots(np.moveaxis(knot_indices, -1, 0)[::-1], x, y, z)
 
-    # The same tissue in less air is denser.
-    density = random.uniform(0.8, 1.2) * (1.45 - 0.45 * inhale)
-    hu[lung] += (density - 1) * np.minimum(hu[lung] + 1000, -0.18 * np.minimum(hu[lung], 0))
-    np.maximum(hu, _couch(*axes[:2]), out=hu)
-    hu += _NOISE * random.standard_normal(hu.shape, np.float32)
-    return Phantom(_image(hu.round().astype(np.int16), spacing, seed), _image(labels, spacing, seed))
+    reference_hu, lung_distances = anatomy()
+    hu = _sample(reference_hu, indices)
+    is_lung = _lung_mask(lung_distances, indices, spacing)
+    midline_index = -REFERENCE_ORIGIN[0] / REFERENCE_SPACING_MM
+    sides = np.where(indices[2] < midline_index, np.uint8(RIGHT), np.uint8(LEFT))
+    labels = np.where(is_lung, sides, np.uint8(0))
+
+    # The density of the lung differs between people, and is higher at exhale, when it holds less air.
+    density = rng.uniform(*LUNG_DENSITY_RANGE) * (1 + EXHALE_DENSITY_GAIN - EXHALE_DENSITY_GAIN * inhale)
+    lung_hu = hu[is_lung]
+    hu_above_air = np.minimum(lung_hu - AIR_HU, -VESSEL_DENSITY_DAMPING * np.minimum(lung_hu, 0))
+    hu[is_lung] += (density - 1) * hu_above_air
+
+    np.maximum(hu, _couch(x, y), out=hu)
+    hu += NOISE_HU * rng.standard_normal(hu.shape, np.float32)
+    ct = _synthetic_image(hu.round().astype(np.int16), spacing, seed)
+    return Phantom(ct, _synthetic_image(labels, spacing, seed))
+
+
+def _knot_positions() -> Floats:
+    """Return the [z, y, x, 3] positions of the knots, which span the field of view."""
+    fractions = np.linspace(-0.5, 0.5, KNOTS_PER_AXIS)
+    z, y, x = np.meshgrid(fractions, fractions, fractions, indexing="ij")
+    return np.stack([x, y, z], axis=-1) * FIELD_OF_VIEW_MM
 
 
 def _breathed_in(points: Floats, exhaled: float) -> Floats:
-    """Where the tissue at `points` (..., 3) lies at full inhale: the diaphragm lower and the chest wider."""
+    """Return where the tissue at the (..., 3) points lies at full inhale, when `exhaled` (0 to 1) of a breath is out.
+
+    The diaphragm descends, and the chest widens while the back stays on the couch.
+    """
     x, y, z = np.moveaxis(points, -1, 0)
-    descent = 28 * np.exp(-(((z + 90) / 130) ** 2) - (x / 150) ** 4 - ((y - 10) / 115) ** 4)
-    return points + exhaled * np.stack([0.02 * x, 0.035 * (y - BACK), -descent], axis=-1)
+    nearness_to_diaphragm = np.exp(-(((z + 90) / 130) ** 2) - (x / 150) ** 4 - ((y - 10) / 115) ** 4)
+    shift_x = LATERAL_EXPANSION * x
+    shift_y = ANTERIOR_EXPANSION * (y - BACK_Y)
+    shift_z = -DIAPHRAGM_DESCENT_MM * nearness_to_diaphragm
+    return points + exhaled * np.stack([shift_x, shift_y, shift_z], axis=-1)
 
 
-def _in_anatomy(points: Floats, random: np.random.Generator) -> Floats:
-    """Where a random person's `points` (..., 3) lie in the common anatomy."""
+def _person_to_reference(points: Floats, rng: np.random.Generator) -> Floats:
+    """Return where the (..., 3) points of a randomly drawn person lie in the reference chest."""
 
-    def normal(*shape: int) -> Floats:
-        return random.standard_normal(shape).clip(-2, 2)  # no giants, who would not fit the scanner
+    def normal(count: int) -> Floats:
+        return rng.standard_normal(count).clip(-MAX_STANDARD_DEVIATIONS, MAX_STANDARD_DEVIATIONS)
 
-    pivot = np.array([0, BACK, 0])  # everyone's back rests on the couch
-    pose = Rotation.from_rotvec(normal(3) * (0.8, 2, 2), degrees=True).as_matrix()
-    size = np.exp(0.035 * normal(1) + normal(3) * (0.025, 0.04, 0.035))
-    points = (points - pivot - normal(3) * (3, 0, 3)) @ pose / size + pivot
-    points[..., 0] *= 1 + 0.03 * normal(1) * points[..., 2] / 130  # a tapering or a barrel chest
-    anywhere = [(centre, 35, (2.5, 2.5, 2.5)) for centre in random.uniform(-1, 1, (24, 3)) * (130, 80, 130)]
+    rotation = Rotation.from_rotvec(normal(3) * ROTATION_DEGREES, degrees=True).as_matrix()
+    scales = np.exp(LOG_SIZE * normal(1) + normal(3) * LOG_PROPORTIONS)
+    translation = normal(3) * TRANSLATION_MM
+    pivot = np.array([0, BACK_Y, 0])  # everyone's back rests on the couch
+    points = (points - pivot - translation) @ rotation / scales + pivot
+    points[..., 0] *= 1 + TAPER * normal(1) * points[..., 2] / APEX_Z
+
+    random_centres = rng.uniform(-1, 1, (RANDOM_BUMP_COUNT, 3)) * RANDOM_BUMP_RANGE_MM
+    random_bumps = [_Bump(centre, RANDOM_BUMP_SIGMA_MM, RANDOM_BUMP_DISPLACEMENT_MM) for centre in random_centres]
     moved = points.copy()
-    for centre, reach, deviation in [*_VARIATIONS, *anywhere]:
-        offsets = (points - centre) / reach
-        moved += np.exp(-dot_products(offsets, offsets) / 2)[..., None] * (normal(3) * deviation)
+    for bump in [*ANATOMICAL_BUMPS, *random_bumps]:
+        offsets = (points - np.asarray(bump.centre)) / bump.sigma_mm
+        weights = np.exp(-dot_products(offsets, offsets) / 2)
+        moved += weights[..., None] * (normal(3) * bump.displacement_mm)
     return moved
 
 
-def _interpolated(values: Floats, axes: list[Floats]) -> Floats:
-    """(3, z, y, x) values at the knots, linearly interpolated to the voxels at `axes` (x, y, z)."""
-    x, y, z = (
-        np.maximum(1 - abs((axis[:, None] / extent + 0.5) * (_KNOTS - 1) - np.arange(_KNOTS)), 0).astype(np.float32)
-        for axis, extent in zip(axes, _FIELD_OF_VIEW, strict=True)
-    )
-    return np.einsum("cijk,zi,yj->czyk", values.astype(np.float32), z, y, optimize=True) @ x.T
+def _interpolate_knots(values: Floats, x: Floats, y: Floats, z: Floats) -> Floats:
+    """Return [3, z, y, x] values at the knots, interpolated linearly to the voxels with these coordinates in mm."""
+    matrices = []
+    for coordinates, extent in zip((x, y, z), FIELD_OF_VIEW_MM, strict=True):
+        knot_indices = (coordinates[:, None] / extent + 0.5) * (KNOTS_PER_AXIS - 1)
+        weights = np.maximum(1 - abs(knot_indices - np.arange(KNOTS_PER_AXIS)), 0)
+        matrices.append(weights.astype(np.float32))
+    matrix_x, matrix_y, matrix_z = matrices
+    return np.einsum("cijk,zi,yj->czyk", values.astype(np.float32), matrix_z, matrix_y, optimize=True) @ matrix_x.T
+
+
+def _sample(reference: Floats, indices: Floats) -> Floats:
+    """Return an array of the reference chest, interpolated linearly at the [3, ...] indices (z, y, x)."""
+    return ndimage.map_coordinates(reference, indices, order=1, mode="nearest")
+
+
+def _lung_mask(lung_distances: Floats, indices: Floats, spacing: float) -> Bools:
+    """Return which of the voxels with the [3, z, y, x] reference indices lie in a lung."""
+    # Interpolation takes most of the time. It is therefore done at every second voxel first, and at all voxels only
+    # near the surface.
+    depth, height, width = indices.shape[1:]
+    coarse = _sample(lung_distances, indices[:, ::2, ::2, ::2])
+    approximate = coarse.repeat(2, axis=2).repeat(2, axis=1).repeat(2, axis=0)[:depth, :height, :width]
+    is_lung = approximate < 0
+    is_near_surface = abs(approximate) < SURFACE_BAND_VOXELS * spacing
+    is_lung[is_near_surface] = _sample(lung_distances, indices[:, is_near_surface]) < 0
+    return is_lung
 
 
 def _couch(x: Floats, y: Floats) -> Floats:
-    """(y, x) HU of a curved shell with a core of foam."""
-    depth = abs(y[:, None] - (BACK + 16 - x**2 / 1500)) + np.maximum(abs(x) - 175, 0)
-    return np.interp(depth, [6, 8, 10, 12], [-930, 150, 150, -1000]).astype(np.float32)
+    """Return the [y, x] HU of the couch, which is a curved shell with a core of foam."""
+    middle_y = BACK_Y + 16 - x**2 / 1500
+    beyond_edge = np.maximum(abs(x) - 175, 0)
+    distances_from_middle = abs(y[:, None] - middle_y) + beyond_edge
+    layer_distances = [6, 8, 10, 12]
+    layer_hu = [COUCH_FOAM_HU, COUCH_SHELL_HU, COUCH_SHELL_HU, AIR_HU]
+    return np.interp(distances_from_middle, layer_distances, layer_hu).astype(np.float32)
 
 
-def _image(voxels: np.ndarray, spacing: float, seed: int) -> sitk.Image:
+def _synthetic_image(voxels: NDArray[Any], spacing: float, seed: int) -> sitk.Image:
+    """Return the voxels as an image whose metadata says that it is not a patient."""
     image = sitk.GetImageFromArray(voxels)
     image.SetSpacing((float(spacing),) * 3)
-    image.SetOrigin(-_FIELD_OF_VIEW / 2)
+    image.SetOrigin(-FIELD_OF_VIEW_MM / 2)
     for key in ("ShapeMC_synthetic", "ITK_FileNotes"):  # NIfTI keeps only the second
         image.SetMetaData(key, f"synthetic chest phantom, seed {seed}; not a patient")
     return image
+
+
+# The reference chest
+
+
+@cache
+def anatomy() -> tuple[Floats, Floats]:
+    """Return the reference chest as two read-only [z, y, x] arrays: its HU, and the implicit shape of its lungs.
+
+    The plane x = 0 separates the two lungs.
+    """
+    cavity = _thoracic_cavity()
+    abdomen = _abdomen()
+    heart_and_aorta = _union(_heart(), _aorta())
+    lungs = _lungs(cavity, abdomen, heart_and_aorta)
+    body = _body()
+    muscle = _intersection(body + 13, _union(cavity - 20, 20 - Y))  # around the ribs and in the back, under the fat
+
+    # Each organ is painted over the earlier ones.
+    hu = np.full(cavity.shape, AIR_HU, np.float32)
+    _paint(hu, body, FAT_HU)
+    _paint(hu, muscle, MUSCLE_HU)
+    _paint(hu, cavity, MEDIASTINUM_HU)
+    _paint(hu, _intersection(abdomen, cavity) + 2, LIVER_HU)
+    _paint(hu, heart_and_aorta, BLOOD_HU)
+    _paint_bones(hu, cavity)
+    _paint(hu, lungs, _lung_tissue(lungs))
+    for airway in AIRWAYS:
+        _paint_tube(hu, airway._replace(radius=airway.radius + AIRWAY_WALL_MM), MUSCLE_HU)
+    for tube in [*AIRWAYS, *BOWEL_GAS]:
+        _paint_tube(hu, tube, AIR_HU)
+
+    hu.flags.writeable = False
+    lungs.flags.writeable = False
+    return hu, lungs
+
+
+def _thoracic_cavity() -> Floats:
+    """Return the space inside the ribs: a tall superellipsoid on each side, the two overlapping at the midline."""
+    lateral = _relative_distance(abs(X) - 47, below=100, above=91)
+    posterior = _relative_distance(Y - 17, below=112, above=75)
+    superior = _relative_distance(Z + 80, below=300, above=212)
+    return 78 * (np.sqrt(lateral**2.3 + posterior**2.3 + superior**2.4) - 1)
+
+
+def _relative_distance(offsets: Floats, below: float, above: float) -> Floats:
+    """Return the size of the offsets in half-sizes of a shape, which differ on the negative and the positive side."""
+    return abs(offsets) / np.where(offsets > 0, above, below).astype(np.float32)
+
+
+def _abdomen() -> Floats:
+    """Return the space below the two domes of the diaphragm. The right dome is the higher one."""
+    top_z = np.where(X < 0, -50, -64).astype(np.float32)
+    diaphragm_z = top_z - (abs(X) - 55) ** 2 / 125 - (Y + 25) ** 2 / 160
+    return 0.7 * (Z - diaphragm_z)  # the domes slope, so the distance to them is less than the height above them
+
+
+def _heart() -> Floats:
+    """Return an ellipsoid whose apex points to the left, forward and down."""
+    x = X - 24
+    y = Y + 36
+    z = Z + 42
+    long_axis = 0.8 * x - 0.6 * y
+    short_axis = 0.6 * x + 0.8 * y
+    vertical_axis = z + 0.3 * long_axis
+    return 52 * (np.sqrt((long_axis / 76) ** 2 + (short_axis / 52) ** 2 + (vertical_axis / 64) ** 2) - 1)
+
+
+def _aorta() -> Floats:
+    """Return a bent tube that rises from the heart, arches over the left bronchus, and descends beside the spine."""
+    sagittal_offset = np.hypot(Y - 2, np.maximum(Z - 40, 0)) - 37  # from a half circle with two vertical legs
+    lateral_offset = X - 13 - np.minimum(Y, 30) / 3
+    tube = np.hypot(sagittal_offset, lateral_offset) - 12
+    posterior_or_above_heart = _union(-Y, -20 - Z)  # ends the anterior leg in the heart
+    return _intersection(tube, posterior_or_above_heart)
+
+
+def _lungs(cavity: Floats, abdomen: Floats, heart_and_aorta: Floats) -> Floats:
+    """Return the lungs: the thoracic cavity without the abdomen and without the organs between the lungs."""
+    widening_toward_neck = np.maximum(Z - 70, 0) ** 2 / 260
+    mediastinum = (np.hypot((X - 3) / (23 + widening_toward_neck), (Y - 5) / 58) - 1) * 23
+    spine = np.hypot(X, np.minimum(Y - 58, 0)) - 21
+    hila = np.sqrt((abs(X) - 22) ** 2 + (Y - 10) ** 2 + (0.7 * (Z - 12)) ** 2) - 19
+    fat_pad = np.sqrt((X - 32) ** 2 + (Y + 70) ** 2 + (Z + 88) ** 2) - 42  # between the heart and the diaphragm
+    junction = abs(X) - 1.2  # the thin wall where the lungs meet
+
+    central_column = _smooth_union(mediastinum, spine, width=10)
+    central_organs = _smooth_union(central_column, _union(heart_and_aorta - 2, hila, fat_pad), width=14)
+    chest_wall_and_abdomen = _smooth_union(-cavity, abdomen, width=7)
+    return -_smooth_union(chest_wall_and_abdomen, _union(central_organs, junction), width=9)
+
+
+def _body() -> Floats:
+    """Return a rounded trunk that narrows toward the neck."""
+    half_width = 166 - 105 * np.clip((Z - 135) / 55, 0, 1) ** 2
+    front_y = -118 + 70 * np.clip((Z + 10) / 190, 0, 1) ** 2
+    back_y = BACK_Y - 35 * np.clip((Z - 70) / 110, 0, 1) ** 2
+    lateral = X / half_width
+    posterior = (2 * Y - front_y - back_y) / (back_y - front_y)
+    return 90 * (np.sqrt(abs(lateral) ** 2.8 + abs(posterior) ** 2.8) - 1)
+
+
+def _paint_bones(hu: Floats, cavity: Floats) -> None:
+    """Paint the ribs, the sternum and the vertebrae."""
+    rib_shell = abs(cavity - 6.5) - 3.5
+    sloping_bands = _bands(Z - 0.45 * Y, period=27, thickness=12)
+    away_from_midline = np.where(Y < 0, 40, 12) - abs(X)
+    above_lowest_rib = -150 - Z
+    _paint(hu, _intersection(rib_shell, sloping_bands, away_from_midline, above_lowest_rib), BONE_HU)
+
+    sternum_shell = abs(cavity - 8) - 5
+    anterior_strip = _intersection(abs(X) - 14, Y + 20, abs(Z - 15) - 75)
+    _paint(hu, _intersection(sternum_shell, anterior_strip), MARROW_HU)
+
+    spinal_canal = np.hypot(X, Y - 83) - 7
+    spinous_process = np.hypot(X * 2.5, Y - 98) - 10
+    vertebral_arch = _intersection(_union(spinal_canal - 5, spinous_process), -spinal_canal)
+    vertebral_body = np.hypot(X, Y - 58) - 17
+    column = _union(vertebral_body, vertebral_arch)
+    vertebrae = _intersection(column, _bands(Z, period=25, thickness=20))
+    is_under_cortex = column < -2.5
+    _paint(hu, vertebrae, np.where(is_under_cortex, MARROW_HU, BONE_HU))
+
+
+def _lung_tissue(lungs: Floats) -> Floats:
+    """Return the HU that the lungs are filled with: parenchyma and a tree of vessels on each side."""
+    hu = np.full_like(lungs, LUNG_HU) + Y / 4  # gravity makes the back of the lung denser
+    interior = lungs < -4
+    for side in (-1, 1):
+        hilum = np.array([side * 30.0, 8, 12])
+        _paint_vessels(hu, interior & (side * X > 0), hilum)
+    return hu
+
+
+def _paint_vessels(hu: Floats, lung: Bools, hilum: Floats) -> None:
+    """Paint a tree of vessels that fills the lung.
+
+    Each vessel heads for the centre of the region that it supplies. That region is then halved across its longest
+    axis, and each half gets a branch.
+    """
+    step = VESSEL_SAMPLING_VOXELS
+    lung_points = np.argwhere(lung[::step, ::step, ::step])[:, ::-1] * step * REFERENCE_SPACING_MM + REFERENCE_ORIGIN
+    vessels = [(hilum, lung_points)]
+    for radius in ROOT_VESSEL_RADIUS_MM * VESSEL_RADIUS_RATIO ** np.arange(VESSEL_GENERATIONS):
+        branches = []
+        for start, region in vessels:
+            centre = region.mean(axis=0)
+            end = start + VESSEL_LENGTH_FRACTION * (centre - start)
+            _paint_tube(hu, _Tube(start, end, radius), BLOOD_HU)
+            offsets = region - centre
+            _, principal_axes = np.linalg.eigh(offsets.T @ offsets)
+            in_first_half = offsets @ principal_axes[:, -1] > 0
+            branches.append((end, region[in_first_half]))
+            branches.append((end, region[~in_first_half]))
+        vessels = branches
+
+
+def _paint_tube(hu: Floats, tube: _Tube, value: float) -> None:
+    """Paint a tube. Its implicit shape is computed only in the box around it."""
+    ends = (np.array([tube.start, tube.end])[:, ::-1] - REFERENCE_ORIGIN[::-1]) / REFERENCE_SPACING_MM  # array indices
+    margin = tube.radius / REFERENCE_SPACING_MM + 1
+    low = (ends.min(axis=0) - margin).astype(int)
+    high = (ends.max(axis=0) + margin + 1).astype(int)
+    box = tuple(map(slice, low, high))
+
+    from_start = np.moveaxis(np.indices(hu[box].shape), 0, -1) + (box_start(box) - ends[0])
+    axis = ends[1] - ends[0]
+    fractions_along_axis = np.clip(from_start @ axis / dot_products(axis, axis), 0, 1)
+    distances_to_axis = REFERENCE_SPACING_MM * lengths(from_start - fractions_along_axis[..., None] * axis)
+    _paint(hu[box], distances_to_axis - tube.radius, value)
+
+
+def _paint(hu: Floats, shape: Floats, value: Floats | float) -> None:
+    """Fill an implicit shape with the HU `value`, in place, with partial volume at its surface."""
+    inside_fractions = np.clip(0.5 - shape / REFERENCE_SPACING_MM, 0, 1)
+    hu += inside_fractions * (value - hu)
+
+
+def _bands(heights: Floats, period: float, thickness: float) -> Floats:
+    """Return parallel slabs of `thickness` mm that repeat every `period` mm."""
+    return abs(heights % period - period / 2) - thickness / 2
+
+
+def _union(*shapes: Floats) -> Floats:
+    return reduce(np.minimum, shapes)
+
+
+def _intersection(*shapes: Floats) -> Floats:
+    return reduce(np.maximum, shapes)
+
+
+def _smooth_union(a: Floats, b: Floats, width: float) -> Floats:
+    """Return the union of two shapes, with the crease between them rounded over `width` mm."""
+    return np.minimum(a, b) - np.maximum(width - abs(a - b), 0) ** 2 / (4 * width)
