@@ -89,7 +89,8 @@ class DisplacementField:
 
     def jacobian(self) -> Floats:
         """Return the [k, j, i] Jacobian determinant at each node, which is the factor by which volume changes there."""
-        along_i, along_j, along_k = np.gradient(self._moved_indices(), axis=(3, 2, 1))
+        moved = self._moved_indices()
+        along_i, along_j, along_k = (np.gradient(moved, axis=axis) for axis in (3, 2, 1))
         return (along_i * cross_by_component(along_j, along_k)).sum(axis=0)
 
     def least_jacobians(self) -> Floats:

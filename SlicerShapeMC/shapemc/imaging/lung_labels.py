@@ -166,7 +166,7 @@ def split_lungs(mask: Mask) -> dict[str, Mask] | None:
         return None
 
     # The LPS x of each coarse voxel, apart from a constant. It increases toward the patient's left.
-    k, j, i = np.indices(coarse.shape, sparse=True)
+    k, j, i = np.ix_(*map(np.arange, coarse.shape))
     x_per_i, x_per_j, x_per_k = mask.grid.to_world.matrix[0] * steps
     x = i * x_per_i + j * x_per_j + k * x_per_k
 

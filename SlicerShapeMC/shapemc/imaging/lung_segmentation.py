@@ -35,7 +35,6 @@ from shapemc.imaging.morphology import (
     dilate,
     dilate_one_voxel,
     erode,
-    fill_cavities,
     largest_component,
     local_mean,
 )
@@ -338,7 +337,7 @@ def _coordinates(chest: _Chest, lung_cores: Bools) -> _Coordinates:
     margin = np.ceil((0, 0, SPINE_SEARCH_MARGIN_MM) / chest.spacing).astype(int)
     lung_slices, _, lung_columns = bounding_box(lung_cores, margin)
     midline = lung_columns.start + _spine_column(chest.hu[lung_slices, :, lung_columns], chest.spacing)
-    slices, rows, columns = np.indices(chest.hu.shape, sparse=True)
+    slices, rows, columns = np.ix_(*map(np.arange, chest.hu.shape))
     return _Coordinates(
         superior=slices * chest.spacing[0],
         posterior=rows * chest.spacing[1],
@@ -486,7 +485,7 @@ def _lung_fractions(hu: Floats, air: Bools, forbidden: Bools, spacing: Floats) -
     fractions[forbidden] = 0
 
     lung = fractions > 0.5
-    cleaned = fill_cavities(largest_component(lung))
+    cleaned = ndimage.binary_fill_holes(largest_component(lung))
     fractions[lung & ~cleaned] = 0
     fractions[cleaned & ~lung] = 1
     return fractions

@@ -113,14 +113,6 @@ def largest_component(mask: Bools) -> Bools:
     return labels == np.bincount(labels[mask]).argmax()
 
 
-def fill_cavities(mask: Bools) -> Bools:
-    """Return the mask together with the background that is not connected to the array's border."""
-    # Labelling the background takes one pass, while `ndimage.binary_fill_holes` dilates again and again.
-    background, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
-    outside_label = background[0, 0, 0]
-    return background[1:-1, 1:-1, 1:-1] != outside_label
-
-
 class Components:
     """The face-connected components of a mask. With `axial`, each slice along the first axis is labelled separately.
 

@@ -273,7 +273,7 @@ def _couch(x: Floats, y: Floats) -> Floats:
     beyond_edge = np.maximum(abs(x) - 175, 0)
     distances_from_middle = abs(y[:, None] - middle_y) + beyond_edge
     layer_distances = [6, 8, 10, 12]
-    layer_hu = [COUCH_FOAM_HU, COUCH_SHELL_HU, COUCH_SHELL_HU, AIR_HU]
+    layer_hu: Floats = np.array([COUCH_FOAM_HU, COUCH_SHELL_HU, COUCH_SHELL_HU, AIR_HU])
     return np.interp(distances_from_middle, layer_distances, layer_hu).astype(np.float32)
 
 
