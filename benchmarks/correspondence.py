@@ -2,6 +2,11 @@
 
     python benchmarks/correspondence.py [surfaces] [deformations] [structures] [peers --peers PYTHON]
 
+- surfaces: the distance between each right lung's landmarks and its label map, by an independent scorer.
+- deformations: whether the saved transforms reproduce the shapes, never fold, and can be inverted.
+- structures: the same distances for both lungs and for three lobes, and how much neighbours overlap.
+- peers: the time of each method, and how often a landmark lands on the same lobe in different cases.
+
 PYTHON is an interpreter with NumPy and SimpleITK ≥ 2.6, which includes elastix.
 """
 
@@ -32,86 +37,15 @@ from soft_masks import soft_mask
 
 FOLDER = DATA / "lidc_lobe_masks"
 MASKS = sorted(FOLDER.glob("*.nrrd"))
-RIGHT, LEFT = [4, 5, 6, 516, 517, 518], [7, 8, 519, 520]
-TUNED_ON = np.arange(len(MASKS)) % 3 == 1  # the registration's constants were chosen on these
+USED_FOR_TUNING = np.arange(len(MASKS)) % 3 == 1  # the registration's constants were chosen on these cases
 
+# The low byte of a label is the lobe. Some voxels of a lobe have 512 added to it.
+RIGHT_LOBES = (4, 5, 6)
+RIGHT_LUNG_LABELS = [4, 5, 6, 516, 517, 518]
+LEFT_LUNG_LABELS = [7, 8, 519, 520]
 
-def surfaces(name: str, meshes: list[Mesh], labels: list[int]) -> None:
-    import pyvista
-
-    check = scorer("surfaces")
-    references = (check.outer_surface(check.soft_mask(path, labels)) for path in MASKS)
-    pairs = zip(meshes, references, strict=True)
-    errors = np.array([check.surface_error(pyvista.wrap(to_polydata(mesh)), reference) for mesh, reference in pairs])
-    (mean, tail), (other_mean, other_tail) = errors.mean(axis=0), errors[~TUNED_ON].mean(axis=0)
-    print(
-        f"{name}: mean {mean:.2f} mm, 95% {tail:.2f} mm, worst case's mean {errors[:, 0].max():.2f} mm, "
-        f"{sum(self_intersecting_faces(mesh).any() for mesh in meshes)} surfaces cut themselves "
-        f"(cases not tuned on: {other_mean:.2f} and {other_tail:.2f} mm)"
-    )
-
-
-def deformations(result: "shapemc.Build") -> None:
-    atlas = read_mesh(result.folder / "atlas.vtp").points
-    grid = Grid.around(atlas, 2.0, 20.0)
-    somewhere = grid.to_world(np.random.default_rng(0).random((3000, 3)) * (np.array(grid.size) - 1))
-    places, rows = np.r_[atlas, somewhere], []
-    for name, registration in zip(result.cohort.names, result.cohort.deformations, strict=True):
-        saved = read_transform(result.folder / "transforms" / f"{name}.h5")
-        moved, deformation = saved(places), registration.deformation()
-        miss = lengths(moved[: len(atlas)] - read_mesh(result.folder / "shapes" / f"{name}.vtp").points).max()
-        least = np.linalg.det(jacobians(deformation, np.r_[places, grid.points()[::3, ::3, ::3].reshape(-1, 3)])).min()
-        rows.append((miss, -least, lengths(deformation.to_atlas(moved) - places).max()))
-    miss, least, back = np.max(rows, axis=0)
-    print(f"saved transforms: {miss:.1e} mm off the shapes, least Jacobian {-least:.2f}, there and back {back:.1e} mm")
-
-
-def structures(names: list[str], labels: list[list[int]]) -> None:
-    cohort = shapemc.correspond(MASKS, structure=names, labels=labels)
-    cases = [cohort.domain.meshes(shape) for shape in cohort.shapes]
-    for number, name in enumerate(names):
-        surfaces(f"{name}, among {len(names)}", [meshes[number] for meshes in cases], labels[number])
-    overlaps = []
-    for shape, meshes in zip(cohort.shapes, cases, strict=True):
-        insides = [Mask.from_mesh(mesh, Grid.around(shape, 1.0, 2.0)).inside for mesh in meshes]
-        overlaps.append(max((a & b).sum() / min(a.sum(), b.sum()) for a, b in combinations(insides, 2)))
-    print(f"neighbours overlap by {np.mean(overlaps):.2%} of the smaller one, and by {max(overlaps):.2%} at most")
-
-
-def lobes_at(path: Path, shapes: list[Floats]) -> list[Ints]:
-    """For each shape, the right lobe that is nearest to each landmark."""
-    image = sitk.ReadImage(path)
-    grid = grid_of(image)
-    steps = np.maximum(1, np.round(2 / grid.spacing)).astype(int)
-    lobes = sitk.GetArrayViewFromImage(image)[:: steps[2], :: steps[1], :: steps[0]] & 255
-    right = np.isin(lobes, (4, 5, 6))
-    tree = KDTree(grid.to_world(np.argwhere(right)[:, ::-1] * steps), balanced_tree=False)
-    return [lobes[right][tree.query(shape)[1]] for shape in shapes]
-
-
-def peers(result: "shapemc.Build", python: str, count: int, folder: Path) -> None:
-    """Each method lays our atlas on the same cases. The atlas's lobes are the vote of the other cases."""
-    chosen = np.flatnonzero(~TUNED_ON)[np.linspace(0, (~TUNED_ON).sum() - 1, count).astype(int)]
-    atlas = read_mesh(result.folder / "atlas.vtp")
-    runs: dict[str, list[tuple[Floats, float]]] = {"elastix": [], "demons": []}
-    for image in (sitk.ReadImage(MASKS[i]) for i in chosen):
-        moving = soft_mask(Mask.from_labels(sitk.GetArrayViewFromImage(image), grid_of(image), RIGHT))
-        for method, run in runs.items():
-            field, taken = register(python, method, soft_mask(atlas), moving)
-            move = sitk.DisplacementFieldTransform(field).TransformPoint
-            run.append((np.array([move(point) for point in atlas.points.tolist()]), taken))
-    command = [sys.executable, "-m", "shapemc", "build", FOLDER, "--labels", ",".join(map(str, RIGHT))]
-    seconds, gigabytes = measured_command([*command, "-o", folder / "timed"])
-    ours = seconds / len(MASKS)
-
-    others = [lobes_at(MASKS[i], [result.cohort.shapes[i]])[0] for i in range(len(MASKS)) if i not in chosen]
-    voted = 4 + np.argmax([np.equal(others, lobe).sum(axis=0) for lobe in (4, 5, 6)], axis=0)
-    shapes = [[result.cohort.shapes[i], *(run[k][0] for run in runs.values())] for k, i in enumerate(chosen)]
-    same = np.mean([np.equal(lobes_at(MASKS[i], s), voted) for i, s in zip(chosen, shapes, strict=True)], axis=(0, 2))
-    print(f"shapemc: {ours:.2f} s a case from files to model, {gigabytes:.2f} GB; on the atlas's lobe {same[0]:.1%}")
-    for (method, run), share in zip(runs.items(), same[1:], strict=True):
-        theirs = np.mean([taken for _, taken in run])
-        print(f"{method}: {theirs:.1f} s a registration ({theirs / ours:.1f}× ours); on the atlas's lobe {share:.1%}")
+PEER_METHODS = ("elastix", "demons")
+LOBE_LOOKUP_SPACING = 2.0  # mm between the voxels among which a landmark's nearest lobe is found
 
 
 def main() -> None:
@@ -120,18 +54,137 @@ def main() -> None:
     parser.add_argument("--peers", metavar="PYTHON")
     parser.add_argument("--peer-cases", type=int, default=12)
     options = parser.parse_args()
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as folder:
         if set(options.parts) - {"structures"}:
-            result = shapemc.build(FOLDER, scratch, labels=RIGHT, save_transforms="deformations" in options.parts)
+            save_transforms = "deformations" in options.parts
+            build = shapemc.build(FOLDER, folder, labels=RIGHT_LUNG_LABELS, save_transforms=save_transforms)
         if "surfaces" in options.parts:
-            surfaces("right lung", [read_mesh(f"{scratch}/shapes/{path.stem}.vtp") for path in MASKS], RIGHT)
+            meshes = [read_mesh(build.folder / "shapes" / f"{path.stem}.vtp") for path in MASKS]
+            report_surface_errors("right lung", meshes, RIGHT_LUNG_LABELS)
         if "deformations" in options.parts:
-            deformations(result)
+            report_deformations(build)
         if "structures" in options.parts:
-            structures(["right-lung", "left-lung"], [RIGHT, LEFT])
-            structures(["upper lobe", "middle lobe", "lower lobe"], [[4, 516], [5, 517], [6, 518]])
+            report_structures(["right-lung", "left-lung"], [RIGHT_LUNG_LABELS, LEFT_LUNG_LABELS])
+            report_structures(["upper lobe", "middle lobe", "lower lobe"], [[4, 516], [5, 517], [6, 518]])
         if options.peers:
-            peers(result, options.peers, options.peer_cases, Path(scratch))
+            compare_with_peers(build, options.peers, options.peer_cases)
+
+
+def report_surface_errors(name: str, meshes: list[Mesh], labels: list[int]) -> None:
+    """Print the distances between each case's mesh and the surface of these labels in its label map."""
+    import pyvista
+
+    surface_scorer = scorer("surfaces")
+    rows = []
+    for mesh, path in zip(meshes, MASKS, strict=True):
+        reference = surface_scorer.outer_surface(surface_scorer.soft_mask(path, labels))
+        rows.append(surface_scorer.surface_error(pyvista.wrap(to_polydata(mesh)), reference))
+    errors = np.array(rows)  # (cases, 2): the mean and the 95th percentile, in mm
+    mean, percentile_95 = errors.mean(axis=0)
+    untuned_mean, untuned_percentile_95 = errors[~USED_FOR_TUNING].mean(axis=0)
+    intersecting_count = sum(self_intersecting_faces(mesh).any() for mesh in meshes)
+    print(
+        f"{name}: mean {mean:.2f} mm, 95% {percentile_95:.2f} mm, worst case's mean {errors[:, 0].max():.2f} mm, "
+        f"{intersecting_count} surfaces cut themselves "
+        f"(cases not tuned on: {untuned_mean:.2f} and {untuned_percentile_95:.2f} mm)"
+    )
+
+
+def report_deformations(build: "shapemc.Build") -> None:
+    """Print the worst case's errors, at the landmarks and at random points up to 20 mm around them."""
+    atlas = read_mesh(build.folder / "atlas.vtp").points
+    grid = Grid.around(atlas, 2.0, 20.0)
+    random_indices = np.random.default_rng(0).random((3000, 3)) * (np.array(grid.size) - 1)
+    points = np.concatenate([atlas, grid.to_world(random_indices)])
+    jacobian_points = np.concatenate([points, grid.points()[::3, ::3, ::3].reshape(-1, 3)])
+
+    shape_errors = []
+    determinants = []
+    round_trip_errors = []
+    for name, registration in zip(build.cohort.names, build.cohort.deformations, strict=True):
+        moved = read_transform(build.folder / "transforms" / f"{name}.h5")(points)
+        shape = read_mesh(build.folder / "shapes" / f"{name}.vtp").points
+        deformation = registration.deformation()
+        shape_errors.append(lengths(moved[: len(atlas)] - shape).max())
+        determinants.append(np.linalg.det(jacobians(deformation, jacobian_points)).min())
+        round_trip_errors.append(lengths(deformation.to_atlas(moved) - points).max())
+    print(
+        f"saved transforms: {max(shape_errors):.1e} mm off the shapes, least Jacobian {min(determinants):.2f}, "
+        f"there and back {max(round_trip_errors):.1e} mm"
+    )
+
+
+def report_structures(names: list[str], labels: list[list[int]]) -> None:
+    """Print the surface errors of structures that are registered together, and their largest overlap."""
+    cohort = shapemc.correspond(MASKS, structure=names, labels=labels)
+    meshes_of_cases = [cohort.domain.meshes(shape) for shape in cohort.shapes]
+    for index, name in enumerate(names):
+        structure_meshes = [meshes[index] for meshes in meshes_of_cases]
+        report_surface_errors(f"{name}, among {len(names)}", structure_meshes, labels[index])
+
+    overlaps = []
+    for shape, meshes in zip(cohort.shapes, meshes_of_cases, strict=True):
+        grid = Grid.around(shape, 1.0, 2.0)
+        masks = [Mask.from_mesh(mesh, grid).inside for mesh in meshes]
+        shares = [(first & second).sum() / min(first.sum(), second.sum()) for first, second in combinations(masks, 2)]
+        overlaps.append(max(shares))
+    print(f"neighbours overlap by {np.mean(overlaps):.2%} of the smaller one, and by {max(overlaps):.2%} at most")
+
+
+def compare_with_peers(build: "shapemc.Build", python: str, case_count: int) -> None:
+    """Let each method register ShapeMC's atlas to the same cases, none of which was used for tuning."""
+    untuned_cases = np.flatnonzero(~USED_FOR_TUNING)
+    test_cases = untuned_cases[np.linspace(0, len(untuned_cases) - 1, case_count).astype(int)]
+    atlas = read_mesh(build.folder / "atlas.vtp")
+    atlas_lobes = lobes_by_vote(build, [index for index in range(len(MASKS)) if index not in test_cases])
+
+    peer_seconds: dict[str, list[float]] = {method: [] for method in PEER_METHODS}
+    agreements = []  # for each case and method, the share of the landmarks that are on the atlas's lobe
+    for index in test_cases:
+        image = sitk.ReadImage(MASKS[index])
+        lung = soft_mask(Mask.from_labels(sitk.GetArrayViewFromImage(image), grid_of(image), RIGHT_LUNG_LABELS))
+        shapes = [build.cohort.shapes[index]]
+        for method in PEER_METHODS:
+            field, seconds = register(python, method, soft_mask(atlas), lung)
+            transform = sitk.DisplacementFieldTransform(field)
+            shapes.append(np.array([transform.TransformPoint(point) for point in atlas.points.tolist()]))
+            peer_seconds[method].append(seconds)
+        agreements.append([np.mean(lobes == atlas_lobes) for lobes in nearest_lobes(MASKS[index], shapes)])
+    shapemc_agreement, *peer_agreements = np.mean(agreements, axis=0)
+
+    labels = ",".join(map(str, RIGHT_LUNG_LABELS))
+    command = [sys.executable, "-m", "shapemc", "build", FOLDER, "--labels", labels, "-o", build.folder / "timed"]
+    total_seconds, gigabytes = measured_command(command)
+    seconds_per_case = total_seconds / len(MASKS)
+    print(
+        f"shapemc: {seconds_per_case:.2f} s a case from files to model, {gigabytes:.2f} GB; "
+        f"on the atlas's lobe {shapemc_agreement:.1%}"
+    )
+    for method, agreement in zip(PEER_METHODS, peer_agreements, strict=True):
+        seconds = np.mean(peer_seconds[method])
+        print(
+            f"{method}: {seconds:.1f} s a registration ({seconds / seconds_per_case:.1f}× ShapeMC's time); "
+            f"on the atlas's lobe {agreement:.1%}"
+        )
+
+
+def lobes_by_vote(build: "shapemc.Build", voting_cases: list[int]) -> Ints:
+    """Return for each landmark the lobe on which it lies in most of these cases."""
+    lobes = np.array([nearest_lobes(MASKS[index], [build.cohort.shapes[index]])[0] for index in voting_cases])
+    votes = [(lobes == lobe).sum(axis=0) for lobe in RIGHT_LOBES]
+    return np.array(RIGHT_LOBES)[np.argmax(votes, axis=0)]
+
+
+def nearest_lobes(path: Path, shapes: list[Floats]) -> list[Ints]:
+    """Return for each (points, 3) shape the right lobe of the label map that is nearest to each landmark."""
+    image = sitk.ReadImage(path)
+    grid = grid_of(image)
+    steps = np.maximum(1, np.round(LOBE_LOOKUP_SPACING / grid.spacing)).astype(int)
+    lobes = sitk.GetArrayViewFromImage(image)[:: steps[2], :: steps[1], :: steps[0]] & 0xFF
+    in_right_lung = np.isin(lobes, RIGHT_LOBES)
+    voxel_centres = grid.to_world(np.argwhere(in_right_lung)[:, ::-1] * steps)
+    tree = KDTree(voxel_centres, balanced_tree=False)
+    return [lobes[in_right_lung][tree.query(shape)[1]] for shape in shapes]
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
-"""Each feature through the command line, Python and Slicer's logic, on small and large inputs. Needs Linux.
+"""The time and memory of each feature through the command line, Python and Slicer's logic. Needs Linux.
 
-    python benchmarks/everything.py [--peers PYTHON] [WORD...]     only the jobs that hold one of the words
+    python benchmarks/everything.py [--peers PYTHON] [WORD...]
 
-Each cell runs in a process of its own. A command's time includes starting Python; the others' leaves out the imports.
+With words, only the jobs whose titles hold one of them are run. jobs.py lists the jobs, on small and large inputs.
+Each cell of the table is measured in a process of its own, and shows seconds and, in brackets, the peak GB. A command's
+time includes starting Python. The other interfaces' times leave out the imports.
 """
 
 import sys
@@ -18,105 +20,124 @@ from typing import Any
 import numpy as np
 
 from common import measured_command
-from jobs import BREATHS, HIPPOCAMPI, JOBS, Job, in_python, in_slicer
+from jobs import BREATHS, HIPPOCAMPI, JOBS, Job, job_that_writes, python_call, slicer_call
 
-INTERFACES = {"Python": in_python, "Slicer": in_slicer}
-
-
-def apart(work: Callable[..., Any], *arguments: object) -> Any:
-    """Call it in another process. This one must stay small, as Linux counts its size towards each child's peak."""
-    with ProcessPoolExecutor(1) as pool:
-        return pool.submit(work, *arguments).result()
+INTERFACES = {"Python": python_call, "Slicer": slicer_call}
+RESCALED_CASES = 360
+SECONDS_FILE = Path("seconds")  # where a child process leaves its time, in the working folder
 
 
-def prepare(job: Job) -> None:
-    """Make the inputs that are not among the data."""
-    for given in job.inputs:
-        if Path(given).exists():
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--peers", metavar="PYTHON", help="an interpreter whose SimpleITK has elastix")
+    parser.add_argument("--one", nargs=2, help=SUPPRESS)  # for child processes: an interface, and a job's index
+    options = parser.parse_args()
+    if options.one:
+        interface, job_index = options.one
+        time_call(interface, JOBS[int(job_index)])
+    else:
+        with TemporaryDirectory() as folder, chdir(folder):
+            print_table(options.words, options.peers)
+
+
+def print_table(words: list[str], peer_python: str | None) -> None:
+    print("| job | command | Python | Slicer | the peer's time over the command's |")
+    print("|---|---|---|---|---|")
+    for job in JOBS:
+        if words and not any(word in str(job) for word in words):
             continue
-        if given == "breaths.csv":
-            rows = (f"{number},{inhale},{exhale}\n" for number, (inhale, exhale) in enumerate(BREATHS))
-            Path(given).write_text("case,inhale,exhale\n" + "".join(rows))
-        elif given == "rescaled":
-            apart(write_rescaled, Path(given), 360)
+        prepare_inputs(job)
+        seconds, gigabytes = measured_command(job.command())
+        cells = [str(job), f"{seconds:.2f} ({gigabytes:.1f})"]
+        cells += [interface_cell(interface, job) for interface in INTERFACES]
+        cells.append(call_in_child_process(peer_cell, peer_python, job, seconds) if peer_python else "")
+        print("|", " | ".join(cells), "|", flush=True)
+
+
+def call_in_child_process(function: Callable[..., Any], *arguments: object) -> Any:
+    """Return the function's result. This process must stay small, as Linux counts its size in each child's peak."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def prepare_inputs(job: Job) -> None:
+    """Make those of the job's inputs that are not among the data, and do not exist yet."""
+    for name in job.inputs:
+        path = Path(name)
+        if path.exists():
+            continue
+        if name == "breaths.csv":
+            rows = [f"{number},{inhale},{exhale}\n" for number, (inhale, exhale) in enumerate(BREATHS)]
+            path.write_text("case,inhale,exhale\n" + "".join(rows))
+        elif name == "rescaled":
+            call_in_child_process(write_rescaled_hippocampi, path, RESCALED_CASES)
         else:
-            earlier = next(other for other in JOBS if other.out == given)
-            prepare(earlier)
-            measured_command(earlier.command())
+            earlier_job = job_that_writes(name)
+            prepare_inputs(earlier_job)
+            measured_command(earlier_job.command())
 
 
-def write_rescaled(folder: Path, count: int) -> None:
-    """Hippocampi with other voxel sizes, so that none is refused as a copy."""
+def write_rescaled_hippocampi(folder: Path, count: int) -> None:
+    """Write hippocampi with other voxel sizes, so that the build refuses none as a copy."""
     import SimpleITK as sitk
 
     folder.mkdir()
-    for number, sizes in enumerate(np.random.default_rng(0).uniform(0.94, 1.06, (count, 3))):
+    for number, factors in enumerate(np.random.default_rng(0).uniform(0.94, 1.06, (count, 3))):
         image = sitk.ReadImage(HIPPOCAMPI[number % len(HIPPOCAMPI)])
-        image.SetSpacing(sizes * image.GetSpacing())
+        image.SetSpacing(factors * image.GetSpacing())
         sitk.WriteImage(image, folder / f"{number}.nii.gz")
 
 
-def call_cell(interface: str, job: Job) -> str:
-    gigabytes = measured_command([sys.executable, __file__, "--one", interface, JOBS.index(job)])[1]
-    seconds = Path("seconds").read_text()
-    return seconds and f"{seconds} ({gigabytes:.1f})"
+def interface_cell(interface: str, job: Job) -> str:
+    """Return the table's cell for one interface. It is empty if the interface does not have the job."""
+    _, gigabytes = measured_command([sys.executable, __file__, "--one", interface, JOBS.index(job)])
+    seconds = SECONDS_FILE.read_text()
+    return f"{seconds} ({gigabytes:.1f})" if seconds else ""
 
 
 def time_call(interface: str, job: Job) -> None:
-    call, start = INTERFACES[interface](job), time.perf_counter()
-    if call:
-        call()
-    Path("seconds").write_text(f"{time.perf_counter() - start:.2f}" if call else "")
+    call = INTERFACES[interface](job)
+    if call is None:
+        SECONDS_FILE.write_text("")
+        return
+    start = time.perf_counter()
+    call()
+    SECONDS_FILE.write_text(f"{time.perf_counter() - start:.2f}")
 
 
-def peer_cell(python: str, job: Job, seconds: float) -> str:
-    """Each peer's time over ours. For a cohort, its time to lay the atlas on the first case, times the cases.
+def peer_cell(python: str, job: Job, command_seconds: float) -> str:
+    """Return each peer's time over that of ShapeMC's command.
 
-    In brackets is how far that leaves the landmarks from the surface, on average.
+    For a build, a peer's time is that for registering the atlas to the first case, times the number of cases. In
+    brackets is the mean distance that this leaves between the landmarks and the case's surface.
     """
     import SimpleITK as sitk
 
     from peers import register
-    from shapemc import propagate, segment_lungs
+    from shapemc import propagate, read_mesh, segment_lungs
     from shapemc.geometry.closest_points import signed_distances
     from shapemc.imaging.surfaces import equivalent_radius
-    from shapemc.io.meshes import read_mesh
     from soft_masks import soft_mask
 
     if job.verb == "motion register":
         inhale, exhale = map(sitk.ReadImage, job.inputs)
-        return f"elastix {register(python, 'elastix', inhale, exhale, segment_lungs(inhale) > 0)[1] / seconds:.1f}×"
-    if not Path(job.out, "atlas.vtp").exists() or job.verb != "build":
+        _, seconds = register(python, "elastix", inhale, exhale, segment_lungs(inhale) > 0)
+        return f"elastix {seconds / command_seconds:.1f}×"
+    if job.verb != "build" or not Path(job.out, "atlas.vtp").exists():
         return ""
-    cases, cells = sorted(Path(job.out).glob("shapes/*.vtp")), []
-    atlas, case = read_mesh(Path(job.out, "atlas.vtp")), read_mesh(cases[0])
-    voxel = float(np.clip(equivalent_radius(atlas.volume) / 30, 1, 2))  # mm
+
+    shape_paths = sorted(Path(job.out).glob("shapes/*.vtp"))
+    atlas = read_mesh(Path(job.out, "atlas.vtp"))
+    first_case = read_mesh(shape_paths[0])
+    voxel_size = float(np.clip(equivalent_radius(atlas.volume) / 30, 1, 2))  # 2 mm for lungs, 1 mm for small organs
+    cells = []
     for method in ("elastix", "demons"):
-        field, taken = register(python, method, soft_mask(atlas, voxel), soft_mask(case, voxel))
-        error = np.abs(signed_distances(case, propagate(atlas, field))).mean()
-        cells.append(f"{method} {len(cases) * taken / seconds:.1f}× ({error:.2f} mm)")
+        field, seconds = register(python, method, soft_mask(atlas, voxel_size), soft_mask(first_case, voxel_size))
+        error = np.abs(signed_distances(first_case, propagate(atlas, field))).mean()
+        cells.append(f"{method} {len(shape_paths) * seconds / command_seconds:.1f}× ({error:.2f} mm)")
     return ", ".join(cells)
 
 
-def main(words: list[str], peers: str | None) -> None:
-    print("| job | command | Python | Slicer | the peer's time over the command's |\n|---|---|---|---|---|")
-    for job in JOBS:
-        if not words or any(word in str(job) for word in words):
-            prepare(job)
-            seconds, gigabytes = measured_command(job.command())
-            cells = [f"{seconds:.2f} ({gigabytes:.1f})", *(call_cell(interface, job) for interface in INTERFACES)]
-            cells.append(apart(peer_cell, peers, job, seconds) if peers else "")
-            print("|", " | ".join([str(job), *cells]), "|", flush=True)
-
-
 if __name__ == "__main__":
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*")
-    parser.add_argument("--peers", metavar="PYTHON", help="an interpreter whose SimpleITK has elastix")
-    parser.add_argument("--one", nargs=2, help=SUPPRESS)
-    options = parser.parse_args()
-    if options.one:
-        time_call(options.one[0], JOBS[int(options.one[1])])
-    else:
-        with TemporaryDirectory() as scratch, chdir(scratch):
-            main(options.words, options.peers)
+    main()

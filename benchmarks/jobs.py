@@ -13,29 +13,46 @@ from common import DATA
 
 LOBES = sorted((DATA / "lidc_lobe_masks").glob("*.nrrd"))
 HIPPOCAMPI = sorted((DATA / "hippocampus_masks").glob("*.nii.gz"))
-CT, SMALL_CT = DATA / "chest_ct_fullres" / "lidc_0001.nii.gz", DATA / "chest_ct" / "uiip_001.nrrd"
+CT = DATA / "chest_ct_fullres" / "lidc_0001.nii.gz"
+SMALL_CT = DATA / "chest_ct" / "uiip_001.nrrd"
 PHASES = [DATA / "popi_4dct" / f"phase_{phase}.nrrd" for phase in (10, 60)]
-BREATHS = [[DATA / f"copd_lung_pairs/masks/case_0{n}_{phase}.nrrd" for phase in ("insp", "exp")] for n in range(1, 6)]
-LEFT, BOTH_LABELS = {"structure": "left-lung"}, {"labels": [1, 2]}
+COPD_MASKS = DATA / "copd_lung_pairs" / "masks"
+BREATHS = [(COPD_MASKS / f"case_0{case}_insp.nrrd", COPD_MASKS / f"case_0{case}_exp.nrrd") for case in range(1, 6)]
+LEFT = {"structure": "left-lung"}
+BOTH_LABELS = {"labels": [1, 2]}  # the two parts of a hippocampus
 
 
 @dataclass(frozen=True)
 class Job:
-    """`options` are Python's keywords. An input may be the `out` of an earlier job."""
+    """One row of the table.
+
+    Attributes:
+        verb: the command, such as "build" or "motion predict".
+        description: of the inputs, for the row's title.
+        inputs: paths of the data, or the `out` of an earlier job.
+        out: the output file or folder, relative to the working folder.
+        options: the keywords of the Python function.
+    """
 
     verb: str
-    what: str
+    description: str
     inputs: list[Any] = field(default_factory=list)
     out: str = ""
     options: dict[str, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{self.verb}, {self.what}" if self.what else self.verb
+        return f"{self.verb}, {self.description}" if self.description else self.verb
 
     def command(self) -> list[object]:
-        values = {key.replace("_", "-"): ",".join(map(str, np.ravel(value))) for key, value in self.options.items()}
-        words = [*self.verb.split(), *self.inputs, *["-o", self.out] * bool(self.out)]
-        return [sys.executable, "-m", "shapemc", *words, *(f"--{key}={value}" for key, value in values.items())]
+        """Return the job's command line."""
+        words = [sys.executable, "-m", "shapemc", *self.verb.split(), *self.inputs]
+        if self.out:
+            words += ["-o", self.out]
+        for keyword, value in self.options.items():
+            flag = "--" + keyword.replace("_", "-")
+            text = ",".join(map(str, np.ravel(value)))
+            words.append(f"{flag}={text}")
+        return words
 
 
 JOBS = [
@@ -72,12 +89,18 @@ JOBS = [
 ]
 
 
-def in_python(job: Job) -> Callable[[], object] | None:
-    """The library's call, from the same files."""
+def job_that_writes(out: str) -> Job:
+    return next(job for job in JOBS if job.out == out)
+
+
+def python_call(job: Job) -> Callable[[], object] | None:
+    """Return the library's call for the job, from the same files as the command. It is None if there is none."""
     from shapemc import build, correct, evaluate, export, fit, motion, sample, segment_lungs
 
-    inputs, out, options = job.inputs, f"python-{job.out}", job.options
-    return {
+    inputs = job.inputs
+    options = job.options
+    out = f"python-{job.out}"
+    calls = {
         "segment": partial(segment_lungs, *inputs),
         "build": partial(build, inputs, out, **options),
         "evaluate": partial(evaluate, inputs, out),
@@ -88,11 +111,15 @@ def in_python(job: Job) -> Callable[[], object] | None:
         "motion register": partial(motion.register, *inputs),
         "motion build": partial(motion.build, *inputs, out),
         "motion predict": lambda: motion.predict(*inputs, **options).field(),
-    }.get(job.verb)
+    }
+    return calls.get(job.verb)
 
 
-def in_slicer(job: Job) -> Callable[[], object] | None:
-    """`ShapeMCLogic`'s call, from nodes to nodes. Cohorts stay files, as when the panel is given a folder."""
+def slicer_call(job: Job) -> Callable[[], object] | None:
+    """Return the call of `ShapeMCLogic` for the job, from nodes to nodes. It is None if there is none.
+
+    A cohort stays in its files, as when the panel is given a folder.
+    """
     import SimpleITK as sitk
 
     from shapemc.io.images import read_image
@@ -107,17 +134,24 @@ def in_slicer(job: Job) -> Callable[[], object] | None:
 
     logic: Any = ShapeMCLogic()
 
-    def node(given: Path | str) -> Any:
-        if isinstance(given, str):
-            return logic.open_model(Path(given, MODEL_NAME))
-        return volume_from(sitk.DICOMOrient(read_image(given), "LPS"), given.name)
+    def load_node(source: Path | str) -> Any:
+        if isinstance(source, str):  # the folder of an earlier build
+            return logic.open_model(Path(source, MODEL_NAME))
+        return volume_from(sitk.DICOMOrient(read_image(source), "LPS"), source.name)
 
-    on_nodes = {"segment": logic.segment, "fit": logic.fit, "correct": logic.correct}
-    if method := (on_nodes | {"motion predict": logic.predict_motion}).get(job.verb):
-        return partial(method, *map(node, job.inputs), **job.options)
+    methods_on_nodes = {
+        "segment": logic.segment,
+        "fit": logic.fit,
+        "correct": logic.correct,
+        "motion predict": logic.predict_motion,
+    }
+    if job.verb in methods_on_nodes:
+        return partial(methods_on_nodes[job.verb], *map(load_node, job.inputs), **job.options)
     if job.verb == "motion build":
-        return partial(logic.build_motion, [tuple(map(node, pair)) for pair in BREATHS])
-    if job.verb == "evaluate":  # from the cases, so with their registration
-        made = next(earlier for earlier in JOBS if earlier.out == job.inputs[0])
-        return partial(logic.evaluate, made.inputs, **made.options)
-    return partial(logic.build, job.inputs, **job.options) if job.verb == "build" else None
+        return partial(logic.build_motion, [(load_node(inhale), load_node(exhale)) for inhale, exhale in BREATHS])
+    if job.verb == "evaluate":  # Slicer starts from the cases, so its time includes their registration
+        build_job = job_that_writes(job.inputs[0])
+        return partial(logic.evaluate, build_job.inputs, **build_job.options)
+    if job.verb == "build":
+        return partial(logic.build, job.inputs, **job.options)
+    return None

@@ -1,4 +1,4 @@
-"""Resuming after a kill, and time and memory for a large cohort. Needs Linux.
+"""Resuming a build after it was killed, and the time and memory for a large cohort. Needs Linux.
 
 python benchmarks/long_runs.py [kills] [scale]
 """
@@ -13,46 +13,71 @@ import numpy as np
 
 from common import DATA, measured_command
 
-BUILD = [sys.executable, "-m", "shapemc", "build"]
-MASKS = sorted((DATA / "lidc_lobe_masks").glob("*.nrrd"))
+BUILD_COMMAND = [sys.executable, "-m", "shapemc", "build"]
+LOBE_MAPS = sorted((DATA / "lidc_lobe_masks").glob("*.nrrd"))
+HIPPOCAMPI = sorted((DATA / "hippocampus_masks").glob("*.gz"))
+KILLED_BUILDS = 20
+COPIES = 10  # of each label map, in the large cohort
 
 
-def kills(folder: Path, count: int = 20) -> None:
-    command = [*BUILD, *map(str, sorted((DATA / "hippocampus_masks").glob("*.gz"))[:5]), "--labels", "1,2", "-o"]
-    seconds, _ = measured_command([*command, folder / "whole"])
-    same = killed = 0
-    for attempt, moment in enumerate(np.random.default_rng(0).uniform(0.1, 0.95, count) * seconds):
+def main() -> None:
+    benchmarks = {"kills": kill_and_resume, "scale": compare_cohort_sizes}
+    for name in sys.argv[1:] or benchmarks:
+        with TemporaryDirectory() as folder:
+            benchmarks[name](Path(folder))
+
+
+def kill_and_resume(folder: Path) -> None:
+    """Kill builds at random moments, run each again, and compare its model with that of an undisturbed build."""
+    command = [*BUILD_COMMAND, *map(str, HIPPOCAMPI[:5]), "--labels", "1,2", "-o"]
+    build_seconds, _ = measured_command([*command, folder / "whole"])
+    expected_model = (folder / "whole" / "model.shapemc").read_bytes()
+    timeouts = np.random.default_rng(0).uniform(0.1, 0.95, KILLED_BUILDS) * build_seconds
+
+    killed_count = 0
+    identical_count = 0
+    for attempt, timeout in enumerate(timeouts):
         out = folder / str(attempt)
         try:
-            subprocess.run([*command, out], timeout=moment, capture_output=True)
+            subprocess.run([*command, out], timeout=timeout, capture_output=True)
         except subprocess.TimeoutExpired:
-            killed += 1
+            killed_count += 1
         measured_command([*command, out])
-        same += (out / "model.shapemc").read_bytes() == (folder / "whole" / "model.shapemc").read_bytes()
-    print(f"{killed} of {count} builds were killed; {same} resumed to the same bytes")
+        if (out / "model.shapemc").read_bytes() == expected_model:
+            identical_count += 1
+    print(f"{killed_count} of {KILLED_BUILDS} builds were killed; {identical_count} resumed to the same bytes")
 
 
-def scale(folder: Path) -> None:
-    """Ten copies of each label map, each with other voxel sizes, so that none is refused as a duplicate."""
+def compare_cohort_sizes(folder: Path) -> None:
+    """Build from one copy of the label maps, and from all the copies."""
     random = np.random.default_rng(0)
-    for copy in range(10):
-        (folder / f"in{copy}").mkdir()
-        for path in MASKS:
-            header, voxels = path.read_bytes().split(b"\n\n", 1)
-            (line,) = re.findall(rb"space directions:.*", header)
-            x, y, z = np.array(re.findall(rb"[\d.]+", line), float)[::4] * random.uniform(0.96, 1.04, 3)
-            header = header.replace(line, f"space directions: ({x},0,0) (0,{y},0) (0,0,{z})".encode())
-            (folder / f"in{copy}" / f"{copy}-{path.name}").write_bytes(header + b"\n\n" + voxels)
-    (few_s, few_gb), (many_s, many_gb) = (
-        measured_command([*BUILD, *(folder / f"in{copy}" for copy in range(copies)), "-o", folder / f"out{copies}"])
-        for copies in (1, 10)
+    input_folders = [folder / f"in{copy}" for copy in range(COPIES)]
+    for copy, input_folder in enumerate(input_folders):
+        input_folder.mkdir()
+        for path in LOBE_MAPS:
+            write_rescaled(path, input_folder / f"{copy}-{path.name}", random.uniform(0.96, 1.04, 3))
+
+    small_seconds, small_gigabytes = measured_command([*BUILD_COMMAND, input_folders[0], "-o", folder / "small"])
+    large_seconds, large_gigabytes = measured_command([*BUILD_COMMAND, *input_folders, "-o", folder / "large"])
+    print(
+        f"{len(LOBE_MAPS)} cases: {small_seconds:.1f} s, {small_gigabytes:.2f} GB; "
+        f"{COPIES * len(LOBE_MAPS)} cases: {large_seconds:.1f} s, {large_gigabytes:.2f} GB"
     )
-    print(f"36 cases: {few_s:.1f} s, {few_gb:.2f} GB; 360 cases: {many_s:.1f} s, {many_gb:.2f} GB")
-    print(f"{many_s / few_s:.1f}× the time and {many_gb / few_gb:.2f}× the memory")
+    print(f"{large_seconds / small_seconds:.1f}× the time and {large_gigabytes / small_gigabytes:.2f}× the memory")
+
+
+def write_rescaled(source: Path, destination: Path, factors: np.ndarray) -> None:
+    """Copy an axis-aligned NRRD file with other voxel sizes, so that the build does not refuse it as a duplicate.
+
+    Only the header is edited, which avoids compressing the voxels again.
+    """
+    header, voxels = source.read_bytes().split(b"\n\n", 1)
+    (directions_line,) = re.findall(rb"space directions:.*", header)
+    matrix = np.array(re.findall(rb"[\d.]+", directions_line), float).reshape(3, 3)
+    x, y, z = np.diag(matrix) * factors
+    header = header.replace(directions_line, f"space directions: ({x},0,0) (0,{y},0) (0,0,{z})".encode())
+    destination.write_bytes(header + b"\n\n" + voxels)
 
 
 if __name__ == "__main__":
-    for part in (kills, scale):
-        if part.__name__ in (sys.argv[1:] or [part.__name__]):
-            with TemporaryDirectory() as scratch:
-                part(Path(scratch))
+    main()

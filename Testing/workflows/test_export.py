@@ -1,3 +1,5 @@
+"""Exporting shapes, tables and synthetic cohorts, and exchanging models with other programs."""
+
 import csv
 import json
 
@@ -19,7 +21,7 @@ def built(tmp_path_factory):
     return shapemc.build(cases, tmp_path_factory.mktemp("built"), in_correspondence=True, method="pca")
 
 
-def rows_of(path):
+def read_csv_rows(path):
     return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
 
 
@@ -31,20 +33,21 @@ def test_a_shape_is_the_same_as_mesh_points_and_label_map(built, tmp_path):
     expected = built.model.instance([2, -1])
     for name in ("a.vtp", "a.mrk.json", "a.nii.gz"):
         shapemc.export(built.folder, tmp_path / name, coefficients=[2, -1])
-    mesh, image = pv.read(tmp_path / "a.vtp"), sitk.ReadImage(tmp_path / "a.nii.gz")
+    mesh = pv.read(tmp_path / "a.vtp")
+    image = sitk.ReadImage(tmp_path / "a.nii.gz")
     assert np.array_equal(mesh.points, expected)
     assert np.array_equal(read_points(tmp_path / "a.mrk.json"), expected)
-    shapes = sitk.LabelShapeStatisticsImageFilter()
-    shapes.Execute(image)
-    assert shapes.GetPhysicalSize(1) == pytest.approx(mesh.volume, rel=0.01)
-    assert shapes.GetCentroid(1) == pytest.approx(expected.mean(axis=0), abs=3)
+    statistics = sitk.LabelShapeStatisticsImageFilter()
+    statistics.Execute(image)
+    assert statistics.GetPhysicalSize(1) == pytest.approx(mesh.volume, rel=0.01)
+    assert statistics.GetCentroid(1) == pytest.approx(expected.mean(axis=0), abs=3)
 
 
 def test_a_folder_gets_the_modes_and_the_scores_beside_the_users_columns(built, tmp_path):
     (tmp_path / "mine.csv").write_text("Cohort A\n\nCase;Age\n7;61\nscans\\three.nii.gz;=1+1\nstranger;5\n")
     shapemc.export(built.folder, tmp_path / "out", modes=2, join=tmp_path / "mine.csv")
     assert pv.read(tmp_path / "out" / "mode_2_minus_2sd.vtp").points == pytest.approx(built.model.instance([0, -2]))
-    scores = rows_of(tmp_path / "out" / "scores.csv")
+    scores = read_csv_rows(tmp_path / "out" / "scores.csv")
     assert [(row["case"], row["age"]) for row in scores] == [
         ("007", "61"),
         ("'=two", ""),
@@ -52,56 +55,70 @@ def test_a_folder_gets_the_modes_and_the_scores_beside_the_users_columns(built, 
         ("four", ""),
     ]
     assert [float(row["mode_2"]) for row in scores] == pytest.approx(built.model.scores[:, 1], abs=1e-6)
-    assert float(rows_of(tmp_path / "out" / "variances.csv")[-1]["cumulative_share"]) == pytest.approx(1)
+    assert float(read_csv_rows(tmp_path / "out" / "variances.csv")[-1]["cumulative_share"]) == pytest.approx(1)
 
 
 def test_a_synthetic_cohort_follows_its_seed_and_its_coefficients(built, tmp_path):
-    one, again = (shapemc.sample(built.model, tmp_path / name, 3, seed=4, format="csv") for name in "ab")
-    assert [path.read_bytes() for path in one] == [path.read_bytes() for path in again]
-    coefficients = [float(value) for value in list(rows_of(tmp_path / "a" / "coefficients_4.csv")[2].values())[1:]]
-    assert read_points(one[2]) == pytest.approx(built.model.instance(coefficients), abs=1e-3)
+    paths = shapemc.sample(built.model, tmp_path / "a", 3, seed=4, format="csv")
+    repeated_paths = shapemc.sample(built.model, tmp_path / "b", 3, seed=4, format="csv")
+    assert [path.read_bytes() for path in paths] == [path.read_bytes() for path in repeated_paths]
+    last_row = read_csv_rows(tmp_path / "a" / "coefficients_4.csv")[2]
+    coefficients = [float(value) for column, value in last_row.items() if column != "case"]
+    assert read_points(paths[2]) == pytest.approx(built.model.instance(coefficients), abs=1e-3)
 
 
-def test_a_statismo_file_has_the_layout_and_comes_back(built, tmp_path):
+def test_a_statismo_file_has_the_standard_layout_and_reads_back(built, tmp_path):
     shapemc.export(built.model, tmp_path / "a.h5")
     with h5py.File(tmp_path / "a.h5") as file:
-        assert (file["model/pcaBasis"].shape, file["model/pcaBasis"].dtype) == ((162 * 3, 3), np.float32)
-        assert (file["representer/cells"].shape, file["representer/cells"].dtype) == ((3, 320), np.int32)
-        assert (file["version/minorVersion"].shape, file["representer"].attrs["datasetType"]) == ((), b"POLYGON_MESH")
+        assert file["model/pcaBasis"].shape == (162 * 3, 3)
+        assert file["model/pcaBasis"].dtype == np.float32
+        assert file["representer/cells"].shape == (3, 320)
+        assert file["representer/cells"].dtype == np.int32
+        assert file["version/minorVersion"].shape == ()
+        assert file["representer"].attrs["datasetType"] == b"POLYGON_MESH"
     model = shapemc.load(tmp_path / "a.h5")
     assert np.array_equal(model.domain.faces, built.model.domain.faces)
     assert covariance(model) == pytest.approx(covariance(built.model), abs=1e-4)
     assert model.instance([1, -2, 3]) == pytest.approx(built.model.instance([1, -2, 3]), abs=1e-3)
 
 
-@pytest.mark.parametrize("old", [False, True])
+def write_hdf5_as_json(datasets, path):
+    """Write arrays, given by their HDF5 paths, in the JSON form of HDF5 that Scalismo uses."""
+    groups = {}
+    for dataset_path in datasets:
+        titles = dataset_path.split("/")
+        for depth, title in enumerate(titles):
+            parent = groups.setdefault("/".join(titles[:depth]), {"links": []})
+            parent["links"].append({"title": title, "id": "/".join(titles[: depth + 1])})
+    values = {dataset_path: {"value": array.tolist()} for dataset_path, array in datasets.items()}
+    path.write_text(json.dumps({"root": "", "groups": groups, "datasets": values}))
+
+
+@pytest.mark.parametrize("is_old_version", [False, True])
 @pytest.mark.parametrize("name", ["a.h5", "a.h5.json"])
-def test_a_foreign_model_with_a_skew_basis_keeps_its_covariance(tmp_path, old, name):
-    basis, variances = np.random.default_rng(0).normal(size=(12, 2)), np.array([4.0, 1.0])
+def test_an_imported_model_with_a_non_orthogonal_basis_keeps_its_covariance(tmp_path, is_old_version, name):
+    basis = np.random.default_rng(0).normal(size=(12, 2))
+    variances = np.array([4.0, 1.0])
     datasets = {
         "shape/model/mean": np.arange(12.0),
-        "shape/model/pcaBasis": basis * np.sqrt(variances) if old else basis,
+        "shape/model/pcaBasis": basis * np.sqrt(variances) if is_old_version else basis,
         "shape/model/pcaVariance": variances,
         "shape/model/noiseVariance": np.array([0.5]),
         "shape/representer/points": np.zeros((3, 4)),
-        **({} if old else {"version/minorVersion": np.array(9)}),
     }
+    if not is_old_version:
+        datasets["version/minorVersion"] = np.array(9)
     if name == "a.h5":
         with h5py.File(tmp_path / name, "w") as file:
             file.update(datasets)
     else:
-        groups = {}
-        for path in datasets:
-            parts = path.split("/")
-            for depth, title in enumerate(parts):
-                links = groups.setdefault("/".join(parts[:depth]), {"links": []})["links"]
-                links.append({"title": title, "id": "/".join(parts[: depth + 1])})
-        values = {path: {"value": array.tolist()} for path, array in datasets.items()}
-        (tmp_path / name).write_text(json.dumps({"root": "", "groups": groups, "datasets": values}))
+        write_hdf5_as_json(datasets, tmp_path / name)
+
     model = shapemc.load(tmp_path / name)
     assert model.basis.T @ model.basis == pytest.approx(np.eye(2))
     assert covariance(model) == pytest.approx(basis * variances @ basis.T)
-    assert (model.mean[1].tolist(), model.noise) == ([3, 4, 5], pytest.approx(0.5))
+    assert model.mean[1].tolist() == [3, 4, 5]
+    assert model.noise == pytest.approx(0.5)
 
 
 def test_an_imported_model_fits_a_new_case_in_another_place(built, tmp_path):
@@ -110,7 +127,7 @@ def test_an_imported_model_fits_a_new_case_in_another_place(built, tmp_path):
     assert shapemc.fit(tmp_path / "a.h5", moved).volume == pytest.approx(moved.volume / 1e6, rel=0.1)
 
 
-def test_an_inflated_or_foreign_hdf5_file_is_refused(tmp_path):
+def test_an_hdf5_file_that_claims_too_much_data_or_holds_no_model_is_refused(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("model/mean", (10**9,), np.float32, chunks=True)
     sitk.WriteTransform(sitk.AffineTransform(3), str(tmp_path / "b.h5"))
@@ -119,11 +136,12 @@ def test_an_inflated_or_foreign_hdf5_file_is_refused(tmp_path):
             shapemc.load(tmp_path / name)
 
 
-def test_a_shapeworks_project_comes_back_as_the_same_cohort(built, tmp_path):
+def test_a_shapeworks_project_reads_back_as_the_same_cohort(built, tmp_path):
     shapemc.export(built.folder, tmp_path / "a.swproj")
     assert (tmp_path / "a_particles" / "four_world.particles").read_bytes().endswith(b"\n")
     cohort = shapemc.correspond(tmp_path / "a.swproj")
-    assert (cohort.names, cohort.shapes.tolist()) == (built.cohort.names, built.cohort.shapes.tolist())
+    assert cohort.names == built.cohort.names
+    assert cohort.shapes.tolist() == built.cohort.shapes.tolist()
     with pytest.warns(UserWarning, match="Passed over 4 files"):
         assert len(shapemc.correspond(tmp_path / "a_particles")) == 4
 
