@@ -97,10 +97,12 @@ def test_a_flat_face_against_another_label_is_not_cut_off():
     assert read_case(flat_ended_bean(0, label_below=2), LABEL_1).surfaces[0].cut_share == 0
 
 
-def test_the_unsegmented_part_of_one_case_is_unobserved_in_a_cohort():
-    cohort = shapemc.correspond([bean_image(1), bean_image(2), flat_ended_bean(0)], points=200)
-    assert cohort.observed[:2].all()
-    assert 0.1 < 1 - cohort.observed[2].mean() < 0.5
+def test_the_unsegmented_part_of_one_case_is_unobserved_and_noted_in_a_build(tmp_path):
+    result = shapemc.build([bean_image(1), bean_image(2), flat_ended_bean(0)], tmp_path, points=200, method="pca")
+    assert result.cohort.observed[:2].all()
+    assert 0.1 < 1 - result.cohort.observed[2].mean() < 0.5
+    assert result.quality[0].case == "case_003"
+    assert "its segmentation stops abruptly" in result.quality[0].notes
 
 
 def test_a_flat_end_that_most_cases_share_is_part_of_their_shape():

@@ -89,25 +89,14 @@ def write_build(
 
     for index, name in enumerate(cohort.names):
         progress("Writing", index, len(cohort))
-        path = _samples_folder(folder, domain) / f"{name}.vtp"
-        _write_sample(path, cohort.shapes[index], cohort.observed[index], domain, is_mirrored=name in mirrored)
+        # One case is saved at a time, so that the user can cancel between them.
+        one_case = Cohort((name,), cohort.shapes[[index]], cohort.observed[[index]], domain)
+        one_case.save(_samples_folder(folder, domain), mirrored=mirrored)
     progress("Writing", len(cohort), len(cohort))
 
 
 def _samples_folder(folder: Path, domain: Domain) -> Path:
     return folder / ("vectors" if domain.kind == "motion" else "shapes")
-
-
-def _write_sample(path: Path, values: Floats, observed: Bools, domain: Domain, *, is_mirrored: bool) -> None:
-    """Write one row of the cohort: (points, dims) coordinates or displacements, and which of them were observed."""
-    if domain.kind == "motion":
-        assert domain.positions is not None
-        write_mesh(shape_to_mesh(domain.positions, domain), path, {"displacement": values, "observed": observed})
-        return
-    mesh = shape_to_mesh(values, domain)
-    if is_mirrored:
-        mesh = mesh.with_points(MIRROR(mesh.points)).reversed()  # the faces must still point outward
-    write_mesh(mesh, path, {"observed": observed, **structure_numbers(domain)})
 
 
 def write_segmentations(folder: Path, cases: Sequence[CachedCase]) -> None:
@@ -176,7 +165,7 @@ def read_build(folder: FilePath) -> StoredBuild:
 
 
 def _read_sample(path: Path, model: Model) -> tuple[Floats, Bools]:
-    """Return the (points, dims) values and the (points,) flags that `_write_sample` was given."""
+    """Return the (points, dims) values and the (points,) observed flags of one file that `Cohort.save` wrote."""
     mesh, point_data = read_mesh_with_data(path)
     is_motion = model.domain.kind == "motion"
     values = point_data.get("displacement") if is_motion else points_as_learned(mesh, model.domain)
@@ -213,10 +202,6 @@ class OutputFolder:
     @property
     def cache(self) -> ResultCache:
         return ResultCache(self.folder / WORK_FOLDER)
-
-    @property
-    def store(self) -> ResultCache:  # TRANSITIONAL
-        return self.cache
 
     @property
     def drafts(self) -> Path:

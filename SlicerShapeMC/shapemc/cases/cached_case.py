@@ -137,8 +137,6 @@ class CachedCase:
             surfaces.append(replace(stored, mesh=mesh))
         return tuple(surfaces)
 
-    outlines = surfaces  # TRANSITIONAL
-
 
 def cache_case(source: CaseSource, settings: ReadSettings, cache: ResultCache) -> CachedCase:
     """Return the case, which is read and stored only if the cache does not hold it yet."""

@@ -109,10 +109,6 @@ class Correspondence:
     skipped: dict[str, str]
     landmarks: Sequence[PropagatedLandmarks] = ()
 
-    @property
-    def intake(self) -> "Correspondence":  # TRANSITIONAL
-        return self
-
 
 def establish_correspondence(
     sources: Sequence[CaseSource], options: CohortOptions, cache: ResultCache

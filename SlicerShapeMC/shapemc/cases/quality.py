@@ -190,10 +190,9 @@ def _measure_case(
         missing_tissue_ml=_rounded(missing_volume / 1e3),
         unusualness=_rounded(case_unusualness),
     )
-    unobserved_note = "cut off by the scan" if case.has_surfaces else "points not observed"
     concerns = {
         "unusual shape": case_unusualness / MAX_UNUSUALNESS,
-        unobserved_note: unobserved_share / MAX_UNOBSERVED_SHARE,
+        _unobserved_note(case): unobserved_share / MAX_UNOBSERVED_SHARE,
         "may be missing tissue": missing_volume / (MAX_MISSING_TISSUE_SHARE * litres * 1e6),
     }
     if not case.has_surfaces:
@@ -210,6 +209,12 @@ def _measure_case(
         folded_points=landmarks.crossing_points,
     )
     return row, concerns | _registration_concerns(case, landmarks, cohort.domain)
+
+
+def _unobserved_note(case: CachedCase) -> str:
+    if not case.has_surfaces:
+        return "points not observed"
+    return "cut off where its segmentation stops abruptly" if case.summary.ends_abruptly else "cut off by the scan"
 
 
 def _registration_concerns(case: CachedCase, landmarks: PropagatedLandmarks, domain: Domain) -> dict[str, float]:

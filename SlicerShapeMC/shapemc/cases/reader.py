@@ -398,20 +398,7 @@ def _points_in_dimensions(points: Floats, dims: int) -> Floats:
 
 
 # TRANSITIONAL
-@dataclass(frozen=True, eq=False)
-class Patient:
-    outlines: tuple[StructureSurface, ...]
-    labels: sitk.Image | None = None
-    masks: tuple[Mask, ...] = ()
+def read_surfaces(data: Any, reading: ReadSettings) -> Any:
+    from types import SimpleNamespace
 
-
-def read_patient(model: Model, source: Any, structure: Any, labels: Any, space: Any) -> Patient | Floats:
-    case = read_case(source, ReadSettings.for_model(model, structure, labels, space))
-    return Patient(case.surfaces, case.labels, case.masks) if case.points is None else case.points
-
-
-def read_surfaces(data: Any, reading: ReadSettings) -> Patient:
-    return Patient(read_case(data, reading).require_surfaces())
-
-
-in_order = mesh_in_model_order
+    return SimpleNamespace(outlines=read_case(data, reading).require_surfaces())

@@ -353,11 +353,3 @@ def _relative_to(typical: CachedCase, cases: list[CachedCase], pool: WorkerPool)
         replace(case, orientation=orientation, is_typical=case is typical)
         for case, orientation in zip(cases, orientations, strict=True)
     ]
-
-
-# TRANSITIONAL
-def open_case(settings: ReadSettings, cache: ResultCache, source: CaseSource) -> tuple[CachedCase] | InputError:
-    try:
-        return (cache_case(source, settings, cache),)
-    except InputError as error:
-        return InputError(str(error))

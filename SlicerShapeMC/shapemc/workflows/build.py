@@ -156,7 +156,7 @@ def build(
         # Read each case, segmenting it if it is a CT. Check the cases, make the atlas, and register it to each case.
         correspondence = establish_correspondence(sources, options, output.cache)
 
-        # Measure each case's quality, and mark the landmarks on faults of our own segmentation as unobserved.
+        # Measure each case's quality, and mark the landmarks on faults of an automatic segmentation as unobserved.
         cohort, quality = review_cohort(correspondence, options)
 
         model = learn(cohort, progress=progress, **learning)

@@ -171,7 +171,7 @@ def evaluate(
         notes = list(cases.notes)
         if output:
             model = learn(cohort, method=methods[0], progress=progress, **learning)
-            write_evaluation(output.drafts, replace(evaluation, notes=tuple(notes)), model, cases)
+            write_evaluation(output.drafts, evaluation, model, cases)
             notes += output.publish(cases.paths, "evaluation")
     return replace(evaluation, notes=tuple(notes))
 
