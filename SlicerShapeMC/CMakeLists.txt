@@ -66,6 +66,7 @@ set(MODULE_SCRIPTS
   shapemc/cli/fitting.py
   shapemc/cli/main.py
   shapemc/cli/motion.py
+  shapemc/cli/motion_register.py
   shapemc/cli/results.py
   shapemc/errors.py
   shapemc/fitting/__init__.py
@@ -152,6 +153,8 @@ set(MODULE_SCRIPTS
   shapemc/motion/phases.py
   shapemc/motion/predicting.py
   shapemc/motion/prediction.py
+  shapemc/motion/prediction_files.py
+  shapemc/motion/registration_files.py
   shapemc/motion/result_files.py
   shapemc/parallel.py
   shapemc/progress.py

@@ -1,4 +1,4 @@
-"""The commands `shapemc motion register`, `shapemc motion build` and `shapemc motion predict`.
+"""The command `shapemc motion`, and its subcommands `build` and `predict`.
 
 The library is imported inside the commands, so that `--help` does not wait for it.
 """
@@ -6,10 +6,15 @@ The library is imported inside the commands, so that `--help` does not wait for 
 from argparse import ArgumentParser
 from typing import Any
 
-from shapemc.cli.arguments import Commands, add_command, whole_numbers
+from shapemc.cli.arguments import Commands, add_command
 from shapemc.cli.bars import progress_bars
-
-LANDMARK_TABLE = "a CSV with the columns inhale_l, inhale_p, inhale_s, exhale_l, exhale_p, exhale_s"
+from shapemc.cli.motion_register import (
+    LANDMARK_TABLE,
+    add_reading_arguments,
+    add_register_arguments,
+    add_structure_argument,
+    register,
+)
 
 
 def add_to(commands: Commands) -> None:
@@ -17,24 +22,9 @@ def add_to(commands: Commands) -> None:
     summary = "Measure, learn and predict breathing motion."
     parser = commands.add_parser("motion", help=summary, description=summary)
     subcommands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    _add_register_arguments(add_command(subcommands, "register", register))
+    add_register_arguments(add_command(subcommands, "register", register))
     _add_build_arguments(add_command(subcommands, "build", build))
     _add_predict_arguments(add_command(subcommands, "predict", predict))
-
-
-def register(scans: list[str], out: str, **options: Any) -> None:
-    """Find the field that moves the lungs from inhale to exhale, or to each phase of a 4D CT."""
-    from shapemc import motion
-
-    with progress_bars() as progress:
-        inhale, breaths = motion.write_registration(scans, out, progress=progress, **options)
-    if len(scans) == 2:
-        end_scans = [scans[1]]
-    else:
-        end_scans = scans
-        print(f"The lungs are fullest in {scans[inhale]}, so the fields start there.")
-    for scan, (path, breath) in zip(end_scans, breaths.items(), strict=True):
-        print(f"To {scan}: {breath.tidal_volume:.2f} L out, surfaces {breath.surface_gap:.1f} mm apart, in {path}")
 
 
 def build(**options: Any) -> None:
@@ -65,17 +55,6 @@ def predict(**options: Any) -> None:
     print("This is a population prediction, not a measurement of this patient.")
 
 
-def _add_register_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("scans", nargs="+", metavar="SCAN", help="INHALE EXHALE as CTs or lung masks, or all the phases of a 4D CT")
-    add("-o", "--out", required=True, metavar="FILE", help="such as field.nrrd; a 4D CT gives field-1.nrrd and so on")
-    add("--mask", metavar="FILE", help="the lungs at inhale (default: found in the CT)")
-    add("--exhale-mask", metavar="FILE", help="the lungs at exhale")
-    add("--landmarks", metavar="FILE", help=f"pairs of points that the field should follow: {LANDMARK_TABLE}")
-    _add_structure_argument(parser)
-    _add_reading_arguments(parser)
-
-
 def _add_build_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
@@ -93,8 +72,8 @@ def _add_build_arguments(parser: ArgumentParser) -> None:
     add("--skip-bad", action="store_true", help="go on without the cases that cannot be used, and list them")
     add("--anonymize", action="store_true", help="number the cases instead of naming them")
     add("--jobs", type=int, metavar="J", help="the number of cases at a time (default: one for each core, up to 4)")
-    _add_structure_argument(parser)
-    _add_reading_arguments(parser)
+    add_structure_argument(parser)
+    add_reading_arguments(parser)
 
 
 def _add_predict_arguments(parser: ArgumentParser) -> None:
@@ -103,7 +82,7 @@ def _add_predict_arguments(parser: ArgumentParser) -> None:
     add("scan", metavar="CT", help="the new patient's CT or lung mask")
     add("-o", "--out", required=True, metavar="FILE", help="the field to the other end of the breath: field.nrrd")
     add("--phase", choices=("inhale", "exhale"), help="the phase at which the CT was taken (default: inhale)")
-    _add_reading_arguments(parser)
+    add_reading_arguments(parser)
     add("--spacing", type=float, metavar="MM", help="the distance between the predicted vectors (default: 8)")
 
     add = parser.add_argument_group("what is known of the breath").add_argument
@@ -117,13 +96,3 @@ def _add_predict_arguments(parser: ArgumentParser) -> None:
     add("--points", metavar="FILE", help="the trajectories of these points of the CT")
     add("--tumour", metavar="FILE", help="the envelope that this label map or segmentation sweeps")
     add("--segment", metavar="NAME", help="the tumour's name or label, if that file holds several segments")
-
-
-def _add_structure_argument(parser: ArgumentParser) -> None:
-    parser.add_argument("--structure", metavar="NAME", help="lungs (the default), right-lung or left-lung")
-
-
-def _add_reading_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--labels", action="append", type=whole_numbers, metavar="4,5,6", help="a mask's labels; once for each lung")
-    add("--space", type=str.upper, choices=("LPS", "RAS"), help="the space of points that state none (default: LPS)")

@@ -18,7 +18,8 @@ from shapemc.motion.cases import MotionCase
 from shapemc.motion.measuring import Breath, register, register_phases
 from shapemc.motion.predicting import predict
 from shapemc.motion.prediction import Prediction
-from shapemc.motion.result_files import write_prediction, write_registration
+from shapemc.motion.prediction_files import write_prediction
+from shapemc.motion.registration_files import write_registration
 
 __all__ = [
     "Breath",

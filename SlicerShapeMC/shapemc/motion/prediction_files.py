@@ -1,0 +1,72 @@
+"""Predicting from files to files, as the command `shapemc motion predict` does."""
+
+from pathlib import Path
+from typing import Any
+
+from shapemc.errors import InputError
+from shapemc.io.files import FilePath
+from shapemc.io.images import write_image
+from shapemc.models.model import Model
+from shapemc.motion.predicting import predict
+from shapemc.motion.prediction import Prediction
+from shapemc.motion.result_files import check_paths, path_beside
+
+
+def write_prediction(
+    model: Model | FilePath,
+    scan: Any,
+    out: FilePath,
+    *,
+    maps: bool = False,
+    points: Any = None,
+    tumour: Any = None,
+    segment: str = "",
+    **options: Any,
+) -> tuple[Prediction, list[Path]]:
+    """Predict a patient's motion, and write the field and any further results.
+
+    Args:
+        model: a motion model, its file, or the folder of its build.
+        scan: a CT, a mask or a mesh of the patient's lungs, or its path.
+        out: the file of the field, such as "field.nrrd".
+        maps: whether to write the uncertainty in mm and the Jacobian, as images.
+        points: points of the scan, or their file. Their trajectories are written as a table.
+        tumour: a label map or a segmentation on the scan. The envelope of its segment is written.
+        segment: the name or the label value of that segment, if `tumour` holds several.
+        **options: the keywords of `predict`.
+
+    Returns:
+        The prediction, and the files that were written.
+
+    Example:
+        >>> prediction, paths = shapemc.motion.write_prediction("motion_out", "inhale.nii.gz", "field.nrrd", maps=True)
+        >>> [path.name for path in paths]
+        ['field.nrrd', 'field-uncertainty.nrrd', 'field-jacobian.nrrd']
+    """
+    if segment and tumour is None:
+        raise InputError("A segment is chosen, but not its file. Give `tumour` too.")
+    paths = {"field": Path(out)}
+    if maps:
+        paths["uncertainty"] = path_beside(out, "uncertainty")
+        paths["jacobian"] = path_beside(out, "jacobian")
+    if points is not None:
+        paths["trajectories"] = path_beside(out, "trajectories", ".csv")
+    if tumour is not None:
+        paths["envelope"] = path_beside(out, "envelope", ".seg.nrrd")
+    check_paths(out, list(paths.values()), inputs=[model, scan, points, tumour, *options.values()])
+
+    prediction = predict(model, scan, **options)
+    # The tumour and the points can still be refused, so their results come first.
+    if tumour is not None:
+        if segment.isdecimal():
+            envelope = prediction.envelope(tumour, labels=int(segment))
+        else:
+            envelope = prediction.envelope(tumour, structure=segment or None)
+        write_image(envelope, paths["envelope"])
+    if points is not None:
+        prediction.save_trajectories(points, paths["trajectories"], space=options.get("space"))
+    if maps:
+        write_image(prediction.uncertainty(), paths["uncertainty"])
+        write_image(prediction.jacobian(), paths["jacobian"])
+    prediction.save(paths["field"])
+    return prediction, list(paths.values())
