@@ -137,7 +137,7 @@ class Components:
         """Return the (count,) mean of `values` in each component. `values` must broadcast to the mask's shape.
 
         The mean of a mask is the fraction of the component that lies in it. Only the voxels of the components are
-        read. With `ndimage.mean`, which reads the whole label image, `shapemc segment` takes about 25% longer.
+        read. With `ndimage.mean`, which reads the whole label image, `shapemc segment` takes 18 to 23% longer.
         """
         values_in_mask = np.broadcast_to(values, self._shape).ravel().take(self._flat_indices)
         return np.bincount(self._component_of_voxel, values_in_mask, self.count) / self.voxel_counts

@@ -246,7 +246,8 @@ def _interpolate_knots(values: Floats, x: Floats, y: Floats, z: Floats) -> Float
         weights = np.maximum(1 - abs(knot_indices - np.arange(KNOTS_PER_AXIS)), 0)
         matrices.append(weights.astype(np.float32))
     matrix_x, matrix_y, matrix_z = matrices
-    return np.einsum("cijk,zi,yj->czyk", values.astype(np.float32), matrix_z, matrix_y, optimize=True) @ matrix_x.T
+    along_z_and_y = np.einsum("cijk,zi,yj->czyk", values.astype(np.float32), matrix_z, matrix_y, optimize=True)
+    return along_z_and_y @ matrix_x.T
 
 
 def _sample(reference: Floats, indices: Floats) -> Floats:
@@ -273,7 +274,7 @@ def _couch(x: Floats, y: Floats) -> Floats:
     beyond_edge = np.maximum(abs(x) - 175, 0)
     distances_from_middle = abs(y[:, None] - middle_y) + beyond_edge
     layer_distances = [6, 8, 10, 12]
-    layer_hu: Floats = np.array([COUCH_FOAM_HU, COUCH_SHELL_HU, COUCH_SHELL_HU, AIR_HU])
+    layer_hu = [COUCH_FOAM_HU, COUCH_SHELL_HU, COUCH_SHELL_HU, AIR_HU]
     return np.interp(distances_from_middle, layer_distances, layer_hu).astype(np.float32)
 
 
@@ -327,12 +328,14 @@ def _thoracic_cavity() -> Floats:
     lateral = _relative_distance(abs(X) - 47, below=100, above=91)
     posterior = _relative_distance(Y - 17, below=112, above=75)
     superior = _relative_distance(Z + 80, below=300, above=212)
-    return 78 * (np.sqrt(lateral**2.3 + posterior**2.3 + superior**2.4) - 1)
+    relative_radius = np.sqrt(lateral**2.3 + posterior**2.3 + superior**2.4)
+    return 78 * (relative_radius - 1)
 
 
 def _relative_distance(offsets: Floats, below: float, above: float) -> Floats:
     """Return the size of the offsets in half-sizes of a shape, which differ on the negative and the positive side."""
-    return abs(offsets) / np.where(offsets > 0, above, below).astype(np.float32)
+    half_sizes: Floats = np.where(offsets > 0, above, below).astype(np.float32)
+    return np.abs(offsets) / half_sizes
 
 
 def _abdomen() -> Floats:
