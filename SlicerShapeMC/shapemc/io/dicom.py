@@ -1,11 +1,18 @@
-"""One volume from DICOM files. No tag is kept."""
+"""One volume from DICOM files.
 
-import math
-from collections.abc import Iterable
+1. Read the header of each file, and list its slices: one for a classic file, and several for an enhanced file.
+2. Group the slices into stacks that share their series, size and axes. Choose the axial CT among the stacks.
+3. Decode the pixels, and convert them to the scanner's values, such as HU.
+4. Put the slices on an even grid, and interpolate if they are unevenly spaced or the gantry was tilted.
+
+The image keeps no tag, and no message quotes a tag that could identify a patient.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
@@ -13,7 +20,7 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
-from shapemc.arrays import Floats
+from shapemc.arrays import Floats, Ints
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
@@ -21,244 +28,396 @@ from shapemc.imaging.images import image_from_array
 from shapemc.io.files import MIN_SLICES, is_dicom, visible_files, visible_folders
 from shapemc.io.itk import check_size, itk_reading
 
-# The slices that DICOM files hold. No message quotes a tag that could identify.
+SEGMENTATION_MODALITIES = ("SEG", "RTSTRUCT")
+NON_SCAN_MODALITIES = (*SEGMENTATION_MODALITIES, "RTDOSE")
+UNCOMPRESSED_SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
+
+# These tolerances allow for the rounding of the decimal numbers in a header. They were set by trial during development.
+AXIS_TOLERANCE = 0.005  # mm per pixel. Slices whose axes differ by less belong to one stack.
+POSITION_TOLERANCE = 0.01  # mm. Slices that are closer than this lie at one position.
+SHIFT_TOLERANCE = 0.01  # pixels. A smaller shift of a slice within its plane is ignored.
+SPACING_TOLERANCE = 0.02  # slices. A smaller distance from the even grid needs no interpolation.
+
+# A gap between slices is refused if it exceeds both limits. They were set by trial during development.
+MAX_GAP = 15.0  # mm
+MAX_GAP_IN_MEDIAN_GAPS = 3
+
+MAX_INTEGER_INTERCEPT = 2**30  # A pixel plus a smaller intercept fits into 32 bits.
 
 
-OUTLINES = ("SEG", "RTSTRUCT")  # modalities
-_TAG_BYTES = {ExplicitVRLittleEndian: 12, ImplicitVRLittleEndian: 8}  # before the pixels, in plain files
+class Rescale(NamedTuple):
+    """The linear map from a stored pixel value to the scanner's value, such as HU."""
+
+    slope: float
+    intercept: float
 
 
 @dataclass(frozen=True, eq=False)
 class Slice:
-    frame: int  # in its file
+    """The geometry of one frame of a DICOM file, in LPS mm.
+
+    Attributes:
+        frame: The index of the frame in its file.
+        origin: (3,) the centre of the first pixel.
+        axes: (3, 2) the step of one pixel along a row, and the step of one pixel down a column.
+        size: The number of columns and the number of rows.
+        rescale: The map from its stored values to the scanner's.
+    """
+
+    frame: int
     origin: Floats
-    axes: Floats  # (3, 2) one pixel along a row, and one down a column
+    axes: Floats
     size: tuple[int, int]
-    rescale: tuple[float, float]  # slope and intercept
+    rescale: Rescale
 
     @property
     def normal(self) -> Floats:
+        """The (3,) unit normal of the slice's plane."""
         normal = np.cross(*self.axes.T)
         return normal / np.linalg.norm(normal)
 
 
-@dataclass(frozen=True)
-class _Plain:
-    """Where uncompressed 16-bit pixels begin, whether they are signed, and how many high bits are not theirs."""
-
-    start: int
-    is_signed: bool
-    spare_bits: int
-
-    @classmethod
-    def of(cls, header: pydicom.Dataset, file: BinaryIO) -> "_Plain | None":
-        """From a file that stands at the end of its header."""
-        skip, bits = _TAG_BYTES.get(header.file_meta.get("TransferSyntaxUID")), header.get("BitsStored") or 0
-        form = [header.get(tag) for tag in ("BitsAllocated", "HighBit", "PhotometricInterpretation")]
-        if not skip or form != [16, bits - 1, "MONOCHROME2"] or file.read(skip)[:4] != b"\xe0\x7f\x10\x00":
-            return None
-        return cls(file.tell(), bool(header.get("PixelRepresentation")), 16 - bits)
-
-    def read(self, path: Path, shape: tuple[int, ...]) -> NDArray[Any]:
-        pixels = np.fromfile(path, "<i2" if self.is_signed else "<u2", math.prod(shape), offset=self.start)
-        if pixels.size < math.prod(shape):
-            raise InputError(f"The DICOM file {path.name} is cut short. Export the series again.")
-        return (pixels << self.spare_bits >> self.spare_bits if self.spare_bits else pixels).reshape(shape)
-
-
 @dataclass(frozen=True, eq=False)
 class DicomFile:
-    """`slices` are those that have a place in the patient and could be part of a scan."""
+    """What the header of one DICOM file says.
+
+    Attributes:
+        slices: The frames that have a position in the patient and could be part of a scan.
+        is_plain: Whether the pixels are uncompressed grey values, which pydicom decodes without a plug-in.
+    """
 
     path: Path
-    uid: str
-    series: str
-    number: str
+    instance_uid: str
+    series_uid: str
+    series_number: str
     modality: str
     slices: list[Slice]
-    plain: _Plain | None
-
-    @classmethod
-    def at(cls, path: Path) -> "DicomFile":
-        try:
-            with path.open("rb") as file:
-                header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-                plain = _Plain.of(header, file)
-            kind = header.file_meta.get("MediaStorageSOPClassUID")
-            if not (kind or header.get("SOPClassUID")) or (kind == CTImageStorage and "Rows" not in header):
-                raise EOFError
-            tags = ("SeriesInstanceUID", "SeriesNumber", "Modality")
-            series, number, modality = (str(header.get(tag, "?")) for tag in tags)
-            is_scan = modality not in (*OUTLINES, "RTDOSE") and "LOCALIZER" not in (header.get("ImageType") or ())
-            slices = list(_slices(header)) if is_scan and header.get("Rows") else []
-            return cls(path, str(header.get("SOPInstanceUID", path)), series, number, modality, slices, plain)
-        except Exception as error:  # pydicom has no one exception for damage, and parses values on first use
-            raise InputError(f"The DICOM file {path.name} is damaged. Export the series again.") from error
-
-    def layers(self) -> dict[Slice, NDArray[Any]]:
-        """Each slice's (rows, columns) values, such as HU."""
-        shape = (self.slices[-1].frame + 1, *self.slices[0].size[::-1])
-        if self.plain:  # SimpleITK would parse the header twice more, which takes longer than the pixels
-            frames, applied = self.plain.read(self.path, shape), (1.0, 0.0)
-        else:  # it decodes every usual compression, and applies the first frame's slope and intercept to them all
-            with itk_reading(self.path, f"DICOM, at {self.path.name}"):
-                frames = sitk.GetArrayFromImage(sitk.ReadImage(str(self.path), imageIO="GDCMImageIO"))
-            applied = self.slices[0].rescale
-        if frames[: shape[0]].shape != shape:
-            raise InputError(f"The DICOM file {self.path.name} is in colour, or damaged. Give the scan's own series.")
-        return {one: _rescaled(frames[one.frame], applied, one.rescale) for one in self.slices}
-
-
-def _rescaled(values: NDArray[Any], applied: tuple[float, float], wanted: tuple[float, float]) -> NDArray[Any]:
-    """The values under one slope and intercept in place of another. Whole numbers stay so where they can."""
-    slope = wanted[0] / applied[0]
-    shift = wanted[1] - slope * applied[1]
-    if slope == 1 and shift.is_integer() and abs(shift) < 2**30:
-        return values + np.int32(shift) if shift else values
-    return values * np.float32(slope) + np.float32(shift)
-
-
-def _slices(header: pydicom.Dataset) -> Iterable[Slice]:
-    shared = header.get("SharedFunctionalGroupsSequence") or ()
-    for frame, own in enumerate(header.get("PerFrameFunctionalGroupsSequence") or [pydicom.Dataset()]):
-        groups = (own, *shared)
-        place = _holder("PlanePositionSequence", groups, header).get("ImagePositionPatient")
-        turn = _holder("PlaneOrientationSequence", groups, header).get("ImageOrientationPatient")
-        spacing = _holder("PixelMeasuresSequence", groups, header).get("PixelSpacing")
-        values = _holder("PixelValueTransformationSequence", groups, header)
-        if place and turn and spacing:
-            axes = np.array(turn, float).reshape(2, 3).T * np.array(spacing, float)[::-1]
-            rescale = float(values.get("RescaleSlope") or 1), float(values.get("RescaleIntercept") or 0)
-            origin = np.array(place, float).reshape(3)
-            if not (np.isfinite(origin).all() and 0 < np.linalg.det(axes.T @ axes) < np.inf):
-                raise ValueError("The slice lies nowhere.")
-            yield Slice(frame, origin, axes, (header.Columns, header.Rows), rescale)
-
-
-def _holder(macro: str, groups: Iterable[pydicom.Dataset], header: pydicom.Dataset) -> Any:
-    """Where a frame's tags are: in an enhanced file, in its own or the shared groups, and otherwise at the top."""
-    return next((group[macro][0] for group in groups if group.get(macro)), header)
-
-
-# One volume from DICOM files. No tag is kept.
-
-
-_SAME_PLACE = 0.01  # mm
-_WIDEST_GAP = 15.0  # mm
+    is_plain: bool
 
 
 @dataclass(frozen=True, eq=False)
-class _Stack:
-    """The slices of one series that share their size and axes, without copies. `file` holds `first`."""
+class SliceStack:
+    """The slices of one series that share their size and axes.
 
-    file: DicomFile
-    first: Slice
-    slices: dict[object, tuple[DicomFile, Slice]] = field(default_factory=dict)
+    Attributes:
+        first_file: The file of the first slice that was found.
+        first_slice: That slice, with which the others are compared.
+        members: Each slice with its file. The key identifies the slice, so that a copy of a file counts once.
+    """
 
-    def takes(self, file: DicomFile, one: Slice) -> bool:
-        alike = (file.series, one.size) == (self.file.series, self.first.size)
-        return alike and np.abs(one.axes - self.first.axes).max() < 0.005
+    first_file: DicomFile
+    first_slice: Slice
+    members: dict[object, tuple[DicomFile, Slice]] = field(default_factory=dict)
+
+    def accepts(self, file: DicomFile, candidate: Slice) -> bool:
+        """Return whether a slice of this file belongs to the stack."""
+        if file.series_uid != self.first_file.series_uid or candidate.size != self.first_slice.size:
+            return False
+        return np.abs(candidate.axes - self.first_slice.axes).max() < AXIS_TOLERANCE
 
     def __str__(self) -> str:
-        return f"series {self.file.number} ({len(self.slices)} slices, such as {self.file.path.name})"
+        file = self.first_file
+        return f"series {file.series_number} ({len(self.members)} slices, such as {file.path.name})"
 
 
 def read_dicom(path: Path) -> sitk.Image:
-    """The folder's volume or, given one file, that file's series. Scouts and other files are passed over."""
-    folder = path if path.is_dir() else path.parent
-    files = _files_in(folder) if path.is_dir() else [given := DicomFile.at(path)]
-    if path.is_file() and len(given.slices) == 1:
-        files = [file for file in _files_in(folder) if file.series == given.series] or files
-    volumes = _volumes(files)
-    if len(volumes) > 1:
-        listed = "; ".join(map(str, volumes))
-        raise InputError(f"There are several volumes here: {listed}. Give one file of the series that you want.")
-    if volumes:
-        return _image(volumes[0])
-    if any(file.modality in OUTLINES for file in files):
+    """Return the volume in a folder or, given one file, that file's series. Scouts and other files are ignored."""
+    if path.is_dir():
+        folder = path
+        files = _read_headers(folder)
+    else:
+        folder = path.parent
+        files = _series_of(_read_header(path))
+
+    stacks = _find_volumes(files)
+    if len(stacks) == 1:
+        return _assemble_volume(stacks[0])
+    if stacks:
+        listing = "; ".join(map(str, stacks))
+        raise InputError(f"There are several volumes here: {listing}. Give one file of the series that you want.")
+    if any(file.modality in SEGMENTATION_MODALITIES for file in files):
         raise InputError("This is a DICOM segmentation or structure set. Load it in Slicer, and save it as .seg.nrrd.")
-    inner = f", such as {below.relative_to(folder)}" if (below := _scan_below(folder)) else ""
-    raise InputError(f"There is no DICOM series of {MIN_SLICES} or more slices here. Give the CT's own folder{inner}.")
+    scan_folder = _find_scan_below(folder)
+    hint = f", such as {scan_folder.relative_to(folder)}" if scan_folder else ""
+    raise InputError(f"There is no DICOM series of {MIN_SLICES} or more slices here. Give the CT's own folder{hint}.")
 
 
 def holds_volume(folder: Path) -> bool:
-    """Whether its own files make a volume. One that is damaged may, and reading it will say so."""
+    """Return whether the files directly in a folder make a volume.
+
+    A folder with a damaged file counts as one, so that reading it reports the damage.
+    """
     try:
-        return bool(_volumes(_files_in(folder)))
+        return bool(_find_volumes(_read_headers(folder)))
     except InputError:
         return True
 
 
 def cases_among(paths: list[Path]) -> list[Path]:
-    """For DICOM files of one folder, a file of each series; or the folder, if they are all of it and one scan."""
+    """Return one path for each scan among DICOM files of one folder, such as those that a shell pattern gave.
+
+    That is one file of each series, or the folder itself if the paths are all its DICOM files and make one scan.
+    """
     folder = paths[0].parent
     try:
-        files = [DicomFile.at(path) for path in paths]
+        files = [_read_header(path) for path in paths]
     except InputError:
-        return [folder]  # reading it will name the damaged file
-    whole = [file.path for file in files if len(file.slices) > 1]
-    slices = [file for file in files if len(file.slices) == 1]
-    if set(paths) < set(filter(is_dicom, visible_files(folder))):
-        return whole + list({file.series: file.path for file in reversed(slices)}.values())[::-1] or paths[:1]
-    scans = [stack.file.path for stack in _volumes(slices)]
-    return whole + scans if whole or len(scans) > 1 else [folder]
+        return [folder]  # Reading the folder will name the damaged file.
+    multi_frame_paths = [file.path for file in files if len(file.slices) > 1]
+    single_frame_files = [file for file in files if len(file.slices) == 1]
+
+    all_dicom_paths = {path for path in visible_files(folder) if is_dicom(path)}
+    if set(paths) < all_dicom_paths:
+        # The user chose some of the folder's files, and each of them stands for its whole series.
+        first_path_of_series: dict[str, Path] = {}
+        for file in single_frame_files:
+            first_path_of_series.setdefault(file.series_uid, file.path)
+        return [*multi_frame_paths, *first_path_of_series.values()] or paths[:1]
+
+    series_paths = [stack.first_file.path for stack in _find_volumes(single_frame_files)]
+    if multi_frame_paths or len(series_paths) > 1:
+        return multi_frame_paths + series_paths
+    return [folder]
 
 
-def _files_in(folder: Path) -> list[DicomFile]:
-    return [DicomFile.at(path) for path in visible_files(folder) if is_dicom(path)]
+# Step 1: the headers.
 
 
-def _scan_below(folder: Path) -> Path | None:
-    found = (inner if holds_volume(inner) else _scan_below(inner) for inner in visible_folders(folder))
-    return next(filter(None, found), None)
+def _read_headers(folder: Path) -> list[DicomFile]:
+    return [_read_header(path) for path in visible_files(folder) if is_dicom(path)]
 
 
-def _volumes(files: list[DicomFile]) -> list[_Stack]:
-    """The stacks of enough slices; among them the CTs, and among those the axial ones, if there are any."""
-    stacks: list[_Stack] = []
-    for file in files:
-        for one in file.slices:
-            if not (stack := next((stack for stack in stacks if stack.takes(file, one)), None)):
-                stacks.append(stack := _Stack(file, one))
-            stack.slices[file.uid, one.frame, *one.origin] = file, one
-    stacks = [stack for stack in stacks if len(stack.slices) >= MIN_SLICES]
-    stacks = [stack for stack in stacks if stack.file.modality == "CT"] or stacks
-    return [stack for stack in stacks if np.abs(stack.first.normal).argmax() == 2] or stacks
+def _series_of(file: DicomFile) -> list[DicomFile]:
+    """Return the files of this file's series in its folder. A file that is not a single slice stands alone."""
+    if len(file.slices) != 1:
+        return [file]
+    series = [other for other in _read_headers(file.path.parent) if other.series_uid == file.series_uid]
+    return series or [file]
 
 
-def _image(stack: _Stack) -> sitk.Image:
-    """The slices on an even grid along their normal, interpolated if they are uneven or the gantry was tilted."""
-    normal = stack.first.normal
-    slices = sorted(stack.slices.values(), key=lambda pair: pair[1].origin @ normal)
-    first, origins = slices[0][1], np.array([one.origin for _, one in slices])
-    places = np.linalg.solve(np.c_[first.axes, normal], (origins - first.origin).T).T
-    heights, gaps = places[:, 2], np.diff(places[:, 2])
-    if gaps.min() < _SAME_PLACE:
-        raise InputError("Several slices lie at one position, as in a 4D CT. Put each phase in a folder of its own.")
-    if gaps.max() > max(_WIDEST_GAP, 3 * np.median(gaps)):
-        raise InputError(f"Slices are missing: there is a gap of {gaps.max():.0f} mm. Export the series again.")
-    count = round(heights[-1] / np.median(gaps)) + 1
-    start = np.floor(places[:, :2].min(axis=0) + 0.01)
-    size = first.size + np.ceil(places[:, :2].max(axis=0) - 0.01 - start).astype(int)
-    check_size(*size.tolist(), count)
+def _read_header(path: Path) -> DicomFile:
+    try:
+        header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+        storage_class = header.file_meta.get("MediaStorageSOPClassUID")
+        lacks_class = not (storage_class or header.get("SOPClassUID"))
+        if lacks_class or (storage_class == CTImageStorage and "Rows" not in header):
+            raise EOFError("The header ends early.")
 
-    voxels: NDArray[Any] = np.empty((len(slices), *size[::-1]), np.int16)
-    layers = lru_cache(1)(DicomFile.layers)
-    for index, ((file, one), shift) in enumerate(zip(slices, places[:, :2] - start, strict=True)):
-        layer = layers(file)[one]
-        if voxels.dtype == np.int16 and (layer.dtype.kind == "f" or not -(2**15) <= layer.min() <= layer.max() < 2**15):
-            voxels = voxels.astype(np.float32)
-        if tuple(size) != first.size:
-            from scipy.ndimage import affine_transform  # slow to import
-
-            layer = affine_transform(layer, np.ones(2), -shift[::-1], size[::-1], order=1, cval=layer.min())
-        voxels[index] = layer
-    between = np.interp(np.linspace(0, heights[-1], count), heights, np.arange(len(slices)))
-    if count != len(slices) or np.abs(between - np.arange(count)).max() > 0.02:
-        below = np.minimum(between.astype(int), len(slices) - 2)
-        shares = (between - below).astype(np.float32)
-        voxels = np.stack(
-            [(1 - share) * voxels[k] + share * voxels[k + 1] for k, share in zip(below, shares, strict=True)]
+        modality = str(header.get("Modality", "?"))
+        is_scout = "LOCALIZER" in (header.get("ImageType") or ())
+        is_scan = modality not in NON_SCAN_MODALITIES and not is_scout and bool(header.get("Rows"))
+        is_uncompressed = header.file_meta.get("TransferSyntaxUID") in UNCOMPRESSED_SYNTAXES
+        return DicomFile(
+            path=path,
+            instance_uid=str(header.get("SOPInstanceUID", path)),
+            series_uid=str(header.get("SeriesInstanceUID", "?")),
+            series_number=str(header.get("SeriesNumber", "?")),
+            modality=modality,
+            slices=list(_list_slices(header)) if is_scan else [],
+            is_plain=is_uncompressed and _has_usual_grey_values(header),
         )
-    to_world = Affine(np.c_[first.axes, normal * heights[-1] / (count - 1)], first.origin + first.axes @ start)
-    return image_from_array(Grid((*size.tolist(), count), to_world), voxels)
+    except Exception as error:  # pydicom has no single exception for damage, and it parses a value on first use.
+        raise InputError(f"The DICOM file {path.name} is damaged. Export the series again.") from error
+
+
+def _has_usual_grey_values(header: pydicom.Dataset) -> bool:
+    """Return whether higher values are brighter, and each value lies in the low bits of its pixel."""
+    bits_stored = header.get("BitsStored") or 0
+    return header.get("PhotometricInterpretation") == "MONOCHROME2" and header.get("HighBit") == bits_stored - 1
+
+
+def _list_slices(header: pydicom.Dataset) -> Iterator[Slice]:
+    """Yield the frames of a file that state their position, orientation and spacing."""
+    shared_groups = header.get("SharedFunctionalGroupsSequence") or ()
+    frame_groups = header.get("PerFrameFunctionalGroupsSequence") or [pydicom.Dataset()]
+    for frame, own_group in enumerate(frame_groups):
+        groups = (own_group, *shared_groups)
+        position = _frame_tags("PlanePositionSequence", groups, header).get("ImagePositionPatient")
+        orientation = _frame_tags("PlaneOrientationSequence", groups, header).get("ImageOrientationPatient")
+        spacing = _frame_tags("PixelMeasuresSequence", groups, header).get("PixelSpacing")
+        if not (position and orientation and spacing):
+            continue
+
+        # PixelSpacing gives the distance between rows first, but the orientation gives the direction along a row first.
+        axes = np.array(orientation, float).reshape(2, 3).T * np.array(spacing, float)[::-1]
+        origin = np.array(position, float).reshape(3)
+        if not (np.isfinite(origin).all() and 0 < np.linalg.det(axes.T @ axes) < np.inf):
+            raise ValueError("The position or the axes of a slice are not valid.")
+
+        value_tags = _frame_tags("PixelValueTransformationSequence", groups, header)
+        rescale = Rescale(
+            slope=float(value_tags.get("RescaleSlope") or 1),
+            intercept=float(value_tags.get("RescaleIntercept") or 0),
+        )
+        yield Slice(frame=frame, origin=origin, axes=axes, size=(header.Columns, header.Rows), rescale=rescale)
+
+
+def _frame_tags(sequence: str, groups: Iterable[pydicom.Dataset], header: pydicom.Dataset) -> Any:
+    """Return the dataset with a frame's tags: a functional group's sequence in an enhanced file, or else the header."""
+    for group in groups:
+        if group.get(sequence):
+            return group[sequence][0]
+    return header
+
+
+# Step 2: the stacks.
+
+
+def _find_volumes(files: list[DicomFile]) -> list[SliceStack]:
+    """Return the stacks that have enough slices. CT is preferred to other modalities, and axial to other planes."""
+    stacks: list[SliceStack] = []
+    for file in files:
+        for dicom_slice in file.slices:
+            stack = next((stack for stack in stacks if stack.accepts(file, dicom_slice)), None)
+            if stack is None:
+                stack = SliceStack(file, dicom_slice)
+                stacks.append(stack)
+            identity = (file.instance_uid, dicom_slice.frame, *dicom_slice.origin)
+            stack.members[identity] = (file, dicom_slice)
+
+    volumes = [stack for stack in stacks if len(stack.members) >= MIN_SLICES]
+    ct_volumes = [stack for stack in volumes if stack.first_file.modality == "CT"]
+    volumes = ct_volumes or volumes
+    axial_volumes = [stack for stack in volumes if np.abs(stack.first_slice.normal).argmax() == 2]
+    return axial_volumes or volumes
+
+
+def _find_scan_below(folder: Path) -> Path | None:
+    """Return the first folder below this one, at any depth, that holds a volume."""
+    for subfolder in visible_folders(folder):
+        scan_folder = subfolder if holds_volume(subfolder) else _find_scan_below(subfolder)
+        if scan_folder:
+            return scan_folder
+    return None
+
+
+# Step 3: the pixels.
+
+
+def _read_pixels(file: DicomFile) -> dict[Slice, NDArray[Any]]:
+    """Return the (rows, columns) values of each slice of the file, in the scanner's unit."""
+    column_count, row_count = file.slices[0].size
+    shape = (file.slices[-1].frame + 1, row_count, column_count)
+    if file.is_plain:
+        frames = _decode_with_pydicom(file.path)
+        applied_rescale = Rescale(slope=1.0, intercept=0.0)
+    else:
+        # GDCM, inside ITK, decodes every usual compression. It applies the first frame's rescale to all frames.
+        with itk_reading(file.path, f"DICOM, at {file.path.name}"):
+            frames = sitk.GetArrayFromImage(sitk.ReadImage(str(file.path), imageIO="GDCMImageIO"))
+        applied_rescale = file.slices[0].rescale
+    if frames[: shape[0]].shape != shape:
+        raise InputError(f"The DICOM file {file.path.name} is in colour, or damaged. Give the scan's own series.")
+
+    pixels = {}
+    for dicom_slice in file.slices:
+        pixels[dicom_slice] = _change_rescale(frames[dicom_slice.frame], applied_rescale, dicom_slice.rescale)
+    return pixels
+
+
+def _decode_with_pydicom(path: Path) -> NDArray[Any]:
+    """Return the (frames, rows, columns) stored values of an uncompressed file."""
+    try:
+        dataset = pydicom.dcmread(path, force=True)
+        frames = dataset.pixel_array
+    except Exception as error:  # pydicom has no single exception for damage.
+        raise InputError(f"The DICOM file {path.name} is damaged or cut short. Export the series again.") from error
+
+    # The bits above BitsStored may hold anything, and pydicom clears them only from its version 3.
+    unused_bits = dataset.BitsAllocated - dataset.BitsStored
+    if unused_bits > 0:
+        frames = (frames << unused_bits) >> unused_bits
+    return frames[np.newaxis] if frames.ndim == 2 else frames
+
+
+def _change_rescale(values: NDArray[Any], applied: Rescale, wanted: Rescale) -> NDArray[Any]:
+    """Return the values with the wanted rescale in place of the applied one. Integers stay integers if they can."""
+    slope = wanted.slope / applied.slope
+    intercept = wanted.intercept - slope * applied.intercept
+    if slope == 1 and intercept == 0:
+        return values
+    if slope == 1 and intercept.is_integer() and abs(intercept) < MAX_INTEGER_INTERCEPT:
+        return values + np.int32(intercept)
+    return values * np.float32(slope) + np.float32(intercept)
+
+
+# Step 4: the volume.
+
+
+def _assemble_volume(stack: SliceStack) -> sitk.Image:
+    """Return the stack as an image on an even grid whose third axis is the normal of the slices."""
+    normal = stack.first_slice.normal
+    members = sorted(stack.members.values(), key=lambda member: member[1].origin @ normal)
+    _, lowest_slice = members[0]
+
+    # Express each slice's origin as a shift within the plane, in pixels, and a height along the normal, in mm.
+    # The shifts are zero unless the gantry was tilted.
+    origins = np.array([dicom_slice.origin for _, dicom_slice in members])
+    basis = np.c_[lowest_slice.axes, normal]
+    coordinates = np.linalg.solve(basis, (origins - lowest_slice.origin).T).T
+    shifts = coordinates[:, :2]
+    heights = coordinates[:, 2]
+    gaps = np.diff(heights)
+    _check_gaps(gaps)
+
+    # The grid covers all the shifted slices, and its spacing along the normal is close to the median gap.
+    plane_start = np.floor(shifts.min(axis=0) + SHIFT_TOLERANCE)
+    plane_size = lowest_slice.size + np.ceil(shifts.max(axis=0) - SHIFT_TOLERANCE - plane_start).astype(int)
+    plane_count = round(heights[-1] / np.median(gaps)) + 1
+    size = (*plane_size.tolist(), plane_count)
+    check_size(*size)
+
+    voxels = _stack_pixels(members, shifts - plane_start, plane_size)
+    voxels = _interpolate_evenly(voxels, heights, plane_count)
+    matrix = np.c_[lowest_slice.axes, normal * heights[-1] / (plane_count - 1)]
+    origin = lowest_slice.origin + lowest_slice.axes @ plane_start
+    return image_from_array(Grid(size, Affine(matrix, origin)), voxels)
+
+
+def _check_gaps(gaps: Floats) -> None:
+    """Refuse distances between neighbouring slices, in mm, that one whole scan cannot have."""
+    if gaps.min() < POSITION_TOLERANCE:
+        raise InputError("Several slices lie at one position, as in a 4D CT. Put each phase in a folder of its own.")
+    if gaps.max() > max(MAX_GAP, MAX_GAP_IN_MEDIAN_GAPS * np.median(gaps)):
+        raise InputError(f"Slices are missing: there is a gap of {gaps.max():.0f} mm. Export the series again.")
+
+
+def _stack_pixels(members: list[tuple[DicomFile, Slice]], shifts: Floats, plane_size: Ints) -> NDArray[Any]:
+    """Return the (slices, rows, columns) values: int16 if all of them fit, and float32 otherwise.
+
+    `shifts` is (slices, 2) and `plane_size` is (2,). Both are in pixels, with the columns before the rows.
+    """
+    voxels: NDArray[Any] = np.empty((len(members), *plane_size[::-1]), np.int16)
+    read_pixels = lru_cache(maxsize=1)(_read_pixels)  # An enhanced file is decoded once for all its frames.
+    for index, (file, dicom_slice) in enumerate(members):
+        pixels = read_pixels(file)[dicom_slice]
+        if voxels.dtype == np.int16 and not _fits_int16(pixels):
+            voxels = voxels.astype(np.float32)
+        if tuple(plane_size) != dicom_slice.size:
+            from scipy.ndimage import affine_transform  # Importing SciPy is slow.
+
+            offset = -shifts[index, ::-1]
+            pixels = affine_transform(pixels, np.ones(2), offset, plane_size[::-1], order=1, cval=pixels.min())
+        voxels[index] = pixels
+    return voxels
+
+
+def _fits_int16(values: NDArray[Any]) -> bool:
+    limits = np.iinfo(np.int16)
+    return values.dtype.kind != "f" and limits.min <= values.min() and values.max() <= limits.max
+
+
+def _interpolate_evenly(voxels: NDArray[Any], heights: Floats, plane_count: int) -> NDArray[Any]:
+    """Return `plane_count` evenly spaced planes, interpolated linearly between slices at these heights in mm."""
+    slice_count = len(heights)
+    even_heights = np.linspace(0, heights[-1], plane_count)
+    fractional_indices = np.interp(even_heights, heights, np.arange(slice_count))
+    if plane_count == slice_count and np.abs(fractional_indices - np.arange(plane_count)).max() <= SPACING_TOLERANCE:
+        return voxels
+
+    lower_indices = np.minimum(fractional_indices.astype(int), slice_count - 2)
+    upper_weights = (fractional_indices - lower_indices).astype(np.float32)
+    planes = []
+    for lower, weight in zip(lower_indices, upper_weights, strict=True):
+        planes.append((1 - weight) * voxels[lower] + weight * voxels[lower + 1])
+    return np.stack(planes)

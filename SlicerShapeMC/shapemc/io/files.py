@@ -1,4 +1,4 @@
-"""File names and text, and writing so that a failure never damages an earlier file."""
+"""File names, folder listings, text, and writing in such a way that a failure never damages an earlier file."""
 
 import os
 import re
@@ -11,80 +11,109 @@ from pathlib import Path
 from shapemc.errors import InputError
 
 FilePath = str | PathLike[str]
-MIN_SLICES = 8  # fewer DICOM slices are a scout or a screen capture
-_DOUBLE_ENDINGS = (".nii.gz", ".seg.nrrd", ".seg.nhdr", ".mrk.json", ".h5.json")
-# What file managers, archivers and office programs leave, and what lies at the top of a drive.
-_HIDDEN = re.compile(
-    r"(?is)(\.|~\$|\$recycle|__macosx).*|thumbs\.db|desktop\.ini|icon\r|system volume information|lost\+found"
+
+# The endings that consist of two parts.
+DOUBLE_ENDINGS = (".nii.gz", ".seg.nrrd", ".seg.nhdr", ".mrk.json", ".h5.json")
+
+# The names that file managers, archivers and office programs leave behind, and those at the top of a drive.
+HIDDEN_NAME = re.compile(
+    r"(\.|~\$|\$recycle|__macosx).*|thumbs\.db|desktop\.ini|icon\r|system volume information|lost\+found",
+    re.IGNORECASE | re.DOTALL,
 )
-_PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6)  # seconds
+
+# A DICOM series with fewer slices is taken for a scout or a screen capture. This was set by trial during development.
+MIN_SLICES = 8
+DICOM_PREAMBLE_BYTES = 128  # The DICOM standard puts the mark "DICM" after a preamble of this length.
+
+# The waits between attempts to replace a file, in seconds. They add up to about one second.
+RETRY_DELAYS = (0.01, 0.03, 0.1, 0.3, 0.6)
 
 
 def file_ending(path: FilePath) -> str:
-    """The format's ending in lower case, such as ".vtp" or ".nii.gz"."""
+    """Return the ending that names the file's format, in lower case, such as ".vtp" or ".nii.gz"."""
     name = Path(path).name.lower()
-    return next((double for double in _DOUBLE_ENDINGS if name.endswith(double)), Path(name).suffix)
+    for ending in DOUBLE_ENDINGS:
+        if name.endswith(ending):
+            return ending
+    return Path(name).suffix
 
 
 def checked_ending(path: FilePath, allowed: Collection[str]) -> str:
-    if file_ending(path) not in allowed:
+    """Return the file's ending, and refuse one that is not allowed."""
+    ending = file_ending(path)
+    if ending not in allowed:
         raise InputError(f"{path}: The name must end in one of {', '.join(allowed)}.")
-    return file_ending(path)
+    return ending
 
 
 def expand_home(path: FilePath) -> Path:
-    """With the home folder for a leading ~, which Python and Windows' shells leave as it is."""
-    return Path(path).expanduser() if Path(path).parts[:1] == ("~",) else Path(path)
+    """Return the path with the home folder in place of a leading ~, which Python and Windows' shells do not expand."""
+    path = Path(path)
+    return path.expanduser() if path.parts[:1] == ("~",) else path
 
 
 def existing_path(path: FilePath) -> Path:
-    """The path, if it is a folder or a file with something in it."""
-    found = expand_home(path)
-    if not found.exists():
+    """Return the path with its ~ expanded, and refuse it unless it is a folder or a file that is not empty."""
+    expanded = expand_home(path)
+    if not expanded.exists():
         raise InputError(f"{path}: There is no such file or folder. Check the path.")
-    if found.is_file() and not found.stat().st_size:
+    if expanded.is_file() and expanded.stat().st_size == 0:
         raise InputError(f"{path}: The file is empty. Copy or export it again.")
-    return found
+    return expanded
 
 
 def wrong_kind(source: object, wanted: str, remedy: str) -> InputError:
-    """The error for an object that was given in the place of a file."""
-    kind = type(source).__name__
-    remedy = "In Slicer, pass nodes to ShapeMCLogic." if kind.startswith("vtkMRML") else remedy
-    return InputError(f"A {kind} is not {wanted}. {remedy}")
+    """Return the error for an object of the wrong type. `wanted` names the right kind, as in "an image"."""
+    type_name = type(source).__name__
+    if type_name.startswith("vtkMRML"):
+        remedy = "In Slicer, pass nodes to ShapeMCLogic."
+    return InputError(f"A {type_name} is not {wanted}. {remedy}")
 
 
 def check_distinct(output: FilePath, *inputs: object) -> None:
-    """Refuse to write over any of the inputs that are paths."""
-    target, *paths = (expand_home(given) for given in (output, *inputs) if isinstance(given, str | PathLike))
-    # Some network drives give all files one identity, so the sizes must agree too.
-    same = (path for path in paths if path.exists() and path.samefile(target))
-    if target.exists() and any(path.stat().st_size == target.stat().st_size for path in same):
-        raise InputError(f"{output}: This is an input, which is never overwritten. Choose another name.")
+    """Refuse an output that is the same file as one of the inputs. Inputs that are not paths are ignored."""
+    target = expand_home(output)
+    if not target.exists():
+        return
+    input_paths = [expand_home(source) for source in inputs if isinstance(source, str | PathLike)]
+    for path in input_paths:
+        # Some network drives give all files the same identity, so the sizes must agree too.
+        if path.exists() and path.samefile(target) and path.stat().st_size == target.stat().st_size:
+            raise InputError(f"{output}: This is an input, which is never overwritten. Choose another name.")
 
 
-def check_spelling(path: FilePath) -> None:
-    """Refuse a name that is not Unicode, as from an old archive. ITK and VTK cannot take it."""
+def check_utf8_name(path: FilePath) -> None:
+    """Refuse a path that is not valid Unicode, as from an old archive. ITK and VTK cannot open it."""
+    # Python keeps each byte that it could not decode as a lone surrogate.
     if re.search("[\ud800-\udfff]", str(path)):
-        raise InputError(f"The name {Path(path).name!a}, or a folder's above it, is not in UTF-8. Rename it.")
+        raise InputError(f"The name {Path(path).name!a}, or that of a folder above it, is not in UTF-8. Rename it.")
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """The files directly in a folder, by name, without hidden ones and the system's own."""
-    return [path for path in _visible(folder) if path.is_file()]
+    """Return the files directly in a folder, sorted by name, without hidden files and those of the system."""
+    return [path for path in _visible_entries(folder) if path.is_file()]
 
 
 def visible_folders(folder: Path) -> list[Path]:
-    return [path for path in _visible(folder) if path.is_dir()]
+    """Return the folders directly in a folder, sorted by name, without hidden folders and those of the system."""
+    return [path for path in _visible_entries(folder) if path.is_dir()]
+
+
+def _visible_entries(folder: Path) -> list[Path]:
+    entries = [path for path in folder.iterdir() if not HIDDEN_NAME.fullmatch(path.name)]
+    # Paths sort differently on Windows than elsewhere, but strings do not.
+    return sorted(entries, key=str)
 
 
 def is_dicom(path: Path) -> bool:
-    """DICOM files often have no ending, but a mark after 128 bytes."""
+    """Return whether the file is DICOM, by its ending or by its mark. DICOM files often have no ending."""
     with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM" or file_ending(path) == ".dcm"
+        mark = file.read(DICOM_PREAMBLE_BYTES + 4)[DICOM_PREAMBLE_BYTES:]
+    return mark == b"DICM" or file_ending(path) == ".dcm"
 
 
 def read_text(path: FilePath) -> str:
+    """Return the text of a UTF-8 file, without its byte order mark."""
     try:
         return existing_path(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -93,37 +122,33 @@ def read_text(path: FilePath) -> str:
 
 @contextmanager
 def atomic_write(path: FilePath) -> Iterator[Path]:
-    """Give a draft path with the same ending, and move it onto `path` once the block has succeeded."""
-    final = expand_home(path)
-    draft = final.parent / f".draft-{os.urandom(6).hex()}{file_ending(final)}"
+    """Yield the path of a draft with the same ending, and move the draft onto `path` once the block has succeeded."""
+    target = expand_home(path)
+    draft = target.parent / f".draft-{os.urandom(6).hex()}{file_ending(target)}"
     try:
-        final.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         draft.touch()
     except (PermissionError, FileExistsError, NotADirectoryError) as error:
         raise InputError(f"{path}: Cannot write here ({error.strerror}). Choose another folder.") from error
     try:
         yield draft
-        if final.is_dir():
+        if target.is_dir():
             raise InputError(f"{path}: This is a folder. Give the name of a file.")
-        move_file(draft, final)
+        move_file(draft, target)
     finally:
         draft.unlink(missing_ok=True)
 
 
 def move_file(source: Path, target: Path) -> None:
-    """Put a file in the place of another. Moving one onto itself checks that no other program holds it.
+    """Put a file in the place of another. Moving a file onto itself checks that no other program has it open.
 
-    Windows moves no file that is open. A virus scanner or an indexer soon lets go, and a spreadsheet does not.
+    Windows cannot move a file that is open. A virus scanner or an indexer closes the file soon, so the move is tried
+    several times. A spreadsheet keeps it open, and then the user is asked to close it.
     """
-    for pause in _PAUSES:
+    for delay in RETRY_DELAYS:
         with suppress(PermissionError):
             source.replace(target)
             return
-        time.sleep(pause)
-    held = target if target.exists() else source
-    raise InputError(f"{held}: The file is open in another program, or read-only. Close it, and try again.")
-
-
-def _visible(folder: Path) -> list[Path]:
-    """In the same order on every system, which that of paths is not."""
-    return sorted((path for path in folder.iterdir() if not _HIDDEN.fullmatch(path.name)), key=str)
+        time.sleep(delay)
+    open_file = target if target.exists() else source
+    raise InputError(f"{open_file}: The file is open in another program, or read-only. Close it, and try again.")

@@ -1,4 +1,4 @@
-"""Volumes: NRRD, NIfTI, MetaImage and DICOM files, and SimpleITK or nibabel objects."""
+"""Volumes in NRRD, NIfTI, MetaImage and DICOM files, and in SimpleITK or nibabel objects."""
 
 import math
 from os import PathLike
@@ -10,67 +10,130 @@ import SimpleITK as sitk
 from shapemc.errors import InputError, error_context
 from shapemc.imaging.images import remove_shear
 from shapemc.io.files import FilePath, atomic_write, checked_ending, existing_path, file_ending, is_dicom, wrong_kind
-from shapemc.io.itk import Header, check_stream, itk_header, itk_reading, itk_writing, trailer
-from shapemc.io.nifti import from_nibabel, read_nifti
+from shapemc.io.itk import (
+    METAIMAGE_FORMATS,
+    NRRD_FORMATS,
+    Header,
+    itk_reading,
+    itk_writing,
+    open_image,
+    verify_compressed_stream,
+)
+from shapemc.io.nifti import NIFTI_FORMATS, from_nibabel, read_nifti
 
-IMAGE_FORMATS = (".nrrd", ".nhdr", ".seg.nrrd", ".seg.nhdr", ".nii", ".nii.gz", ".mha", ".mhd")
+IMAGE_FORMATS = (*NRRD_FORMATS, *NIFTI_FORMATS, *METAIMAGE_FORMATS)
 WRITTEN_IMAGES = (".nrrd", ".seg.nrrd", ".nii", ".nii.gz", ".mha")
 
+# The levels of zlib, set by trial during development. For labels, 2 is as quick as 1 and halves the file.
+SCALAR_COMPRESSION_LEVEL = 2
+VECTOR_COMPRESSION_LEVEL = 1
 
-def is_image(source: Any) -> bool:
-    """Whether `read_image` is the reader for this path or object."""
-    if isinstance(source, str | PathLike):
-        return file_ending(source) in IMAGE_FORMATS or existing_path(source).is_dir() or is_dicom(existing_path(source))
-    return isinstance(source, sitk.Image) or hasattr(source, "dataobj") or hasattr(source, "GetDimensions")
+# A smaller image is read so quickly that other threads lose little by waiting for it.
+MIN_VALUES_FOR_PARALLEL_READING = 2**20
 
 
 def read_image(source: Any) -> sitk.Image:
-    """A 3D image in LPS mm, from a file, a DICOM folder, or a SimpleITK or nibabel image."""
+    """Read a CT, a label map or a vector field.
+
+    Args:
+        source: The path of a NRRD, NIfTI or MetaImage file, of a DICOM folder or of one file of a DICOM series,
+            or a SimpleITK or nibabel image.
+
+    Returns:
+        A 3D SimpleITK image in LPS mm. Its axes are perpendicular: a sheared image is resampled.
+
+    Example:
+        >>> ct = shapemc.read_image("ct.nii.gz")
+        >>> ct.GetDimension()
+        3
+    """
     if isinstance(source, str | PathLike):
         with error_context(source):
-            return _volume(_read_path(existing_path(source)))
+            return _as_volume(_read_path(existing_path(source)))
     if isinstance(source, sitk.Image):
-        return _volume(source)
-    if hasattr(source, "dataobj"):
-        return _volume(from_nibabel(source))
-    if hasattr(source, "GetDimensions"):
+        return _as_volume(source)
+    if _is_nibabel_image(source):
+        return _as_volume(from_nibabel(source))
+    if _is_vtk_image(source):
         raise InputError("A vtkImageData does not say where it lies. In Slicer, pass the volume node to ShapeMCLogic.")
     raise wrong_kind(source, "an image", "Give a path, or a SimpleITK or nibabel image.")
 
 
 def write_image(image: sitk.Image, path: FilePath) -> None:
+    """Write an image, compressed if its format allows. A failure leaves an earlier file of that name whole.
+
+    Args:
+        image: A SimpleITK image in LPS mm.
+        path: The file to write. It ends in .nrrd, .seg.nrrd, .nii, .nii.gz or .mha. Missing folders are created.
+
+    Example:
+        >>> lungs = shapemc.read_image("lungs.seg.nrrd")
+        >>> shapemc.write_image(lungs, "lungs.nii.gz")
+    """
     checked_ending(path, WRITTEN_IMAGES)
-    level = 1 if image.GetNumberOfComponentsPerPixel() > 1 else 2  # for labels 2 is as quick, and halves the file
+    is_vector_image = image.GetNumberOfComponentsPerPixel() > 1
+    level = VECTOR_COMPRESSION_LEVEL if is_vector_image else SCALAR_COMPRESSION_LEVEL
     with atomic_write(path) as draft, itk_writing(path):
         sitk.WriteImage(image, str(draft), useCompression=True, compressionLevel=level)
 
 
+def is_image(source: Any) -> bool:
+    """Return whether `read_image` is the reader for this path or object."""
+    if not isinstance(source, str | PathLike):
+        return isinstance(source, sitk.Image) or _is_nibabel_image(source) or _is_vtk_image(source)
+    if file_ending(source) in IMAGE_FORMATS:
+        return True
+    path = existing_path(source)
+    return path.is_dir() or is_dicom(path)
+
+
+def _is_nibabel_image(source: Any) -> bool:
+    return hasattr(source, "dataobj")  # This needs no import of nibabel, which Slicer lacks.
+
+
+def _is_vtk_image(source: Any) -> bool:
+    return hasattr(source, "GetDimensions")  # This needs no import of VTK, which is slow.
+
+
 def _read_path(path: Path) -> sitk.Image:
     if path.is_dir() or is_dicom(path):
-        from shapemc.io.dicom import read_dicom  # pydicom is slow to import
+        from shapemc.io.dicom import read_dicom  # Importing pydicom is slow.
 
         return read_dicom(path)
-    kind = checked_ending(path, IMAGE_FORMATS)
-    if kind in (".nii", ".nii.gz"):
+    if checked_ending(path, IMAGE_FORMATS) in NIFTI_FORMATS:
         return read_nifti(path)
-    reader, header = itk_header(path, "MetaImageIO" if kind in (".mha", ".mhd") else "NrrdImageIO"), Header.of(path)
-    # Only a failure needs the lock. A large file whose gzip stream states a fitting length inflates without it.
-    count = math.prod(reader.GetSize())
-    stated = int.from_bytes(trailer(header.data)[4:], "little") if header.is_compressed else 0
-    with itk_reading(path, "an image", alone=not (stated >= count > 2**20 and stated % count == 0)):
-        image = reader.Execute()
+    return _read_nrrd_or_metaimage(path)
+
+
+def _read_nrrd_or_metaimage(path: Path) -> sitk.Image:
+    reader = open_image(path, "MetaImageIO" if file_ending(path) in METAIMAGE_FORMATS else "NrrdImageIO")
+    header = Header.of(path)
+
+    # The NRRD library needs its lock only if reading fails. A sound stream with a whole number of bytes for each
+    # voxel is read without the lock, so that threads can decompress large files at the same time.
+    needs_lock = True
     if header.is_compressed:
-        check_stream(header.data, header.start, [sitk.GetArrayViewFromImage(image)])
-    return image
+        byte_count = verify_compressed_stream(header.data, header.start)
+        value_count = math.prod(reader.GetSize())
+        is_large = byte_count >= value_count > MIN_VALUES_FOR_PARALLEL_READING
+        needs_lock = not (is_large and byte_count % value_count == 0)
+    with itk_reading(path, "an image", lock=needs_lock):
+        return reader.Execute()
 
 
-def _volume(image: sitk.Image) -> sitk.Image:
-    volume = image[:, :, :, 0] if image.GetSize()[3:] == (1,) else image
-    if volume.GetDimension() != 3 or "complex" in image.GetPixelIDTypeAsString():
-        kind = image.GetPixelIDTypeAsString()
-        raise InputError(f"The image has size {image.GetSize()} and type {kind}. Give one 3D volume of real numbers.")
+def _as_volume(image: sitk.Image) -> sitk.Image:
+    """Return the image as one 3D volume with perpendicular axes, and refuse an image that is not one."""
+    has_one_time_point = image.GetSize()[3:] == (1,)
+    volume = image[:, :, :, 0] if has_one_time_point else image
+    pixel_type = image.GetPixelIDTypeAsString()
+    if volume.GetDimension() != 3 or "complex" in pixel_type:
+        raise InputError(
+            f"The image has size {image.GetSize()} and type {pixel_type}. Give one 3D volume of real numbers."
+        )
+
     volume = remove_shear(volume)
-    if volume is not image:  # a segmentation keeps its names
+    if volume is not image:
+        # A segmentation keeps the names of its segments.
         for key in image.GetMetaDataKeys():
             if key.startswith("Segment"):
                 volume.SetMetaData(key, image.GetMetaData(key))

@@ -1,4 +1,8 @@
-"""Guards around SimpleITK's readers and writers."""
+"""Checks around SimpleITK's readers and writers.
+
+They add what ITK lacks: a limit on an image's size, a test of the checksum of compressed voxels, errors that a user
+can act on, and locks for the formats whose libraries are not safe to use from several threads.
+"""
 
 import gzip
 import locale
@@ -8,61 +12,41 @@ import re
 import shutil
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
-from typing import Any
 
 import SimpleITK as sitk
 
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath, check_spelling, file_ending
+from shapemc.io.files import FilePath, check_utf8_name, file_ending
 
-# Whether compressed voxels arrived whole. ITK stops before the checksum, or ignores it, and returns wrong values.
+MAX_VOXELS = 2**31  # The limit that docs/formats.md states, such as 1024 × 1024 × 2048.
+DAMAGED_MESSAGE = "The file is damaged or cut short. Copy or export it again."
+NRRD_FORMATS = (".nrrd", ".nhdr", ".seg.nrrd", ".seg.nhdr")
+METAIMAGE_FORMATS = (".mha", ".mhd")
 
+GZIP_MAGIC = b"\x1f\x8b"  # The first two bytes of a gzip stream.
+CHUNK_BYTES = 2**18  # A stream is decompressed in pieces of this size, so that checking it takes little memory.
 
-DAMAGED = "The file is damaged or cut short. Copy or export it again."
-
-
-def check_stream(path: Path, start: int, content: Iterable[Any], least: int = 0) -> None:
-    """Refuse a damaged gzip or zlib stream that runs from `start` to the end, or one of under `least` bytes.
-
-    `content` is what it should hold, in pieces: if they give its checksum, it need not be inflated again.
-    """
-    with path.open("rb") as file:
-        file.seek(start)
-        is_gzip = file.read(2) == b"\x1f\x8b"
-        add, total = (zlib.crc32, 0) if is_gzip else (zlib.adler32, 1)
-        for piece in content:
-            total = add(piece, total)
-        end = trailer(path)
-        if total == (int.from_bytes(end[:4], "little") if is_gzip else int.from_bytes(end[4:], "big")):
-            return
-        file.seek(start)
-        try:
-            length = len((gzip.decompress if is_gzip else zlib.decompress)(file.read()))
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise InputError(DAMAGED) from error
-    if length < least:
-        raise InputError(DAMAGED)
-
-
-def trailer(path: Path) -> bytes:
-    """The last eight bytes. Those of gzip are the content's CRC and length; zlib ends with its Adler sum."""
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 8))
-        return file.read()
-
-
-# The text at the top of NRRD and MetaImage files, of which SimpleITK keeps only a part.
+# The NRRD and HDF5 libraries inside ITK keep global state. For NRRD that is its list of errors, so the process crashes
+# if two threads fail at the same time.
+_NRRD_LOCK = Lock()
+_LOCKS = {**dict.fromkeys(NRRD_FORMATS, _NRRD_LOCK), ".h5": Lock()}
 
 
 @dataclass(frozen=True)
 class Header:
-    """The fields, by their names in lower case without spaces, and where the voxels' bytes begin."""
+    """The text header of a NRRD or MetaImage file, of which SimpleITK keeps only a part.
+
+    Attributes:
+        fields: The values by their names, which are in lower case and without spaces.
+        data: The file that holds the voxels: the header's own file, or the one that it names.
+        start: The offset of the voxels in that file, in bytes.
+    """
 
     fields: dict[str, str]
     data: Path
@@ -70,39 +54,36 @@ class Header:
 
     @classmethod
     def of(cls, path: Path) -> "Header":
-        fields, is_nrrd = {}, file_ending(path) not in (".mha", ".mhd")
+        """Read the header of a file."""
+        is_nrrd = file_ending(path) not in METAIMAGE_FORMATS
+        fields = {}
         with path.open("rb") as file:
             for line in file:
-                if field := re.match(r"([\w ]+?) *(?:: |=) *(.*)", line.decode(errors="replace").strip()):
-                    fields[field[1].lower().replace(" ", "")] = field[2]
+                # NRRD writes "name: value", and MetaImage writes "Name = value".
+                field = re.match(r"([\w ]+?) *(?:: |=) *(.*)", line.decode(errors="replace").strip())
+                if field:
+                    name = field[1].lower().replace(" ", "")
+                    fields[name] = field[2]
+                # A NRRD header ends with an empty line, and a MetaImage header ends with ElementDataFile.
                 if (is_nrrd and not line.strip()) or "elementdatafile" in fields:
                     break
-            start = file.tell()
-        named = fields.get("datafile") or fields.get("elementdatafile", "LOCAL")
-        return cls(fields, path, start) if named.upper() == "LOCAL" else cls(fields, path.parent / named, 0)
+            header_length = file.tell()
+
+        data_name = fields.get("datafile") or fields.get("elementdatafile", "LOCAL")
+        if data_name.upper() == "LOCAL":
+            return cls(fields, data=path, start=header_length)
+        return cls(fields, data=path.parent / data_name, start=0)
 
     @property
     def is_compressed(self) -> bool:
-        """Whether the voxels are one gzip or zlib stream, and not raw or spread over several files."""
-        stated = self.fields.get("encoding") or self.fields.get("compresseddata", "")
-        return stated.lower() in ("gz", "gzip", "true") and os.path.isfile(self.data)  # noqa: PTH113 (never raises)
+        """Whether the voxels are one gzip or zlib stream, and neither raw nor spread over several files."""
+        encoding = self.fields.get("encoding") or self.fields.get("compresseddata", "")
+        # Unlike Path.is_file, os.path.isfile does not raise for a damaged name.
+        return encoding.lower() in ("gz", "gzip", "true") and os.path.isfile(self.data)  # noqa: PTH113
 
 
-# Guards around SimpleITK's readers and writers.
-
-
-MAX_VOXELS = 2**31  # 1024 × 1024 × 2048
-# The NRRD and HDF5 libraries inside ITK keep global state. NRRD's is its list of errors, so two that fail crash.
-_LOCKS = dict.fromkeys((".nrrd", ".seg.nrrd", ".nhdr", ".seg.nhdr"), Lock()) | {".h5": Lock()}
-
-
-def check_size(*sizes: int) -> None:
-    if math.prod(sizes) > MAX_VOXELS:
-        raise InputError(f"{math.prod(sizes):,} voxels are over the limit of {MAX_VOXELS:,}. Crop or resample it.")
-
-
-def itk_header(path: Path, image_io: str) -> sitk.ImageFileReader:
-    """A reader that has read the image's header, and found its size within the limit."""
+def open_image(path: Path, image_io: str) -> sitk.ImageFileReader:
+    """Return a reader that has read the image's header, and refuse an image that is too large."""
     reader = sitk.ImageFileReader()
     with itk_reading(path, "an image"):
         reader.SetImageIO(image_io)
@@ -112,41 +93,82 @@ def itk_header(path: Path, image_io: str) -> sitk.ImageFileReader:
     return reader
 
 
+def check_size(*sizes: int) -> None:
+    """Refuse an image with these sizes along its axes if it has too many voxels."""
+    voxel_count = math.prod(sizes)
+    if voxel_count > MAX_VOXELS:
+        raise InputError(f"{voxel_count:,} voxels are over the limit of {MAX_VOXELS:,}. Crop or resample it.")
+
+
+def verify_compressed_stream(path: Path, start: int = 0) -> int:
+    """Refuse a damaged gzip or zlib stream that begins at byte `start`, and return its uncompressed length in bytes.
+
+    ITK stops reading before the checksum, or ignores it, and so returns wrong voxels from a damaged file.
+    """
+    with path.open("rb") as file:
+        file.seek(start)
+        is_gzip = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
+        file.seek(start)
+        try:
+            if not is_gzip:
+                return len(zlib.decompress(file.read()))
+            with gzip.open(file) as stream:
+                while stream.read(CHUNK_BYTES):
+                    pass
+                return stream.tell()
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(DAMAGED_MESSAGE) from error
+
+
 @contextmanager
-def itk_reading(path: FilePath, kind: str, alone: bool = True) -> Iterator[None]:
-    """Turn a failure to read the file as `kind` into an InputError. `alone` waits for others who use its library."""
+def itk_reading(path: FilePath, kind: str, *, lock: bool = True) -> Iterator[None]:
+    """Turn ITK's failure to read a file into an InputError.
+
+    Args:
+        path: The file that the block reads.
+        kind: What the file should be, for the message, such as "an image".
+        lock: Whether to wait for other threads that use the library of this format.
+    """
     try:
-        with _turn_at(path) if alone else nullcontext():
+        with _exclusive_access(path) if lock else nullcontext():
             yield
-    except (RuntimeError, UnicodeDecodeError) as error:  # the latter if ITK's message quotes the damage
-        if unknown := re.search(r'create an instance of "?(\w+Transform)', str(error)):
-            raise InputError(f"SimpleITK has no {unknown[1]}. Convert it to a displacement field in Slicer.") from error
-        cause = str(error).strip().splitlines()[-1].rpartition("): ")[2].rstrip(".")
+    except (RuntimeError, UnicodeDecodeError) as error:  # The second is raised if ITK's message quotes damaged bytes.
+        unknown_type = re.search(r'create an instance of "?(\w+Transform)', str(error))
+        if unknown_type:
+            message = f"SimpleITK has no {unknown_type[1]}. Convert it to a displacement field in Slicer."
+            raise InputError(message) from error
+        # ITK's last line is like "ITK ERROR: NrrdImageIO(0x55d0): the cause."
+        last_line = str(error).strip().splitlines()[-1]
+        cause = last_line.rpartition("): ")[2].rstrip(".")
         raise InputError(f"Cannot read this as {kind} ({cause}). Copy or export it again.") from error
 
 
 @contextmanager
 def itk_writing(path: FilePath) -> Iterator[None]:
-    """Turn a failure to write into an OSError."""
+    """Turn ITK's failure to write a file into an OSError."""
     try:
-        with _turn_at(path):
+        with _exclusive_access(path):
             yield
     except RuntimeError as error:
         raise OSError(f"Cannot write {path}. Is the disk full?") from error
 
 
 @contextmanager
-def set_apart(path: Path) -> Iterator[Path]:
-    """A copy in a folder of its own, with its ending in lower case, for a name that ITK would misunderstand."""
+def temporary_copy(path: Path) -> Iterator[Path]:
+    """Yield a copy in a folder of its own, with its ending in lower case, for a name that ITK would misunderstand."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        yield Path(shutil.copyfile(path, Path(folder) / f"copy{file_ending(path)}"))
+        copy = Path(folder) / f"copy{file_ending(path)}"
+        shutil.copyfile(path, copy)
+        yield copy
 
 
 @contextmanager
-def _turn_at(path: FilePath) -> Iterator[None]:
-    check_spelling(path)
-    if sys.platform == "win32":  # ITK gives names to the C library in UTF-8, which it takes only in such a locale
-        with suppress(locale.Error):  # before Windows 10
+def _exclusive_access(path: FilePath) -> Iterator[None]:
+    """Make sure that ITK can open this path, and hold the lock of its format if that has one."""
+    check_utf8_name(path)
+    if sys.platform == "win32":
+        # ITK passes names to the C library in UTF-8, which needs this locale. It exists since Windows 10.
+        with suppress(locale.Error):
             locale.setlocale(locale.LC_CTYPE, ".UTF-8")
     with _LOCKS.get(file_ending(path), nullcontext()):
         yield

@@ -1,10 +1,20 @@
-"""NIfTI files and nibabel's images, where ITK's reading is not enough."""
+"""NIfTI files and nibabel's images.
+
+ITK reads most NIfTI files, and this module corrects what it gets wrong:
+
+- It does not notice a file that is damaged or cut short.
+- Given `a.nii.gz`, it takes the voxels of an `a.nii` in the same folder.
+- It ignores a sheared sform, which is how a scan with a tilted gantry is stored.
+
+nibabel reads the files that ITK cannot: NIfTI-2, files with sheared axes and no qform, and scaled vector fields.
+
+A NIfTI header holds two maps from voxel indices to RAS coordinates. The qform is a rotation with a spacing, and the
+sform is any affine map. Each has a code that says what its coordinates mean, and code 0 means that it is not set.
+"""
 
 import gzip
 import math
 import zlib
-from collections.abc import Iterable
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,110 +27,162 @@ from shapemc.geometry.affine import RAS_TO_LPS, Affine
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.io.files import file_ending
-from shapemc.io.itk import DAMAGED, check_size, check_stream, itk_header, itk_reading, set_apart
+from shapemc.io.itk import (
+    DAMAGED_MESSAGE,
+    check_size,
+    itk_reading,
+    open_image,
+    temporary_copy,
+    verify_compressed_stream,
+)
 
-_MILLIMETRES = {1: 1e3, 3: 1e-3}  # by the low three bits of xyzt_units
-_SCANNER = 1  # the code of a form that gives the scanner's own coordinates
-_RAS_VECTORS, _LPS_VECTORS = 1006, 1007  # intent codes, as ITK reads them
+NIFTI_FORMATS = (".nii", ".nii.gz")
+
+# These codes are those of the NIfTI standard.
+SPATIAL_UNIT_BITS = 0b111  # The bits of xyzt_units that give the unit of length.
+MM_PER_UNIT = {1: 1e3, 3: 1e-3}  # Metres and micrometres. Any other code is taken as mm.
+SCANNER_FORM_CODE = 1  # The form gives the scanner's own coordinates.
+RAS_VECTOR_INTENT = 1006  # ITK takes the vectors of a field with this intent code as RAS,
+LPS_VECTOR_INTENT = 1007  # and those of a field with this one as LPS.
+NIFTI2_MAGIC = b"n+2\0"  # It follows the first four bytes of the file.
+
+# Axes that differ by less than this share of a voxel are equal. The header's numbers have single precision.
+AXIS_TOLERANCE = 1e-4
 
 
 def read_nifti(path: Path) -> sitk.Image:
-    has_twin = file_ending(path) == ".nii.gz" and path.with_suffix("").exists()  # ITK would take that .nii's voxels
-    if has_twin or not path.name.endswith(file_ending(path)):
-        with set_apart(path) as copy:
+    """Return the image in a `.nii` or `.nii.gz` file, in LPS mm and without metadata."""
+    ending = file_ending(path)
+    has_uncompressed_namesake = ending == ".nii.gz" and path.with_suffix("").exists()
+    has_upper_case_ending = not path.name.endswith(ending)
+    if has_uncompressed_namesake or has_upper_case_ending:
+        with temporary_copy(path) as copy:
             return read_nifti(copy)
+
     try:
-        reader = itk_header(path, "NiftiImageIO")
+        reader = open_image(path, "NiftiImageIO")
     except InputError as error:
-        if "orthonormal" not in str(error) and _head(path, 8)[4:] != b"n+2\0":
-            raise
-        return _read_by_nibabel(path)  # its axes are sheared, or it is NIfTI-2
+        has_sheared_axes = "orthonormal" in str(error)
+        if has_sheared_axes or _is_nifti2(path):
+            return _read_with_nibabel(path)
+        raise
+    if reader.GetNumberOfComponents() > 1 and _has_scaling(reader):
+        return _read_with_nibabel(path)  # ITK would scale only the first third of the values.
 
-    def field(name: str) -> float:
-        return float(reader.GetMetaData(name))
-
-    slope, intercept = (field("scl_slope"), field("scl_inter")) if field("scl_slope") else (1, 0)
-    if reader.GetNumberOfComponents() > 1 and (slope, intercept) != (1, 0):
-        return _read_by_nibabel(path)  # ITK scales only the first third of the values
+    _check_length(path, reader)
     with itk_reading(path, "an image"):
         image = reader.Execute()
-    voxels, start, width = sitk.GetArrayViewFromImage(image), int(field("vox_offset")), int(field("bitpix")) // 8
-    length = start + voxels.size * width
-    if file_ending(path) == ".nii.gz":
-        stored: Iterable[Any] = [voxels]
-        if width < voxels.itemsize and width in (1, 2):  # whole numbers, which ITK has scaled
-            stored = (np.rint((layer - intercept) / slope).astype(np.int32).astype(f"i{width}") for layer in voxels)
-        check_stream(path, 0, chain([_head(path, start)], stored), length)
-    elif path.stat().st_size < length:
-        raise InputError(DAMAGED)
-    image = image[:, :, :, 0] if image.GetSize()[3:] == (1,) else image
-    if image.GetDimension() == 3 and field("sform_code"):
-        sform = np.array([reader.GetMetaData(f"srow_{axis}").split() for axis in "xyz"], float)
-        _follow(image, _to_world(sform, int(field("xyzt_units"))), field("sform_code"), field("qform_code"))
-    for key in image.GetMetaDataKeys():  # they would go stale, and reach the files that are written from it
+    if image.GetSize()[3:] == (1,):
+        image = image[:, :, :, 0]
+    if image.GetDimension() == 3 and _header_number(reader, "sform_code"):
+        _apply_sform(image, reader)
+
+    # The header's fields would become outdated, and would reach the files that are written from this image.
+    for key in image.GetMetaDataKeys():
         image.EraseMetaData(key)
     return image
 
 
 def from_nibabel(image: Any) -> sitk.Image:
-    """A volume, or a field of vectors in the standard's (i, j, k, 1, 3) form, which become LPS."""
+    """Return a nibabel image in LPS mm: a volume, or a vector field of the standard's shape (i, j, k, 1, 3)."""
     check_size(*image.shape)
-    header = image.header if hasattr(image.header, "get_intent") else {}  # other formats have neither field
-    intent, units = int(header.get("intent_code", 0)), int(header.get("xyzt_units", 0))
-    is_field = image.shape[3:] == (1, 3) and intent in (_RAS_VECTORS, _LPS_VECTORS)
-    if len(image.shape) < 3 or (math.prod(image.shape[3:]) > 1 and not is_field) or image.affine is None:
+    header = image.header if hasattr(image.header, "get_intent") else {}  # Only NIfTI has the two fields below.
+    intent_code = int(header.get("intent_code", 0))
+    units_code = int(header.get("xyzt_units", 0))
+
+    is_field = image.shape[3:] == (1, 3) and intent_code in (RAS_VECTOR_INTENT, LPS_VECTOR_INTENT)
+    is_volume = len(image.shape) >= 3 and math.prod(image.shape[3:]) <= 1
+    if not (is_volume or is_field) or image.affine is None:
         raise InputError(f"The nibabel image has shape {image.shape}. Give one 3D volume with an affine.")
-    voxels = np.asanyarray(image.dataobj).reshape(image.shape[:3] + (3,) * is_field).swapaxes(0, 2)
-    voxels = RAS_TO_LPS(voxels) if is_field and intent == _RAS_VECTORS else voxels
-    grid = Grid(image.shape[:3], _to_world(image.affine, units))
-    return image_from_array(grid, voxels.astype(voxels.dtype.newbyteorder("="), copy=False))
+
+    size = image.shape[:3]
+    voxels = np.asanyarray(image.dataobj).reshape((*size, 3) if is_field else size)
+    voxels = voxels.swapaxes(0, 2)  # nibabel indexes [i, j, k], and SimpleITK indexes [k, j, i].
+    if is_field and intent_code == RAS_VECTOR_INTENT:
+        voxels = RAS_TO_LPS(voxels)
+    voxels = voxels.astype(voxels.dtype.newbyteorder("="), copy=False)
+    return image_from_array(Grid(size, _index_to_lps(image.affine, units_code)), voxels)
 
 
-def _to_world(affine: Floats, units: int) -> Affine:
-    affine = affine * _MILLIMETRES.get(units & 7, 1)
-    if not np.isfinite(affine).all() or not np.linalg.det(affine[:3, :3]):
-        raise InputError("The header does not say where the voxels lie. Export the image again.")
-    return Affine(affine[:3, :3], affine[:3, 3]).then(RAS_TO_LPS)
-
-
-def _follow(image: sitk.Image, sform: Affine, sform_code: float, qform_code: float) -> None:
-    """Place the image by its sform, where that is the scan's own geometry and not a map to some template.
-
-    ITK takes the spacing from another field, and passes over a sheared sform, as of a tilted gantry, for the qform.
-    """
-    placed, grid = grid_of(image).to_world, Grid(image.GetSize(), sform)
-    axes = sform.matrix / grid.spacing
-    is_sheared_qform = not np.allclose(axes.T @ axes, np.eye(3), atol=1e-4) and np.allclose(sform.offset, placed.offset)
-    if (sform_code == _SCANNER or not qform_code or is_sheared_qform) and not np.allclose(
-        sform.matrix, placed.matrix, atol=1e-4 * grid.spacing.max()
-    ):
-        image.SetOrigin(sform.offset.tolist())
-        image.SetSpacing(grid.spacing.tolist())
-        image.SetDirection(axes.ravel().tolist())
-
-
-def _head(path: Path, length: int) -> bytes:
+def _is_nifti2(path: Path) -> bool:
+    open_file: Any = gzip.open if file_ending(path) == ".nii.gz" else open
     try:
-        with (gzip.open if file_ending(path) == ".nii.gz" else open)(path, "rb") as file:
-            return file.read(length)
+        with open_file(path, "rb") as file:
+            return file.read(8)[4:] == NIFTI2_MAGIC
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(DAMAGED) from error
+        raise InputError(DAMAGED_MESSAGE) from error
 
 
-def _read_by_nibabel(path: Path) -> sitk.Image:
+def _header_number(reader: sitk.ImageFileReader, name: str) -> float:
+    return float(reader.GetMetaData(name))
+
+
+def _has_scaling(reader: sitk.ImageFileReader) -> bool:
+    """Return whether the stored values must be scaled. A slope of 0 means that they need not be."""
+    slope = _header_number(reader, "scl_slope")
+    intercept = _header_number(reader, "scl_inter")
+    return slope != 0 and (slope != 1 or intercept != 0)
+
+
+def _check_length(path: Path, reader: sitk.ImageFileReader) -> None:
+    """Refuse a file whose checksum is wrong, or which holds fewer voxels than its header states."""
+    axis_count = int(_header_number(reader, "dim[0]"))
+    value_count = math.prod(int(_header_number(reader, f"dim[{axis}]")) for axis in range(1, axis_count + 1))
+    bytes_per_value = int(_header_number(reader, "bitpix")) // 8
+    stated_length = int(_header_number(reader, "vox_offset")) + value_count * bytes_per_value
+
+    is_compressed = file_ending(path) == ".nii.gz"
+    length = verify_compressed_stream(path) if is_compressed else path.stat().st_size
+    if length < stated_length:
+        raise InputError(DAMAGED_MESSAGE)
+
+
+def _apply_sform(image: sitk.Image, reader: sitk.ImageFileReader) -> None:
+    """Place the image by its sform, if that is the scan's own geometry and not a map to some template.
+
+    ITK takes the spacing from another field of the header, and it uses the qform in place of a sheared sform.
+    """
+    rows = [reader.GetMetaData(f"srow_{axis}").split() for axis in "xyz"]
+    sform = _index_to_lps(np.array(rows, float), int(_header_number(reader, "xyzt_units")))
+    spacing = Grid(image.GetSize(), sform).spacing
+    directions = sform.matrix / spacing
+    itk_placement = grid_of(image).to_world
+
+    is_sheared = not np.allclose(directions.T @ directions, np.eye(3), atol=AXIS_TOLERANCE)
+    is_own_geometry = (
+        _header_number(reader, "sform_code") == SCANNER_FORM_CODE
+        or _header_number(reader, "qform_code") == 0
+        or (is_sheared and np.allclose(sform.offset, itk_placement.offset))
+    )
+    agrees_with_itk = np.allclose(sform.matrix, itk_placement.matrix, atol=AXIS_TOLERANCE * spacing.max())
+    if is_own_geometry and not agrees_with_itk:
+        image.SetOrigin(sform.offset.tolist())
+        image.SetSpacing(spacing.tolist())
+        image.SetDirection(directions.ravel().tolist())
+
+
+def _index_to_lps(index_to_ras: Floats, units_code: int) -> Affine:
+    """Return the map from voxel indices to LPS mm, given a (3 or 4, 4) matrix to RAS in the header's unit."""
+    matrix = index_to_ras * MM_PER_UNIT.get(units_code & SPATIAL_UNIT_BITS, 1)
+    if not np.isfinite(matrix).all() or np.linalg.det(matrix[:3, :3]) == 0:
+        raise InputError("The header does not say where the voxels lie. Export the image again.")
+    return Affine(matrix[:3, :3], matrix[:3, 3]).then(RAS_TO_LPS)
+
+
+def _read_with_nibabel(path: Path) -> sitk.Image:
     try:
         import nibabel
         from nibabel.filebasedimages import ImageFileError
         from nibabel.spatialimages import HeaderDataError
     except ImportError as error:
-        raise InputError("This kind of NIfTI file takes nibabel to read. Install it: pip install nibabel") from error
+        raise InputError("Reading this kind of NIfTI file needs nibabel. Install it: pip install nibabel") from error
     try:
-        loaded = nibabel.load(path, mmap=False)
-        check_size(*loaded.shape)
+        image = nibabel.load(path, mmap=False)
+        check_size(*image.shape)
         if file_ending(path) == ".nii.gz":
-            check_stream(path, 0, ())
-        return from_nibabel(loaded)
+            verify_compressed_stream(path)
+        return from_nibabel(image)
     except InputError:
         raise
     except (OSError, ValueError, ImageFileError, HeaderDataError) as error:
-        raise InputError(DAMAGED) from error
+        raise InputError(DAMAGED_MESSAGE) from error

@@ -16,7 +16,7 @@ from shapemc.geometry.field import DisplacementField
 from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.io.files import FilePath, atomic_write, checked_ending, existing_path, file_ending, wrong_kind
 from shapemc.io.images import IMAGE_FORMATS, is_image, read_image, write_image
-from shapemc.io.itk import Header, itk_reading, itk_writing, set_apart
+from shapemc.io.itk import Header, itk_reading, itk_writing, temporary_copy
 
 TRANSFORM_FORMATS = (".h5", ".tfm", ".txt", ".mat")
 _NRRD_SIGNS = {"ras": (-1, -1, 1), "las": (1, -1, 1)}  # the spaces that ITK knows, beside LPS
@@ -51,7 +51,10 @@ def read_transform(source: Any) -> PointMap:
             return _in_lps(field, Header.of(path)) if kind.endswith((".nrrd", ".nhdr")) else field
         if kind in (".tfm", ".txt"):
             _check_text(path.read_bytes())
-        with nullcontext(path) if path.suffix == kind else set_apart(path) as plain, itk_reading(path, "a transform"):
+        with (
+            nullcontext(path) if path.suffix == kind else temporary_copy(path) as plain,
+            itk_reading(path, "a transform"),
+        ):
             return read_transform(sitk.ReadTransform(str(plain)))
 
 
