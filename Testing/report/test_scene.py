@@ -5,7 +5,8 @@ import pytest
 
 import shapemc
 from shapemc.models.domain import Domain
-from shapemc.report.charts import Chart, Series, figure
+from shapemc.report.charts import Chart, Series
+from shapemc.report.svg import chart_html
 from shapemc.report.display_geometry import display_geometry, structure_litres
 
 
@@ -36,7 +37,7 @@ def test_only_a_closed_surface_has_a_volume():
 
 
 def test_a_point_is_drawn_where_the_axes_say():
-    svg = figure(Chart("", "", "x", "y", [Series("s", "red", [5, 10, 20], [3.0, 2.0, -0.7])]))
+    svg = chart_html(Chart("", "", "x", "y", [Series("s", "red", [5, 10, 20], [3.0, 2.0, -0.7])]))
     x, y = re.findall(r'<circle cx="(.*?)" cy="(.*?)"', svg)[1]
     assert f'<text x="{x}" y="270">10<' in svg
     assert f'y="{float(y) + 4:.1f}">2<' in svg

@@ -9,7 +9,7 @@ from matplotlib.image import imread
 
 import shapemc
 from populations import blobs
-from shapemc.report.window import Explorer
+from shapemc.report.window import ModelViewer
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
 
@@ -35,7 +35,7 @@ def view(model, tmp_path):
 
 def test_the_sliders_move_the_mesh_together(model):
     plotter = pyvista.Plotter(off_screen=True)
-    explorer = Explorer(model, plotter, [0, 0, -1])
+    explorer = ModelViewer(model, plotter, [0, 0, -1])
     slider = plotter.widgets.slider_widgets[0] if hasattr(plotter, "widgets") else plotter.slider_widgets[0]
     slider.GetRepresentation().SetValue(2)
     slider.InvokeEvent("InteractionEvent")

@@ -1,1 +1,1 @@
-"""Readers and writers, one module a format."""
+"""Readers and writers of files, with one module for each format. All of them return and take LPS mm."""

@@ -1,4 +1,4 @@
-"""Slicer's markups: `.mrk.json`, and the older `.fcsv`."""
+"""Slicer's markups: `.mrk.json` files, and the older `.fcsv` files."""
 
 import csv
 import json
@@ -11,58 +11,78 @@ from shapemc.errors import InputError
 from shapemc.geometry.affine import in_lps
 from shapemc.io.files import FilePath, atomic_write, read_text
 
-_SCHEMA = "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
-_IS_PLACED = {"defined": True, "undefined": False, "preview": False, "missing": False}
-_MILLIMETRES = {"mm": 1.0, "um": 1e-3, "cm": 10.0, "m": 1e3}
+SCHEMA_URL = (
+    "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
+    "markups-schema-v1.0.3.json#"
+)
+# Whether a control point with each "positionStatus" has been placed.
+IS_PLACED = {"defined": True, "undefined": False, "preview": False, "missing": False}
+MM_PER_UNIT = {"mm": 1.0, "um": 1e-3, "cm": 10.0, "m": 1e3}
+UNOBSERVED_POINT = (np.nan, np.nan, np.nan)
+
+FCSV_SPACE_CODES = {"0": "RAS", "1": "LPS"}
+FCSV_STATUS_COLUMN = 14  # Since Slicer 5, this column (counted from 0) holds the status of the position.
+FCSV_PLACED_STATUSES = ("", "2")
 
 
 def read_markups(path: FilePath) -> Floats:
-    """(n, 3) control points in LPS mm; NaN where a point was skipped or not yet placed."""
+    """Return the (n, 3) control points in LPS mm. A point that was skipped or not yet placed is NaN."""
     text = read_text(path)
     try:
         markups = json.loads(text)["markups"]
         if len(markups) != 1:
             raise InputError(f"The file holds {len(markups)} markups. Save one point list to a file.")
-        points = [
-            point["position"] if _IS_PLACED[point.get("positionStatus", "defined")] else [np.nan] * 3
-            for point in markups[0]["controlPoints"]
-        ]
-        units = markups[0].get("coordinateUnits", "mm")
-        scale = _MILLIMETRES[units if isinstance(units, str) else units[0]]
-        return scale * in_lps(
-            np.array(points, float).reshape(len(points), 3), markups[0].get("coordinateSystem", "LPS")
-        )
+        markup = markups[0]
+
+        positions = []
+        for control_point in markup["controlPoints"]:
+            is_placed = IS_PLACED[control_point.get("positionStatus", "defined")]
+            positions.append(control_point["position"] if is_placed else UNOBSERVED_POINT)
+        points = np.array(positions, float).reshape(len(positions), 3)
+
+        # The unit is either a name or a coded entry, [code, scheme, meaning].
+        units = markup.get("coordinateUnits", "mm")
+        mm_per_unit = MM_PER_UNIT[units if isinstance(units, str) else units[0]]
+        return mm_per_unit * in_lps(points, markup.get("coordinateSystem", "LPS"))
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"This is not a Slicer markups file ({error!r}). Save it again from Slicer.") from error
 
 
-def read_fcsv(path: FilePath) -> Floats:
-    """(n, 3) control points in LPS mm. Space 0 is RAS, and so is a file of Slicer 3, which names no version."""
-    text = read_text(path)
-    stated = re.search(r"#\s*CoordinateSystem\s*=\s*(\w+)", text)
-    unstated = "LPS" if "# Markups fiducial file version" in text else "RAS"
-    space = {"0": "RAS", "1": "LPS"}.get(stated[1], stated[1]) if stated else unstated
-    points = []
-    for line, content in enumerate(text.splitlines(), 1):
-        if content.strip(" ,") and not content.lstrip('"').startswith("#"):
-            try:
-                cells = next(csv.reader([content]))
-                x, y, z = map(float, cells[1:4])
-            except (ValueError, csv.Error) as error:
-                raise InputError(
-                    f"Line {line} has no x, y and z in columns 2 to 4. Save it again from Slicer."
-                ) from error
-            placed = cells[14:15] in ([], [""], ["2"])  # the position's status, since Slicer 5
-            points.append([x, y, z] if placed else [np.nan] * 3)
-    return in_lps(np.array(points).reshape(-1, 3), space)
-
-
 def write_markups(points: Floats, path: FilePath) -> None:
-    """Write (n, 3) LPS points as a point list."""
-    controls = [{"id": str(i), "label": str(i), "position": point} for i, point in enumerate(points.tolist(), 1)]
-    markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": "mm", "controlPoints": controls}
+    """Write (n, 3) points in LPS mm as a point list, labelled 1 to n."""
+    control_points = [
+        {"id": str(number), "label": str(number), "position": point} for number, point in enumerate(points.tolist(), 1)
+    ]
+    markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": "mm", "controlPoints": control_points}
+    content = {"@schema": SCHEMA_URL, "markups": [markup]}
     with atomic_write(path) as draft:
-        content = {"@schema": f"{_SCHEMA}markups-schema-v1.0.3.json#", "markups": [markup]}
         draft.write_text(json.dumps(content), encoding="utf-8")
+
+
+def read_fcsv(path: FilePath) -> Floats:
+    """Return the (n, 3) control points in LPS mm. A point that was skipped or not yet placed is NaN."""
+    text = read_text(path)
+    positions = []
+    for line_number, line in enumerate(text.splitlines(), 1):
+        # A spreadsheet that saved the file may have added commas to empty lines, and quotes to comments.
+        if not line.strip(" ,") or line.lstrip('"').startswith("#"):
+            continue
+        try:
+            cells = next(csv.reader([line]))
+            x, y, z = map(float, cells[1:4])
+        except (ValueError, csv.Error) as error:
+            message = f"Line {line_number} has no x, y and z in columns 2 to 4. Save it again from Slicer."
+            raise InputError(message) from error
+        status = cells[FCSV_STATUS_COLUMN] if len(cells) > FCSV_STATUS_COLUMN else ""
+        positions.append((x, y, z) if status in FCSV_PLACED_STATUSES else UNOBSERVED_POINT)
+    return in_lps(np.array(positions).reshape(-1, 3), _fcsv_space(text))
+
+
+def _fcsv_space(text: str) -> str:
+    """Return the coordinate system of a `.fcsv` file. One from Slicer 3 states no version, and is RAS."""
+    statement = re.search(r"#\s*CoordinateSystem\s*=\s*(\w+)", text)
+    if statement:
+        return FCSV_SPACE_CODES.get(statement[1], statement[1])
+    return "LPS" if "# Markups fiducial file version" in text else "RAS"

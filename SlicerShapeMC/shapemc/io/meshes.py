@@ -84,7 +84,7 @@ def read_mesh(source: Any, space: Space | None = None) -> Mesh:
         The mesh, in LPS mm. A point cloud has no faces.
 
     Example:
-        >>> shapemc.export("out", "mean.ply")
+        >>> paths = shapemc.export("out", "mean.ply")
         >>> shapemc.read_mesh("mean.ply").points.shape
         (300, 3)
     """

@@ -1,4 +1,4 @@
-"""A model from wherever the user has one."""
+"""Loading a model from wherever the user has one: a `.shapemc` file, a build's folder or a Statismo file."""
 
 from os import PathLike
 
@@ -8,14 +8,23 @@ from shapemc.io.files import FilePath, expand_home, file_ending, wrong_kind
 from shapemc.io.statismo import STATISMO_FORMATS, read_statismo
 from shapemc.models.model import Model
 
-MODEL_NAME = "model.shapemc"  # in a build's folder
+MODEL_NAME = "model.shapemc"  # The name of the model's file in a build's folder.
 
 
 def load(source: Model | FilePath) -> Model:
-    """The model in a `.shapemc` file, a build's folder, or a Statismo or Scalismo file. Nothing in it is executed.
+    """Load a shape model or a motion model. Nothing in the file is executed.
+
+    Args:
+        source: The path of a .shapemc file, of a build's folder, or of a Statismo or Scalismo file (.h5 or .h5.json).
+            A `Model` is returned as it is.
+
+    Returns:
+        The model, in LPS mm.
 
     Example:
         >>> model = shapemc.load("out/model.shapemc")
+        >>> model.mean.shape
+        (300, 3)
     """
     if isinstance(source, Model):
         return source
@@ -24,11 +33,13 @@ def load(source: Model | FilePath) -> Model:
     path = expand_home(source)
     if path.is_dir():
         return model_file.load(path / MODEL_NAME)
-    return read_statismo(path) if file_ending(path) in STATISMO_FORMATS else model_file.load(path)
+    if file_ending(path) in STATISMO_FORMATS:
+        return read_statismo(path)
+    return model_file.load(path)
 
 
 def load_shape_model(source: Model | FilePath) -> Model:
-    """The model, if it describes shapes."""
+    """Load a model as `load` does, and refuse one that does not describe shapes."""
     model = load(source)
     if not model.domain.holds_coordinates(model.mean.shape[1]):
         raise InputError("This model describes motion or intensities, not shapes. Give a shape model.")

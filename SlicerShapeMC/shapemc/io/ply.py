@@ -25,6 +25,7 @@ NUMBER_CHARACTERS = b"0123456789+-.eE \t\r\nnaifNAIF"
 class BodyLength:
     """The length of a PLY file's body and what its header states about it: in bytes, or in numbers for a text file."""
 
+    is_text: bool
     actual: int
     without_list_items: int = 0
     per_corner: int = 0
@@ -35,8 +36,8 @@ class BodyLength:
         expected = self.without_list_items + self.per_corner * corner_count
         if self.actual < expected:
             raise ValueError("The file is shorter than its header states.")
-        line_break_bytes = 2  # Some programs end a binary file with a line break.
-        if self.actual > expected + line_break_bytes and not self.has_other_lists:
+        allowed_excess = 0 if self.is_text else len(b"\r\n")  # Some programs end a binary file with a line break.
+        if self.actual > expected + allowed_excess and not self.has_other_lists:
             raise ValueError("The file is longer than its header states.")
 
 
@@ -48,7 +49,7 @@ def measure_body(content: bytes) -> BodyLength:
         raise ValueError("The body holds something other than numbers.")
     type_lengths = dict.fromkeys(TYPE_BYTES, 1) if is_text else TYPE_BYTES
 
-    length = BodyLength(actual=len(body.split()) if is_text else len(body))
+    length = BodyLength(is_text=is_text, actual=len(body.split()) if is_text else len(body))
     element = ""
     row_count = 0
     for line in header.decode("latin-1").splitlines():

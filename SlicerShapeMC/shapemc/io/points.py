@@ -1,4 +1,8 @@
-"""Landmarks that were found at both ends of a breath."""
+"""Point sets in tables, ShapeWorks `.particles` files, active appearance model `.asf` files and Slicer's markups.
+
+A table's coordinates are found by the names of its columns. A table without such names must have just two or three
+columns of numbers. A table that could be read in two ways is refused.
+"""
 
 import re
 from collections import Counter
@@ -7,179 +11,259 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Space, in_lps
+from shapemc.geometry.mesh import Mesh
 from shapemc.io.files import FilePath, atomic_write, checked_ending, read_text, wrong_kind
 from shapemc.io.markups import read_fcsv, read_markups, write_markups
-from shapemc.io.tables import Row, number, read_rows, write_table
+from shapemc.io.tables import SAMPLE_LINES, Row, parse_number, read_rows, write_table
 
-# Point sets: markups, CSV and text tables, ShapeWorks `.particles` and AAM `.asf` files.
-
-
-MAX_POINTS = 1_000_000
 POINT_FORMATS = (".mrk.json", ".json", ".fcsv", ".csv", ".tsv", ".txt", ".particles", ".asf")
 WRITTEN_POINTS = (".mrk.json", ".csv", ".particles")
-AXES: dict[str, Space | None] = {"xyz": None, "lps": "LPS", "ras": "RAS", "xy": None}
-_MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
+MAX_POINTS = 1_000_000  # The limit that docs/formats.md states.
+
+# The names of the coordinate columns, one letter each, and the coordinate system that they state.
+SPACE_OF_AXES: dict[str, Space | None] = {"xyz": None, "lps": "LPS", "ras": "RAS", "xy": None}
+MISSING_VALUES = ("", "nan", "na", "n/a", "#n/a", "null")
+HEADER_SEARCH_ROWS = 20  # A header is looked for in this many rows, since titles and notes may come before it.
+
+# The spellings of the two breathing phases in the names of columns.
+PHASE_SPELLINGS = {"inhale": "in(?:hale|halation|sp|spiration)?", "exhale": "ex(?:hale|halation|p|piration)?"}
+
+ASF_VALUES_PER_POINT = 7  # The path's number and type, x, y, the point's number, and its two neighbours.
 
 
 def read_points(source: Any, space: Space | None = None) -> Floats:
-    """(n, 2 or 3) points in LPS from a file or an array; NaN marks one that was not observed.
+    """Read landmarks or any other set of points.
 
-    `space` is for sources that do not state their own, which are otherwise LPS.
+    Args:
+        source: The path of a .mrk.json, .fcsv, .csv, .tsv, .txt, .particles or .asf file, (n, 2 or 3) numbers in mm,
+            or a `Mesh`.
+        space: The coordinate system, "LPS" or "RAS", of a source that does not state its own. The default is LPS.
+
+    Returns:
+        The (n, 2 or 3) points in LPS mm. A point that was not observed is NaN.
+
+    Example:
+        >>> shapemc.read_points([[10, 20, 30]], space="RAS").tolist()
+        [[-10.0, -20.0, 30.0]]
     """
     if not isinstance(source, str | PathLike):
-        try:
-            points = np.array(source, float)
-        except (TypeError, ValueError) as error:
-            raise wrong_kind(source, "an image, a mesh or points", "Give a path, or (n, 2 or 3) numbers.") from error
-        return _checked(points, space)
+        return _checked_points(_as_array(source), None if isinstance(source, Mesh) else space)
+
     with error_context(source):
-        kind = checked_ending(source, POINT_FORMATS)
-        if kind in (".mrk.json", ".json", ".fcsv"):
-            return _checked(read_fcsv(source) if kind == ".fcsv" else read_markups(source), None)
-        points, stated = (_read_asf(source), None) if kind == ".asf" else _read_table_points(read_rows(source))
-        return _checked(points, stated or space)
+        ending = checked_ending(source, POINT_FORMATS)
+        if ending in (".mrk.json", ".json"):
+            return _checked_points(read_markups(source), "LPS")
+        if ending == ".fcsv":
+            return _checked_points(read_fcsv(source), "LPS")
+        if ending == ".asf":
+            return _checked_points(_read_asf(source), space)
+        points, stated_space = _read_point_table(source)
+        return _checked_points(points, stated_space or space)
 
 
-def write_points(points: Floats, path: FilePath) -> None:
-    """Write (n, 2 or 3) LPS points. CSV columns are l, p, s, as in Slicer, or x, y in 2D."""
-    kind = checked_ending(path, WRITTEN_POINTS)
-    if kind == ".csv":
-        write_table(path, [dict(zip("lps" if len(p) == 3 else "xy", p, strict=True)) for p in points.tolist()])
-    elif kind == ".mrk.json":
-        write_markups(pad_to_3d(points), path)
+def write_points(points: ArrayLike | Mesh, path: FilePath) -> None:
+    """Write points without loss of precision. A failure leaves an earlier file of that name whole.
+
+    Args:
+        points: The (n, 2 or 3) points in LPS mm, or a `Mesh`, whose points are written.
+        path: The file to write. It ends in .mrk.json, .csv or .particles. The columns of a CSV file are l, p and s,
+            as in Slicer, or x and y for 2D points. In the other formats, 2D points get z = 0.
+
+    Example:
+        >>> shapemc.write_points([[10, 20, 30], [40, 50, 60]], "landmarks.mrk.json")
+        >>> shapemc.read_points("landmarks.mrk.json").shape
+        (2, 3)
+    """
+    ending = checked_ending(path, WRITTEN_POINTS)
+    coordinates = _as_array(points)
+    _check_shape(coordinates)
+    if ending == ".csv":
+        axes = "lps" if coordinates.shape[1] == 3 else "xy"
+        write_table(path, [dict(zip(axes, point, strict=True)) for point in coordinates.tolist()])
+    elif ending == ".mrk.json":
+        write_markups(pad_to_3d(coordinates), path)
     else:
         with atomic_write(path) as draft:
-            np.savetxt(draft, pad_to_3d(points), fmt="%.17g")
+            np.savetxt(draft, pad_to_3d(coordinates), fmt="%.17g")
+
+
+def read_point_pairs(source: Any, space: Space | None = None) -> tuple[Floats, Floats]:
+    """Return the (n, 3) landmarks at inhale and at exhale, in LPS mm. Pairs that lack a point are left out.
+
+    `source` is a table with the columns inhale_l, inhale_p, inhale_s, exhale_l, exhale_p and exhale_s. The columns may
+    also end in _r, _a and _s, or in _x, _y and _z for points in `space`. Instead of a table, `source` may be the inhale
+    points and the exhale points, each in a form that `read_points` takes.
+    """
+    if isinstance(source, str | PathLike):
+        with error_context(source):
+            return read_point_pairs(_read_pair_table(source, space))
+    if not isinstance(source, tuple | list | np.ndarray) or len(source) != 2:
+        raise InputError("Landmarks are a table of pairs, or (inhale points, exhale points).")
+
+    inhale = read_points(source[0], space)
+    exhale = read_points(source[1], space)
+    if inhale.shape != exhale.shape or inhale.shape[1] != 3:
+        raise InputError(f"The landmarks are {inhale.shape} at inhale, {exhale.shape} at exhale. Give (n, 3) of each.")
+    is_complete = ~np.isnan(inhale + exhale).any(axis=1)
+    if not is_complete.any():
+        raise InputError("No landmark has a place in both phases. Give at least one whole pair.")
+    return inhale[is_complete], exhale[is_complete]
 
 
 def pad_to_3d(points: Floats) -> Floats:
-    """(n, 3) points; those of a plane get z = 0."""
+    """Return (n, 2 or 3) points as (n, 3) points. 2D points get z = 0."""
     return np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
 
 
-def column_names(header: Row) -> list[str]:
-    """In lower case, and without a unit of mm."""
-    return [re.sub(r"[\s_]*[(\[]?mm[)\]]?$", "", cell.casefold()) for cell in header.cells]
+def _as_array(source: Any) -> Floats:
+    """Return a copy of a mesh's points, or of any other numbers, as an array."""
+    try:
+        return np.array(source.points if isinstance(source, Mesh) else source, float)
+    except (TypeError, ValueError) as error:
+        raise wrong_kind(source, "an image, a mesh or points", "Give a path, or (n, 2 or 3) numbers.") from error
 
 
-def numbers_below(rows: list[Row], header: int, columns: list[int]) -> Floats:
-    """The coordinates in these columns, below the row number `header`."""
-    names = rows[header].cells
-    below = [row for row in rows[header + 1 :] if row.cells != names]
-    if wide := next((row for row in below if any(row.cells[len(names) :])), None):
-        raise InputError(f"Line {wide.line} has more cells than the header. Use a decimal point.")
-    return _numbers(below, columns)
-
-
-def _checked(points: Floats, space: str | None) -> Floats:
-    if points.ndim != 2 or points.shape[1] not in (2, 3) or not 0 < len(points) <= MAX_POINTS:
+def _check_shape(points: Floats) -> None:
+    if points.ndim != 2 or points.shape[1] not in (2, 3):
         raise InputError(f"Found values of shape {points.shape}. Give 1 to {MAX_POINTS:,} points of 2 or 3 numbers.")
+
+
+def _checked_points(points: Floats, space: str | None) -> Floats:
+    """Return the points in LPS. A point that lacks one coordinate becomes NaN as a whole, in place."""
+    _check_shape(points)
+    if not 0 < len(points) <= MAX_POINTS:
+        raise InputError(f"Found {len(points):,} points. Give 1 to {MAX_POINTS:,} points of 2 or 3 numbers.")
     if np.isinf(points).any():
         raise InputError("A coordinate is infinite. Leave a point that was not observed empty, or NaN.")
     points[np.isnan(points).any(axis=1)] = np.nan
-    return in_lps(points, space) if space and points.shape[1] == 3 else points
+    if space and points.shape[1] == 3:
+        return in_lps(points, space)
+    return points
 
 
-def _read_table_points(rows: list[Row]) -> tuple[Floats, str | None]:
-    """Columns named x y (z), l p s or r a s; without such a header, the two or three columns of numbers."""
-    rows = [row for row in rows if row is rows[0] or row.cells[0].partition(" ")[0] != "#"]
-    for start, row in enumerate(rows[:20]):
-        names = column_names(row)
-        for axes, space in AXES.items():
-            if all(names.count(axis) == 1 for axis in axes):
-                points = numbers_below(rows, start, [names.index(axis) for axis in axes])
-                if "defined" in names:  # Slicer gives a place even to a point that was skipped
-                    points[numbers_below(rows, start, [names.index("defined")])[:, 0] == 0] = np.nan
-                return points, space
-    return _unnamed(rows), None
+def _read_asf(path: FilePath) -> Floats:
+    """Return the (n, 2) points of an `.asf` file, as shares of its photograph's width and height."""
+    lines = [line.split() for line in read_text(path).splitlines() if line.strip() and not line.startswith("#")]
+    try:
+        count = int(lines[0][0])
+        coordinates = [values[2:4] for values in lines[1 : count + 1] if len(values) >= ASF_VALUES_PER_POINT]
+        return np.array(coordinates, float).reshape(count, 2)
+    except (ValueError, IndexError) as error:
+        raise InputError("This is not an AAM shape file: a count, then a line of 7 values for each point.") from error
 
 
-def _unnamed(rows: list[Row]) -> Floats:
-    def numeric(row: Row) -> tuple[int, ...]:
-        return tuple(i for i, c in enumerate(row.cells) if number(c) is not None or (c and c.casefold() in _MISSING))
+def _read_point_table(path: FilePath) -> tuple[Floats, Space | None]:
+    """Return the (n, 2 or 3) points of a table, and the coordinate system that the names of its columns state."""
+    rows = read_rows(path)
+    # A "#" begins a comment, except in the first row, where it may name a column of numbers.
+    rows = rows[:1] + [row for row in rows[1:] if row.cells[0].partition(" ")[0] != "#"]
 
-    top = [numeric(row) for row in rows[:200]]
-    columns = Counter(top).most_common(1)[0][0] if rows else ()
+    for header_index, row in enumerate(rows[:HEADER_SEARCH_ROWS]):
+        names = _column_names(row)
+        for axes, space in SPACE_OF_AXES.items():
+            if not all(names.count(axis) == 1 for axis in axes):
+                continue
+            points = _numbers_below_header(rows, header_index, [names.index(axis) for axis in axes])
+            if "defined" in names:
+                # Slicer writes coordinates even for a point that was skipped.
+                is_defined = _numbers_below_header(rows, header_index, [names.index("defined")])
+                points[is_defined[:, 0] == 0] = np.nan
+            return points, space
+    return _read_unnamed_columns(rows), None
+
+
+def _read_pair_table(path: FilePath, space: Space | None) -> list[Floats]:
+    """Return the (n, 3) points at inhale and those at exhale, in LPS mm."""
+    rows = read_rows(path)
+    for header_index, row in enumerate(rows[:HEADER_SEARCH_ROWS]):
+        # Give each name its standard form, so that "Insp_L" becomes "inhale l".
+        names = _column_names(row)
+        for phase, spelling in PHASE_SPELLINGS.items():
+            names = [re.sub(rf"^{spelling}[\W_]*(\w)$", rf"{phase} \1", name) for name in names]
+
+        for axes, stated_space in SPACE_OF_AXES.items():
+            required_names = [f"inhale {axis}" for axis in axes] + [f"exhale {axis}" for axis in axes]
+            if len(axes) != 3 or not all(names.count(name) == 1 for name in required_names):
+                continue
+            table = _numbers_below_header(rows, header_index, [names.index(name) for name in required_names])
+            if not len(table):
+                raise InputError("There is no row below the header. Give at least one pair.")
+            return [read_points(points, stated_space or space) for points in np.hsplit(table, 2)]
+    raise InputError("Name the columns inhale_l, inhale_p, inhale_s, exhale_l, exhale_p, exhale_s in a header.")
+
+
+def _column_names(header: Row) -> list[str]:
+    """Return the names of the columns in lower case, without a unit such as " (mm)" or "_mm"."""
+    return [re.sub(r"[\s_]*[(\[]?mm[)\]]?$", "", cell.casefold()) for cell in header.cells]
+
+
+def _numbers_below_header(rows: list[Row], header_index: int, columns: list[int]) -> Floats:
+    """Return the (rows, columns) numbers below the header. Repetitions of the header are skipped."""
+    header = rows[header_index].cells
+    data_rows = [row for row in rows[header_index + 1 :] if row.cells != header]
+    for row in data_rows:
+        if any(row.cells[len(header) :]):
+            raise InputError(f"Line {row.line} has more cells than the header. Use a decimal point.")
+    return _parse_coordinates(data_rows, columns)
+
+
+def _read_unnamed_columns(rows: list[Row]) -> Floats:
+    """Return the (n, 2 or 3) points of a table whose header does not name the coordinates, or which has none."""
+    numeric_columns_by_row = [_numeric_columns(row) for row in rows[:SAMPLE_LINES]]
+    columns: tuple[int, ...] = ()
+    if rows:
+        columns, _ = Counter(numeric_columns_by_row).most_common(1)[0]
     if len(columns) not in (2, 3):
         raise InputError(f"There are {len(columns)} columns of numbers. Name the coordinates x, y and z in a header.")
-    start = next(i for i, found in enumerate(top) if len(found) > 1)  # below any title
-    if wide := next((row for row in rows if len(row.cells) > len(columns) < len(numeric(row))), None):
-        raise InputError(f"Line {wide.line} has more numbers than the others. Give each point a line of its own.")
-    points = _numbers(rows[start:], list(columns))
+    for row in rows:
+        if len(row.cells) > len(columns) and len(_numeric_columns(row)) > len(columns):
+            raise InputError(f"Line {row.line} has more numbers than the others. Give each point a line of its own.")
+
+    # A row with at most one number, above the first point, is a title or a count.
+    first_point_row = next(index for index, numeric in enumerate(numeric_columns_by_row) if len(numeric) > 1)
+    points = _parse_coordinates(rows[first_point_row:], list(columns))
+    # With three points or fewer, a first column that rises in steps of 1 may well be a coincidence.
     if len(points) > 3 and (np.diff(points[:, 0]) == 1).all():
         raise InputError("The first column counts the rows. Name the coordinates x, y and z in a header.")
     return points
 
 
-def _numbers(rows: list[Row], columns: list[int]) -> Floats:
-    with suppress(ValueError, IndexError):  # all are plain numbers
-        return np.array([row.cells[column] for row in rows for column in columns], float).reshape(-1, len(columns))
-    points = np.full((len(rows), len(columns)), np.nan)
-    uses_point = any("." in cell for row in rows for i, cell in enumerate(row.cells) if i in columns)
-    for point, row in zip(points, rows, strict=True):
+def _numeric_columns(row: Row) -> tuple[int, ...]:
+    """Return the indices of the cells that hold a number or a word for a missing one."""
+    columns = []
+    for index, cell in enumerate(row.cells):
+        if parse_number(cell) is not None or (cell and cell.casefold() in MISSING_VALUES):
+            columns.append(index)
+    return tuple(columns)
+
+
+def _parse_coordinates(rows: list[Row], columns: list[int]) -> Floats:
+    """Return the (rows, columns) numbers in these columns, with NaN for missing values."""
+    # Most tables hold only plain numbers, which NumPy converts much faster than the loop below.
+    with suppress(ValueError, IndexError):
+        cells = [row.cells[column] for row in rows for column in columns]
+        return np.array(cells, float).reshape(-1, len(columns))
+
+    # If any number has a decimal point, a comma in another one separates thousands or is a mistake.
+    uses_decimal_point = False
+    for row in rows:
         if len(row.cells) <= max(columns):
             raise InputError(f"Line {row.line} has too few cells for a point. Complete or remove it.")
-        for axis, cell in enumerate(row.cells[column] for column in columns):
-            if (value := number(cell)) is not None and not (uses_point and "," in cell):
+        uses_decimal_point = uses_decimal_point or any("." in row.cells[column] for column in columns)
+
+    points = np.full((len(rows), len(columns)), np.nan)
+    for point, row in zip(points, rows, strict=True):
+        for axis, column in enumerate(columns):
+            cell = row.cells[column]
+            value = parse_number(cell)
+            if value is not None and not (uses_decimal_point and "," in cell):
                 point[axis] = value
-            elif cell.casefold() not in _MISSING:
-                raise InputError(
-                    f"Line {row.line} has {cell[:40]!r} for a coordinate. Write a plain number, as 1234.5."
-                )
+            elif cell.casefold() not in MISSING_VALUES:
+                message = f"Line {row.line} has {cell[:40]!r} for a coordinate. Write a plain number, as 1234.5."
+                raise InputError(message)
     return points
-
-
-def _read_asf(path: FilePath) -> Floats:
-    """x and y as shares of the host image's width and height."""
-    lines = [line.split() for line in read_text(path).splitlines() if line.strip() and not line.startswith("#")]
-    try:
-        count = int(lines[0][0])
-        return np.array([line[2:4] for line in lines[1 : count + 1] if len(line) >= 7], float).reshape(count, 2)
-    except (ValueError, IndexError) as error:
-        raise InputError("This is not an AAM shape file: a count, then a line of 7 values for each point.") from error
-
-
-# Landmarks that were found at both ends of a breath.
-
-
-_PHASES = {"inhale": "in(hale|halation|sp|spiration)?", "exhale": "ex(hale|halation|p|piration)?"}
-
-
-def read_point_pairs(source: Any, space: Space | None = None) -> tuple[Floats, Floats]:
-    """The (n, 3) points at inhale and at exhale, in LPS mm. Pairs that lack a point are left out.
-
-    `source` is a table with the columns inhale_l, inhale_p, inhale_s, exhale_l, exhale_p, exhale_s (or _r _a _s, or
-    _x _y _z in `space`), or else the inhale and the exhale points, each as `read_points` takes them.
-    """
-    if isinstance(source, str | PathLike):
-        with error_context(source):
-            return read_point_pairs(_read_table(source, space))
-    if not isinstance(source, tuple | list | np.ndarray) or len(source) != 2:
-        raise InputError("Landmarks are a table of pairs, or (inhale points, exhale points).")
-    inhale, exhale = (read_points(points, space) for points in source)
-    if inhale.shape != exhale.shape or inhale.shape[1] != 3:
-        raise InputError(f"The landmarks are {inhale.shape} at inhale, {exhale.shape} at exhale. Give (n, 3) of each.")
-    seen = ~np.isnan(inhale + exhale).any(axis=1)
-    if not seen.any():
-        raise InputError("No landmark has a place in both phases. Give at least one whole pair.")
-    return inhale[seen], exhale[seen]
-
-
-def _read_table(path: str | PathLike[str], space: Space | None) -> list[Floats]:
-    rows = read_rows(path)
-    for start, row in enumerate(rows[:20]):
-        names = column_names(row)
-        for phase, spelling in _PHASES.items():
-            names = [re.sub(rf"^{spelling}[\W_]*(\w)$", rf"{phase} \2", name) for name in names]
-        for axes, stated in AXES.items():
-            wanted = [f"{phase} {axis}" for phase in _PHASES for axis in axes]
-            if len(axes) == 3 and all(names.count(name) == 1 for name in wanted):
-                table = numbers_below(rows, start, [names.index(name) for name in wanted])
-                if not len(table):
-                    raise InputError("There is no row below the header. Give at least one pair.")
-                return [read_points(points, stated or space) for points in np.hsplit(table, 2)]
-    raise InputError("Name the columns inhale_l, inhale_p, inhale_s, exhale_l, exhale_p, exhale_s in a header.")

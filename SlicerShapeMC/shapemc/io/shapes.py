@@ -1,4 +1,4 @@
-"""One shape of a model, as a mesh, a label map or points."""
+"""Writing one shape as a mesh, as points or as a label map, whichever the file's name asks for."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,6 +22,11 @@ from shapemc.io.segmentations import with_segments
 from shapemc.models.domain import Domain
 
 SHAPE_FORMATS = (*MESH_FORMATS, *WRITTEN_IMAGES, *WRITTEN_POINTS)
+
+# The grid of a label map for which no image gives one. These values were set by trial during development.
+DEFAULT_SPACING = 1.0  # mm
+MIN_VOXELS_ACROSS = 100  # A small shape gets a finer spacing, so that it has this many voxels along its longest axis.
+MARGIN_VOXELS = 3
 
 
 def save_shape(
@@ -52,42 +57,49 @@ def save_shape(
 
 
 def write_shape(shape: Floats, domain: Domain, path: FilePath, spacing: float | None = None) -> None:
-    """Write (points, 2 or 3) LPS mm in the format that the name ends in. `spacing` is that of a label map, in mm."""
-    kind = checked_ending(path, SHAPE_FORMATS)
-    if kind in WRITTEN_POINTS:
-        write_points(shape, path)
-    elif domain.faces is None and kind in (*WRITTEN_IMAGES, ".stl"):
+    """Write a (points, 2 or 3) shape of a model, in LPS mm. A label map gets a new grid with this spacing in mm."""
+    ending = checked_ending(path, SHAPE_FORMATS)
+    if domain.faces is None and ending in (*WRITTEN_IMAGES, ".stl"):
         raise InputError(f"{path}: The model has points but no surface. Write {', '.join(WRITTEN_POINTS)} or .vtp.")
-    elif kind in MESH_FORMATS:
-        write_mesh(shape_to_mesh(shape, domain), path, structure_numbers(domain))
-    else:
+    if ending in WRITTEN_POINTS:
+        write_points(shape, path)
+    elif ending in WRITTEN_IMAGES:
         write_image(shape_to_labels(shape, domain, _grid_around(shape, spacing)), path)
+    else:
+        write_mesh(shape_to_mesh(shape, domain), path, structure_numbers(domain))
 
 
 def shape_to_mesh(shape: Floats, domain: Domain) -> Mesh:
-    """The shape in 3D, with its faces if it has any."""
-    return Mesh(pad_to_3d(shape), np.empty((0, 3), int) if domain.faces is None else domain.faces)
+    """Return a (points, 2 or 3) shape as a 3D mesh, with the domain's faces if it has any."""
+    faces = np.empty((0, 3), int) if domain.faces is None else domain.faces
+    return Mesh(pad_to_3d(shape), faces)
 
 
 def structure_numbers(domain: Domain) -> dict[str, Any]:
-    """Point data that numbers the structures from 1, if there are several."""
-    sizes = [structure.stop - structure.start for structure in domain.structures]
-    return {"structure": np.repeat(np.arange(1, len(sizes) + 1, dtype=np.uint8), sizes)} if len(sizes) > 1 else {}
+    """Return point data that numbers the structures from 1. It is empty unless there are several structures."""
+    point_counts = [structure.stop - structure.start for structure in domain.structures]
+    if len(point_counts) < 2:
+        return {}
+    numbers = np.arange(1, len(point_counts) + 1, dtype=np.uint8)
+    return {"structure": np.repeat(numbers, point_counts)}
 
 
 def shape_to_labels(shape: Floats, domain: Domain, grid: Grid) -> sitk.Image:
-    """The shape's structures as named labels 1, 2, ... on the grid."""
+    """Return a (points, 3) shape as a label map on the grid. Its structures are the named labels 1, 2 and so on."""
     labels = np.zeros(grid.shape, np.uint8)
-    for number, mesh in enumerate(domain.meshes(shape), 1):
-        labels[Mask.from_mesh(mesh, grid).inside] = number
+    for label, mesh in enumerate(domain.meshes(shape), 1):
+        labels[Mask.from_mesh(mesh, grid).inside] = label
     names = [structure.name for structure in domain.structures] or ["structure"]
     return with_segments(image_from_array(grid, labels), dict(enumerate(names, 1)))
 
 
 def _grid_around(shape: Floats, spacing: float | None) -> Grid:
-    spacing = min(1.0, np.ptp(shape, axis=0).max() / 100) if spacing is None else spacing
+    """Return a grid that contains the shape with a margin. `spacing` is in mm, or None for the default."""
+    if spacing is None:
+        longest_extent = np.ptp(shape, axis=0).max()
+        spacing = min(DEFAULT_SPACING, longest_extent / MIN_VOXELS_ACROSS)
     if not spacing > 0:
         raise InputError(f"spacing must be above 0 mm, not {spacing}.")
-    grid = Grid.around(shape, spacing, 3 * spacing)
+    grid = Grid.around(shape, spacing, MARGIN_VOXELS * spacing)
     check_size(*grid.size)
     return grid

@@ -1,4 +1,8 @@
-"""Models of Statismo and Scalismo. The format records no space or unit, so LPS mm is assumed."""
+"""Shape models of Statismo and Scalismo, in HDF5 (`.h5`) or in HDF5's JSON form (`.h5.json`).
+
+Both forms are read into one mapping from paths, such as "/model/mean", to arrays. The format records no coordinate
+system and no unit, so LPS mm is assumed.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -18,68 +22,18 @@ from shapemc.models.domain import Domain
 from shapemc.models.model import Model
 from shapemc.models.pca import model_from_factor
 
-# An HDF5 file, or its JSON form, as a mapping from paths such as "/model/mean" to arrays.
-
-
-def read_tree(path: Path, most_bytes: int) -> dict[str, NDArray[Any]]:
-    """Every dataset. Links and storage that lead out of the file are not followed."""
-    if path.stat().st_size > most_bytes:
-        raise ValueError(f"it is over the limit of {most_bytes / 1e9:g} GB")
-    if file_ending(path) == ".h5.json":
-        content = json.loads(read_text(path))
-        return dict(_json_datasets(content, content["root"], "", set()))
-    h5py = _h5py()
-    with h5py.File(path, "r") as file:
-        items: dict[str, Any] = {}
-        file.visititems(items.__setitem__)
-        datasets = {k: v for k, v in items.items() if isinstance(v, h5py.Dataset) and not (v.external or v.is_virtual)}
-        if sum(dataset.nbytes for dataset in datasets.values()) > min(most_bytes, 100 * path.stat().st_size):
-            raise ValueError("it claims more data than it holds")
-        return {f"/{name}": np.asarray(dataset[()]) for name, dataset in datasets.items()}
-
-
-def write_tree(path: FilePath, datasets: Mapping[str, Any], attributes: Mapping[str, Mapping[str, str]]) -> None:
-    """Write arrays and text, and groups' text attributes. Text has a fixed length and ends in NUL."""
-    with atomic_write(path) as draft, _h5py().File(draft, "w") as file:
-        for name, value in datasets.items():
-            file.create_dataset(name, data=_text(value) if isinstance(value, str) else value)
-        for group, texts in attributes.items():
-            file.require_group(group).attrs.update({name: _text(text) for name, text in texts.items()})
-
-
-def _json_datasets(content: Any, group: str, prefix: str, seen: set[str]) -> Iterator[tuple[str, NDArray[Any]]]:
-    seen.add(group)
-    for link in content["groups"][group].get("links", ()):
-        name, target = f"{prefix}/{link['title']}", link.get("id")
-        if target in content["datasets"]:
-            yield name, np.asarray(content["datasets"][target]["value"])
-        elif target in content["groups"] and target not in seen:
-            yield from _json_datasets(content, target, name, seen)
-
-
-def _text(value: str) -> NDArray[Any]:
-    return np.array(value.encode(), f"S{len(value.encode()) + 1}")
-
-
-def _h5py() -> ModuleType:
-    try:
-        import h5py
-    except ImportError as error:
-        raise InputError("HDF5 files need the h5py package. Install it with: pip install h5py") from error
-    return h5py
-
-
-# Models of Statismo and Scalismo. The format records no space or unit, so LPS mm is assumed.
-
+Datasets = dict[str, NDArray[Any]]
 
 STATISMO_FORMATS = (".h5", ".h5.json")
+# Floating-point numbers hardly compress, so a file that states this many times its own size is not a real model.
+MAX_COMPRESSION_RATIO = 100
 
 
 def read_statismo(path: FilePath) -> Model:
-    """The file's shape model, with an orthonormal basis whether or not the file's is."""
+    """Return the file's shape model. Its basis is orthonormal, whether or not the file's is."""
     file = existing_path(path)
     try:
-        return _model(read_tree(file, MAX_BYTES))
+        return _assemble_model(_read_datasets(file))
     except InputError:
         raise
     except (OSError, LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
@@ -88,7 +42,7 @@ def read_statismo(path: FilePath) -> Model:
 
 
 def write_statismo(model: Model, path: FilePath) -> None:
-    """Write version 0.9 as HDF5, which both programs read."""
+    """Write a shape model in version 0.9 of the HDF5 format, which both Statismo and Scalismo read."""
     checked_ending(path, (".h5",))
     faces = model.domain.faces
     datasets = {
@@ -99,40 +53,122 @@ def write_statismo(model: Model, path: FilePath) -> None:
         "/model/pcaVariance": model.variances.astype(np.float32),
         "/model/noiseVariance": np.float32(model.noise),
         "/representer/points": model.mean.T.astype(np.float32),
-        "/modelinfo/build-time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "/modelinfo/build-time": _c_string(datetime.now(UTC).isoformat(timespec="seconds")),
     }
     if faces is not None:
         datasets["/representer/cells"] = faces.T.astype(np.int32)
-    representer = {
+    representer_attributes = {
         "name": "itkStandardMeshRepresenter",
         "datasetType": "POINT_SET" if faces is None else "POLYGON_MESH",
         "version": "0.1",
         "version/majorVersion": "0",
         "version/minorVersion": "9",
     }
-    write_tree(path, datasets, {"/representer": representer})
+    with atomic_write(path) as draft, _import_h5py().File(draft, "w") as file:
+        for name, values in datasets.items():
+            file.create_dataset(name, data=values)
+        for name, text in representer_attributes.items():
+            file["/representer"].attrs[name] = _c_string(text)
 
 
-def _model(tree: Mapping[str, NDArray[Any]]) -> Model:
-    roots = [name.removesuffix("/model/mean") for name in tree if name.endswith("/model/mean")]
-    if len(roots) > 1:  # as in a face model, with shape, colour and expression
-        listed = (tree[name].item() for name in tree if name.startswith("/catalog/") and name.endswith("/modelPath"))
-        paths = {(place.decode() if isinstance(place, bytes) else place).rstrip("/") for place in listed}
-        roots = [root for root in roots if root in ("", "/shape")] or [root for root in roots if root in paths]
+def _import_h5py() -> ModuleType:
+    try:
+        import h5py
+    except ImportError as error:
+        raise InputError("HDF5 files need the h5py package. Install it with: pip install h5py") from error
+    return h5py
+
+
+def _c_string(text: str) -> NDArray[Any]:
+    """Return the text in the form that Statismo reads: with a fixed length, and ending in a zero byte."""
+    encoded = text.encode()
+    return np.array(encoded, f"S{len(encoded) + 1}")
+
+
+def _read_datasets(path: Path) -> Datasets:
+    """Return every dataset of the file, by its path. Links and storage that lead out of the file are not followed."""
+    file_bytes = path.stat().st_size
+    if file_bytes > MAX_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_BYTES / 1e9:g} GB")
+    if file_ending(path) == ".h5.json":
+        content = json.loads(read_text(path))
+        return dict(_walk_json_group(content, content["root"], prefix="", visited_groups=set()))
+
+    h5py = _import_h5py()
+    with h5py.File(path, "r") as file:
+        datasets = {}
+
+        def collect(name: str, item: Any) -> None:
+            if isinstance(item, h5py.Dataset) and not item.external and not item.is_virtual:
+                datasets[f"/{name}"] = item
+
+        file.visititems(collect)
+        stated_bytes = sum(dataset.nbytes for dataset in datasets.values())
+        if stated_bytes > min(MAX_BYTES, MAX_COMPRESSION_RATIO * file_bytes):
+            raise ValueError("it claims more data than it holds")
+        return {name: np.asarray(dataset[()]) for name, dataset in datasets.items()}
+
+
+def _walk_json_group(
+    content: Any, group_id: str, prefix: str, visited_groups: set[str]
+) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Yield the path and the values of each dataset in a group and in the groups below it."""
+    visited_groups.add(group_id)
+    for link in content["groups"][group_id].get("links", ()):
+        name = f"{prefix}/{link['title']}"
+        target_id = link.get("id")
+        if target_id in content["datasets"]:
+            yield name, np.asarray(content["datasets"][target_id]["value"])
+        elif target_id in content["groups"] and target_id not in visited_groups:
+            yield from _walk_json_group(content, target_id, name, visited_groups)
+
+
+def _assemble_model(file_datasets: Mapping[str, NDArray[Any]]) -> Model:
+    """Return the shape model that the datasets describe. Raise ValueError or KeyError if they describe none."""
+    root = _find_shape_model(file_datasets)
+    datasets = {name.removeprefix(root): values for name, values in file_datasets.items() if name.startswith(f"{root}/")}
+
+    dims, point_count = datasets["/representer/points"].shape
+    mean = datasets["/model/mean"].astype(float).reshape(point_count, dims)
+    noise = float(datasets.get("/model/noiseVariance", np.zeros(1)).item())
+
+    # The covariance is factor @ factor.T. Files before version 0.9 state no version, and their basis is that factor.
+    factor = datasets["/model/pcaBasis"].astype(float).reshape(mean.size, -1)
+    if "/version/minorVersion" in file_datasets:
+        variances = datasets["/model/pcaVariance"].astype(float).reshape(factor.shape[1])
+        factor *= np.sqrt(variances.clip(0))
+    is_finite = np.isfinite(mean.sum() + factor.sum() + noise)
+    if not (dims in (2, 3) and is_finite and noise >= 0 and factor.any()):
+        raise ValueError("its numbers are not those of a shape model")
+
+    faces = None
+    cells = datasets.get("/representer/cells", np.zeros((0, 0)))
+    if cells.ndim == 2 and len(cells) == 3 and cells.size:
+        faces = cells.T.astype(np.intp)
+        if faces.min() < 0 or faces.max() >= point_count:
+            raise ValueError("its cells name points that do not exist")
+
+    atlas = mean if faces is not None and dims == 3 else None
+    model = model_from_factor(mean, factor, Domain(faces=faces, atlas=atlas), None, noise)
+    return replace(model, align="rigid")
+
+
+def _find_shape_model(datasets: Mapping[str, NDArray[Any]]) -> str:
+    """Return the path of the group that holds the shape model. It is empty for the file's root.
+
+    A file may hold several models, as a face model does for shape, colour and expression. The shape model is then the
+    one at the root or under "/shape", or else the one that Scalismo's catalog lists.
+    """
+    roots = [name.removesuffix("/model/mean") for name in datasets if name.endswith("/model/mean")]
+    if len(roots) > 1:
+        catalog_roots = set()
+        for name, values in datasets.items():
+            if name.startswith("/catalog/") and name.endswith("/modelPath"):
+                model_path = values.item()
+                model_path = model_path.decode() if isinstance(model_path, bytes) else model_path
+                catalog_roots.add(model_path.rstrip("/"))
+        usual_roots = [root for root in roots if root in ("", "/shape")]
+        roots = usual_roots or [root for root in roots if root in catalog_roots]
     if len(roots) != 1:
         raise ValueError(f"it holds {len(roots)} shape models, not one")
-    own = {name.removeprefix(roots[0]): values for name, values in tree.items() if name.startswith(f"{roots[0]}/")}
-    dims, count = own["/representer/points"].shape
-    mean = own["/model/mean"].astype(float).reshape(count, dims)
-    factor = own["/model/pcaBasis"].astype(float).reshape(mean.size, -1)
-    if "/version/minorVersion" in tree:  # before 0.9 the basis included the deviations
-        factor *= np.sqrt(own["/model/pcaVariance"].astype(float).clip(0).reshape(factor.shape[1]))
-    noise = float(own.get("/model/noiseVariance", np.zeros(1)).item())
-    cells = own.get("/representer/cells", np.zeros((0, 0)))
-    faces = cells.T.astype(np.intp) if cells.ndim == 2 and len(cells) == 3 and cells.size else None
-    if not (dims in (2, 3) and np.isfinite(mean.sum() + factor.sum() + noise) and noise >= 0 and factor.any()):
-        raise ValueError("its numbers are not those of a shape model")
-    if faces is not None and not 0 <= faces.min() <= faces.max() < count:
-        raise ValueError("its cells name points that do not exist")
-    atlas = mean if faces is not None and dims == 3 else None
-    return replace(model_from_factor(mean, factor, Domain(faces=faces, atlas=atlas), None, noise), align="rigid")
+    return roots[0]

@@ -1,10 +1,10 @@
-"""CSV tables, read as spreadsheets save them and written so that text stays text."""
+"""CSV tables. They are read in the forms that spreadsheets save, and written so that text stays text."""
 
 import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -14,79 +14,122 @@ import numpy as np
 from shapemc.errors import InputError
 from shapemc.io.files import FilePath, atomic_write, read_text
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_PREAMBLE = re.compile(r"\s*$|sep=|\"?#[ #\r\n]")
-_SUMMARIES = ("total", "sum", "average")  # rows that spreadsheets add at the foot
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+# The lines that may come before a table: empty ones, Excel's "sep=;", and comments.
+PREAMBLE_LINE = re.compile(r"\s*$|sep=|\"?#[ #\r\n]")
+# The first cells of the rows that a spreadsheet adds below a table.
+SUMMARY_LABELS = ("total", "sum", "average")
+# A spreadsheet takes a cell that begins with one of these characters for a formula, and runs it.
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+DELIMITERS = (";", "\t", ",")  # The comma is last, because it is also a decimal mark.
+SAMPLE_LINES = 200  # The form of a table is recognised from this many lines at its top.
 
 
 @dataclass(frozen=True)
 class Row:
+    """The cells of one row, and the number of its line in the file, counted from 1."""
+
     line: int
     cells: list[str]
 
 
+def read_table(path: FilePath, key: str) -> list[dict[str, str]]:
+    """Return the rows of a table, each as a mapping from the column's name, in lower case, to the cell's text.
+
+    The header is the first row that has a column named `key`. Rows above it, such as a title, are ignored.
+    """
+    rows = read_rows(path)
+    header_index = next((index for index, row in enumerate(rows) if key in _lower_case_cells(row)), None)
+    if header_index is None:
+        raise InputError(f"{path}: There is no column named {key!r}. Add a header row.")
+    names = _lower_case_cells(rows[header_index])
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise InputError(f"{path}: Two columns are named {name!r}. Rename one.")
+
+    table = []
+    for row in rows[header_index + 1 :]:
+        if any(row.cells[len(names) :]):
+            raise InputError(f"{path}: Line {row.line} has more cells than the header. Quote cells that hold a comma.")
+        if _lower_case_cells(row) == names:
+            continue  # The header is repeated where two tables were joined.
+        padded_cells = row.cells + [""] * len(names)
+        table.append({name: cell for name, cell in zip(names, padded_cells, strict=False) if name})
+    return table
+
+
+def write_table(path: FilePath, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Write rows that all have the same keys, which become the header. NaN and None become empty cells."""
+    # Excel recognises UTF-8 only by its byte order mark.
+    with atomic_write(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_format_cell, rows[0].keys()))
+        for row in rows:
+            writer.writerow(map(_format_cell, row.values()))
+
+
 def read_rows(path: FilePath) -> list[Row]:
-    """The rows that are not blank, below any `#` comments, split at whichever of ; tab , or spaces the file uses."""
+    """Return the rows of a table, without empty rows, the comments above it and the summary rows below it.
+
+    The cells are separated by semicolons, tabs, commas or spaces, whichever the file uses.
+    """
     lines = read_text(path).splitlines(keepends=True)
-    preamble = len(list(takewhile(_PREAMBLE.match, lines)))
-    lines[:preamble] = ["\n"] * preamble
-    filled = [re.sub(r'"[^"]*"', "", line).strip(" \r\n") for line in lines[preamble : preamble + 200] if line.strip()]
-    delimiter = next((mark for mark in ";\t," if 2 * sum(mark in line for line in filled) > len(filled)), None)
+    preamble_length = len(list(takewhile(PREAMBLE_LINE.match, lines)))
+    delimiter = _find_delimiter(lines[preamble_length : preamble_length + SAMPLE_LINES])
+    lines[:preamble_length] = ["\n"] * preamble_length  # Empty lines keep the numbers of the others.
+
     if delimiter is None:
         rows = [Row(number, line.split()) for number, line in enumerate(lines, 1)]
     else:
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows = []
         try:
-            rows = [Row(reader.line_num, [unguarded(cell.strip()) for cell in cells]) for cells in reader]
+            for cells in reader:
+                rows.append(Row(reader.line_num, [_unescape_formula(cell.strip()) for cell in cells]))
         except csv.Error as error:
             raise InputError(f"{path}: Line {reader.line_num} is not CSV ({error}). Save the table again.") from error
+
     rows = [row for row in rows if any(row.cells)]
-    while rows and rows[-1].cells[0].casefold().rstrip(":") in _SUMMARIES:
+    while rows and rows[-1].cells[0].casefold().rstrip(":") in SUMMARY_LABELS:
         rows.pop()
     return rows
 
 
-def read_table(path: FilePath, key: str) -> list[dict[str, str]]:
-    """The rows below the header, which is the first row with a column named `key`. Column names come in lower case."""
-    rows = read_rows(path)
-    start = next((i for i, row in enumerate(rows) if key in map(str.casefold, row.cells)), None)
-    if start is None:
-        raise InputError(f"{path}: There is no column named {key!r}. Add a header row.")
-    header = [cell.casefold() for cell in rows[start].cells]
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
-        raise InputError(f"{path}: Two columns are named {repeated[0]!r}. Rename one.")
-    table = []
-    for row in rows[start + 1 :]:
-        if any(row.cells[len(header) :]):
-            raise InputError(f"{path}: Line {row.line} has more cells than the header. Quote cells that hold a comma.")
-        cells = row.cells + [""] * len(header)
-        if [cell.casefold() for cell in row.cells] != header:
-            table.append({name: cell for name, cell in zip(header, cells, strict=False) if name})
-    return table
-
-
-def number(cell: str) -> float | None:
-    """The cell's value, with a decimal point or comma; None if it is not a number."""
+def parse_number(cell: str) -> float | None:
+    """Return the value of a cell with a decimal point or a decimal comma, or None if it is not a number."""
     text = cell.replace(",", ".").replace("−", "-")
-    return float(text) if _NUMBER.fullmatch(text) else None
+    return float(text) if NUMBER.fullmatch(text) else None
 
 
-def write_table(path: FilePath, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Write rows that share their keys. NaN and None are empty cells."""
-    with atomic_write(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark
-        lines: list[Iterable[Any]] = [rows[0].keys(), *(row.values() for row in rows)]
-        csv.writer(file).writerows(map(_cell, line) for line in lines)
+def _find_delimiter(lines: list[str]) -> str | None:
+    """Return the delimiter that more than half of the lines have outside quotes, or None if there is none."""
+    unquoted_lines = [re.sub(r'"[^"]*"', "", line) for line in lines if line.strip()]
+    for delimiter in DELIMITERS:
+        count = sum(delimiter in line for line in unquoted_lines)
+        if count > len(unquoted_lines) / 2:
+            return delimiter
+    return None
 
 
-def unguarded(cell: str) -> str:
-    """The text that `write_table` was given for this cell."""
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA) else cell
+def _lower_case_cells(row: Row) -> list[str]:
+    return [cell.casefold() for cell in row.cells]
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):  # a spreadsheet would run what looks like a formula
-        return f"'{value}" if value.startswith(_FORMULA) and number(value) is None else value
+def _format_cell(value: Any) -> Any:
+    """Return what to write for a value. Text that looks like a formula gets a leading apostrophe."""
+    if isinstance(value, str):
+        looks_like_formula = value.startswith(FORMULA_STARTS) and parse_number(value) is None
+        return f"'{value}" if looks_like_formula else value
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
-    return "" if value is None or math.isnan(value) else value
+    if value is None or math.isnan(value):
+        return ""
+    return value
+
+
+def _unescape_formula(cell: str) -> str:
+    """Remove the apostrophe that `_format_cell` puts before text that looks like a formula."""
+    if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS):
+        return cell[1:]
+    return cell

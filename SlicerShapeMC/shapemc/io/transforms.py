@@ -1,9 +1,13 @@
-"""Deformations as ITK transforms, which Slicer and SimpleITK read."""
+"""Deformations as ITK transforms and displacement fields, which Slicer and SimpleITK read.
+
+Whatever is read here moves points as ITK's `TransformPoint` does, in LPS mm.
+"""
 
 import re
 from contextlib import nullcontext
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -16,100 +20,137 @@ from shapemc.geometry.field import DisplacementField
 from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.io.files import FilePath, atomic_write, checked_ending, existing_path, file_ending, wrong_kind
 from shapemc.io.images import IMAGE_FORMATS, is_image, read_image, write_image
-from shapemc.io.itk import Header, itk_reading, itk_writing, temporary_copy
+from shapemc.io.itk import NRRD_FORMATS, Header, itk_reading, itk_writing, temporary_copy
 
 TRANSFORM_FORMATS = (".h5", ".tfm", ".txt", ".mat")
-_NRRD_SIGNS = {"ras": (-1, -1, 1), "las": (1, -1, 1)}  # the spaces that ITK knows, beside LPS
+TEXT_TRANSFORM_FORMATS = (".tfm", ".txt")
+
+# The signs that convert a vector to LPS, for each other NRRD space that ITK knows.
+NRRD_SIGNS_TO_LPS = {
+    "ras": (-1, -1, 1),
+    "right-anterior-superior": (-1, -1, 1),
+    "las": (1, -1, 1),
+    "left-anterior-superior": (1, -1, 1),
+}
+DISPLACEMENT_INTENT_CODE = "1006"  # It tells Slicer that a vector image is a displacement field.
 
 
 @dataclass(frozen=True, eq=False)
 class ItkTransform:
-    """Moves points as the transform's `TransformPoint` does."""
+    """A SimpleITK transform as a function of (n, 3) points."""
 
     transform: sitk.Transform
 
     def __call__(self, points: Floats) -> Floats:
-        return np.array([self.transform.TransformPoint(point) for point in points.tolist()]).reshape(-1, 3)
+        moved_points = [self.transform.TransformPoint(point) for point in points.tolist()]
+        return np.array(moved_points).reshape(-1, 3)
 
 
 def read_transform(source: Any) -> PointMap:
-    """What moves points as ITK's `TransformPoint` would, from a transform or a displacement field, or their files."""
+    """Return a function that moves (n, 3) points.
+
+    `source` is a transform, a displacement field, the path of either, or already such a function.
+    """
     if callable(source):
         return source
     if isinstance(source, sitk.Transform):
         if source.GetDimension() != 3:
             raise InputError(f"The transform is {source.GetDimension()}D. Give a 3D one.")
         return ItkTransform(source)
-    if not isinstance(source, str | PathLike):
-        if not is_image(source):
-            raise wrong_kind(source, "a deformation", "Give a transform or a vector image.")
-        return _field(read_image(source))
-    with error_context(source):
-        path = existing_path(source)
-        if (kind := checked_ending(path, (*TRANSFORM_FORMATS, *IMAGE_FORMATS))) in IMAGE_FORMATS:
-            field = _field(read_image(source))
-            return _in_lps(field, Header.of(path)) if kind.endswith((".nrrd", ".nhdr")) else field
-        if kind in (".tfm", ".txt"):
-            _check_text(path.read_bytes())
-        with (
-            nullcontext(path) if path.suffix == kind else temporary_copy(path) as plain,
-            itk_reading(path, "a transform"),
-        ):
-            return read_transform(sitk.ReadTransform(str(plain)))
+    if isinstance(source, str | PathLike):
+        with error_context(source):
+            return _read_file(source)
+    if is_image(source):
+        return _as_field(read_image(source))
+    raise wrong_kind(source, "a deformation", "Give a transform or a vector image.")
 
 
 def write_transform(deformation: AtlasToCase, path: FilePath) -> None:
-    """Write the deformation exactly: its `TransformPoint` takes the atlas to the case."""
+    """Write the deformation exactly, as an ITK transform whose `TransformPoint` takes the atlas to the case."""
     checked_ending(path, (".h5", ".tfm"))
     with atomic_write(path) as draft, itk_writing(path):
         sitk.WriteTransform(to_itk(deformation), str(draft))
 
 
 def write_field(field: DisplacementField, path: FilePath, role: Literal["modeling", "resampling"], note: str) -> None:
-    """Write the LPS vectors as they are. Only NRRD can record the `role`.
+    """Write a displacement field with its LPS vectors unchanged, in single precision.
 
-    Slicer moves what is put under a "modeling" field as the field moves points, and under any other by its inverse.
+    Args:
+        field: The displacements in mm.
+        path: An image file.
+        role: How Slicer applies the field to a node. It moves the node as a "modeling" field moves points, and by the
+            inverse of any other field. Only NRRD files can record this.
+        note: A description, for the file's header.
     """
     image = image_from_array(field.grid, field.vectors.astype(np.float32))
     image.SetMetaData("ITK_FileNotes", note)
-    if file_ending(path) == ".nrrd":  # in NIfTI this code would declare the vectors RAS
-        image.SetMetaData("intent_code", "1006")
+    if file_ending(path) == ".nrrd":  # In a NIfTI file, this intent code would declare that the vectors are RAS.
+        image.SetMetaData("intent_code", DISPLACEMENT_INTENT_CODE)
         image.SetMetaData("displacement field type", role)
     write_image(image, path)
 
 
 def to_itk(deformation: AtlasToCase) -> sitk.CompositeTransform:
+    """Return the deformation as an ITK transform: its affine map, followed by its B-spline steps."""
     affine = sitk.AffineTransform(deformation.affine.matrix.ravel().tolist(), deformation.affine.offset.tolist())
-    return sitk.CompositeTransform([*map(_spline, reversed(deformation.steps)), affine])  # ITK applies the last first
+    splines = [_to_itk_spline(step) for step in deformation.steps]
+    # ITK applies the last transform of the list first.
+    return sitk.CompositeTransform([*reversed(splines), affine])
 
 
-def _spline(step: BSplineStep) -> sitk.BSplineTransform:
-    lattice, spline = step.lattice, sitk.BSplineTransform(3)
+def _to_itk_spline(step: BSplineStep) -> sitk.BSplineTransform:
+    lattice = step.lattice
     direction = lattice.to_world.matrix / lattice.spacing
-    spline.SetFixedParameters(np.r_[lattice.size, lattice.to_world.offset, lattice.spacing, direction.ravel()].tolist())
-    spline.SetParameters(step.all_shifts().T.ravel().tolist())
+    lattice_parameters = np.r_[lattice.size, lattice.to_world.offset, lattice.spacing, direction.ravel()]
+    spline = sitk.BSplineTransform(3)
+    spline.SetFixedParameters(lattice_parameters.tolist())
+    spline.SetParameters(step.all_shifts().T.ravel().tolist())  # ITK lists all x first, then all y, then all z.
     return spline
 
 
-def _field(image: sitk.Image) -> DisplacementField:
-    """SimpleITK turns the RAS vectors of a NIfTI file with intent code 1006 into LPS; with 1007 they are LPS."""
+def _read_file(source: FilePath) -> PointMap:
+    path = existing_path(source)
+    ending = checked_ending(path, (*TRANSFORM_FORMATS, *IMAGE_FORMATS))
+    if ending in IMAGE_FORMATS:
+        field = _as_field(read_image(source))
+        return _nrrd_vectors_to_lps(field, path) if ending in NRRD_FORMATS else field
+
+    if ending in TEXT_TRANSFORM_FORMATS:
+        _check_text_transform(path.read_bytes())
+    # ITK recognises a transform only by an ending in lower case.
+    readable_file = nullcontext(path) if path.suffix == ending else temporary_copy(path)
+    with readable_file as readable_path, itk_reading(path, "a transform"):
+        return read_transform(sitk.ReadTransform(str(readable_path)))
+
+
+def _as_field(image: sitk.Image) -> DisplacementField:
+    """Return a vector image as a field. The vectors of a NIfTI file were converted to LPS when it was read."""
     vectors = sitk.GetArrayFromImage(image)
     if image.GetNumberOfComponentsPerPixel() != 3 or not np.isfinite(vectors).all():
         raise InputError("This is not a displacement field. Give an image of three finite mm values a voxel.")
     return DisplacementField(vectors, grid_of(image))
 
 
-def _in_lps(field: DisplacementField, header: Header) -> DisplacementField:
-    """SimpleITK turns a NRRD file's grid into LPS, but not its vectors, and keeps no trace of having done so."""
-    space = header.fields.get("space", "").lower()
-    turn = np.diag(_NRRD_SIGNS.get("".join(word[0] for word in space.split("-")) if "-" in space else space, (1, 1, 1)))
-    if frame := re.findall(r"[-+.\deE]+", header.fields.get("measurementframe", "")):
-        turn = turn @ np.array(frame, float).reshape(3, 3).T
-    return field if np.array_equal(turn, np.eye(3)) else DisplacementField(field.vectors @ turn.T, field.grid)
+def _nrrd_vectors_to_lps(field: DisplacementField, path: Path) -> DisplacementField:
+    """Convert the vectors from the file's measurement frame and space to LPS.
+
+    SimpleITK converts the grid of a NRRD file but not its vectors, and it does not report the file's own space.
+    """
+    fields = Header.of(path).fields
+    to_lps = np.diag(NRRD_SIGNS_TO_LPS.get(fields.get("space", "").lower(), (1, 1, 1)))
+    frame_numbers = re.findall(r"[-+.\deE]+", fields.get("measurementframe", ""))
+    if frame_numbers:
+        frame_to_space = np.array(frame_numbers, float).reshape(3, 3).T  # The header lists the columns.
+        to_lps = to_lps @ frame_to_space
+    if np.array_equal(to_lps, np.eye(3)):
+        return field
+    return DisplacementField(field.vectors @ to_lps.T, field.grid)
 
 
-def _check_text(content: bytes) -> None:
-    """ITK takes a transform that lacks either line for the identity."""
-    kinds = len(re.findall(rb"(?m)^\s*Transform *: *(?! |Composite)", content))
-    if any(len(re.findall(rb"(?m)^\s*%s *:" % line, content)) != kinds for line in (b"Parameters", b"FixedParameters")):
+def _check_text_transform(content: bytes) -> None:
+    """Refuse a file in which a transform lacks one of its two lines of numbers. ITK would read it as the identity."""
+    transform_count = len(re.findall(rb"(?m)^\s*Transform *: *(?! |Composite)", content))
+    parameter_lines = len(re.findall(rb"(?m)^\s*Parameters *:", content))
+    fixed_parameter_lines = len(re.findall(rb"(?m)^\s*FixedParameters *:", content))
+    if parameter_lines != transform_count or fixed_parameter_lines != transform_count:
         raise InputError("A transform lacks its Parameters or FixedParameters. Copy or export the file again.")

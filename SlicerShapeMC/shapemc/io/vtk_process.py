@@ -59,6 +59,7 @@ def _running_child() -> "subprocess.Popen[str]":
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         cwd=Path(__file__).parent,  # Windows could not delete the user's working folder while the child is in it.
+        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # VTK imports NumPy, whose idle threads would cost CPU time.
         encoding="utf-8",
         errors="replace",
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),  # Windows would show a console.
@@ -121,7 +122,7 @@ def _read_ply(path: str) -> Any:
 
     reader = vtkPLYReader()
     reader.SetFileName(path)
-    reader.DuplicatePointsForFaceTextureOff()  # Corresponding points must keep their number and their order.
+    reader.SetDuplicatePointsForFaceTexture(False)  # Corresponding points must keep their number and their order.
     reader.Update()
     return reader.GetOutput()
 

@@ -1,1 +1,1 @@
-"""The HTML report and figures."""
+"""Ways to look at a model: the HTML report, figures for publication, and an interactive window."""

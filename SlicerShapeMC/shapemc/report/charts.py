@@ -1,42 +1,67 @@
-"""A chart as inline SVG, which shows and prints without any script."""
+"""The charts of a model and of an evaluation, as plain data.
 
-from collections.abc import Iterator, Sequence
+The report draws them as SVG (see `svg`), `figures` draws them with matplotlib, and Slicer draws them as its own plots.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from html import escape
-from typing import Literal
-
-import numpy as np
+from typing import Literal, NamedTuple
 
 from shapemc.analysis.evaluation import Evaluation
-from shapemc.arrays import Floats
 from shapemc.models.model import Model
 
-# The charts as plain data, for the report, Slicer's plots and matplotlib alike.
+# Four colours of Okabe and Ito's palette, which stay distinct for colour-blind readers, and a neutral grey.
+BLUE = "#0072b2"
+RED = "#d55e00"
+GREEN = "#009e73"
+ORANGE = "#e69f00"
+GREY = "#7b8591"
+
+MAX_CHARTED_MODES = 20  # More bars would overlap in the variance chart.
 
 
-# Okabe and Ito's colours, which stay distinct for colour-blind readers.
-BLUE, RED, GREEN, ORANGE, GREY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#7b8591"
+class MethodStyle(NamedTuple):
+    """The name and the colour of a learning method in every chart."""
+
+    name: str
+    colour: str
+
+
 METHOD_STYLES = {
-    "local": ("Local", BLUE),
-    "pimc": ("PIMC", ORANGE),
-    "pca": ("PCA", RED),
-    "fem": ("FEM-PCA", GREEN),
-    "prior": ("Prior alone", GREY),
+    "local": MethodStyle("Local", BLUE),
+    "pimc": MethodStyle("PIMC", ORANGE),
+    "pca": MethodStyle("PCA", RED),
+    "fem": MethodStyle("FEM-PCA", GREEN),
+    "prior": MethodStyle("Prior alone", GREY),
 }
-_MOST_MODES = 20
-_MEASURES = {
-    "completion": "The error in predicting the rest of an unseen case from up to 20 of its points. "
-    "This is the fairest comparison, as extra modes alone do not lower it.",
+
+MEASURE_CAPTIONS = {
+    "completion": (
+        "The error in predicting the rest of an unseen case from up to 20 of its points. "
+        "This is the fairest comparison, as extra modes alone do not lower it."
+    ),
     "generalization": "How closely the model can match an unseen case that it is shown whole. More modes lower it.",
-    "specificity": "How far the model's random shapes lie from the nearest real case. "
-    "A model that only repeats its training cases scores well here.",
+    "specificity": (
+        "How far the model's random shapes lie from the nearest real case. "
+        "A model that only repeats its training cases scores well here."
+    ),
     "compactness": "How many modes hold 95% of the variance of all the modes.",
 }
 
 
 @dataclass(frozen=True)
 class Series:
-    """Points (x, y). If given, `errors` are the half lengths of their error bars, and `labels` their names."""
+    """One curve, set of dots or set of bars.
+
+    Attributes:
+        name: The name in the legend.
+        colour: A CSS colour, such as "#0072b2".
+        x: The horizontal coordinate of each point.
+        y: The vertical coordinate of each point.
+        errors: Half the length of each point's error bar. It is empty if there are no error bars.
+        labels: The name of each point. It is empty if the points have no names.
+        kind: How the points are drawn.
+    """
 
     name: str
     colour: str
@@ -49,6 +74,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
+    """Series that share their axes, with the texts around them."""
+
     title: str
     caption: str
     x_label: str
@@ -57,121 +84,108 @@ class Chart:
 
 
 def evaluation_charts(evaluation: Evaluation) -> list[Chart]:
-    """Completion, generalization, specificity and compactness against the number of cases, and then the trade-off.
+    """Return the five charts of an evaluation, each with one series for each method.
+
+    The first four show completion, generalization, specificity and compactness against the number of training cases.
+    The last one shows generalization against specificity.
 
     Example:
         >>> for series in evaluation_charts(evaluation)[0].series:
         ...     axes.plot(series.x, series.y, color=series.colour, label=series.name)
     """
-    unit, charts = f" ({evaluation.unit})" if evaluation.unit else "", []
-    for measure, caption in _MEASURES.items():
-        series = [_against_cases(evaluation, method, measure) for method in evaluation.methods]
-        y_label = "Modes" if measure == "compactness" else f"Mean error{unit}"
-        charts.append(Chart(measure.capitalize(), caption, "Training cases", y_label, series))
-    curves = [[point for point in evaluation.tradeoff if point.method == method] for method in evaluation.methods]
-    series = [
-        Series(*METHOD_STYLES[curve[0].method], [p.specificity for p in curve], [p.generalization for p in curve])
-        for curve in curves
-    ]
-    caption = (
-        f"Models of {evaluation.tradeoff[0].cases} cases are allowed ever more freedom, from the top down. "
-        "Nearer the lower left is better."
-    )
-    return [
-        *charts,
-        Chart("Generalization against specificity", caption, f"Specificity{unit}", f"Generalization{unit}", series),
-    ]
+    charts = []
+    for measure, caption in MEASURE_CAPTIONS.items():
+        chart = Chart(
+            title=measure.capitalize(),
+            caption=caption,
+            x_label="Training cases",
+            y_label="Modes" if measure == "compactness" else with_unit("Mean error", evaluation.unit),
+            series=[_learning_curve(evaluation, method, measure) for method in evaluation.methods],
+        )
+        charts.append(chart)
+    return [*charts, _tradeoff_chart(evaluation)]
 
 
 def variance_chart(model: Model) -> Chart:
-    shares = 100 * model.shares[:_MOST_MODES]
-    modes = list(range(1, len(shares) + 1))
-    series = [
-        Series("Each mode", BLUE, modes, shares.tolist(), kind="bars"),
-        Series("Together", GREY, modes, shares.cumsum().tolist()),
-    ]
-    caption = "How much of the model's variation each of the leading modes holds."
-    return Chart("Variance", caption, "Mode", "Share of the variance (%)", series)
-
-
-def score_chart(scores: Sequence[Sequence[float]], names: Sequence[str], doubtful: set[str]) -> Chart:
-    """Each case on the first two modes; with one mode, in a row."""
-    series = []
-    for title, colour, flagged in (("Case", BLUE, False), ("Case to check", RED, True)):
-        rows = [
-            (*[*row, 0.0][:2], name) for row, name in zip(scores, names, strict=True) if (name in doubtful) == flagged
-        ]
-        if rows:
-            x, y, labels = zip(*rows, strict=True)
-            series.append(Series(title, colour, x, y, labels=labels, kind="dots"))
-    caption = "Where each case lies on the first two modes. Point at a dot for its name."
-    return Chart("Scores", caption, "Mode 1 (standard deviations)", "Mode 2 (standard deviations)", series)
-
-
-def _against_cases(evaluation: Evaluation, method: str, measure: str) -> Series:
-    rows = [score for score in evaluation.scores if score.method == method and getattr(score, measure) is not None]
-    errors = [getattr(row, f"{measure}_se", None) or 0.0 for row in rows]
-    return Series(*METHOD_STYLES[method], [row.cases for row in rows], [getattr(row, measure) for row in rows], errors)
-
-
-# A chart as inline SVG, which shows and prints without any script.
-
-
-_ACROSS, _UP = (56, 468), (252, 10)  # the plotting area in a view box of 480 × 296
-
-
-def figure(chart: Chart) -> str:
-    """The chart with its title, legend and caption; nothing if it has no points."""
-    xs = [x for series in chart.series for x in series.x]
-    if not xs:
-        return ""
-    tops = [y + error for series in chart.series for y, error in zip(series.y, _errors(series), strict=True)]
-    across, up = _ticks(xs), _ticks([0, *tops])
-    ends = across[[0, -1]]
-    if any(series.kind == "bars" for series in chart.series):
-        ends = np.array([min(xs) - 0.7, max(xs) + 0.7])
-    marks = [f'<text x="262" y="291">{escape(chart.x_label)}</text>']
-    marks.append(f'<text transform="translate(13 131) rotate(-90)">{escape(chart.y_label)}</text>')
-    for tick in across[(across >= ends[0]) & (across <= ends[1])]:
-        marks.append(f'<text x="{np.interp(tick, ends, _ACROSS):.1f}" y="270">{tick:g}</text>')
-    for tick, y in zip(up, np.linspace(*_UP, len(up)), strict=True):
-        marks.append(f'<path class="{"grid" if tick else "zero"}" d="M{_ACROSS[0]} {y:.1f}H{_ACROSS[1]}"/>')
-        marks.append(f'<text class="left" x="49" y="{y + 4:.1f}">{tick:g}</text>')
-    for series in chart.series[::-1]:  # the first on top
-        marks += [f'<g color="{series.colour}">', *_marks(series, ends, up[[0, -1]]), "</g>"]
-    legend = "".join(f'<span><i style="background:{s.colour}"></i>{escape(s.name)}</span>' for s in chart.series)
-    return (
-        f'<figure><h3>{escape(chart.title)}</h3><p class="legend">{legend}</p>'
-        f'<svg viewBox="0 0 480 296" role="img" aria-label="{escape(chart.title)}">{"".join(marks)}</svg>'
-        f"<figcaption>{escape(chart.caption)}</figcaption></figure>"
+    """Return a chart of the share of the variance in each leading mode, and of the running total."""
+    percentages = 100 * model.shares[:MAX_CHARTED_MODES]
+    mode_numbers = list(range(1, len(percentages) + 1))
+    return Chart(
+        title="Variance",
+        caption="How much of the model's variation each of the leading modes holds.",
+        x_label="Mode",
+        y_label="Share of the variance (%)",
+        series=[
+            Series("Each mode", BLUE, x=mode_numbers, y=percentages.tolist(), kind="bars"),
+            Series("Together", GREY, x=mode_numbers, y=percentages.cumsum().tolist()),
+        ],
     )
 
 
-def _marks(series: Series, across: Floats, up: Floats) -> Iterator[str]:
-    xs, ys = np.interp(series.x, across, _ACROSS), np.interp(series.y, up, _UP)
-    reaches = np.array(_errors(series)) * np.ptp(_UP) / np.ptp(up)
-    if series.kind == "line":
-        yield f'<polyline points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))}"/>'
-    for index, (x, y, reach) in enumerate(zip(xs, ys, reaches, strict=True)):
-        name = series.labels[index] if series.labels else series.name
-        tip = f"<title>{escape(name)}: {series.x[index]:.3g}, {series.y[index]:.3g}</title>"
-        if reach:
-            yield f'<path class="error" d="M{x:.1f} {y - reach:.1f}v{2 * reach:.1f}"/>'
-        if series.kind == "bars":
-            yield f'<rect x="{x - 7:.1f}" y="{y:.1f}" width="14" height="{_UP[0] - y:.1f}">{tip}</rect>'
-        else:
-            yield f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{5 if series.kind == "dots" else 3.2}">{tip}</circle>'
+def score_chart(scores: Sequence[Sequence[float]], names: Sequence[str], flagged_names: set[str]) -> Chart:
+    """Return a chart of the cases on the first two modes. With only one mode, the cases lie in a row.
+
+    `scores` is (cases, modes) in standard deviations. The flagged cases get a series of their own.
+    """
+    cases = list(zip(names, scores, strict=True))
+    usual_cases = [(name, score) for name, score in cases if name not in flagged_names]
+    flagged_cases = [(name, score) for name, score in cases if name in flagged_names]
+
+    all_series = []
+    for title, colour, group in (("Case", BLUE, usual_cases), ("Case to check", RED, flagged_cases)):
+        if not group:
+            continue
+        series = Series(
+            name=title,
+            colour=colour,
+            x=[score[0] for _, score in group],
+            y=[score[1] if len(score) > 1 else 0.0 for _, score in group],
+            labels=[name for name, _ in group],
+            kind="dots",
+        )
+        all_series.append(series)
+    return Chart(
+        title="Scores",
+        caption="Where each case lies on the first two modes. Point at a dot for its name.",
+        x_label="Mode 1 (standard deviations)",
+        y_label="Mode 2 (standard deviations)",
+        series=all_series,
+    )
 
 
-def _errors(series: Series) -> Sequence[float]:
-    return series.errors or [0.0] * len(series.y)
+def with_unit(label: str, unit: str) -> str:
+    """Return a label with its unit in brackets, or the label alone if the unit is empty."""
+    return f"{label} ({unit})" if unit else label
 
 
-def _ticks(values: Sequence[float]) -> Floats:
-    """Up to about seven round numbers that enclose the values; whole ones for counts."""
-    low, high = (min(values), max(values)) if np.ptp(values) else (values[0] - 1, values[0] + 1)
-    steps = 10 ** np.floor(np.log10((high - low) / 6)) * np.array([1, 2, 5, 10])
-    step = steps[np.searchsorted(steps[:-1], (high - low) / 6)]
-    if all(isinstance(value, int) for value in values):
-        step = max(step, 1)
-    return np.arange(np.floor(low / step + 1e-6), np.ceil(high / step - 1e-6) + 1) * step
+def _learning_curve(evaluation: Evaluation, method: str, measure: str) -> Series:
+    """Return one measure of one method against the number of training cases, with its standard errors."""
+    scores = [score for score in evaluation.scores if score.method == method and getattr(score, measure) is not None]
+    style = METHOD_STYLES[method]
+    return Series(
+        name=style.name,
+        colour=style.colour,
+        x=[score.cases for score in scores],
+        y=[getattr(score, measure) for score in scores],
+        errors=[getattr(score, f"{measure}_se", None) or 0.0 for score in scores],
+    )
+
+
+def _tradeoff_chart(evaluation: Evaluation) -> Chart:
+    all_series = []
+    for method in evaluation.methods:
+        points = [point for point in evaluation.tradeoff if point.method == method]
+        style = METHOD_STYLES[method]
+        specificities = [point.specificity for point in points]
+        generalizations = [point.generalization for point in points]
+        all_series.append(Series(style.name, style.colour, x=specificities, y=generalizations))
+    return Chart(
+        title="Generalization against specificity",
+        caption=(
+            f"Models of {evaluation.tradeoff[0].cases} cases are allowed ever more freedom, from the top down. "
+            "Nearer the lower left is better."
+        ),
+        x_label=with_unit("Specificity", evaluation.unit),
+        y_label=with_unit("Generalization", evaluation.unit),
+        series=all_series,
+    )
