@@ -1,7 +1,6 @@
-"""Every reader of points, meshes and models answers damaged input with a result or with our own error."""
+"""Every reader of points, meshes and models either reads a damaged file or raises InputError."""
 
 import json
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -31,6 +30,7 @@ READERS = {
 
 @pytest.fixture
 def folder(tmp_path):
+    """A folder with an undamaged file of each name in READERS."""
     mesh = bean(0, 0)
     for name, reader in READERS.items():
         if name in TEXTS:
@@ -42,24 +42,34 @@ def folder(tmp_path):
     for name in ("text.ply", "text.vtk"):
         polydata(mesh).save(tmp_path / name, binary=False)
     polydata(mesh).strip().save(tmp_path / "strips.vtk")
-    vtkPolyDataWriter(
-        file_name=str(tmp_path / "old.vtk"), file_version=42, file_type=2, input_data=polydata(mesh)
-    ).Write()
+    writer = vtkPolyDataWriter(file_name=str(tmp_path / "old.vtk"), file_version=42, input_data=polydata(mesh))
+    writer.SetFileTypeToBinary()
+    writer.Write()
     shapemc.learn([bean(seed, 0).points for seed in range(3)], method="pca").save(tmp_path / "a.shapemc")
     return tmp_path
 
 
+def damage(content, random):
+    """Return the content with a random stretch of it replaced by other bytes, or removed."""
+    start = random.integers(len(content))
+    replacements = [b"", random.bytes(3), b"9" * 12, b",", b"\n", b'"', b"-"]
+    replacement = replacements[random.integers(len(replacements))]
+    removed_length = random.choice([0, 1, 3, 40, len(content)])
+    return content[:start] + replacement + content[start + removed_length :]
+
+
 @pytest.mark.parametrize("name", READERS)
-def test_random_damage_never_escapes_as_another_error(folder, name):
-    path, random = folder / name, np.random.default_rng(0)
-    clean, refused = path.read_bytes(), 0
-    READERS[name](path)
+def test_random_damage_raises_no_exception_other_than_input_error(folder, name):
+    path = folder / name
+    read = READERS[name]
+    read(path)
+    content = path.read_bytes()
+    random = np.random.default_rng(0)
+    refusal_count = 0
     for _ in range(80):
-        start = random.integers(len(clean))
-        junk = [b"", random.bytes(3), b"9" * 12, b",", b"\n", b'"', b"-"][random.integers(7)]
-        path.write_bytes(clean[:start] + junk + clean[start + random.choice([0, 1, 3, 40, len(clean)]) :])
-        refused += 1
-        with suppress(shapemc.InputError):
-            READERS[name](path)
-            refused -= 1
-    assert refused > 10
+        path.write_bytes(damage(content, random))
+        try:
+            read(path)
+        except shapemc.InputError:
+            refusal_count += 1
+    assert refusal_count > 10

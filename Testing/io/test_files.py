@@ -1,3 +1,5 @@
+"""File names, folder listings and safe writing."""
+
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,42 +18,44 @@ def write(path, text):
 
 
 @pytest.fixture
-def refusals(monkeypatch):
-    """A list of the failures that the next moves meet, as on Windows while a file is open."""
-    left, replace = [], Path.replace
+def move_errors(monkeypatch):
+    """A list of the exceptions that the next moves raise, as they do on Windows while a file is open."""
+    errors = []
+    original_replace = Path.replace
 
-    def reluctant(source, target):
-        if left:
-            raise left.pop()
-        return replace(source, target)
+    def failing_replace(source, target):
+        if errors:
+            raise errors.pop()
+        return original_replace(source, target)
 
-    monkeypatch.setattr(Path, "replace", reluctant)
-    return left
+    monkeypatch.setattr(Path, "replace", failing_replace)
+    return errors
 
 
-def test_a_file_that_is_held_for_a_moment_is_waited_for(tmp_path, refusals):
-    refusals += [PermissionError] * 2
+def test_writing_is_tried_again_while_the_file_is_open(tmp_path, move_errors):
+    move_errors += [PermissionError] * 2
     write(tmp_path / "a.csv", "new")
     assert read_text(tmp_path / "a.csv") == "new"
 
 
-def test_a_file_that_stays_open_is_named_and_kept(tmp_path, refusals):
+def test_a_file_that_stays_open_is_named_in_the_error_and_is_unchanged(tmp_path, move_errors):
     write(tmp_path / "a.csv", "old")
-    refusals += [] if sys.platform == "win32" else [PermissionError] * 99
+    if sys.platform != "win32":  # Windows itself refuses to replace the open file.
+        move_errors += [PermissionError] * 99
     with (tmp_path / "a.csv").open(), pytest.raises(InputError, match=r"a\.csv: The file is open in another program"):
         write(tmp_path / "a.csv", "new")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 @pytest.mark.parametrize(("name", "cause"), [("file/a.csv", "Cannot write here"), ("folder", "This is a folder")])
-def test_a_place_that_takes_no_file_is_named(tmp_path, name, cause):
+def test_a_path_that_cannot_be_written_is_refused_with_the_cause(tmp_path, name, cause):
     (tmp_path / "file").touch()
     (tmp_path / "folder").mkdir()
     with pytest.raises(InputError, match=cause):
         write(tmp_path / name, "new")
 
 
-def test_a_tilde_that_no_shell_expanded_is_the_home_folder(tmp_path, monkeypatch):
+def test_a_leading_tilde_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("USERPROFILE" if sys.platform == "win32" else "HOME", str(tmp_path))
     write("~/a.csv", "new")
     assert read_text("~/a.csv") == (tmp_path / "a.csv").read_text() == "new"
@@ -59,7 +63,7 @@ def test_a_tilde_that_no_shell_expanded_is_the_home_folder(tmp_path, monkeypatch
         check_distinct("~/a.csv", tmp_path / "a.csv")
 
 
-def test_what_systems_leave_in_a_folder_is_not_seen(tmp_path):
+def test_hidden_files_and_system_files_are_not_listed(tmp_path):
     for name in ("b.nrrd", "C.nrrd", "._b.nrrd", ".DS_Store", "Thumbs.db", "desktop.ini", "~$ages.xlsx"):
         (tmp_path / name).touch()
     for name in ("p1", "__MACOSX", "$RECYCLE.BIN", "System Volume Information"):
@@ -78,8 +82,8 @@ def test_a_record_comes_back_without_the_parser_that_threads_cannot_share(tmp_pa
     write_record(Pair("ü", arrays), tmp_path / "a.zip")
     with monkeypatch.context() as patch:
         patch.delattr("ast.literal_eval")
-        back = read_record(tmp_path / "a.zip", [Pair])
-    assert back.name == "ü"
-    for ours, theirs in zip(arrays, back.arrays, strict=True):
-        np.testing.assert_array_equal(ours, theirs, strict=True)
-        assert theirs.flags.writeable
+        record = read_record(tmp_path / "a.zip", [Pair])
+    assert record.name == "ü"
+    for original, restored in zip(arrays, record.arrays, strict=True):
+        np.testing.assert_array_equal(original, restored, strict=True)
+        assert restored.flags.writeable

@@ -1,3 +1,5 @@
+"""Saving and loading `.shapemc` files, including damaged and inconsistent ones."""
+
 import io
 import json
 from dataclasses import fields, replace
@@ -15,9 +17,24 @@ from shapemc.models.domain import Domain, Structure
 def model():
     rng = np.random.default_rng(0)
     mean, positions, atlas = rng.normal(size=(3, 4, 3))
-    domain = Domain(np.array([[0, 1, 2], [1, 3, 2]]), np.arange(4), positions, atlas, (Structure("肺", 0, 4, (4, 5)),))
-    basis = np.linalg.qr(rng.normal(size=(12, 2)))[0].astype(np.float32)
-    return Model(mean, basis, np.array([2.0, 1 / 3]), 0.1, domain, "rigid", rng.normal(size=(5, 2)), {"seed": 0})
+    domain = Domain(
+        faces=np.array([[0, 1, 2], [1, 3, 2]]),
+        parts=np.arange(4),
+        positions=positions,
+        atlas=atlas,
+        structures=(Structure("肺", start=0, stop=4, labels=(4, 5)),),
+    )
+    basis, _ = np.linalg.qr(rng.normal(size=(12, 2)))
+    return Model(
+        mean=mean,
+        basis=basis.astype(np.float32),
+        variances=np.array([2.0, 1 / 3]),
+        noise=0.1,
+        domain=domain,
+        align="rigid",
+        scores=rng.normal(size=(5, 2)),
+        settings={"seed": 0},
+    )
 
 
 @pytest.fixture
@@ -26,18 +43,21 @@ def path(model, tmp_path):
     return tmp_path / "größe.shapemc"
 
 
-def assert_same(a, b):
-    for field in fields(a):
-        ours, theirs = getattr(a, field.name), getattr(b, field.name)
-        if isinstance(ours, Domain):
-            assert_same(ours, theirs)
-        elif isinstance(ours, np.ndarray):
-            np.testing.assert_array_equal(ours, theirs, strict=True)
+def assert_same(first, second):
+    """Check that two models, or two domains, have equal fields."""
+    for field in fields(first):
+        value = getattr(first, field.name)
+        other_value = getattr(second, field.name)
+        if isinstance(value, Domain):
+            assert_same(value, other_value)
+        elif isinstance(value, np.ndarray):
+            np.testing.assert_array_equal(value, other_value, strict=True)
         else:
-            assert ours == theirs
+            assert value == other_value
 
 
 def rewrite(path, changes, compression=ZIP_STORED):
+    """Replace entries of the archive by the contents in `changes`. None removes an entry."""
     with ZipFile(path) as archive:
         entries = {name: archive.read(name) for name in archive.namelist()} | changes
     with ZipFile(path, "w", compression) as archive:
@@ -46,17 +66,17 @@ def rewrite(path, changes, compression=ZIP_STORED):
                 archive.writestr(name, content)
 
 
-def npy(array):
+def npy_bytes(array):
     stream = io.BytesIO()
     np.save(stream, array)
     return stream.getvalue()
 
 
-def test_the_round_trip_is_exact(model, path):
+def test_a_saved_model_is_loaded_exactly(model, path):
     assert_same(load(path), model)
-    bare = Model(model.mean, model.basis, model.variances)
-    bare.save(path)
-    assert_same(load(path), bare)
+    minimal = Model(model.mean, model.basis, model.variances)
+    minimal.save(path)
+    assert_same(load(path), minimal)
 
 
 def test_numpy_alone_reads_the_arrays(model, path):
@@ -69,7 +89,7 @@ def test_equal_models_give_equal_bytes(model, path, tmp_path):
     assert (tmp_path / "again").read_bytes() == path.read_bytes()
 
 
-def test_a_broken_model_is_not_saved_over_a_good_one(model, path):
+def test_an_invalid_model_does_not_overwrite_a_file(model, path):
     with pytest.raises(InputError, match="mean is not finite"):
         replace(model, mean=model.mean * np.nan).save(path)
     assert_same(load(path), model)
@@ -88,10 +108,10 @@ def test_a_truncated_file_is_refused(path):
             load(path)
 
 
-def test_a_damaged_byte_is_refused_or_harmless(model, path):
+def test_a_changed_byte_is_refused_or_leaves_the_model_unchanged(model, path):
     content = path.read_bytes()
-    for place in range(0, len(content), 3):
-        path.write_bytes(content[:place] + bytes([content[place] ^ 0x55]) + content[place + 1 :])
+    for offset in range(0, len(content), 3):
+        path.write_bytes(content[:offset] + bytes([content[offset] ^ 0x55]) + content[offset + 1 :])
         try:
             loaded = load(path)
         except InputError:
@@ -103,11 +123,11 @@ def test_a_damaged_byte_is_refused_or_harmless(model, path):
     ("changes", "cause"),
     [
         ({"faces.npy": None}, "faces"),
-        ({"faces.npy": npy([[0, 1, 4]])}, "do not exist"),
-        ({"basis.npy": npy(np.zeros((11, 2)))}, "basis does not match"),
-        ({"variances.npy": npy([1.0, 2.0])}, "sorted"),
-        ({"mean.npy": npy(np.array([{}]))}, "mean"),
-        ({"mean.npy": npy(np.zeros((4, 3))).replace(b"(4, 3), }" + b" " * 10, b"(40000000000, 3), }")}, "length"),
+        ({"faces.npy": npy_bytes([[0, 1, 4]])}, "do not exist"),
+        ({"basis.npy": npy_bytes(np.zeros((11, 2)))}, "basis does not match"),
+        ({"variances.npy": npy_bytes([1.0, 2.0])}, "sorted"),
+        ({"mean.npy": npy_bytes(np.array([{}]))}, "mean"),
+        ({"mean.npy": npy_bytes(np.zeros((4, 3))).replace(b"(4, 3), }" + b" " * 10, b"(40000000000, 3), }")}, "length"),
         ({"model.json": "[]"}, "Cannot read"),
         ({"model.json": json.dumps({"format": "shapemc", "version": 2})}, "Update ShapeMC"),
     ],
@@ -118,13 +138,13 @@ def test_an_inconsistent_file_is_refused_with_its_cause(path, changes, cause):
         load(path)
 
 
-def test_a_file_that_would_inflate_is_refused(path):
-    rewrite(path, {"basis.npy": npy(np.zeros((500_000, 2)))}, ZIP_DEFLATED)
+def test_a_compressed_archive_is_refused(path):
+    rewrite(path, {"basis.npy": npy_bytes(np.zeros((500_000, 2)))}, ZIP_DEFLATED)
     with pytest.raises(InputError, match="compressed"):
         load(path)
 
 
-def test_the_size_limit_holds_both_ways(model, path, monkeypatch):
+def test_the_size_limit_applies_to_loading_and_to_saving(model, path, monkeypatch):
     assert model_file.MAX_BYTES > 3_000_000 * 200 * 8
     monkeypatch.setattr(model_file, "MAX_BYTES", 100)
     monkeypatch.setattr(model_file, "MAX_HEADER_BYTES", 1000)

@@ -1,4 +1,7 @@
-"""Files of each released format version, made from phantoms. They are never made again: every release opens them."""
+"""Files of each released format version, made from phantoms.
+
+These files are never regenerated, because every later release must open them.
+"""
 
 from pathlib import Path
 
@@ -11,9 +14,10 @@ from shapemc.imaging.phantom import chest_phantom
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-def test_a_shape_model_of_version_1_opens_whole():
-    model, saved = shapemc.load(FIXTURES / "shape_v1.shapemc"), np.load(FIXTURES / "shape_v1.shapemc")
-    assert [(s.name, s.start, s.stop) for s in model.domain.structures] == [
+def test_a_shape_model_of_version_1_is_loaded_with_all_its_parts():
+    model = shapemc.load(FIXTURES / "shape_v1.shapemc")
+    saved = np.load(FIXTURES / "shape_v1.shapemc")
+    assert [(structure.name, structure.start, structure.stop) for structure in model.domain.structures] == [
         ("right-lung", 0, 150),
         ("left-lung", 150, 300),
     ]
@@ -26,5 +30,6 @@ def test_a_shape_model_of_version_1_opens_whole():
 def test_a_motion_model_of_version_1_still_predicts():
     model = shapemc.load(FIXTURES / "motion_v1.shapemc")
     assert (model.rank, model.settings["reference"]) == (4, "inhale")
-    rise = shapemc.motion.predict(model, chest_phantom(7, 5).labels).field().vectors[..., 2].max()
+    prediction = shapemc.motion.predict(model, chest_phantom(7, 5).labels)
+    rise = prediction.field().vectors[..., 2].max()
     assert rise == pytest.approx(20, abs=3)

@@ -1,3 +1,5 @@
+"""The figures that matplotlib draws."""
+
 import numpy as np
 import pytest
 from matplotlib.image import imread
@@ -9,29 +11,30 @@ from shapemc.report.figures import chart_figure, modes_figure
 
 
 @pytest.fixture(scope="module")
-def balls():
+def scaled_shapes():
     """Shapes that differ in size alone."""
     return np.stack([bean(0, 2).points * size for size in (0.8, 0.9, 1.1, 1.2)])
 
 
-def test_the_modes_are_drawn_to_scale(balls):
-    model = shapemc.learn(balls, faces=bean(0, 2).faces, method="pca", align="none")
-    mean, *ends, _ = modes_figure(model, modes=1, deviations=1.5).axes
-    heights = sorted(axes.dataLim.height for axes in ends)
-    assert mean.dataLim.height == pytest.approx(np.ptp(model.mean[:, 2]))
+def test_the_modes_are_drawn_to_scale(scaled_shapes):
+    model = shapemc.learn(scaled_shapes, faces=bean(0, 2).faces, method="pca", align="none")
+    mean_axes, *mode_axes, _ = modes_figure(model, modes=1, deviations=1.5).axes
+    heights = sorted(axes.dataLim.height for axes in mode_axes)
+    assert mean_axes.dataLim.height == pytest.approx(np.ptp(model.mean[:, 2]))
     assert heights == pytest.approx(sorted(np.ptp(model.instance([sd])[:, 2]) for sd in (-1.5, 1.5)))
 
 
 @pytest.mark.parametrize("dims", [1, 2, 3])
-def test_fields_and_bare_points_are_drawn_too(balls, dims, tmp_path):
-    model = shapemc.learn(balls[..., :dims], positions=None if dims == 2 else balls[0], method="pca")
+def test_fields_and_points_without_faces_are_drawn(scaled_shapes, dims, tmp_path):
+    model = shapemc.learn(scaled_shapes[..., :dims], positions=None if dims == 2 else scaled_shapes[0], method="pca")
     shapemc.export(model, tmp_path / "modes.png")
     red, _, blue, _ = imread(tmp_path / "modes.png").T
-    assert ((red - blue)[: len(red) * 3 // 4] > 0.4).any()  # left of the colour bar
+    redness_left_of_colour_bar = (red - blue)[: len(red) * 3 // 4]
+    assert (redness_left_of_colour_bar > 0.4).any()
 
 
-def test_an_evaluation_is_exported_as_its_curves(balls, tmp_path):
-    evaluation = shapemc.evaluate(balls, tmp_path, methods="pca", sizes=[2, 3], draws=1)
+def test_an_evaluation_is_exported_as_its_curves(scaled_shapes, tmp_path):
+    evaluation = shapemc.evaluate(scaled_shapes, tmp_path, methods="pca", sizes=[2, 3], draws=1)
     curve = chart_figure(evaluation_charts(evaluation)).axes[1].lines[0]
     assert list(curve.get_ydata()) == [evaluation.score("pca", size).generalization for size in (2, 3)]
     for source, name in ((tmp_path, "curves.svg"), (evaluation, "again.svg")):

@@ -16,8 +16,21 @@ from shapemc.io.meshes import write_mesh
 from shapemc.models.domain import Structure
 from shapemc.report.page import write_report
 
-FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-NAMES = [
+BROWSER_FLAGS = [
+    "headless",
+    "disable-gpu",
+    "disable-quic",
+    "no-first-run",
+    "disable-background-networking",
+    "disable-component-update",
+    "disable-sync",
+    "disable-3d-apis",
+    "window-size=1240,950",
+]
+RIGHT_ARROW = "\ue014"
+LEFT_ARROW = "\ue012"
+# Names that would run as a script, or break the page, if they were not escaped.
+MARKUP_NAMES = [
     "</script><script>document.title='ran'</script>",
     "<img src=x onerror=\"document.title='ran'\">",
     "</title></svg><!--",
@@ -29,39 +42,44 @@ NAMES = [
 @pytest.fixture(scope="module")
 def browser():
     webdriver = pytest.importorskip("selenium.webdriver")
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    program = shutil.which("chromium")
+    driver = shutil.which("chromedriver")
     if not (program and driver):
         pytest.skip("chromium and chromedriver are not on the PATH")
     options = webdriver.ChromeOptions()
     options.binary_location = program
-    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in [*FLAGS.split(), "disable-sync", "disable-3d-apis", "window-size=1240,950", *["no-sandbox"] * as_root]:
+    for flag in BROWSER_FLAGS:
         options.add_argument(f"--{flag}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # Chromium does not start as root without it.
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
         yield session
 
 
 class Page:
+    """A report that is open in the browser."""
+
     def __init__(self, browser, path):
         self.browser = browser
         browser.get(path.as_uri())
 
-    def all(self, selector):
+    def find_all(self, selector):
         return self.browser.find_elements("css selector", selector)
 
     def texts(self, selector):
+        """Wait until the page has been drawn, and return the text of each matching element."""
         self.browser.execute_async_script("requestAnimationFrame(() => requestAnimationFrame(arguments[0]))")
-        return [element.get_attribute("textContent") for element in self.all(selector)]
+        return [element.get_attribute("textContent") for element in self.find_all(selector)]
 
     def slide(self, mode, deviations):
-        key = "\ue014" if deviations > 0 else "\ue012"  # the right and left arrows
-        self.all("#sliders input")[mode].send_keys(key * round(10 * abs(deviations)))
+        key = RIGHT_ARROW if deviations > 0 else LEFT_ARROW
+        self.find_all("#sliders input")[mode].send_keys(key * round(10 * abs(deviations)))
 
     def volumes(self):
         return [float(text.split()[0]) for text in self.texts("#volumes output")]
 
     def picture(self):
-        """(rows, columns, RGBA), clear where nothing is drawn."""
+        """Return the canvas as (rows, columns, RGBA). It is transparent where nothing is drawn."""
         self.texts("canvas")
         script = "return document.querySelector('canvas').toDataURL().split(',')[1]"
         return imread(io.BytesIO(b64decode(self.browser.execute_script(script))))
@@ -69,94 +87,98 @@ class Page:
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Opens a report, by default after writing it. The browser must log no error and no refused request."""
+    """A function that opens the report of a model or of a folder. The browser must log no error."""
 
-    def opened(model, *rest):
-        if isinstance(model, shapemc.Model):
-            write_report(tmp_path / "report.html", model, *rest)
-            model = tmp_path
-        return Page(browser, model / "report.html")
+    def open_report(source, *report_arguments):
+        if isinstance(source, shapemc.Model):
+            write_report(tmp_path / "report.html", source, *report_arguments)
+            return Page(browser, tmp_path / "report.html")
+        return Page(browser, source / "report.html")
 
-    yield opened
+    yield open_report
     assert browser.get_log("browser") == []
 
 
 @pytest.fixture(scope="module")
-def pair():
+def two_structures():
     """A large structure on the patient's right, and a small one behind and above on the left."""
     shapes, faces = blobs(5)
     both = np.concatenate([shapes, shapes[::-1] / 2 + [120, 100, 40]], axis=1)
-    model = shapemc.learn(both, method="pca", faces=outward(shapes[0], faces, 2))
+    model = shapemc.learn(both, method="pca", faces=outward_faces(shapes[0], faces, 2))
     structures = (Structure("right-lung", 0, 150), Structure("left-lung", 150, 300))
     return replace(model, domain=replace(model.domain, structures=structures))
 
 
-def outward(points, faces, copies=1):
+def outward_faces(points, faces, copies=1):
+    """Return the faces of a roughly round shape, turned outward, for several copies of its points."""
     mesh = shapemc.Mesh(points - points.mean(axis=0), faces)
-    faces = np.where(np.sum(mesh.face_vectors * mesh.face_centres, axis=1, keepdims=True) > 0, faces, faces[:, ::-1])
+    points_outward = np.sum(mesh.face_vectors * mesh.face_centres, axis=1, keepdims=True) > 0
+    faces = np.where(points_outward, faces, faces[:, ::-1])
     return np.concatenate([faces + copy * len(points) for copy in range(copies)])
 
 
-def centres(picture):
-    """The (row, column) of the blue structure, less that of the orange one."""
-    drawn, blueness = picture[..., 3] > 0, picture[..., 2] - picture[..., 0]
-    return np.argwhere(drawn & (blueness > 0)).mean(axis=0) - np.argwhere(drawn & (blueness < 0)).mean(axis=0)
+def blue_offset(picture):
+    """Return the (row, column) centre of the blue structure minus that of the orange one."""
+    is_drawn = picture[..., 3] > 0
+    blueness = picture[..., 2] - picture[..., 0]
+    blue_centre = np.argwhere(is_drawn & (blueness > 0)).mean(axis=0)
+    orange_centre = np.argwhere(is_drawn & (blueness < 0)).mean(axis=0)
+    return blue_centre - orange_centre
 
 
-def test_sliders_add_up_and_give_each_structures_volume(show, pair):
+def test_the_sliders_combine_and_show_the_volume_of_each_structure(show, two_structures):
     def litres(coefficients):
-        return [mesh.volume / 1e6 for mesh in pair.domain.meshes(pair.instance(coefficients))]
+        return [mesh.volume / 1e6 for mesh in two_structures.domain.meshes(two_structures.instance(coefficients))]
 
-    page = show(pair)
-    at_rest = page.picture()
+    page = show(two_structures)
+    mean_picture = page.picture()
     assert page.volumes() == pytest.approx(litres([]), abs=0.0051)
     page.slide(0, 2.5)
     page.slide(2, -2)
     assert page.volumes() == pytest.approx(litres([2.5, 0, -2]), abs=0.0051)
     assert page.volumes() != pytest.approx(litres([2.5]), abs=0.0051)
-    assert not np.array_equal(page.picture(), at_rest)
-    page.all("#reset")[0].click()
-    assert np.array_equal(page.picture(), at_rest)
+    assert not np.array_equal(page.picture(), mean_picture)
+    page.find_all("#reset")[0].click()
+    assert np.array_equal(page.picture(), mean_picture)
 
 
-def test_the_named_views_show_the_patient_from_that_side(show, pair):
-    page = show(pair)
+def test_the_named_views_show_the_patient_from_that_side(show, two_structures):
+    page = show(two_structures)
     signs = {}
-    for button in page.all("#sides button"):
+    for button in page.find_all("#sides button"):
         button.click()
-        signs[button.text] = np.sign(centres(page.picture())).tolist()
+        signs[button.text] = np.sign(blue_offset(page.picture())).tolist()
     # From the front the patient's right is on the left; from their right, their front is on the right.
     expected = {"Front": [1, -1], "Back": [1, 1], "Right": [1, 1], "Left": [1, -1], "Top": [1, -1], "Bottom": [-1, -1]}
     assert signs == expected
 
 
-def test_the_nearer_surface_hides_the_farther_one(show, pair):
-    mean = pair.mean - np.repeat([[0, 0, 0], [120, -100, 40]], 150, axis=0)
-    page = show(replace(pair, mean=mean))
+def test_the_nearer_surface_hides_the_farther_one(show, two_structures):
+    mean = two_structures.mean - np.repeat([[0, 0, 0], [120, -100, 40]], 150, axis=0)
+    page = show(replace(two_structures, mean=mean))
     front = page.picture()
-    page.all("#sides button")[1].click()
+    page.find_all("#sides button")[1].click()
     assert not (front[..., 0] > front[..., 2]).any()
     assert (page.picture()[..., 0] > page.picture()[..., 2]).any()
 
 
-def test_dragging_turns_the_model(show, pair, browser):
+def test_dragging_rotates_the_model(show, two_structures, browser):
     from selenium.webdriver import ActionChains
 
-    page = show(pair)
-    ActionChains(browser, 0).drag_and_drop_by_offset(page.all("canvas")[0], 360, 0).perform()
-    assert centres(page.picture())[1] > 0
+    page = show(two_structures)
+    ActionChains(browser, 0).drag_and_drop_by_offset(page.find_all("canvas")[0], 360, 0).perform()
+    assert blue_offset(page.picture())[1] > 0
 
 
-def test_names_stay_text(show, pair, browser):
-    model = replace(
-        pair, domain=replace(pair.domain, structures=(Structure(NAMES[0], 0, 150), Structure(NAMES[1], 150, 300)))
-    )
-    page = show(model, NAMES, [{"case": name, "status": "check", "notes": name} for name in NAMES])
-    assert page.texts("#quality .name") == page.texts("#quality td:nth-child(3)") == NAMES
-    assert [text.rpartition(":")[0] for text in page.texts("figure:last-child circle title")] == NAMES
-    assert page.texts("#volumes span") == [f"Volume, {name}" for name in NAMES[:2]]
-    assert browser.title == f"Shape model: {NAMES[0]} and {NAMES[1]}"
-    assert (len(page.all("script")), page.all("img")) == (2, [])
+def test_names_with_markup_are_shown_as_text(show, two_structures, browser):
+    structures = (Structure(MARKUP_NAMES[0], 0, 150), Structure(MARKUP_NAMES[1], 150, 300))
+    model = replace(two_structures, domain=replace(two_structures.domain, structures=structures))
+    page = show(model, MARKUP_NAMES, [{"case": name, "status": "check", "notes": name} for name in MARKUP_NAMES])
+    assert page.texts("#quality .name") == page.texts("#quality td:nth-child(3)") == MARKUP_NAMES
+    assert [text.rpartition(":")[0] for text in page.texts("figure:last-child circle title")] == MARKUP_NAMES
+    assert page.texts("#volumes span") == [f"Volume, {name}" for name in MARKUP_NAMES[:2]]
+    assert browser.title == f"Shape model: {MARKUP_NAMES[0]} and {MARKUP_NAMES[1]}"
+    assert (len(page.find_all("script")), page.find_all("img")) == (2, [])
 
 
 @pytest.mark.parametrize("kind", ["contour", "points", "displacements", "intensities", "graph"])
@@ -172,16 +194,16 @@ def test_models_without_a_surface_are_drawn_and_move(show, kind):
         "graph": (fields[..., 0], None),
     }[kind]
     page = show(shapemc.learn(data, positions=positions, method="pca"))
-    at_rest = page.picture()
+    mean_picture = page.picture()
     page.slide(0, 1)
-    assert 0.001 < at_rest[..., 3].mean() < 0.2
-    assert not np.array_equal(page.picture(), at_rest)
+    assert 0.001 < mean_picture[..., 3].mean() < 0.2
+    assert not np.array_equal(page.picture(), mean_picture)
     assert page.volumes() == []
 
 
 def test_a_large_model_makes_a_small_page_with_true_volumes(show, tmp_path):
     shapes, faces = blobs(3, points=50_000)
-    model = shapemc.learn(shapes, method="pca", faces=outward(shapes[0], faces))
+    model = shapemc.learn(shapes, method="pca", faces=outward_faces(shapes[0], faces))
     page = show(model)
     page.slide(0, 3)
     assert (tmp_path / "report.html").stat().st_size < 500_000
@@ -198,9 +220,10 @@ def test_builds_and_evaluations_report_their_cases_but_no_path(show, tmp_path):
     shapemc.build(folder, tmp_path / "built", method="pca", **options)
     evaluation = shapemc.evaluate(folder, tmp_path / "scored", methods=["pca", "fem"], **options)
     for out, charts in (("built", 2), ("scored", 7)):
-        page, text = show(tmp_path / out), (tmp_path / out / "report.html").read_text(encoding="utf-8")
+        page = show(tmp_path / out)
+        text = (tmp_path / out / "report.html").read_text(encoding="utf-8")
         assert sorted(page.texts("#quality .name")) == ["p0", "p1", "p2", "p3", "torn"]
-        assert len(page.all("figure svg")) == charts
+        assert len(page.find_all("figure svg")) == charts
         assert "Research software" in page.texts("header")[0]
         assert not any(word in text for word in ("ward_seven", tmp_path.name, "://"))
     assert float(page.texts("#scores td")[2]) == pytest.approx(evaluation.score("pca", 2).completion, rel=0.005)

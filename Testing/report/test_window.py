@@ -1,3 +1,5 @@
+"""The pyvista window, and the `view` command on a computer without a display."""
+
 import os
 import subprocess
 import sys
@@ -22,7 +24,7 @@ def model():
 
 @pytest.fixture
 def view(model, tmp_path):
-    """Runs the command with no display."""
+    """A function that runs the `view` command without a display."""
     model.save(tmp_path / "model.shapemc")
 
     def run(*arguments, **variables):
@@ -33,13 +35,13 @@ def view(model, tmp_path):
     return run
 
 
-def test_the_sliders_move_the_mesh_together(model):
+def test_a_slider_adds_its_mode_to_the_initial_coefficients(model):
     plotter = pyvista.Plotter(off_screen=True)
-    explorer = ModelViewer(model, plotter, [0, 0, -1])
+    viewer = ModelViewer(model, plotter, [0, 0, -1])
     slider = plotter.widgets.slider_widgets[0] if hasattr(plotter, "widgets") else plotter.slider_widgets[0]
     slider.GetRepresentation().SetValue(2)
     slider.InvokeEvent("InteractionEvent")
-    assert np.asarray(explorer.mesh.points) == pytest.approx(model.instance([2, 0, -1]))
+    assert np.asarray(viewer.mesh.points) == pytest.approx(model.instance([2, 0, -1]))
     plotter.close()
 
 
@@ -65,7 +67,7 @@ def test_without_opengl_there_is_a_message_and_no_crash(view, tmp_path):
 
 
 @pytest.mark.parametrize(("coefficients", "name"), [([], "shot.shapemc"), ([1] * 9, "a.png"), ([np.nan], "a.png")])
-def test_bad_requests_are_refused(model, tmp_path, coefficients, name):
+def test_a_wrong_file_ending_or_wrong_coefficients_are_refused(model, tmp_path, coefficients, name):
     with pytest.raises(shapemc.InputError):
         model.plot(coefficients, screenshot=tmp_path / name)
     assert not any(tmp_path.iterdir())

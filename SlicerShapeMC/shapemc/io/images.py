@@ -14,10 +14,11 @@ from shapemc.io.itk import (
     METAIMAGE_FORMATS,
     NRRD_FORMATS,
     Header,
+    check_compressed_stream,
     itk_reading,
     itk_writing,
     open_image,
-    verify_compressed_stream,
+    stated_gzip_length,
 )
 from shapemc.io.nifti import NIFTI_FORMATS, from_nibabel, read_nifti
 
@@ -109,16 +110,18 @@ def _read_nrrd_or_metaimage(path: Path) -> sitk.Image:
     reader = open_image(path, "MetaImageIO" if file_ending(path) in METAIMAGE_FORMATS else "NrrdImageIO")
     header = Header.of(path)
 
-    # The NRRD library needs its lock only if reading fails. A sound stream with a whole number of bytes for each
-    # voxel is read without the lock, so that threads can decompress large files at the same time.
-    needs_lock = True
+    # The NRRD library needs its lock only if reading fails, and a stream that was cut short states no fitting length.
+    # Other large files are read without the lock, so that threads can decompress them at the same time.
+    value_count = math.prod(reader.GetSize())
+    stated_bytes = stated_gzip_length(header.data) if header.is_compressed else 0
+    is_large = value_count > MIN_VALUES_FOR_PARALLEL_READING
+    has_fitting_length = stated_bytes >= value_count > 0 and stated_bytes % value_count == 0
+    with itk_reading(path, "an image", lock=not (is_large and has_fitting_length)):
+        image = reader.Execute()
+
     if header.is_compressed:
-        byte_count = verify_compressed_stream(header.data, header.start)
-        value_count = math.prod(reader.GetSize())
-        is_large = byte_count >= value_count > MIN_VALUES_FOR_PARALLEL_READING
-        needs_lock = not (is_large and byte_count % value_count == 0)
-    with itk_reading(path, "an image", lock=needs_lock):
-        return reader.Execute()
+        check_compressed_stream(header.data, header.start, [sitk.GetArrayViewFromImage(image)])
+    return image
 
 
 def _as_volume(image: sitk.Image) -> sitk.Image:

@@ -39,7 +39,7 @@ from shapemc.io.files import (
     file_ending,
     wrong_kind,
 )
-from shapemc.io.obj import check_obj_is_complete, format_obj, parse_obj
+from shapemc.io.obj import format_obj, parse_obj
 from shapemc.io.ply import measure_body
 from shapemc.io.vtk_process import convert_to_vtp, has_valid_cells
 
@@ -166,15 +166,20 @@ def _read_file(path: Path) -> tuple[Mesh, PointData, str | None]:
         raise InputError(f"The file is over the limit of {MAX_MESH_BYTES / 1e9:g} GB. Decimate the mesh.")
     content = path.read_bytes()
 
+    is_text = False  # This matters only for the formats whose text has no closing line.
     if ending == ".obj":
+        is_text = True
         polydata = parse_obj(content)
     elif ending == ".ply":
         body_length = measure_body(content)
-        polydata = _read_in_child_process(path)
+        is_text = body_length.is_text
+        polydata = _read_in_child_process(content, ending)
         body_length.check(polydata.GetPolys().GetNumberOfConnectivityIds())
     elif ending == ".vtk":
-        _check_legacy_dataset_type(content)
-        polydata = _read_in_child_process(path)
+        is_text = _legacy_encoding(content) == "ASCII"
+        # The values at points and cells are not needed, and VTK cannot read them from text if one of them is "nan".
+        content = re.split(rb"POINT_DATA \d|CELL_DATA \d", content, maxsplit=1)[0]
+        polydata = _read_in_child_process(content, ending)
     elif ending == ".stl":
         _check_stl_length(content)
         polydata = _read_in_this_process(path)
@@ -182,10 +187,8 @@ def _read_file(path: Path) -> tuple[Mesh, PointData, str | None]:
         polydata = _read_in_this_process(path)
 
     mesh, point_data, stated_space = _unpack(polydata)
-    if ending == ".obj":
-        check_obj_is_complete(content, mesh)
-    elif ending == ".vtk":
-        _check_legacy_point_cloud(content, mesh)
+    if is_text:
+        _check_last_line(content, mesh)
 
     comment = re.search(rb"SPACE=(LPS|RAS)", content[:COMMENT_SEARCH_BYTES])
     if comment and not stated_space:
@@ -193,11 +196,12 @@ def _read_file(path: Path) -> tuple[Mesh, PointData, str | None]:
     return mesh, point_data, stated_space
 
 
-def _read_in_child_process(path: Path) -> vtkPolyData:
-    check_utf8_name(path)
+def _read_in_child_process(content: bytes, ending: str) -> vtkPolyData:
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        converted = Path(folder) / "mesh.vtp"
-        if not convert_to_vtp(path, converted):
+        source = Path(folder) / f"mesh{ending}"
+        source.write_bytes(content)
+        converted = source.with_suffix(".vtp")
+        if not convert_to_vtp(source, converted):
             raise ValueError("VTK reported an error or crashed.")
         return _read_in_this_process(converted)
 
@@ -211,22 +215,27 @@ def _read_in_this_process(path: Path) -> vtkPolyData:
     return reader.GetOutput()
 
 
-def _check_legacy_dataset_type(content: bytes) -> None:
-    """Refuse a legacy VTK file that holds something other than a mesh, such as an image."""
-    dataset = re.search(rb"(?i)\n *(?:ASCII|BINARY)\s+DATASET +(\w+)\s", content)
-    if dataset is None:
+def _legacy_encoding(content: bytes) -> str:
+    """Return "ASCII" or "BINARY" for a legacy VTK file, and refuse one that holds no mesh, such as an image."""
+    header = re.search(rb"(?i)\n *(ASCII|BINARY)\s+DATASET +(\w+)\s", content)
+    if header is None:
         raise ValueError("The header does not state the type of the dataset.")
-    dataset_type = dataset[1].decode()
+    dataset_type = header[2].decode()
     if dataset_type.upper() not in ("POLYDATA", "UNSTRUCTURED_GRID"):
         raise InputError(f"The file holds {dataset_type}. Save a surface as polydata, or an image as NRRD or NIfTI.")
+    return header[1].decode().upper()
 
 
-def _check_legacy_point_cloud(content: bytes, mesh: Mesh) -> None:
-    """Refuse a legacy text file that was cut inside its last point, which VTK reads as a whole point cloud."""
-    is_text = re.search(rb"(?i)\n *ASCII\s+DATASET", content) is not None
-    has_cells = len(mesh.faces) > 0 or re.search(rb"(?i)\n(VERTICES|LINES|CELLS) ", content) is not None
-    if is_text and not has_cells and not content.endswith(b"\n"):
-        raise ValueError("The text ends among its points.")
+def _check_last_line(content: bytes, mesh: Mesh) -> None:
+    """Refuse a text file that was cut short in a way that no count reveals, such as inside its last number.
+
+    Such a cut leaves both an unfinished last line and a surface that is not closed.
+    """
+    last_line = content[max(content.rfind(b"\n"), content.rfind(b"\r")) + 1 :]
+    if not last_line.strip() or b"#" in last_line:
+        return
+    if not len(mesh.faces) or not mesh.is_closed:
+        raise InputError("The file seems cut short. Copy it again or, if it is whole, end it with a line break.")
 
 
 def _check_stl_length(content: bytes) -> None:

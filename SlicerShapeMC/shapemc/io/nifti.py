@@ -15,11 +15,14 @@ sform is any affine map. Each has a code that says what its coordinates mean, an
 import gzip
 import math
 import zlib
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from numpy.typing import NDArray
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError
@@ -29,11 +32,11 @@ from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.io.files import file_ending
 from shapemc.io.itk import (
     DAMAGED_MESSAGE,
+    check_compressed_stream,
     check_size,
     itk_reading,
     open_image,
     temporary_copy,
-    verify_compressed_stream,
 )
 
 NIFTI_FORMATS = (".nii", ".nii.gz")
@@ -63,15 +66,15 @@ def read_nifti(path: Path) -> sitk.Image:
         reader = open_image(path, "NiftiImageIO")
     except InputError as error:
         has_sheared_axes = "orthonormal" in str(error)
-        if has_sheared_axes or _is_nifti2(path):
+        if has_sheared_axes or _read_first_bytes(path, 8)[4:] == NIFTI2_MAGIC:
             return _read_with_nibabel(path)
         raise
-    if reader.GetNumberOfComponents() > 1 and _has_scaling(reader):
+    if reader.GetNumberOfComponents() > 1 and _scaling(reader) != (1, 0):
         return _read_with_nibabel(path)  # ITK would scale only the first third of the values.
 
-    _check_length(path, reader)
     with itk_reading(path, "an image"):
         image = reader.Execute()
+    _check_voxels(path, reader, sitk.GetArrayViewFromImage(image))
     if image.GetSize()[3:] == (1,):
         image = image[:, :, :, 0]
     if image.GetDimension() == 3 and _header_number(reader, "sform_code"):
@@ -104,11 +107,12 @@ def from_nibabel(image: Any) -> sitk.Image:
     return image_from_array(Grid(size, _index_to_lps(image.affine, units_code)), voxels)
 
 
-def _is_nifti2(path: Path) -> bool:
+def _read_first_bytes(path: Path, count: int) -> bytes:
+    """Return the first bytes of the file's uncompressed content."""
     open_file: Any = gzip.open if file_ending(path) == ".nii.gz" else open
     try:
         with open_file(path, "rb") as file:
-            return file.read(8)[4:] == NIFTI2_MAGIC
+            return file.read(count)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(DAMAGED_MESSAGE) from error
 
@@ -117,24 +121,32 @@ def _header_number(reader: sitk.ImageFileReader, name: str) -> float:
     return float(reader.GetMetaData(name))
 
 
-def _has_scaling(reader: sitk.ImageFileReader) -> bool:
-    """Return whether the stored values must be scaled. A slope of 0 means that they need not be."""
+def _scaling(reader: sitk.ImageFileReader) -> tuple[float, float]:
+    """Return the slope and the intercept that scale the stored values. A slope of 0 means that there is no scaling."""
     slope = _header_number(reader, "scl_slope")
-    intercept = _header_number(reader, "scl_inter")
-    return slope != 0 and (slope != 1 or intercept != 0)
+    if slope == 0:
+        return 1, 0
+    return slope, _header_number(reader, "scl_inter")
 
 
-def _check_length(path: Path, reader: sitk.ImageFileReader) -> None:
-    """Refuse a file whose checksum is wrong, or which holds fewer voxels than its header states."""
-    axis_count = int(_header_number(reader, "dim[0]"))
-    value_count = math.prod(int(_header_number(reader, f"dim[{axis}]")) for axis in range(1, axis_count + 1))
+def _check_voxels(path: Path, reader: sitk.ImageFileReader, voxels: NDArray[Any]) -> None:
+    """Refuse a file whose checksum is wrong, or which holds fewer voxels than ITK has returned."""
+    header_length = int(_header_number(reader, "vox_offset"))
     bytes_per_value = int(_header_number(reader, "bitpix")) // 8
-    stated_length = int(_header_number(reader, "vox_offset")) + value_count * bytes_per_value
+    stated_length = header_length + voxels.size * bytes_per_value
+    if file_ending(path) != ".nii.gz":
+        if path.stat().st_size < stated_length:
+            raise InputError(DAMAGED_MESSAGE)
+        return
 
-    is_compressed = file_ending(path) == ".nii.gz"
-    length = verify_compressed_stream(path) if is_compressed else path.stat().st_size
-    if length < stated_length:
-        raise InputError(DAMAGED_MESSAGE)
+    stored_values: Iterable[Any] = [voxels]
+    if bytes_per_value in (1, 2) and bytes_per_value < voxels.itemsize:
+        # The file holds integers, which ITK has scaled to floats. The checksum is that of the integers.
+        slope, intercept = _scaling(reader)
+        unscaled_planes = (np.rint((plane - intercept) / slope).astype(np.int32) for plane in voxels)
+        stored_values = (plane.astype(f"i{bytes_per_value}") for plane in unscaled_planes)
+    content = chain([_read_first_bytes(path, header_length)], stored_values)
+    check_compressed_stream(path, start=0, content=content, min_length=stated_length)
 
 
 def _apply_sform(image: sitk.Image, reader: sitk.ImageFileReader) -> None:
@@ -180,7 +192,7 @@ def _read_with_nibabel(path: Path) -> sitk.Image:
         image = nibabel.load(path, mmap=False)
         check_size(*image.shape)
         if file_ending(path) == ".nii.gz":
-            verify_compressed_stream(path)
+            check_compressed_stream(path, start=0)
         return from_nibabel(image)
     except InputError:
         raise

@@ -11,7 +11,6 @@ import numpy as np
 from vtkmodules.util.numpy_support import numpy_to_vtk
 from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkPolyData
 
-from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.polydata import to_polydata
 
@@ -54,18 +53,6 @@ def parse_obj(content: bytes) -> vtkPolyData:
         )
         polydata.SetPolys(polygons)
     return polydata
-
-
-def check_obj_is_complete(content: bytes, mesh: Mesh) -> None:
-    """Refuse a file that was cut short.
-
-    The format does not state its length. But a cut leaves both an unfinished last line and a hole in the surface.
-    """
-    last_line = content[max(content.rfind(b"\n"), content.rfind(b"\r")) + 1 :]
-    if not last_line.strip() or b"#" in last_line:
-        return
-    if not len(mesh.faces) or not mesh.is_closed:
-        raise InputError("The file seems cut short. Copy it again or, if it is whole, end it with a line break.")
 
 
 def format_obj(mesh: Mesh, comment: str) -> str:

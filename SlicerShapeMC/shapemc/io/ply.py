@@ -3,10 +3,14 @@
 VTK reads PLY files, but it does not notice one that ends early: it fills the missing points and faces with
 arbitrary values. The header states how many rows each element (vertex, face, ...) has and what a row consists of,
 so the length of the body can be computed and compared with the real one.
+
+VTK also misreads the rare file in which another element comes before the vertices or the faces, so that is refused.
 """
 
 import re
 from dataclasses import dataclass
+
+from shapemc.errors import InputError
 
 # The size of each type of the format, in bytes.
 TYPE_BYTES = {
@@ -52,11 +56,14 @@ def measure_body(content: bytes) -> BodyLength:
     length = BodyLength(is_text=is_text, actual=len(body.split()) if is_text else len(body))
     element = ""
     row_count = 0
+    filled_elements = []
     for line in header.decode("latin-1").splitlines():
         match line.split():
             case ["element", name, count]:
                 element = name
                 row_count = int(count)
+                if row_count:
+                    filled_elements.append(name)
             case ["property", "list", count_type, item_type, name]:
                 length.without_list_items += row_count * type_lengths[count_type]
                 if element == "face" and name in ITEMS_PER_CORNER:
@@ -69,4 +76,14 @@ def measure_body(content: bytes) -> BodyLength:
     # VTK would allocate memory for all the rows that a damaged header states.
     if length.actual < length.without_list_items:
         raise ValueError("The file is shorter than its header states.")
+    _check_element_order(filled_elements)
     return length
+
+
+def _check_element_order(elements: list[str]) -> None:
+    expected_start = [name for name in ("vertex", "face") if name in elements]
+    if elements[: len(expected_start)] != expected_start:
+        raise InputError(
+            f"The file's elements are in the order {', '.join(elements)}, but VTK reads only files that begin with "
+            "vertex and face. Export the mesh without the other elements, or as OBJ or STL."
+        )

@@ -126,7 +126,9 @@ def _walk_json_group(
 def _assemble_model(file_datasets: Mapping[str, NDArray[Any]]) -> Model:
     """Return the shape model that the datasets describe. Raise ValueError or KeyError if they describe none."""
     root = _find_shape_model(file_datasets)
-    datasets = {name.removeprefix(root): values for name, values in file_datasets.items() if name.startswith(f"{root}/")}
+    datasets = {
+        name.removeprefix(root): values for name, values in file_datasets.items() if name.startswith(f"{root}/")
+    }
 
     dims, point_count = datasets["/representer/points"].shape
     mean = datasets["/model/mean"].astype(float).reshape(point_count, dims)

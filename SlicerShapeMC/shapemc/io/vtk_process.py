@@ -104,7 +104,7 @@ def _serve_requests() -> None:
         # The legacy reader reports missing data only by a warning in VTK's output window: "Error reading ...".
         messages = vtkStringOutputWindow()
         vtkOutputWindow.SetInstance(messages)
-        data = _read_ply(source) if source.lower().endswith(".ply") else _read_legacy(source)
+        data = _read_ply(source) if source.endswith(".ply") else _read_legacy(source)
         if data is None or "error" in messages.GetOutput().lower() or not has_valid_cells(data):
             print(f"\n{FAILED}", flush=True)
             continue

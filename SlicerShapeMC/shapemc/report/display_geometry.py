@@ -179,7 +179,9 @@ def _contour_segments(points: Floats, groups: Ints) -> Ints:
 
     padded_steps = np.pad(steps, 1, constant_values=np.inf)
     longer_adjacent_steps = np.maximum(padded_steps[:-2], padded_steps[2:])
-    is_jump = steps > np.minimum(JUMP_IN_MEDIAN_STEPS * np.median(steps), JUMP_IN_ADJACENT_STEPS * longer_adjacent_steps)
+    is_jump = steps > np.minimum(
+        JUMP_IN_MEDIAN_STEPS * np.median(steps), JUMP_IN_ADJACENT_STEPS * longer_adjacent_steps
+    )
     contour_starts = np.flatnonzero(is_jump | (np.diff(groups) != 0)) + 1
 
     segments = []

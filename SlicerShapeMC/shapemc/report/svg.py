@@ -115,7 +115,8 @@ def _series_elements(series: Series, x_range: Floats, y_range: Floats) -> Iterat
             yield f'<path class="error" d="M{x:.1f} {y - error:.1f}v{2 * error:.1f}"/>'
         if series.kind == "bars":
             left = x - BAR_WIDTH / 2
-            yield f'<rect x="{left:.1f}" y="{y:.1f}" width="{BAR_WIDTH}" height="{PLOT_BOTTOM - y:.1f}">{tooltip}</rect>'
+            height = PLOT_BOTTOM - y
+            yield f'<rect x="{left:.1f}" y="{y:.1f}" width="{BAR_WIDTH}" height="{height:.1f}">{tooltip}</rect>'
         else:
             radius = DOT_RADIUS if series.kind == "dots" else LINE_MARKER_RADIUS
             yield f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{radius}">{tooltip}</circle>'
