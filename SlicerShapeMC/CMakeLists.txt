@@ -113,7 +113,9 @@ set(MODULE_SCRIPTS
   shapemc/io/model_file.py
   shapemc/io/models.py
   shapemc/io/nifti.py
+  shapemc/io/obj.py
   shapemc/io/output_checks.py
+  shapemc/io/ply.py
   shapemc/io/points.py
   shapemc/io/segmentations.py
   shapemc/io/shapes.py
@@ -121,6 +123,7 @@ set(MODULE_SCRIPTS
   shapemc/io/statismo.py
   shapemc/io/tables.py
   shapemc/io/transforms.py
+  shapemc/io/vtk_process.py
   shapemc/models/__init__.py
   shapemc/models/cohort.py
   shapemc/models/conditioning.py
@@ -169,6 +172,7 @@ set(MODULE_SCRIPTS
   shapemc/report/display_geometry.py
   shapemc/report/figures.py
   shapemc/report/page.py
+  shapemc/report/svg.py
   shapemc/report/window.py
   shapemc/workflows/__init__.py
   shapemc/workflows/build.py

@@ -6,7 +6,7 @@
 // - `colours` holds red, green and blue, from 0 to 255.
 // `faces` holds three point numbers for each triangle, and `lines` holds two for each segment.
 
-// The lighting. These values were set by eye.
+// The lighting. These values were set by trial during development.
 const LIGHT_DIRECTION = [0.3, 0.36, 0.883]; // A unit vector, from above and to the left of the viewer.
 const AMBIENT_LIGHT = 0.36;
 const DIFFUSE_LIGHT = 0.66;
