@@ -144,10 +144,10 @@ def cache_case(source: CaseSource, settings: ReadSettings, cache: ResultCache) -
         key = cache_key(_content(source.data, settings), settings)
 
         def read_and_store() -> CaseSummary:
-            case = read_case(source.data, settings)
+            case = read_case(source.data, settings, keep_source_image=False)
             if case.points is not None:
                 return CaseSummary(case.points, np.nan_to_num(case.points).ravel(), case.faces, case.observed)
-            if case.ct is not None:
+            if case.labels is not None:  # the source was a CT, and these are its lungs
                 write_image(case.labels, _segmentation_path(cache, key))
             cache.get_or_compute("surfaces", key, lambda: _in_single_precision(case.surfaces), StructureSurface)
             return _summarize_surfaces(case)
@@ -196,7 +196,7 @@ def _summarize_surfaces(case: Case) -> CaseSummary:
         cut_share=max(surface.cut_share for surface in case.surfaces),
         dropped_share=max(surface.dropped for surface in case.surfaces),
         ends_abruptly=case.ends_abruptly,
-        is_from_ct=case.ct is not None,
+        is_from_ct=case.labels is not None,
     )
 
 

@@ -128,7 +128,7 @@ class Case:
         return self.surfaces
 
 
-def read_case(source: Any, settings: ReadSettings, *, mask: Any = None) -> Case:
+def read_case(source: Any, settings: ReadSettings, *, mask: Any = None, keep_source_image: bool = True) -> Case:
     """Return the selected structures of an image or a mesh, or the points of a source that has no surface.
 
     Args:
@@ -136,6 +136,7 @@ def read_case(source: Any, settings: ReadSettings, *, mask: Any = None) -> Case:
         settings: what to read.
         mask: a label image or a mesh from which to take the structures. The source then supplies only the CT and its
             grid, and may be None.
+        keep_source_image: False saves memory. The case then has no `ct`, and has `labels` only if the source was a CT.
     """
     if mask is not None:
         return with_scan(read_case(mask, settings), source)
@@ -145,7 +146,7 @@ def read_case(source: Any, settings: ReadSettings, *, mask: Any = None) -> Case:
         elif isinstance(source, np.ndarray) and source.ndim == 3:
             raise InputError("An array of voxels has no spacing or orientation. Give a SimpleITK or nibabel image.")
         elif is_image(source):
-            case = _read_image_case(source, settings)
+            case = _read_image_case(source, settings, keep_source_image)
         else:
             case = _case_of_points(read_points(source, settings.space))
         return case if settings.model is None else _match_to_model(case, settings.model)
@@ -172,25 +173,26 @@ def with_scan(case: Case, scan: Any) -> Case:
 # Images
 
 
-def _read_image_case(source: Any, settings: ReadSettings) -> Case:
+def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: bool) -> Case:
     image = read_case_image(source)
     masks, labels = _find_first_selection(image, (settings.selection, *settings.fallback_selections))
+    is_ct = labels is not image
     scan = scan_grid_of(labels)
-    surfaces = []
-    ends_abruptly = False
-    for mask in masks.values():
-        region = _region_within_abrupt_ends(mask, labels, scan) if settings.abrupt_end_is_cut else None
-        ends_abruptly |= region is not None
-        surfaces.append(StructureSurface.from_mask(mask, region or scan))
-    return Case(
+    regions = [
+        _region_within_abrupt_ends(mask, labels, scan) if settings.abrupt_end_is_cut else None
+        for mask in masks.values()
+    ]
+    case = Case(
         names=tuple(masks),
-        surfaces=tuple(surfaces),
         masks=tuple(masks.values()),
-        labels=labels,
-        ct=None if labels is image else image,
+        labels=labels if is_ct or keep_source_image else None,
+        ct=image if is_ct and keep_source_image else None,
         grid=grid_of(image),
-        ends_abruptly=ends_abruptly,
+        ends_abruptly=any(region is not None for region in regions),
     )
+    del image, labels  # An image that the case does not keep is freed before the contouring, which needs much memory.
+    surfaces = [StructureSurface.from_mask(mask, region or scan) for mask, region in zip(case.masks, regions, strict=True)]
+    return replace(case, surfaces=tuple(surfaces))
 
 
 def read_case_image(source: Any) -> sitk.Image:
