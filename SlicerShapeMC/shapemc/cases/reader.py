@@ -191,7 +191,9 @@ def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: boo
         ends_abruptly=any(region is not None for region in regions),
     )
     del image, labels  # An image that the case does not keep is freed before the contouring, which needs much memory.
-    surfaces = [StructureSurface.from_mask(mask, region or scan) for mask, region in zip(case.masks, regions, strict=True)]
+    surfaces = [
+        StructureSurface.from_mask(mask, region or scan) for mask, region in zip(case.masks, regions, strict=True)
+    ]
     return replace(case, surfaces=tuple(surfaces))
 
 
