@@ -33,15 +33,20 @@ def litres_in_table(user, name):
 
 
 def erase_right_apex(segmentation):
-    """Erase the top 13 slices of the right lung, as a user of Segment Editor might. Return the erased litres."""
+    """Erase the top of the right lung, as a user of Segment Editor might, and return the erased litres.
+
+    The new top is a dome. A build would take a flat top as the place where the segmentation was cut off.
+    """
     segment_id = segmentation.GetSegmentation().GetSegmentIdBySegmentName("right lung")
     voxels = slicer.util.arrayFromSegmentInternalBinaryLabelmap(segmentation, segment_id)
-    top_slice = np.flatnonzero((voxels == RIGHT_LUNG_LABEL).any(axis=(1, 2)))[-1]
-    apex = voxels[top_slice - 12 :]
-    is_lung = apex == RIGHT_LUNG_LABEL
-    apex[is_lung] = 0
+    lung_indices = np.argwhere(voxels == RIGHT_LUNG_LABEL)
+    k, j, i = lung_indices.T
+    _, apex_j, apex_i = lung_indices[k == k.max()].mean(axis=0)
+    dome_k = k.max() - 8 - 0.04 * ((j - apex_j) ** 2 + (i - apex_i) ** 2)
+    is_erased = k > np.maximum(dome_k, k.mean())
+    voxels[k[is_erased], j[is_erased], i[is_erased]] = 0
     segmentation.GetBinaryLabelmapInternalRepresentation(segment_id).Modified()
-    return is_lung.sum() * VOXEL_LITRES
+    return is_erased.sum() * VOXEL_LITRES
 
 
 def test_user_builds_from_cts_looks_at_cases_edits_one_and_builds_again(host, user, scan_folder, answer_file_dialogs):

@@ -17,6 +17,7 @@ import pytest
 
 import shapemc
 from ShapeMCLib.jobs.task import Task
+from ShapeMCLib.jobs.worker import REPLY_FILE, REQUEST_FILE
 from ShapeMCLib.jobs.workspace import Workspace
 from slicer_host.specimens import add_body_label_map, add_body_surface
 
@@ -177,7 +178,7 @@ def test_one_worker_waits_while_the_module_is_open_and_runs_successive_jobs(host
 
     # The arguments and the result of a finished job do not stay on the disk.
     file_names = {path.name for path in folder.rglob("*") if path.is_file()}
-    assert file_names.isdisjoint({"request", "reply"})
+    assert file_names.isdisjoint({REQUEST_FILE, REPLY_FILE})
 
     user.widget.exit()
     wait_until_workers_end(host, folder)

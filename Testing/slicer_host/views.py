@@ -16,7 +16,7 @@ from vtkmodules.vtkRenderingCore import (
     vtkWindowToImageFilter,
 )
 
-BACKGROUND_RGB = (0.3, 0.32, 0.42)  # of the 3D view; set by eye
+BACKGROUND_RGB = (0.3, 0.32, 0.42)  # of the 3D view; set by trial
 
 # In Slicer, a displayable manager draws one kind of node in a view.
 THREE_D_MANAGERS = (

@@ -7,7 +7,7 @@ import slicer
 from PySide6.QtCore import Property, Qt, Signal
 from PySide6.QtWidgets import QComboBox, QDoubleSpinBox, QGroupBox, QHBoxLayout, QSizePolicy, QSlider, QWidget
 
-# These sizes only affect the pictures in the docs. They were set by eye.
+# These sizes only affect the pictures in the docs. They were set by trial.
 SPIN_BOX_WIDTH_PIXELS = 90
 COLLAPSED_HEIGHT_PIXELS = 20
 UNLIMITED_HEIGHT_PIXELS = 10**6

@@ -22,7 +22,7 @@ from ShapeMCLib.shape_model import ShapeModel
 STRUCTURES = {"Right lung": "right-lung", "Left lung": "left-lung", "Both lungs": "lungs", "The only segment": None}
 METHODS = {"Local (recommended)": "local", "Patch-based (PIMC)": "pimc", "Classical (PCA)": "pca", "FEM-PCA": "fem"}
 
-# The limits and steps of the spin boxes. They were chosen during development to cover all useful values.
+# The limits and steps of the spin boxes. They were set by trial during development.
 MAX_RANK = 2000
 POINT_COUNT_STEP = 500
 MAX_PART_COUNT = 100

@@ -29,7 +29,7 @@ from ShapeMCLib.panel.section import Section
 SAMPLE_CASE_COUNT = 6
 
 COLUMN_TITLES = ("Case", "State", "Fit (mm)", "Litres", "Notes")
-MIN_TABLE_HEIGHT_PIXELS = 210  # about six rows; set by eye
+MIN_TABLE_HEIGHT_PIXELS = 210  # about six rows; set by trial
 
 # The state that the table shows for each `Quality.status`.
 STATE_BY_STATUS = {"ok": "Good", "check": "Check", "skipped": "Failed"}

@@ -18,7 +18,7 @@ from ShapeMCLib.panel.section import Section
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE
 
 MAX_COEFFICIENT_SD = 3.0  # the usual limit in shape modelling, which holds 99.7% of a normal distribution
-COEFFICIENT_STEP_SD = 0.05  # set by eye
+COEFFICIENT_STEP_SD = 0.05  # set by trial
 COEFFICIENT_DECIMALS = 2
 
 OPEN_MODEL_FILTER = "ShapeMC, Statismo and Scalismo models (*.shapemc *.h5 *.h5.json)"

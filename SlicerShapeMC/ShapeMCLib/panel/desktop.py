@@ -16,7 +16,7 @@ from ShapeMCLib.nodes.scene import Node
 
 Widget: TypeAlias = Any  # PythonQt's classes have no type information.
 
-MIN_COMBO_BOX_WIDTH_PIXELS = 110  # enough for a short name; set by eye
+MIN_COMBO_BOX_WIDTH_PIXELS = 110  # enough for a short name; set by trial
 SLIDER_STEPS_PER_PAGE = 10  # as in Qt's own sliders
 
 

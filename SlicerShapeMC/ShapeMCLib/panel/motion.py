@@ -19,7 +19,7 @@ SCAN_NODE_CLASSES = ("vtkMRMLScalarVolumeNode", "vtkMRMLSegmentationNode")
 MOVING_PHASES = {"Exhale onto inhale": "exhale", "Inhale onto exhale": "inhale"}
 SCAN_PHASES = {"at inhale": "inhale", "at exhale": "exhale"}
 
-# The limits and steps of the widgets. They were chosen during development to cover all useful values.
+# The limits and steps of the widgets. They were set by trial during development.
 MAX_TIDAL_VOLUME_LITRES = 6.0
 TIDAL_VOLUME_STEP_LITRES = 0.1
 MAX_DIAPHRAGM_MOTION_MM = 120.0
