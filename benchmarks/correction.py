@@ -1,18 +1,22 @@
-"""`correct`, `fit` and editing on real label maps. Give the names of the parts to run; by default all.
+"""Measure `correct`, `fit` and editing on real label maps, for the tables of docs/correction.md.
 
-The first ten cases train the models, the next 13 served to develop the method (`--development`), and the rest test it.
+    python benchmarks/correction.py [--development] [PART ...]
+
+The parts are the keys of `PARTS`, and by default all of them run. The first ten LIDC cases train the models.
+The next 13 were used to develop the method, and `--development` selects them. The remaining cases are the test set.
 """
 
 import io
 import sys
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyvista as pv
@@ -21,10 +25,10 @@ from scipy.stats import mannwhitneyu
 
 import shapemc
 from common import DATA, measured_command, seconds
-from damage import KINDS, SITES, damaged, site_on
-from shapemc.arrays import Floats
-from shapemc.cases.structures import Selection, find_structures
-from shapemc.cli.main import main as command
+from damage import KINDS, SITES, add_fault, random_site
+from shapemc.arrays import Bools, Floats
+from shapemc.cases.structures import Selection, find_masks
+from shapemc.cli.main import main as run_command
 from shapemc.geometry.closest_points import kd_tree, signed_distances
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.mesh_repair import self_intersecting_faces
@@ -32,37 +36,326 @@ from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.surfaces import StructureSurface
 
-FILES = sorted(DATA.glob("lidc_lobe_masks/*.nrrd"))
-DEVELOPMENT = "--development" in sys.argv
-CASES = FILES[10:23] if DEVELOPMENT else FILES[23:]
-OTHER_SOURCE = sorted(DATA.glob("copd_lung_pairs/masks/*.nrrd"))[slice(10) if DEVELOPMENT else slice(10, None)]
-MOVED = 1.5  # mm: the damaged region is where the surface moved further
+IS_DEVELOPMENT = "--development" in sys.argv
+LIDC_FILES = sorted(DATA.glob("lidc_lobe_masks/*.nrrd"))
+COPD_FILES = sorted(DATA.glob("copd_lung_pairs/masks/*.nrrd"))
+HIPPOCAMPUS_FILES = sorted(DATA.glob("hippocampus_masks/*.nii.gz"))
+LIDC_TRAINING = LIDC_FILES[:10]
+LIDC_CASES = LIDC_FILES[10:23] if IS_DEVELOPMENT else LIDC_FILES[23:]
+COPD_CASES = COPD_FILES[:10] if IS_DEVELOPMENT else COPD_FILES[10:]
+HIPPOCAMPUS_TRAINING = HIPPOCAMPUS_FILES[:10]
+HIPPOCAMPUS_CASES = HIPPOCAMPUS_FILES[10:22] if IS_DEVELOPMENT else HIPPOCAMPUS_FILES[22:]
+
+LUNG_FAULT_RADII = (15, 40)  # mm, the range
+HIPPOCAMPUS_FAULT_RADII = (4, 7)  # mm, the range
+LUNG_MARGIN = 55  # mm of background around a lung, which holds the largest leak
+HIPPOCAMPUS_MARGIN = 8  # voxels
+DAMAGE_DISTANCE = 1.5  # mm; the damaged region is where the fault moved the surface farther than this
+IMPROVED_ERROR_RATIO = 0.9  # a fault counts as improved if its error falls below this fraction
+MAX_MEASURED_POINTS = 1500  # of one region, from which distances are measured
+Z_90 = 1.645  # a normal distribution has 90% of its mass within this many standard deviations
+
+APEX_DRAG = 22  # mm upward
+RANDOM_DRAG = 6  # mm, the standard deviation along each axis
+SPEED_DENT_HALF_WIDTH = 30  # voxels
 
 
 @dataclass
-class Bench:
+class Workspace:
+    """A temporary folder, and the models that several parts share."""
+
     folder: Path
 
     @cached_property
     def models(self) -> dict[str, shapemc.Model]:
-        right, left = (shapemc.build(FILES[:10], self.folder / s, structure=f"{s}-lung") for s in ("right", "left"))
-        pca, dense = shapemc.learn(right.cohort, method="pca"), shapemc.with_density(right.model)
-        return {"right": right.model, "left": left.model, "pca": pca, "density": dense}
+        right = shapemc.build(LIDC_TRAINING, self.folder / "right", structure="right-lung")
+        left = shapemc.build(LIDC_TRAINING, self.folder / "left", structure="left-lung")
+        return {
+            "right": right.model,
+            "left": left.model,
+            "pca": shapemc.learn(right.cohort, method="pca"),
+            "density": shapemc.with_density(right.model),
+        }
 
-    def model_of(self, **selection: Any) -> shapemc.Model:
-        return shapemc.learn(shapemc.correspond(FILES[:10], **selection))
-
-    def file(self, model: str) -> Path:
-        self.models[model].save(path := self.folder / f"{model}.shapemc")
+    def model_file(self, name: str) -> Path:
+        """Save one of the `models`, and return the path of its file."""
+        path = self.folder / f"{name}.shapemc"
+        self.models[name].save(path)
         return path
 
 
-def lung(path: Path, margin: float = 55) -> Mask:
-    """The right lung at its own resolution, with room for leaks."""
-    (mask,) = find_structures(sitk.ReadImage(path), Selection.parse("right-lung")).masks.values()
-    pad = (margin / mask.grid.spacing).astype(int)
-    inside = np.pad(mask.inside, [(side, side) for side in pad[::-1]])
-    return Mask(inside, mask.grid.subgrid(-1.0 * pad, inside.shape[::-1]))
+class FaultMeasures(NamedTuple):
+    """The result for one artificial fault. Errors are in mm and, except for the last, in the damaged region."""
+
+    error_before: float
+    error_of_pca_fit: float
+    error_after: float
+    error_elsewhere: float
+    auc: float
+    improved: float
+
+
+def measure_faults(workspace: Workspace, smooth: bool = False, model_names: Sequence[str] = ("right",)) -> None:
+    """Put a fault at each site of each lung, correct it with the command line, and print the errors."""
+    results: dict[tuple[str, str], list[FaultMeasures]] = defaultdict(list)
+    for case_number, path in enumerate(LIDC_CASES):
+        rng = np.random.default_rng([case_number, smooth])
+        mask = padded_right_lung(path, LUNG_MARGIN)
+        truth = surface_of(image_of(mask))
+        for site_number, site in enumerate(SITES):
+            kind = KINDS[(case_number + site_number) % 2]
+            centre, normal = random_site(truth, site, rng)
+            radius = rng.uniform(*LUNG_FAULT_RADII)
+            image = image_of(add_fault(mask, centre, normal, radius=radius, kind=kind, smooth=smooth, rng=rng))
+            for name, measures in correct_and_measure(workspace, model_names, image, truth).items():
+                for group in (site, kind, "all"):
+                    results[name, group].append(measures)
+
+    print("| model | faults | n | before mm | PCA fit mm | after mm | down by | elsewhere mm | AUC | improved |")
+    for name, group in product(model_names, (*SITES, *KINDS, "all")):
+        mean = FaultMeasures(*np.mean(results[name, group], axis=0))
+        reduction = 1 - mean.error_after / mean.error_before
+        print(
+            f"| {name} | {group} | {len(results[name, group])} | {mean.error_before:.1f} | {mean.error_of_pca_fit:.1f} "
+            f"| {mean.error_after:.2f} | {reduction:.0%} | {mean.error_elsewhere:.3f} | {mean.auc:.3f} "
+            f"| {mean.improved:.0%} |"
+        )
+
+
+def correct_and_measure(
+    workspace: Workspace, model_names: Sequence[str], image: sitk.Image, truth: Mesh
+) -> dict[str, FaultMeasures]:
+    """Run `shapemc correct` on a faulty label map with each of the models, and compare the results with the truth."""
+    input_file = str(workspace.folder / "in.nrrd")
+    output_file = str(workspace.folder / "out.nrrd")
+    suspicion_file = str(workspace.folder / "suspicion.vtp")
+    sitk.WriteImage(image, input_file)
+    faulty = surface_of(image)
+    region = DamagedRegion(truth, faulty)
+    error_before, _ = region.errors(faulty)
+    error_of_pca_fit, _ = region.errors(shapemc.fit(workspace.models["pca"], image).mesh)
+
+    results = {}
+    for name in model_names:
+        model_file = str(workspace.model_file(name))
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as messages:
+            status = run_command(["correct", model_file, input_file, "-o", output_file, "--suspicion", suspicion_file])
+        assert status == 0, messages.getvalue()
+        error_after, error_elsewhere = region.errors(surface_of(sitk.ReadImage(output_file)))
+        suspicion_map = pv.read(suspicion_file)
+        results[name] = FaultMeasures(
+            error_before=error_before,
+            error_of_pca_fit=error_of_pca_fit,
+            error_after=error_after,
+            error_elsewhere=error_elsewhere,
+            auc=area_under_roc_curve(suspicion_map["suspicion"], is_far_from(truth, suspicion_map.points)),
+            improved=error_after < IMPROVED_ERROR_RATIO * error_before,
+        )
+    return results
+
+
+def measure_undamaged(workspace: Workspace) -> None:
+    """Print how many undamaged label maps `correct` returns unchanged."""
+    lung_models = {
+        "right": workspace.models["right"],
+        "left": workspace.models["left"],
+        "both": learn_from_lidc(structure="lungs"),
+    }
+    for source, paths in (("LIDC", LIDC_CASES), ("COPD", COPD_CASES)):
+        for name, model in lung_models.items():
+            print_unchanged_count(f"{source}, {name}", model, paths)
+    print_unchanged_count("LIDC, three right lobes", learn_from_lidc(labels=[[4], [5], [6]]), LIDC_CASES)
+
+
+def print_unchanged_count(title: str, model: shapemc.Model, paths: Sequence[Path]) -> None:
+    changed_ml = []
+    for path in paths:
+        image = sitk.ReadImage(path)
+        try:
+            corrected = shapemc.correct(model, image).labels
+        except shapemc.InputError as error:
+            print(f"Refused {path.name}: {error}")
+            continue
+        count = np.count_nonzero(sitk.GetArrayViewFromImage(corrected) != sitk.GetArrayViewFromImage(image))
+        changed_ml.append(count * grid_of(image).voxel_volume / 1e3)
+    print(f"{title}: {changed_ml.count(0)} of {len(changed_ml)} unchanged, at most {max(changed_ml):.1f} mL")
+
+
+def measure_refusals(workspace: Workspace) -> None:
+    """Print how many other organs a model of right lungs refuses. They are given as meshes, which have no labels."""
+    organ_labels = {"left-lung": [7, 8], "left lobe": [7], "upper lobe": [4], "middle lobe": [5], "lower lobe": [6]}
+    selection = Selection.parse(list(organ_labels), list(organ_labels.values()))
+    refusals = dict.fromkeys([*organ_labels, "ellipsoid"], 0)
+    for path in LIDC_CASES:
+        masks, _ = find_masks(sitk.ReadImage(path), selection)
+        meshes: dict[str, Any] = {name: StructureSurface.from_mask(mask, None).mesh for name, mask in masks.items()}
+        meshes["ellipsoid"] = pv.Sphere().scale(np.ptp(meshes["left-lung"].points, axis=0))
+        for name, mesh in meshes.items():
+            try:
+                shapemc.fit(workspace.models["right"], mesh, space="LPS")
+            except shapemc.InputError:
+                refusals[name] += 1
+    print(f"Refused of {len(LIDC_CASES)}:", refusals)
+
+
+def measure_editing(workspace: Workspace) -> None:
+    """Drag each lung's apex upward, and then ten random points in random directions, locally and globally."""
+    model = workspace.models["right"]
+    rng = np.random.default_rng(0)
+    shapes = [shapemc.fit(model, path).detailed for path in LIDC_CASES]
+    for reach in (None, np.inf):
+        rows = []
+        for shape in shapes:
+            editor = shapemc.Editor(model, shape, reach=reach)
+            apex = shape.points[:, 2].argmax()
+            raised = editor.move([apex], [shape.points[apex] + (0, 0, APEX_DRAG)])
+            growth = shape.with_points(raised.points).volume / shape.volume - 1
+
+            indices = rng.choice(len(shape.points), 10, replace=False)
+            drag = partial(editor.move, indices, shape.points[indices] + rng.normal(0, RANDOM_DRAG, (10, 3)))
+            edit = drag()
+            intersections = self_intersecting_faces(shape.with_points(edit.points)).sum()
+            has_new_intersections = intersections > self_intersecting_faces(shape).sum()
+            rows.append([growth, has_new_intersections, 1e3 * seconds(drag, 10), edit.misses.max()])
+        growth, intersecting_fraction, milliseconds, miss = np.mean(rows, axis=0)
+        print(
+            f"reach {reach}: the apex adds {growth:.1%}; ten points cross the surface in {intersecting_fraction:.0%}, "
+            f"take {milliseconds:.1f} ms, miss by {miss:.1g} mm"
+        )
+
+
+def measure_hippocampus(workspace: Workspace) -> None:
+    """Correct each hippocampus as it is, and with one fault at a random point."""
+    model = shapemc.learn(shapemc.correspond(HIPPOCAMPUS_TRAINING, labels=[1, 2]))
+    rng = np.random.default_rng(0)
+    rows = []
+    for case_number, path in enumerate(HIPPOCAMPUS_CASES):
+        image = sitk.ReadImage(path)
+        mask = padded(Mask(sitk.GetArrayFromImage(image) > 0, grid_of(image)), [HIPPOCAMPUS_MARGIN] * 3)
+        truth = surface_of(image_of(mask))
+        index = rng.integers(len(truth.points))
+        radius = rng.uniform(*HIPPOCAMPUS_FAULT_RADII)
+        kind = KINDS[case_number % 2]
+        faulty_mask = add_fault(
+            mask, truth.points[index], truth.point_normals[index], radius=radius, kind=kind, smooth=False, rng=rng
+        )
+
+        result = shapemc.correct(model, image_of(faulty_mask))
+        faulty = surface_of(image_of(faulty_mask))
+        region = DamagedRegion(truth, faulty)
+        error_before, _ = region.errors(faulty)
+        error_after, _ = region.errors(result.mesh)
+        is_unchanged_when_healthy = not shapemc.correct(model, image_of(mask)).faults
+        rows.append([is_unchanged_when_healthy, bool(result.faults), error_before, error_after])
+    unchanged, detected, error_before, error_after = np.mean(rows, axis=0)
+    print(
+        f"{len(rows)} cases: {unchanged:.0%} unchanged when healthy; {detected:.0%} of faults found, "
+        f"{error_before:.2f} mm before and {error_after:.2f} mm after"
+    )
+
+
+def measure_cropped(workspace: Workspace) -> None:
+    """Crop the lowest quarter of each lung, and compare the predicted part and its intervals with the truth."""
+    rows: dict[str, list[list[float]]] = defaultdict(list)
+    for path in LIDC_CASES:
+        mask = padded_right_lung(path, margin=10)
+        whole = image_of(mask)
+        truth = surface_of(whole)
+        litres = mask.volume / 1e6
+        lung_slices = np.flatnonzero(mask.inside.any(axis=(1, 2)))
+        cropped = whole[:, :, int(lung_slices[len(lung_slices) // 4]) :]
+        for name in ("right", "density", "pca"):
+            result = shapemc.fit(workspace.models[name], cropped)
+            volume_error = result.volume / litres - 1
+            low, high = result.volume_interval
+            half_width = (high - low) / 2 / litres
+            is_covered = low < litres < high
+            point_errors = np.abs(signed_distances(truth, result.mesh.points[~result.observed]))
+            points_covered = np.mean(point_errors < Z_90 * result.uncertainty[~result.observed])
+            rows[name].append(
+                [abs(volume_error), volume_error, half_width, is_covered, points_covered, point_errors.mean()]
+            )
+    print("| model | volume error | bias | interval | volumes covered | predicted points covered | their error mm |")
+    for name, table in rows.items():
+        print("| {} | {:.1%} | {:+.1%} | ±{:.1%} | {:.0%} | {:.0%} | {:.1f} |".format(name, *np.mean(table, axis=0)))
+
+
+def measure_speed(workspace: Workspace) -> None:
+    """Time `fit` and `correct` on the largest label map, with a cube cut out of its chest wall."""
+    image = sitk.ReadImage(max(LIDC_CASES, key=lambda path: path.stat().st_size))
+    surface = StructureSurface.from_mask(right_lung(image), None).mesh
+    centre, _ = random_site(surface, "chest wall", np.random.default_rng(0))
+    cube = [
+        slice(max(index - SPEED_DENT_HALF_WIDTH, 0), index + SPEED_DENT_HALF_WIDTH)
+        for index in image.TransformPhysicalPointToIndex(centre)
+    ]
+    image[tuple(cube)] = 0
+    source = workspace.folder / "native.nrrd"
+    sitk.WriteImage(image, source, useCompression=True)
+
+    for verb, function in (("fit", shapemc.fit), ("correct", shapemc.correct)):
+        arguments = [verb, workspace.model_file("right"), source, "-o", workspace.folder / "out.vtp"]
+        in_python = seconds(partial(function, workspace.models["right"], source), 2)
+        as_command, _ = measured_command([sys.executable, "-m", "shapemc", *arguments])
+        print(f"{verb}, {image.GetSize()} voxels: {in_python:.2f} s in Python, {as_command:.2f} s as a command")
+
+
+class DamagedRegion:
+    """The region in which a faulty surface differs from the true one."""
+
+    def __init__(self, truth: Mesh, faulty: Mesh) -> None:
+        self._truth = truth
+        self._truth_is_damaged = is_far_from(faulty, truth.points)
+        # A point of any other surface is in the region if its nearest point on either of these two surfaces is.
+        self._tree = kd_tree(np.concatenate([truth.points, faulty.points]))
+        self._is_damaged = np.concatenate([self._truth_is_damaged, is_far_from(truth, faulty.points)])
+
+    def errors(self, mesh: Mesh) -> tuple[float, float]:
+        """Return the mean distance in mm between the mesh and the truth, both ways: in the region, and elsewhere."""
+        _, nearest = self._tree.query(mesh.points)
+        mesh_is_damaged = self._is_damaged[nearest]
+        in_region = self._mean_distance(mesh, mesh_is_damaged, self._truth_is_damaged)
+        elsewhere = self._mean_distance(mesh, ~mesh_is_damaged, ~self._truth_is_damaged)
+        return in_region, elsewhere
+
+    def _mean_distance(self, mesh: Mesh, on_mesh: Bools, on_truth: Bools) -> float:
+        distances = []
+        for points, other in ((self._truth.points[on_truth], mesh), (mesh.points[on_mesh], self._truth)):
+            stride = len(points) // MAX_MEASURED_POINTS + 1
+            distances.append(np.abs(signed_distances(other, points[::stride])))
+        return float(np.concatenate(distances).mean())
+
+
+def is_far_from(mesh: Mesh, points: Floats) -> Bools:
+    """Return which of the (n, 3) points are more than `DAMAGE_DISTANCE` from every point of a dense mesh."""
+    distances, _ = kd_tree(mesh.points).query(points)
+    return distances > DAMAGE_DISTANCE
+
+
+def area_under_roc_curve(scores: Floats, is_positive: Bools) -> float:
+    statistic = mannwhitneyu(scores[is_positive], scores[~is_positive]).statistic
+    return statistic / is_positive.sum() / (~is_positive).sum()
+
+
+def learn_from_lidc(**selection: Any) -> shapemc.Model:
+    return shapemc.learn(shapemc.correspond(LIDC_TRAINING, **selection))
+
+
+def right_lung(image: sitk.Image) -> Mask:
+    masks, _ = find_masks(image, Selection.parse("right-lung"))
+    return masks["right-lung"]
+
+
+def padded_right_lung(path: Path, margin: float) -> Mask:
+    """Return the right lung of a label map at its own resolution, with `margin` mm of background on every side."""
+    mask = right_lung(sitk.ReadImage(path))
+    return padded(mask, (margin / mask.grid.spacing).astype(int).tolist())
+
+
+def padded(mask: Mask, widths: list[int]) -> Mask:
+    """Return the mask with this many voxels of background at both ends of the axes i, j and k."""
+    inside = np.pad(mask.inside, [(width, width) for width in widths[::-1]])
+    return Mask(inside, mask.grid.subgrid(-np.array(widths, float), inside.shape[::-1]))
 
 
 def image_of(mask: Mask) -> sitk.Image:
@@ -70,186 +363,26 @@ def image_of(mask: Mask) -> sitk.Image:
 
 
 def surface_of(image: sitk.Image) -> Mesh:
-    return StructureSurface.from_mask(
-        Mask.from_labels(sitk.GetArrayViewFromImage(image), grid_of(image), [1]), None
-    ).mesh
+    mask = Mask.from_labels(sitk.GetArrayViewFromImage(image), grid_of(image), [1])
+    return StructureSurface.from_mask(mask, None).mesh
 
 
-def distances(points: Floats, mesh: Mesh) -> Floats:
-    return np.abs(signed_distances(mesh, points[:: len(points) // 1500 + 1]))
-
-
-def errors(truth: Mesh, faulty: Mesh, results: list[Mesh]) -> Iterator[tuple[float, float]]:
-    """For each result, the mean distance from the truth, both ways, in the damaged region and elsewhere."""
-    lost, made = (kd_tree(b.points).query(a.points)[0] > MOVED for a, b in ((truth, faulty), (faulty, truth)))
-    tree, flags = kd_tree(np.r_[truth.points, faulty.points]), np.r_[lost, made]
-    for mesh in results:
-        inside = flags[tree.query(mesh.points)[1]]
-        pairs = ((truth.points[lost], mesh.points[inside]), (truth.points[~lost], mesh.points[~inside]))
-        near, far = (np.r_[distances(true, mesh), distances(found, truth)].mean() for true, found in pairs)
-        yield near, far
-
-
-def auc(scores: Floats, positive: np.ndarray) -> float:
-    return mannwhitneyu(scores[positive], scores[~positive]).statistic / positive.sum() / (~positive).sum()
-
-
-def faults(bench: Bench, smooth: bool = False, models: tuple[str, ...] = ("right",)) -> None:
-    rows: dict[tuple[str, str], list[list[float]]] = {}
-    source, out, suspicion = (str(bench.folder / name) for name in ("in.nrrd", "out.nrrd", "suspicion.vtp"))
-    for number, path in enumerate(CASES):
-        mask, rng = lung(path), np.random.default_rng([number, smooth])
-        truth = surface_of(image_of(mask))
-        for index, site in enumerate(SITES):
-            kind = KINDS[(number + index) % 2]
-            image = image_of(damaged(mask, *site_on(truth, site, rng), rng.uniform(15, 40), kind, smooth, rng))
-            sitk.WriteImage(image, source)
-            faulty, plain = surface_of(image), shapemc.fit(bench.models["pca"], image).mesh
-            for model in models:
-                with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-                    status = command(["correct", str(bench.file(model)), source, "-o", out, "--suspicion", suspicion])
-                assert status == 0, (path.name, site)
-                before, pca, after = errors(truth, faulty, [faulty, plain, surface_of(sitk.ReadImage(out))])
-                shown = pv.read(suspicion)
-                score = auc(shown["suspicion"], kd_tree(truth.points).query(shown.points)[0] > MOVED)
-                for group in (site, kind, "all"):
-                    rows.setdefault((model, group), []).append(
-                        [before[0], pca[0], *after, score, after[0] < 0.9 * before[0]]
-                    )
-    print("| model | faults | n | before mm | PCA fit mm | after mm | down by | elsewhere mm | AUC | improved |")
-    for model, group in product(models, (*SITES, *KINDS, "all")):
-        old, pca_fit, new, elsewhere, area, found = np.mean(rows[model, group], axis=0)
-        figures = (
-            f"{old:.1f} | {pca_fit:.1f} | {new:.2f} | {1 - new / old:.0%} | {elsewhere:.3f} | {area:.3f} | {found:.0%}"
-        )
-        print(f"| {model} | {group} | {len(rows[model, group])} | {figures} |")
-
-
-def undamaged(bench: Bench) -> None:
-    models = {"right": bench.models["right"], "left": bench.models["left"], "both": bench.model_of(structure="lungs")}
-    lobes = "LIDC", CASES, "three right lobes", bench.model_of(labels=[[4], [5], [6]])
-    lungs = [(*source, *model) for source in (("LIDC", CASES), ("COPD", OTHER_SOURCE)) for model in models.items()]
-    for source, paths, name, model in [*lungs, lobes]:
-        changed = []
-        for path in paths:
-            try:
-                labels = shapemc.correct(model, image := sitk.ReadImage(path)).labels
-            except shapemc.InputError as error:
-                print(f"Refused {path.name}: {error}")
-                continue
-            count = np.count_nonzero(sitk.GetArrayViewFromImage(labels) != sitk.GetArrayViewFromImage(image))
-            changed.append(count * grid_of(image).voxel_volume / 1e3)
-        print(f"{source}, {name}: {changed.count(0)} of {len(changed)} unchanged, at most {max(changed):.1f} mL")
-
-
-def strangers(bench: Bench) -> None:
-    """What a model of right lungs refuses. Each comes as a mesh, so that no label gives it away."""
-    choices = {"left-lung": [7, 8], "left lobe": [7], "upper lobe": [4], "middle lobe": [5], "lower lobe": [6]}
-    refused = dict.fromkeys([*choices, "ellipsoid"], 0)
-    for image in map(sitk.ReadImage, CASES):
-        masks = find_structures(image, Selection.parse(list(choices), list(choices.values()))).masks
-        meshes = {name: StructureSurface.from_mask(mask, None).mesh for name, mask in masks.items()}
-        for name, mesh in (
-            meshes | {"ellipsoid": pv.Sphere().scale(np.ptp(meshes["left-lung"].points, axis=0))}
-        ).items():
-            try:
-                shapemc.fit(bench.models["right"], mesh, space="LPS")
-            except shapemc.InputError:
-                refused[name] += 1
-    print(f"Refused of {len(CASES)}:", refused)
-
-
-def editing(bench: Bench) -> None:
-    """The apex is dragged up by 22 mm, and ten random points by 6 mm along each axis."""
-    model, rng = bench.models["right"], np.random.default_rng(0)
-    shapes = [shapemc.fit(model, path).detailed for path in CASES]
-    for reach in (None, np.inf):
-        rows = []
-        for shape in shapes:
-            move, points = shapemc.Editor(model, shape, reach=reach).move, shape.points
-            apex, ten = points[:, 2].argmax(), rng.choice(len(points), 10, replace=False)
-            drag = partial(move, ten, points[ten] + rng.normal(0, 6, (10, 3)))
-            growth = shape.with_points(move([apex], [points[apex] + (0, 0, 22)]).points).volume / shape.volume - 1
-            crosses = (
-                self_intersecting_faces(shape.with_points(drag().points)).sum() > self_intersecting_faces(shape).sum()
-            )
-            rows.append([growth, crosses, 1e3 * seconds(drag, 10), drag().misses.max()])
-        summary = (
-            "reach {}: the apex adds {:.1%}; ten points cross the surface in {:.0%}, take {:.1f} ms, miss by {:.1g} mm"
-        )
-        print(summary.format(reach, *np.mean(rows, axis=0)))
-
-
-def hippocampus(bench: Bench) -> None:
-    files, rng = sorted(DATA.glob("hippocampus_masks/*.nii.gz")), np.random.default_rng(0)
-    model, rows = shapemc.learn(shapemc.correspond(files[:10], labels=[1, 2])), []
-    for number, image in enumerate(map(sitk.ReadImage, files[10:22] if DEVELOPMENT else files[22:])):
-        inside = np.pad(sitk.GetArrayFromImage(image) > 0, 8)
-        mask = Mask(inside, grid_of(image).subgrid(np.full(3, -8.0), inside.shape[::-1]))
-        truth = surface_of(image_of(mask))
-        place = rng.integers(len(truth.points))
-        site = truth.points[place], truth.point_normals[place]
-        faulty = image_of(damaged(mask, *site, rng.uniform(4, 7), KINDS[number % 2], False, rng))
-        result, given = shapemc.correct(model, faulty), surface_of(faulty)
-        before, after = errors(truth, given, [given, result.mesh])
-        rows.append([not shapemc.correct(model, image_of(mask)).faults, bool(result.faults), before[0], after[0]])
-    summary = "{} cases: {:.0%} unchanged when healthy; {:.0%} of faults found, {:.2f} mm before and {:.2f} mm after"
-    print(summary.format(len(rows), *np.mean(rows, axis=0)))
-
-
-def cropped(bench: Bench) -> None:
-    rows: dict[str, list[list[float]]] = {}
-    for path in CASES:
-        mask = lung(path, margin=10)
-        slices, whole = np.flatnonzero(mask.inside.any(axis=(1, 2))), image_of(mask)
-        truth, litres = surface_of(whole), mask.volume / 1e6
-        for model in ("right", "density", "pca"):
-            result = shapemc.fit(bench.models[model], whole[:, :, int(slices[len(slices) // 4]) :])
-            gaps = np.abs(signed_distances(truth, result.mesh.points[~result.observed]))
-            covered = np.mean(gaps < 1.645 * result.uncertainty[~result.observed])
-            low, high = result.volume_interval
-            error = result.volume / litres - 1
-            rows.setdefault(model, []).append(
-                [abs(error), error, (high - low) / 2 / litres, low < litres < high, covered, gaps.mean()]
-            )
-    print("| model | volume error | bias | interval | volumes covered | predicted points covered | their error mm |")
-    for model, table in rows.items():
-        print("| {} | {:.1%} | {:+.1%} | ±{:.1%} | {:.0%} | {:.0%} | {:.1f} |".format(model, *np.mean(table, axis=0)))
-
-
-def speed(bench: Bench) -> None:
-    rng, model = np.random.default_rng(0), bench.models["right"]
-    path = max(CASES, key=lambda case: case.stat().st_size)
-    image, whole = (
-        sitk.ReadImage(path),
-        find_structures(sitk.ReadImage(path), Selection.parse("right-lung")).masks["right-lung"],
-    )
-    centre = image.TransformPhysicalPointToIndex(
-        site_on(StructureSurface.from_mask(whole, None).mesh, "chest wall", rng)[0]
-    )
-    image[tuple(slice(max(middle - 30, 0), middle + 30) for middle in centre)] = 0
-    sitk.WriteImage(image, source := bench.folder / "native.nrrd", useCompression=True)
-    for verb, work in (("fit", shapemc.fit), ("correct", shapemc.correct)):
-        line = [sys.executable, "-m", "shapemc", verb, bench.file("right"), source, "-o", bench.folder / "out.vtp"]
-        inside, outside = seconds(partial(work, model, source), 2), measured_command(line)[0]
-        print(f"{verb}, {image.GetSize()} voxels: {inside:.2f} s in Python, {outside:.2f} s as a command")
-
-
-PARTS: dict[str, Callable[[Bench], None]] = {
-    "faults": faults,
-    "smooth": partial(faults, smooth=True),
-    "priors": partial(faults, models=("density", "pca")),
-    "undamaged": undamaged,
-    "strangers": strangers,
-    "editing": editing,
-    "hippocampus": hippocampus,
-    "cropped": cropped,
-    "speed": speed,
+PARTS: dict[str, Callable[[Workspace], None]] = {
+    "faults": measure_faults,
+    "smooth": partial(measure_faults, smooth=True),
+    "priors": partial(measure_faults, model_names=("density", "pca")),
+    "undamaged": measure_undamaged,
+    "refusals": measure_refusals,
+    "editing": measure_editing,
+    "hippocampus": measure_hippocampus,
+    "cropped": measure_cropped,
+    "speed": measure_speed,
 }
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        shared = Bench(Path(scratch))
-        for part in [name for name in sys.argv[1:] if name != "--development"] or PARTS:
+    selected_parts = [argument for argument in sys.argv[1:] if argument != "--development"]
+    with TemporaryDirectory() as folder:
+        shared_workspace = Workspace(Path(folder))
+        for part in selected_parts or PARTS:
             print(f"\n## {part}")
-            PARTS[part](shared)
+            PARTS[part](shared_workspace)

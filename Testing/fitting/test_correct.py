@@ -1,94 +1,124 @@
+"""`correct` on phantoms with known faults."""
+
 import numpy as np
 import pytest
+import pyvista as pv
 from scipy.spatial.transform import Rotation
 
 import shapemc
 from beans import distances_to
-from dents import ML, ball, surface, voxels, wall_ball, wrong
+from dents import VOXEL_ML, ball, chest_wall_tumour, count_differences, right_lung_centre, right_lung_surface, voxels
 from populations import distance
-from shapemc import Cancelled
+from shapemc import Cancelled, InputError
 from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.io.segmentations import segments_of, with_segments
 
 
-def test_a_healthy_lung_comes_back_voxel_for_voxel(model, healthy):
+def test_a_healthy_lung_is_returned_unchanged(model, healthy):
     result = shapemc.correct(model, healthy)
-    assert wrong(result.labels, healthy) == 0
+    assert count_differences(result.labels, healthy) == 0
     assert result.faults == []
     assert result.suspicion.max() < 1
 
 
-def test_a_dent_and_a_leak_are_replaced_and_nothing_else(corrected, faulty, healthy):
-    before, after, true = voxels(faulty), voxels(corrected.labels), voxels(healthy)
-    assert wrong(corrected.labels, healthy) < 0.2 * wrong(faulty, healthy)
-    assert ((after == 2) == (true == 2)).all()
+def test_a_dent_and_a_leak_are_repaired_and_the_other_lung_is_unchanged(corrected, faulty, healthy):
+    before = voxels(faulty)
+    after = voxels(corrected.labels)
+    assert count_differences(corrected.labels, healthy) < 0.2 * count_differences(faulty, healthy)
+    assert ((after == 2) == (voxels(healthy) == 2)).all()
     assert sorted(fault.kind for fault in corrected.faults) == ["dent", "leak"]
-    assert corrected.added_ml == pytest.approx(ML * np.sum(after > before))
-    assert corrected.removed_ml == pytest.approx(ML * np.sum(after < before))
-    assert corrected.volume == pytest.approx(ML * np.sum(after == 1) / 1e3)
+    assert corrected.added_ml == pytest.approx(VOXEL_ML * np.sum(after > before))
+    assert corrected.removed_ml == pytest.approx(VOXEL_ML * np.sum(after < before))
+    assert corrected.volume == pytest.approx(VOXEL_ML * np.sum(after == 1) / 1e3)
 
 
-def test_suspicion_marks_the_faults(corrected, truth):
-    gaps = np.abs(distances_to(truth, corrected.original.points[::5]))
-    assert corrected.original_suspicion[::5][gaps > 4].min() >= 1
-    assert np.mean(corrected.original_suspicion[::5][gaps < 0.1] >= 1) < 0.05
+def test_suspicion_is_high_on_the_faults_and_low_elsewhere(corrected, true_surface):
+    errors = np.abs(distances_to(true_surface, corrected.original.points[::5]))
+    suspicion = corrected.original_suspicion[::5]
+    assert suspicion[errors > 4].min() >= 1
+    assert np.mean(suspicion[errors < 0.1] >= 1) < 0.05
 
 
-def test_a_tumour_with_a_narrow_mouth_is_filled(model, healthy):
+def test_a_correction_prints_one_line_and_saves_itself(corrected, tmp_path):
+    assert repr(corrected).startswith(f"Correction(2 faults, added {corrected.added_ml:.1f} mL")
+    assert len(repr(corrected)) < 100
+    corrected.save(tmp_path / "labels.nrrd")
+    corrected.save(tmp_path / "surface.vtp")
+    assert count_differences(shapemc.read_image(tmp_path / "labels.nrrd"), corrected.labels) == 0
+    assert pv.read(tmp_path / "surface.vtp")["uncertainty"] == pytest.approx(corrected.uncertainty)
+    with pytest.raises(InputError, match="vtp"):
+        corrected.save_suspicion(tmp_path / "suspicion.stl")
+
+
+def test_a_tumour_with_a_narrow_opening_is_filled(model, healthy):
     labels = voxels(healthy)
-    k, j, _ = np.argwhere(labels == 1).mean(axis=0).astype(int)
+    k, j, _ = right_lung_centre(labels)
     wall = np.argmax(labels[k + 8, j] == 1)
-    labels[ball(labels, (k + 8, j, wall + 9), 6.5)] = labels[k + 7 : k + 10, j - 1 : j + 2, : wall + 9] = 0
-    given = image_from_array(grid_of(healthy), labels)
-    assert wrong(shapemc.correct(model, given).labels, healthy) < 0.1 * wrong(given, healthy)
+    labels[ball(labels, (k + 8, j, wall + 9), 6.5)] = 0
+    labels[k + 7 : k + 10, j - 1 : j + 2, : wall + 9] = 0  # a channel of 3 × 3 voxels to the outside
+    with_tumour = image_from_array(grid_of(healthy), labels)
+    result = shapemc.correct(model, with_tumour)
+    assert count_differences(result.labels, healthy) < 0.1 * count_differences(with_tumour, healthy)
 
 
-def test_lobes_layers_and_segment_names_survive(model, faulty, corrected):
-    labels = voxels(faulty)
-    labels[:60][labels[:60] == 1] = 3
-    layers = np.stack([ball(labels, (60, 50, 40), 30).astype(np.uint8), labels], axis=-1)
+def test_lobes_layers_and_segment_names_are_preserved(model, faulty, corrected):
+    # Layer 0 holds an unrelated segment. Layer 1 holds the lungs, with the right lung divided at slice 60.
+    lungs = voxels(faulty)
+    lungs[:60][lungs[:60] == 1] = 3
+    region = 9 * ball(lungs, (60, 50, 40), 30).astype(np.uint8)
     names = {9: "region", 1: "right upper lobe", 2: "left lung", 3: "right lower lobe"}
-    given = with_segments(image_from_array(grid_of(faulty), layers * np.uint8([9, 1])), names)
-    for number in (1, 2, 3):
-        given.SetMetaData(f"Segment{number}_Layer", "1")
-    result = shapemc.correct(model, given, structure="right-lung").labels
-    after = voxels(result)
-    assert segments_of(result) == segments_of(given)
-    assert (after[..., 0] == 9 * layers[..., 0]).all()
-    assert (np.isin(after[..., 1], [1, 3]) == (voxels(corrected.labels) == 1)).all()
-    assert np.argwhere(after[..., 1] == 3)[:, 0].max() < 70 < np.argwhere(after[..., 1] > labels)[:, 0].max()
-    assert (voxels(given)[..., 1] == labels).all()
+    segmentation = with_segments(image_from_array(grid_of(faulty), np.stack([region, lungs], axis=-1)), names)
+    for segment in (1, 2, 3):
+        segmentation.SetMetaData(f"Segment{segment}_Layer", "1")
+
+    result = shapemc.correct(model, segmentation, structure="right-lung").labels
+
+    new_region, new_lungs = np.moveaxis(voxels(result), -1, 0)
+    assert segments_of(result) == segments_of(segmentation)
+    assert (new_region == region).all()
+    assert (np.isin(new_lungs, [1, 3]) == (voxels(corrected.labels) == 1)).all()
+    top_of_lower_lobe = np.argwhere(new_lungs == 3)[:, 0].max()
+    top_of_filled_dent = np.argwhere(new_lungs > lungs)[:, 0].max()
+    assert top_of_lower_lobe < 70 < top_of_filled_dent
+    assert (voxels(segmentation)[..., 1] == lungs).all(), "The input was changed."
 
 
-def test_a_leak_into_the_next_lobe_is_handed_over_and_leaves_no_hole(phantoms):
-    def lobes(phantom):
-        inside = voxels(phantom.labels) == 1
-        middle = np.argwhere(inside).mean(axis=0).astype(int)
-        return inside * (1 + (np.indices(inside.shape)[0] < middle[0])).astype(np.uint8), middle
+def two_lobes(phantom):
+    """Return the phantom's right lung with the label 1 above its centroid and the label 2 below."""
+    lobes = (voxels(phantom.labels) == 1).astype(np.uint8)
+    k, _, _ = right_lung_centre(lobes)
+    lobes[:k] *= 2
+    return image_from_array(grid_of(phantom.labels), lobes)
 
-    images = [image_from_array(grid_of(phantom.labels), lobes(phantom)[0]) for phantom in phantoms]
-    model = shapemc.learn(shapemc.correspond(images[:3], labels=[[1], [2]], points=1500))
-    labels, middle = lobes(phantoms[5])
-    labels[ball(labels, middle, 8) & (labels == 1)] = 2
-    given = image_from_array(grid_of(images[5]), labels)
-    result = shapemc.correct(model, given)
+
+def test_a_leak_into_the_next_lobe_is_given_to_that_lobe(phantoms):
+    training = [two_lobes(phantom) for phantom in phantoms[:3]]
+    model = shapemc.learn(shapemc.correspond(training, labels=[[1], [2]], points=1500))
+    true_lobes = two_lobes(phantoms[5])
+    labels = voxels(true_lobes)
+    labels[ball(labels, right_lung_centre(labels > 0), 8) & (labels == 1)] = 2
+    with_leak = image_from_array(grid_of(true_lobes), labels)
+
+    result = shapemc.correct(model, with_leak)
+
     assert ((voxels(result.labels) > 0) == (labels > 0)).all()
-    assert wrong(result.labels, images[5]) < 0.2 * wrong(given, images[5])
-    again = shapemc.fit(model, shapemc.fit(model, images[5]).mesh)  # one mesh of touching lobes
-    assert again.volume == pytest.approx(result.volume, rel=0.05)
+    assert count_differences(result.labels, true_lobes) < 0.2 * count_differences(with_leak, true_lobes)
+    touching_lobes_in_one_mesh = shapemc.fit(model, true_lobes).mesh
+    assert shapemc.fit(model, touching_lobes_in_one_mesh).volume == pytest.approx(result.volume, rel=0.05)
 
 
-def test_a_turned_mesh_is_corrected_in_its_own_frame(model, faulty, truth):
-    turn, given = Rotation.from_rotvec([2.0, 0.5, 0]), surface(faulty)
-    result = shapemc.correct(model, given.with_points(turn.apply(given.points)))
-    gaps = np.abs(distances_to(truth, turn.inv().apply(result.mesh.points[::20])))
-    assert gaps.max() < 5
-    assert np.median(gaps) < 0.01
+def test_a_rotated_mesh_is_corrected_in_its_own_frame(model, faulty, true_surface):
+    rotation = Rotation.from_rotvec([2.0, 0.5, 0])
+    mesh = right_lung_surface(faulty)
+    result = shapemc.correct(model, mesh.with_points(rotation.apply(mesh.points)))
+    errors = np.abs(distances_to(true_surface, rotation.inv().apply(result.mesh.points[::20])))
+    assert errors.max() < 5
+    assert np.median(errors) < 0.01
 
 
-def test_a_model_with_few_modes_corrects_too(cohort, faulty, healthy):
+def test_a_model_with_four_modes_can_correct(cohort, faulty, healthy):
     result = shapemc.correct(shapemc.learn(cohort, method="pca"), faulty)
-    assert wrong(result.labels, healthy) < 0.25 * wrong(faulty, healthy)
+    assert count_differences(result.labels, healthy) < 0.25 * count_differences(faulty, healthy)
     assert len(result.coefficients) == 4
 
 
@@ -103,23 +133,28 @@ def test_correction_can_be_cancelled(model, faulty):
 
 def test_a_surface_in_correspondence_moves_only_in_its_dent(model, healthy):
     mesh = shapemc.fit(model, healthy).detailed
-    spans = np.linalg.norm(mesh.points - mesh.points[mesh.points[:, 0].argmin()], axis=1)
-    given = mesh.points - mesh.point_normals * np.sqrt((25**2 - spans**2).clip(0))[:, None] * 0.8
-    result = shapemc.correct(model, given).mesh.points
-    assert distance(result[spans < 25], mesh.points[spans < 25]) < 2
-    assert (result[spans > 45] == given[spans > 45]).all()
+    lateral_point = mesh.points[mesh.points[:, 0].argmin()]
+    distances = np.linalg.norm(mesh.points - lateral_point, axis=1)
+    depths = 0.8 * np.sqrt((25**2 - distances**2).clip(0))
+    dented = mesh.points - mesh.point_normals * depths[:, None]
+    result = shapemc.correct(model, dented).mesh.points
+    assert distance(result[distances < 25], mesh.points[distances < 25]) < 2
+    assert (result[distances > 45] == dented[distances > 45]).all()
 
 
-def test_a_build_does_not_learn_a_tumour_from_a_ct(phantoms, tmp_path):
-    hu, tumour = voxels(phantoms[0].ct), wall_ball(voxels(phantoms[0].labels))
-    hu[tumour] = 30
+def test_a_build_marks_a_tumour_in_a_ct_as_not_observed(phantoms, tmp_path):
     grid = grid_of(phantoms[0].ct)
-    built = shapemc.build(
-        [image_from_array(grid, hu), phantoms[1].ct, phantoms[2].ct], tmp_path, structure="right-lung"
-    )
-    missing = {row.case: row.missing_tissue_ml for row in built.quality}
-    assert [missing[name] for name in built.cohort.names] == pytest.approx([ML * tumour.sum(), 0, 0], rel=0.3)
-    hidden = built.cohort.shapes[0][~built.cohort.observed[0]]
-    assert len(hidden) > 10
-    assert np.linalg.norm(hidden - grid.points()[tumour].mean(axis=0), axis=1).max() < 45
-    assert built.cohort.observed[1:].all()
+    tumour = chest_wall_tumour(voxels(phantoms[0].labels))
+    hounsfield_units = voxels(phantoms[0].ct)
+    hounsfield_units[tumour] = 30
+    scans = [image_from_array(grid, hounsfield_units), phantoms[1].ct, phantoms[2].ct]
+
+    build = shapemc.build(scans, tmp_path, structure="right-lung")
+
+    missing_ml = {row.case: row.missing_tissue_ml for row in build.quality}
+    expected_ml = [VOXEL_ML * tumour.sum(), 0, 0]
+    assert [missing_ml[name] for name in build.cohort.names] == pytest.approx(expected_ml, rel=0.3)
+    unobserved = build.cohort.shapes[0][~build.cohort.observed[0]]
+    assert len(unobserved) > 10
+    assert np.linalg.norm(unobserved - grid.points()[tumour].mean(axis=0), axis=1).max() < 45
+    assert build.cohort.observed[1:].all()

@@ -1,3 +1,5 @@
+"""The commands and the Python examples of docs/correction.md, and the mistakes that users make with them."""
+
 import shlex
 
 import numpy as np
@@ -6,12 +8,13 @@ import pyvista as pv
 import SimpleITK as sitk
 
 import shapemc
-from dents import voxels, wrong
+from dents import count_differences, voxels
 from shapemc.cli.main import main
-from shapemc.io.points import write_points
 from test_manual import ROOT, examples
 
 EXAMPLES = examples(ROOT / "docs/correction.md")
+SHELL_EXAMPLES = [code for language, code in EXAMPLES if language == "sh"]
+PYTHON_EXAMPLES = [code for language, code in EXAMPLES if language == "python"]
 
 
 @pytest.fixture
@@ -24,30 +27,40 @@ def folder(model, faulty, healthy, tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_commands_of_the_page_run(folder, truth, corrected, capsys):
-    apex = truth.points[[truth.points[:, 2].argmax()]]
-    write_points(apex, "picked.mrk.json")
-    write_points(apex + 8, "moved.mrk.json")
-    for line in next(code for kind, code in EXAMPLES if kind == "sh").splitlines():
+@pytest.fixture
+def apex(true_surface):
+    """The (1, 3) highest point of the test lung."""
+    return true_surface.points[[true_surface.points[:, 2].argmax()]]
+
+
+def test_the_commands_of_the_page_run(folder, apex, corrected, capsys):
+    shapemc.write_points(apex, "picked.mrk.json")
+    shapemc.write_points(apex + 8, "moved.mrk.json")
+    for line in SHELL_EXAMPLES[0].splitlines():
         assert main(shlex.split(line)[1:]) == 0, line
-    assert wrong(sitk.ReadImage("corrected.seg.nrrd"), corrected.labels) == 0
+    assert count_differences(sitk.ReadImage("corrected.seg.nrrd"), corrected.labels) == 0
     assert pv.read("suspicion.vtp")["suspicion"] == pytest.approx(corrected.original_suspicion)
     assert np.linalg.norm(pv.read("edited.vtp").points - (apex + 8), axis=1).min() < 0.01
     assert "90% interval" in capsys.readouterr().out
 
 
-def test_the_python_of_the_page_runs(folder, model):
-    exec("\n".join(code for kind, code in EXAMPLES if kind == "python"), names := {"shapemc": shapemc, "model": model})
-    assert names["edit"].points[:, 2].max() == pytest.approx(names["shape"].points[:, 2].max() + 10, abs=0.5)
+def test_the_python_examples_of_the_page_run(folder, model):
+    variables = {"shapemc": shapemc, "model": model}
+    exec("\n".join(PYTHON_EXAMPLES), variables)
+    top_before = variables["shape"].points[:, 2].max()
+    top_after = variables["edit"].points[:, 2].max()
+    assert top_after == pytest.approx(top_before + 10, abs=0.5)
 
 
-def test_an_edit_of_a_label_map_lies_on_its_grid(folder, healthy, truth):
+def test_an_edited_label_map_lies_on_the_grid_of_its_input(folder, healthy, apex):
     sitk.WriteImage(healthy, "case.nrrd")
-    write_points(truth.points[[truth.points[:, 2].argmax()]] + [0, 0, 9], "to.csv")
+    shapemc.write_points(apex + np.array([0, 0, 9]), "to.csv")
     assert main(["edit", "lung.shapemc", "case.nrrd", "--to", "to.csv", "-o", "edited.nrrd"]) == 0
-    edited, old = voxels(sitk.ReadImage("edited.nrrd")) > 0, voxels(healthy) == 1
-    assert np.argwhere(edited)[:, 0].max() - np.argwhere(old)[:, 0].max() in (2, 3, 4)
-    assert np.sum(edited != old) < 0.05 * old.sum()
+    original = voxels(healthy) == 1
+    edited = voxels(sitk.ReadImage("edited.nrrd")) > 0
+    added_slices = np.argwhere(edited)[:, 0].max() - np.argwhere(original)[:, 0].max()
+    assert added_slices in (2, 3, 4)
+    assert np.sum(edited != original) < 0.05 * original.sum()
 
 
 @pytest.mark.parametrize(
@@ -62,9 +75,9 @@ def test_an_edit_of_a_label_map_lies_on_its_grid(folder, healthy, truth):
     ],
 )
 def test_a_mistake_is_named_and_changes_no_file(folder, model, line, cause, capsys):
-    write_points(model.mean, "mean.csv")
-    write_points(model.mean[:1] + 400, "far.csv")
-    saved = {path: path.read_bytes() for path in folder.iterdir()}
+    shapemc.write_points(model.mean, "mean.csv")
+    shapemc.write_points(model.mean[:1] + 400, "far.csv")
+    contents_before = {path: path.read_bytes() for path in folder.iterdir()}
     assert main(line.split()) == 2
     assert cause in capsys.readouterr().err
-    assert {path: path.read_bytes() for path in folder.iterdir()} == saved
+    assert {path: path.read_bytes() for path in folder.iterdir()} == contents_before

@@ -10,7 +10,7 @@
 5. Refuse a case of which half the surface stays far from the fit.
 
 Residuals are in landmark spacings (see `solver`). The thresholds were set by trial on lungs, lobes and hippocampi.
-The part `strangers` of benchmarks/correction.py measures what is refused.
+The part `refusals` of benchmarks/correction.py measures what is refused.
 """
 
 from typing import NamedTuple

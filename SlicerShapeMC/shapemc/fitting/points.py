@@ -48,7 +48,10 @@ LONG_ICP_ITERATIONS = 24
 INITIAL_MATCHING_NOISE = 0.1  # radii; is added to the noise, because the first matches are mostly wrong
 MATCHING_NOISE_DECAY = 0.7  # its factor for each iteration of the long ICP
 SLIDING_NOISE = 0.1  # radii; the standard deviation by which a surface may slide along all its tangent planes together
-RELIABLE_POINT_COUNT = 10  # up to this many points without correspondence, the whole volume counts as predicted
+
+# Points without correspondence may be matched wrongly, which widens the volume's interval. With up to this many points,
+# the whole volume counts as predicted. With more, the predicted fraction falls in inverse proportion to their number.
+SPARSE_POINT_COUNT = 10
 
 # A fit beyond these limits is refused.
 MAX_MEDIAN_RESIDUAL = 0.15  # radii
@@ -75,7 +78,7 @@ def fit_points(model: Model, points: Floats, indices: ArrayLike | None = None) -
     predicted_fraction = 0.0
     if state is None:
         state = fit_unordered_points(model, placed)
-        predicted_fraction = min(1, RELIABLE_POINT_COUNT / len(placed))
+        predicted_fraction = min(1, SPARSE_POINT_COUNT / len(placed))
 
     distances, nearest = kd_tree(state.points).query(placed)
     if np.median(distances) > MAX_MEDIAN_RESIDUAL * state.radius or np.abs(state.coefficients).max() > MAX_COEFFICIENT:
@@ -205,9 +208,8 @@ def _icp(state: FitState, points: Floats, iterations: int, min_matching_noise: f
             normals = state.mesh.point_normals[nearest]
             gaps = dot_products(offsets, normals)
             residuals = np.abs(gaps)
-        matching_noise = (
-            max(min_matching_noise, INITIAL_MATCHING_NOISE * MATCHING_NOISE_DECAY**iteration) * state.radius
-        )
+        decayed_noise = INITIAL_MATCHING_NOISE * MATCHING_NOISE_DECAY**iteration
+        matching_noise = max(min_matching_noise, decayed_noise) * state.radius
         precisions = np.full(len(points), _precision(state, np.hypot(residuals, matching_noise)))
 
         if has_surface:

@@ -372,9 +372,8 @@ class FitProblem:
         gaps = matches.gaps(directions)
         # Partners may lie up to one edge of the mesh apart along the surface, even in a perfect fit.
         tangential_excess = (lengths(matches.offsets - gaps[:, None] * directions) - mesh.spacing).clip(0)
-        normal_mismatch = (
-            RESIDUAL_NORMAL_SCALE * self.spacing * lengths(matches.moving_normals - matches.target_normals)
-        )
+        normal_differences = lengths(matches.moving_normals - matches.target_normals)
+        normal_mismatch = RESIDUAL_NORMAL_SCALE * self.spacing * normal_differences
         residuals = np.sqrt(gaps**2 + tangential_excess**2 + normal_mismatch**2)
 
         usable = matches.usable_at_border(pulls_outward=(gaps > 0) & matches.is_forward)

@@ -1,0 +1,117 @@
+"""The fault detector and the repair, on a phantom lung whose faults are balls of known position and radius."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from beans import distances_to
+from dents import voxels
+from shapemc.cases.reader import ReadSettings, read_case
+from shapemc.fitting.fault_detection import FAULT_SCORE, BallUnion, detect_faults, search_structures
+from shapemc.fitting.fault_repair import repair_image
+from shapemc.fitting.initial_alignment import initial_alignment
+from shapemc.imaging.images import copy_image, grid_of, image_from_array
+
+
+@pytest.fixture(scope="module")
+def wall_point(true_surface):
+    """The most lateral point of the lung at 60% of its height, in mm."""
+    points = true_surface.points
+    height = points[:, 2].min() + 0.6 * np.ptp(points[:, 2])
+    at_height = points[np.abs(points[:, 2] - height) < 2]
+    return at_height[at_height[:, 0].argmin()]
+
+
+def with_ball(image, centre, radius, label):
+    """Return the image in which the right lung and the background have this label within a ball, given in mm."""
+    grid = grid_of(image)
+    labels = voxels(image)
+    in_ball = np.linalg.norm(grid.points() - centre, axis=-1) < radius
+    labels[in_ball & (labels != 2)] = label
+    return image_from_array(grid, labels)
+
+
+def detect(model, image):
+    (detection,), _ = detect_faults(model, read_case(image, ReadSettings.for_model(model)).surfaces)
+    return detection
+
+
+def test_distances_to_a_union_of_balls_match_the_direct_formula():
+    rng = np.random.default_rng(0)
+    balls = BallUnion(centres=rng.normal(500, 10, (30, 3)), radii=rng.uniform(1, 8, 30))
+    points = rng.normal(500, 25, (3000, 3))
+    expected = (cdist(points, balls.centres) - balls.radii).min(axis=1)
+    distances = balls.signed_distances(points, max_distance=5)
+    assert distances[expected < 5] == pytest.approx(expected[expected < 5], abs=0.01)
+    assert distances[expected >= 5].min() > 4.99
+
+
+@pytest.mark.parametrize(("label", "is_leak"), [(0, False), (1, True)])
+def test_a_ball_on_the_wall_is_found_with_its_kind_position_and_size(
+    model, healthy, true_surface, wall_point, label, is_leak
+):
+    radius = 21
+    detection = detect(model, with_ball(healthy, wall_point, radius, label))
+
+    (fault,) = detection.faults
+    assert fault.is_leak == is_leak
+    assert fault.score > FAULT_SCORE
+    assert np.linalg.norm(fault.volume.centroid - wall_point) < radius
+    assert fault.depth == pytest.approx(radius, rel=0.25)
+    assert fault.size == pytest.approx(radius, rel=0.25)
+
+    # The corrected surface bridges the fault, close to where the true surface was.
+    corrected_points = detection.corrected_surface.points
+    over_fault = corrected_points[np.linalg.norm(corrected_points - wall_point, axis=1) < radius]
+    assert np.abs(distances_to(true_surface, over_fault)).mean() < 1.5
+
+    # Distant parts of the surface are not in the fault, and only the fault has a suspicion above the threshold.
+    samples = detection.problem.target.points
+    in_fault = detection.contains(samples)
+    assert np.linalg.norm(samples[in_fault] - wall_point, axis=1).max() < 2.5 * radius
+    assert ((detection.suspicion(samples) > FAULT_SCORE) == in_fault).all()
+
+
+def test_a_small_dent_is_ignored_and_the_score_grows_with_the_size(model, healthy, wall_point):
+    small, medium, large = (detect(model, with_ball(healthy, wall_point, radius, 0)) for radius in (4, 15, 27))
+    assert small.faults == []
+    assert FAULT_SCORE < medium.faults[0].score < large.faults[0].score
+
+
+def test_the_cut_at_the_scans_border_is_not_a_fault(model, healthy):
+    detection = detect(model, healthy[:, :, 45:])
+    assert detection.problem.target.on_border.mean() > 0.1
+    assert detection.faults == []
+
+
+def test_a_fault_below_a_raised_threshold_is_rejected(model, healthy, wall_point):
+    detection = detect(model, with_ball(healthy, wall_point, 21, 0))
+    problem = detection.problem
+    factor = 2 * detection.faults[0].score
+    (cautious,) = search_structures(problem, initial_alignment(problem), threshold_factor=factor)
+    assert cautious.faults == []
+    assert max(region.score for region in cautious.rejected) > FAULT_SCORE
+
+
+def test_the_repair_changes_only_unlabelled_voxels_inside_the_fault(model, healthy, wall_point):
+    dented = with_ball(healthy, wall_point, 24, 0)
+    case = read_case(dented, ReadSettings.for_model(model))
+    (detection,), _ = detect_faults(model, case.surfaces)
+    meshes = [case.surfaces[0].mesh]
+    # Another structure, with the label 7, lies inside the dent.
+    before = voxels(with_ball(dented, wall_point + np.array([12, 0, 0]), 6, 7))
+    image = image_from_array(grid_of(dented), before)
+    untouched = copy_image(image)
+
+    repaired = repair_image(image, case.masks, meshes, [detection])
+
+    changed = voxels(image) != before
+    assert changed.sum() == len(repaired.changes[0].voxels) > 500
+    assert (before[changed] == 0).all()
+    assert (voxels(image)[changed] == 1).all()
+    assert detection.contains(grid_of(image).points()[changed]).all()
+
+    repair_image(untouched, case.masks, meshes, [replace(detection, faults=[], rejected=detection.faults)])
+    assert (voxels(untouched) == before).all(), "A rejected candidate changed voxels."
