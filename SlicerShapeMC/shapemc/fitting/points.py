@@ -72,7 +72,7 @@ def fit_points(model: Model, points: Floats, indices: ArrayLike | None = None) -
     `indices` (n,) says which of the model's points they are. Without it, they are taken to be in the model's order if
     they are as many as the model's and fit well in that order.
     """
-    is_placed = ~np.isnan(points).any(axis=1)
+    is_placed = np.asarray(~np.isnan(points).any(axis=1))
     placed = points[is_placed]
     state = _fit_if_corresponding(model, points, is_placed, indices)
     predicted_fraction = 0.0
@@ -134,7 +134,7 @@ def fit_corresponding_points(model: Model, indices: Ints, targets: Floats, *, ro
     targets = targets[::stride]
     for _ in range(CORRESPONDING_ITERATIONS):
         residuals = lengths(targets - state.points[indices])
-        weights = np.ones(len(residuals))
+        weights: Floats = np.ones(len(residuals))
         if robust:
             weights = geman_mcclure_weights(residuals, ROBUST_OUTLIER_DISTANCE * _noise(state, residuals))
         state = state.step_towards(indices, targets, weights * _precision(state, residuals))

@@ -18,7 +18,7 @@ Constants with no other stated origin were set by trial, on the development case
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -98,7 +98,8 @@ class Observations(NamedTuple):
 
     def concatenate(self, other: "Observations") -> "Observations":
         """Return these observations followed by the other ones."""
-        return Observations(*map(np.concatenate, zip(self, other, strict=True)))
+        joined_fields: list[Any] = [np.concatenate(pair) for pair in zip(self, other, strict=True)]
+        return Observations(*joined_fields)
 
 
 class _PoseBasis(NamedTuple):

@@ -15,7 +15,7 @@ The constants were chosen on twelve LIDC lungs (see docs/build.md).
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -249,7 +249,8 @@ def _least_squares_system(
 
     Gaps above `tolerance` mm count linearly. Both results are in single precision, which is faster to multiply.
     """
-    constraints = _Constraints(*map(np.concatenate, zip(forward, backward, strict=True)))
+    joined_fields: list[Any] = [np.concatenate(pair) for pair in zip(forward, backward, strict=True)]
+    constraints = _Constraints(*joined_fields)
     root_weights = np.sqrt(pseudo_huber_weights(constraints.gaps, tolerance, constraints.weights))
 
     # Each row has nine entries: three coordinates of three corners.

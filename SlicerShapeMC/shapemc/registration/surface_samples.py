@@ -100,9 +100,6 @@ class SurfaceSamples:
             scan=None if self.scan is None else Grid(self.scan.size, self.scan.to_world.then(rotation)),
         )
 
-    def features(self, reach: float) -> Floats:  # TRANSITIONAL
-        return matching_features(self.points, self.normals, self.structures, reach)
-
     def inside_scan(self, points: Floats) -> Bools:
         """Return which of the (n, 3) points lie inside the scan. If the scan cuts nothing off, all count as inside."""
         if self.scan is None:
@@ -156,12 +153,6 @@ class Template:
         """Return which points would lie on a triangle that cuts its own structure, if moved to these positions."""
         is_cut = np.concatenate([self_intersecting_faces(mesh) for mesh in self.with_points(points).meshes])
         return np.bincount(self.mesh.faces[is_cut].ravel(), minlength=len(points)) > 0
-
-
-def matching_features(points: Floats, normals: Floats, structures: Ints, reach: float) -> Floats:  # TRANSITIONAL
-    places = np.concatenate([points, reach * normals], axis=1, dtype=float)
-    places[:, 3] += 1e4 * reach * structures
-    return places
 
 
 def rms_radius(points: Floats) -> float:
