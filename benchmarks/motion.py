@@ -93,7 +93,7 @@ def score_prediction(prediction: motion.Prediction, case: motion.MotionCase) -> 
     return PredictionScore(
         mean_error=lengths(errors).mean(),
         coverage=np.mean(squared_distances < chi2.ppf(0.95, 3)),
-        min_jacobian=min(field.least_jacobians().min() for field in fields),
+        min_jacobian=min(field.min_cell_jacobians().min() for field in fields),
     )
 
 

@@ -61,7 +61,7 @@ def benchmark_pair(name: str, peer_python: str | None) -> None:
     print(f"{name}: {describe_error(no_motion, pair, lungs)} before")
     for method, (field, seconds) in results.items():
         error = describe_error(field, pair, lungs)
-        folded_fraction = np.mean(field.least_jacobians() <= 0)
+        folded_fraction = np.mean(field.min_cell_jacobians() <= 0)
         print(f"  {method}: {error}, {seconds:.1f} s, {folded_fraction:.2%} of cells fold", flush=True)
 
 

@@ -3,7 +3,7 @@
 There are three tools, from the coarsest to the finest:
 
 - `worker_pool` runs one task for each case, on threads or on a Dask cluster. It reports progress and can be cancelled.
-- `threaded` spreads the chunks of one large array computation over threads.
+- `threaded_map` spreads the chunks of one large array computation over threads.
 - `one_blas_thread` stops the linear algebra library from starting threads of its own.
 
 Threads are enough, because NumPy, SciPy and SimpleITK release Python's global interpreter lock while they compute.
@@ -98,13 +98,13 @@ def worker_pool(jobs: int | None, executor: Executor | str | None, progress: Pro
             yield WorkerPool(executor or threads, progress)
 
 
-def threaded(work: Callable[..., Result], *arguments: Sequence[Any], least: int = 2) -> Iterator[Result]:
+def threaded_map(work: Callable[..., Result], *arguments: Sequence[Any], min_calls: int = 2) -> Iterator[Result]:
     """Yield the same results as `map(work, *arguments)`, computed on several threads.
 
-    With fewer than `least` calls, starting threads is not worth its cost, and the calling thread does the work.
+    With fewer than `min_calls` calls, starting threads is not worth its cost, and the calling thread does the work.
     """
     call_count = len(arguments[0])
-    if call_count < least:
+    if call_count < min_calls:
         yield from map(work, *arguments)
     else:
         with ThreadPoolExecutor(_default_thread_count()) as threads:

@@ -89,12 +89,12 @@ def test_the_other_lung_is_refused_for_a_model(phantom):
 
 
 def test_a_mask_that_stops_abruptly_is_cut_off():
-    assert read_case(flat_ended_bean(0), LABEL_1).surfaces[0].cut_share > 0.1
-    assert read_case(bean_image(0), LABEL_1).surfaces[0].cut_share == 0
+    assert read_case(flat_ended_bean(0), LABEL_1).surfaces[0].border_fraction > 0.1
+    assert read_case(bean_image(0), LABEL_1).surfaces[0].border_fraction == 0
 
 
 def test_a_flat_face_against_another_label_is_not_cut_off():
-    assert read_case(flat_ended_bean(0, label_below=2), LABEL_1).surfaces[0].cut_share == 0
+    assert read_case(flat_ended_bean(0, label_below=2), LABEL_1).surfaces[0].border_fraction == 0
 
 
 def test_the_unsegmented_part_of_one_case_is_unobserved_and_noted_in_a_build(tmp_path):

@@ -23,7 +23,7 @@ def deformation(points):
         control_grid = control_grid_around(points, spacing)
         nodes = np.arange(np.prod(control_grid.size))
         shifts = rng.normal(0, 100, (len(nodes), 3))
-        steps.append(BSplineStep.safe(control_grid, nodes, shifts))
+        steps.append(BSplineStep.with_clipped_shifts(control_grid, nodes, shifts))
     affine = Affine(np.eye(3) + rng.normal(0, 0.05, (3, 3)), np.array([3.0, -2, 5]))
     return AtlasToCase(affine, tuple(steps))
 

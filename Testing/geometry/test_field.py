@@ -54,16 +54,16 @@ def test_the_jacobian_of_a_linear_map_is_its_determinant(grid):
     matrix = np.array([[0.9, 0.2, 0], [-0.1, 1.1, 0.3], [0.2, 0, 0.7]])
     field = DisplacementField.from_map(lambda points: points @ matrix.T, grid)
     assert np.allclose(field.jacobian(), np.linalg.det(matrix), atol=1e-4)
-    assert np.allclose(field.least_jacobians(), np.linalg.det(matrix), atol=1e-4)
+    assert np.allclose(field.min_cell_jacobians(), np.linalg.det(matrix), atol=1e-4)
 
 
 def test_a_fold_within_one_cell_is_found_and_removed_without_changing_distant_nodes(field, grid):
     one_node_along_i = grid.to_world.matrix[:, 0]
     field.vectors[5, 6, 7] += 1.5 * one_node_along_i
     assert field.jacobian().min() > 0
-    assert field.least_jacobians().min() < 0
+    assert field.min_cell_jacobians().min() < 0
     unfolded = field.without_folds()
-    assert unfolded.least_jacobians().min() > 0
+    assert unfolded.min_cell_jacobians().min() > 0
     assert np.array_equal(unfolded.vectors[15:], field.vectors[15:])
 
 

@@ -7,7 +7,7 @@ import SimpleITK as sitk
 import shapemc
 from shapemc.geometry.field import DisplacementField
 from shapemc.imaging.images import grid_of
-from shapemc.imaging.phantom import _breathed_in, chest_phantom
+from shapemc.imaging.phantom import chest_phantom, positions_at_inhale
 
 VOXEL_SIZE = 4  # mm
 
@@ -27,8 +27,10 @@ class BreathingPhantom:
         in_lungs = sitk.GetArrayFromImage(self.exhale.labels) > 0
         lung_points = grid_of(self.exhale.labels).points()[in_lungs]
         self.at_exhale = np.random.default_rng(0).permutation(lung_points)[:400]
-        self.at_inhale = _breathed_in(self.at_exhale, depth)
-        self.to_inhale = DisplacementField.from_map(lambda points: _breathed_in(points, depth), grid_of(self.inhale.ct))
+        self.at_inhale = positions_at_inhale(self.at_exhale, depth)
+        self.to_inhale = DisplacementField.from_map(
+            lambda points: positions_at_inhale(points, depth), grid_of(self.inhale.ct)
+        )
 
     @property
     def inhale_litres(self):

@@ -89,7 +89,7 @@ def test_the_resampling_field_is_the_inverse_of_the_field(prior, patient):
 def test_no_field_folds_even_for_extreme_coefficients(prior):
     extreme = 60 * np.random.default_rng(0).standard_normal(prior.rank)
     for field in (*prior.sample(3), prior.field(extreme), prior.resampling_field(extreme)):
-        assert field.least_jacobians().min() > 0
+        assert field.min_cell_jacobians().min() > 0
 
 
 def test_the_variance_of_samples_matches_the_covariances(prior, patient):

@@ -60,7 +60,7 @@ def test_a_ct_pair_is_registered_to_within_half_a_voxel_in_both_directions(data)
     assert mean_distance(at_inhale, at_exhale) > 6
     assert mean_distance(breath.to_exhale(at_inhale), at_exhale) < 2  # The voxels are 5 mm.
     assert mean_distance(breath.to_inhale(at_exhale), at_inhale) < 2
-    assert breath.to_exhale.least_jacobians().min() > 0
+    assert breath.to_exhale.min_cell_jacobians().min() > 0
 
 
 def test_the_phases_of_a_4d_ct_are_registered_from_the_fullest_one(data):

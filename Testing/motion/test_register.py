@@ -22,8 +22,8 @@ def test_both_fields_follow_a_known_breath_and_do_not_fold(breath, patient):
     assert patient.mean_motion > 10
     assert patient.error(breath.to_exhale) < half_voxel
     assert patient.inverse_error(breath.to_inhale) < half_voxel
-    assert breath.to_exhale.least_jacobians().min() > 0
-    assert breath.to_inhale.least_jacobians().min() > 0
+    assert breath.to_exhale.min_cell_jacobians().min() > 0
+    assert breath.to_inhale.min_cell_jacobians().min() > 0
 
 
 def test_the_tidal_volume_is_the_difference_of_the_true_masks(breath, patient):

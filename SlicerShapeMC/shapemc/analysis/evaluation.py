@@ -2,7 +2,7 @@
 
 1. `random_draws` puts the cases into several random orders.
 2. A `Trial` learns a model from the first cases of one order, and applies the `measures` to the last ones.
-3. `score_of` and `tradeoff_of` average the trials of one method and training size into rows of an `Evaluation`.
+3. `average_score` and `average_tradeoff` average the trials of one method and training size into rows of an `Evaluation`.
 
 docs/evaluate.md defines the measures. For each of them, a smaller value is better.
 """
@@ -128,7 +128,7 @@ class Evaluation:
         return scores[method, cases]
 
 
-def unit_of(domain: Domain, dims: int) -> str:
+def length_unit(domain: Domain, dims: int) -> str:
     """Return "mm" for 3D shapes and for motion, and an empty string for data whose unit is not known.
 
     Contours may be in pixels, and other fields may have any unit.
@@ -289,7 +289,7 @@ class Trial:
 # Averaging the trials
 
 
-def score_of(method: str, size: int, results: Sequence[TrialResult]) -> Score:
+def average_score(method: str, size: int, results: Sequence[TrialResult]) -> Score:
     """Return the average of the trials of one method with `size` training cases."""
     test_cases = np.concatenate([result.test_cases for result in results])
     completion_errors = np.concatenate([result.completion for result in results])
@@ -310,7 +310,7 @@ def score_of(method: str, size: int, results: Sequence[TrialResult]) -> Score:
     )
 
 
-def tradeoff_of(method: str, size: int, results: Sequence[TrialResult]) -> list[TradeOff]:
+def average_tradeoff(method: str, size: int, results: Sequence[TrialResult]) -> list[TradeOff]:
     """Return the average trade-off curve of the trials of one method with `size` training cases."""
     curves = [result.tradeoff for result in results if result.tradeoff is not None]
     generalizations, specificities = np.mean(curves, axis=0)

@@ -53,7 +53,7 @@ class CaseSummary:
         pieces: the number of connected pieces of each structure.
         handles: the number of handles (the genus) of each structure.
         volume: of all structures, in mm³.
-        cut_share: the largest share of a structure's area that lies on the border of the scan.
+        border_fraction: the largest share of a structure's area that lies on the border of the scan.
         dropped_share: the largest share of a structure's volume that lay in small islands, which were left out.
         ends_abruptly: whether a mask was taken as cut off at a flat face.
         is_from_ct: whether ShapeMC segmented the case itself.
@@ -68,7 +68,7 @@ class CaseSummary:
     pieces: tuple[int, ...] = ()
     handles: tuple[int, ...] = ()
     volume: float = 0.0
-    cut_share: float = 0.0
+    border_fraction: float = 0.0
     dropped_share: float = 0.0
     ends_abruptly: bool = False
     is_from_ct: bool = False
@@ -193,7 +193,7 @@ def _summarize_surfaces(case: Case) -> CaseSummary:
         pieces=tuple(int(mesh.pieces.max()) + 1 for mesh in meshes),
         handles=tuple(mesh.handles for mesh in meshes),
         volume=sum(mesh.volume for mesh in meshes),
-        cut_share=max(surface.cut_share for surface in case.surfaces),
+        border_fraction=max(surface.border_fraction for surface in case.surfaces),
         dropped_share=max(surface.dropped for surface in case.surfaces),
         ends_abruptly=case.ends_abruptly,
         is_from_ct=case.labels is not None,
@@ -230,7 +230,7 @@ def _content_of_path(path: Path) -> Any:
 def _companion_files(path: Path) -> list[Path]:
     """Return the other files that the reader may open for this one: its voxels, or the rest of its DICOM series."""
     if file_ending(path) in DETACHED_HEADER_ENDINGS:
-        voxel_file = Header.of(path).data
+        voxel_file = Header.read(path).data
         return [voxel_file] if voxel_file.is_file() else visible_files(path.parent)
     is_dicom_file = is_image(path) and file_ending(path) not in IMAGE_FORMATS
     return visible_files(path.parent) if is_dicom_file else []

@@ -23,7 +23,7 @@ from shapemc.arrays import Floats
 from shapemc.cases.cache import cache_key
 from shapemc.cases.cached_case import CachedCase
 from shapemc.cases.correspondence import CohortOptions, Correspondence
-from shapemc.fitting.screening import find_in_cohort
+from shapemc.fitting.screening import find_faults_in_cohort
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.mesh import Mesh
 from shapemc.models.cohort import Cohort
@@ -168,7 +168,7 @@ def _screen_for_faults(correspondence: Correspondence, options: CohortOptions) -
     key = cache_key(cohort.shapes, cohort.observed, is_from_ct)
     cache.keep_only("faults", [key])
     with worker_pool(options.jobs, None, options.progress) as pool:
-        search = partial(find_in_cohort, cohort, is_from_ct, pool)
+        search = partial(find_faults_in_cohort, cohort, is_from_ct, pool)
         is_on_fault, missing_volumes = cache.get_or_compute("faults", key, search)
     is_distrusted = is_on_fault & is_from_ct[:, None]  # (cases, points)
     return replace(cohort, observed=cohort.observed & ~is_distrusted), missing_volumes
@@ -206,7 +206,7 @@ def _measure_case(
         case_to_model_mean_mm=_rounded(landmarks.from_case[0]),
         case_to_model_95_mm=_rounded(landmarks.from_case[1]),
         least_jacobian=_rounded(landmarks.least_jacobian),
-        folded_points=landmarks.crossing_points,
+        folded_points=landmarks.self_intersecting_points,
     )
     return row, concerns | _registration_concerns(case, landmarks, cohort.domain)
 
@@ -221,7 +221,7 @@ def _registration_concerns(case: CachedCase, landmarks: PropagatedLandmarks, dom
     spacing = Mesh(landmarks.points, np.asarray(domain.faces)).spacing
     max_distance = max(MAX_DISTANCE_OVER_SIZE * case.samples.size, MAX_DISTANCE_OVER_SPACING * spacing)
     distance_95 = max(landmarks.to_case[1], landmarks.from_case[1])
-    has_folds = landmarks.crossing_points > 0 or landmarks.least_jacobian <= 0
+    has_folds = landmarks.self_intersecting_points > 0 or landmarks.least_jacobian <= 0
     return {
         "poor fit": distance_95 / max_distance,
         "folds": FOLD_LEVEL if has_folds else 0.0,

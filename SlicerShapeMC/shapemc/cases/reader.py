@@ -399,10 +399,3 @@ def _points_in_dimensions(points: Floats, dims: int) -> Floats:
     if np.isnan(points[:, 0]).all():
         raise InputError("None of the points was placed. Place at least one.")
     return points[:, :dims]
-
-
-# TRANSITIONAL
-def read_surfaces(data: Any, reading: ReadSettings) -> Any:
-    from types import SimpleNamespace
-
-    return SimpleNamespace(outlines=read_case(data, reading).require_surfaces())

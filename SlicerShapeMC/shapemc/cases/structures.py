@@ -236,10 +236,3 @@ def _comma_separated(values: Sequence[object]) -> str:
         return "none"
     text = ", ".join(map(str, values[:MAX_LISTED_VALUES]))
     return f"{text}, …" if len(values) > MAX_LISTED_VALUES else text
-
-
-# TRANSITIONAL
-def find_structures(image: sitk.Image, selection: Selection) -> Any:
-    from types import SimpleNamespace
-
-    return SimpleNamespace(masks=find_masks(image, selection)[0])

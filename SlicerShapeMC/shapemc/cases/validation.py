@@ -334,7 +334,7 @@ def _most_typical(cases: list[CachedCase]) -> CachedCase:
         summary = summaries[index]
         return (
             summary.pieces != usual_pieces,
-            round(summary.cut_share / CUT_SHARE_STEP),
+            round(summary.border_fraction / CUT_SHARE_STEP),
             np.abs(summary.handles - usual_handles).sum(),
             distances_from_median[index],
         )

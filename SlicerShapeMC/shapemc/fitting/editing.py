@@ -100,7 +100,7 @@ def ascend(model: Model | str | PathLike[str], shape: ArrayLike | Mesh, *, steps
     _, pose, coefficients = _locate(model, shape)
     path = [coefficients]
     for _ in range(steps):
-        maximum, _ = model.prior.bound(path[-1])
+        maximum, _ = model.prior.gaussian_lower_bound(path[-1])
         direction = maximum - path[-1]
         if np.abs(direction).max() < ASCENT_TOLERANCE:
             break
@@ -316,13 +316,13 @@ class Editor:
         original_log_probability = prior.log(self._coefficients[:density_modes])
 
         # The ascent works in coordinates that are divided by the widths of the density's kernels.
-        _, widths = prior.bound(self._coefficients)
+        _, widths = prior.gaussian_lower_bound(self._coefficients)
         _, singular_values, directions = np.linalg.svd(constraints * widths, full_matrices=False)
         constrained = directions[singular_values > RANK_TOLERANCE * singular_values[0]]
 
         for _ in range(self._max_steps):
             coefficients = self._coefficients + change
-            maximum, _ = prior.bound(coefficients)
+            maximum, _ = prior.gaussian_lower_bound(coefficients)
             direction = (maximum - coefficients) / widths
             if not self._paper:
                 # The modes outside the density return to the patient's own values, and not to the mean.

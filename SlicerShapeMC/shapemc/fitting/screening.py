@@ -58,7 +58,7 @@ class _CrossValidationModel(NamedTuple):
     training_count: int
 
 
-def find_in_cohort(cohort: Cohort, always_search: Bools, pool: WorkerPool) -> tuple[Bools, Floats]:
+def find_faults_in_cohort(cohort: Cohort, always_search: Bools, pool: WorkerPool) -> tuple[Bools, Floats]:
     """Search the N cases of a cohort for faults.
 
     Args:

@@ -220,7 +220,7 @@ class FitState:
     def _prior_of_step(self) -> tuple[Floats, Floats]:
         """Return the (k + p,) mean and the (k + p,) precisions of the Gaussian prior of a step from this state."""
         # If the model has a kernel density, `bound` replaces it by a Gaussian that touches it at these coefficients.
-        centre, deviations = self.model.prior.bound(self.coefficients)
+        centre, deviations = self.model.prior.gaussian_lower_bound(self.coefficients)
         generators = self._pose_basis.generators
         pose_mean = np.zeros(len(generators) + self.shape.shape[1])
         pose_precisions = np.full(len(pose_mean), POSE_PRECISION)

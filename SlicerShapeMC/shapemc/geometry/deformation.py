@@ -53,7 +53,7 @@ class BSplineStep:
     shifts: Floats
 
     @classmethod
-    def safe(cls, lattice: Grid, nodes: Ints, shifts: Floats) -> "BSplineStep":
+    def with_clipped_shifts(cls, lattice: Grid, nodes: Ints, shifts: Floats) -> "BSplineStep":
         """Return the step with its shifts clipped to `MAX_CONTROL_SHIFT`, so that it cannot fold."""
         index_to_mm = lattice.to_world.matrix
         shifts_in_spacings = shifts @ np.linalg.inv(index_to_mm).T

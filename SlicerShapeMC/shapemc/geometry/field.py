@@ -93,7 +93,7 @@ class DisplacementField:
         along_i, along_j, along_k = (np.gradient(moved, axis=axis) for axis in (3, 2, 1))
         return (along_i * cross_by_component(along_j, along_k)).sum(axis=0)
 
-    def least_jacobians(self) -> Floats:
+    def min_cell_jacobians(self) -> Floats:
         """Return the smallest Jacobian determinant at the eight corners of each cell of the grid.
 
         The result is indexed [k, j, i], and is one shorter than the grid along each axis. It shows folds within a
@@ -127,7 +127,7 @@ class DisplacementField:
         field = self
         sigma = UNFOLDING_INITIAL_SIGMA
         while True:
-            folded_cells = field.least_jacobians() < MIN_JACOBIAN
+            folded_cells = field.min_cell_jacobians() < MIN_JACOBIAN
             if not folded_cells.any():
                 return field
             folded_nodes = np.pad(folded_cells, (0, 1)).astype(np.float32)

@@ -150,7 +150,7 @@ class Lattice:
         """The (d,) number of nodes along each axis of the bounding box."""
         return self.indices.max(axis=0) + 1
 
-    def boxed(self, margin: int) -> tuple[Grid, Ints]:
+    def bounding_grid(self, margin: int) -> tuple[Grid, Ints]:
         """Return the bounding grid of a 3D lattice, `margin` nodes wider, and the (n,) flat indices of the points."""
         size = tuple((self.size + 2 * margin).tolist())
         grid = Grid(size, Affine(np.diag(self.spacing), self.origin - margin * self.spacing))

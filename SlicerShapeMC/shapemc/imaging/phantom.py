@@ -172,7 +172,7 @@ def chest_phantom(seed: int, spacing: float = 2.5, *, inhale: float = 1.0) -> Ph
 
     # Find the place in the reference chest from which each voxel takes its value.
     knots = _knot_positions()
-    knots_in_reference = _person_to_reference(_breathed_in(knots, 1 - inhale), rng)
+    knots_in_reference = _person_to_reference(positions_at_inhale(knots, 1 - inhale), rng)
     knot_indices = (knots_in_reference - REFERENCE_ORIGIN) / REFERENCE_SPACING_MM
     indices = _interpolate_knots(np.moveaxis(knot_indices, -1, 0)[::-1], x, y, z)
 
@@ -202,7 +202,7 @@ def _knot_positions() -> Floats:
     return np.stack([x, y, z], axis=-1) * FIELD_OF_VIEW_MM
 
 
-def _breathed_in(points: Floats, exhaled: float) -> Floats:
+def positions_at_inhale(points: Floats, exhaled: float) -> Floats:
     """Return where the tissue at the (..., 3) points lies at full inhale, when `exhaled` (0 to 1) of a breath is out.
 
     The diaphragm descends, and the chest widens while the back stays on the couch.

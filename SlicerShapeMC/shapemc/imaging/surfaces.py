@@ -97,7 +97,7 @@ class StructureSurface:
         return cls(outer, on_border, scan=None, dropped=island_fraction)
 
     @property
-    def cut_share(self) -> float:
+    def border_fraction(self) -> float:
         """The fraction of the area that lies on the border."""
         face_on_border = self.on_border[self.mesh.faces].any(axis=1)
         return float(self.mesh.face_areas[face_on_border].sum() / self.mesh.area)

@@ -62,7 +62,7 @@ def existing_path(path: FilePath) -> Path:
     return expanded
 
 
-def wrong_kind(source: object, wanted: str, remedy: str) -> InputError:
+def wrong_type_error(source: object, wanted: str, remedy: str) -> InputError:
     """Return the error for an object of the wrong type. `wanted` names the right kind, as in "an image"."""
     type_name = type(source).__name__
     if type_name.startswith("vtkMRML"):

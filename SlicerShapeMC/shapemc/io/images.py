@@ -9,7 +9,15 @@ import SimpleITK as sitk
 
 from shapemc.errors import InputError, error_context
 from shapemc.imaging.images import remove_shear
-from shapemc.io.files import FilePath, atomic_write, checked_ending, existing_path, file_ending, is_dicom, wrong_kind
+from shapemc.io.files import (
+    FilePath,
+    atomic_write,
+    checked_ending,
+    existing_path,
+    file_ending,
+    is_dicom,
+    wrong_type_error,
+)
 from shapemc.io.itk import (
     METAIMAGE_FORMATS,
     NRRD_FORMATS,
@@ -57,7 +65,7 @@ def read_image(source: Any) -> sitk.Image:
         return _as_volume(from_nibabel(source))
     if _is_vtk_image(source):
         raise InputError("A vtkImageData does not say where it lies. In Slicer, pass the volume node to ShapeMCLogic.")
-    raise wrong_kind(source, "an image", "Give a path, or a SimpleITK or nibabel image.")
+    raise wrong_type_error(source, "an image", "Give a path, or a SimpleITK or nibabel image.")
 
 
 def write_image(image: sitk.Image, path: FilePath) -> None:
@@ -108,7 +116,7 @@ def _read_path(path: Path) -> sitk.Image:
 
 def _read_nrrd_or_metaimage(path: Path) -> sitk.Image:
     reader = open_image(path, "MetaImageIO" if file_ending(path) in METAIMAGE_FORMATS else "NrrdImageIO")
-    header = Header.of(path)
+    header = Header.read(path)
 
     # The NRRD library needs its lock only if reading fails, and a stream that was cut short states no fitting length.
     # Other large files are read without the lock, so that threads can decompress them at the same time.

@@ -53,7 +53,7 @@ class Header:
     start: int
 
     @classmethod
-    def of(cls, path: Path) -> "Header":
+    def read(cls, path: Path) -> "Header":
         """Read the header of a file."""
         is_nrrd = file_ending(path) not in METAIMAGE_FORMATS
         fields = {}

@@ -37,7 +37,7 @@ from shapemc.io.files import (
     checked_ending,
     existing_path,
     file_ending,
-    wrong_kind,
+    wrong_type_error,
 )
 from shapemc.io.obj import format_obj, parse_obj
 from shapemc.io.ply import measure_body
@@ -100,7 +100,7 @@ def read_mesh_with_data(source: Any, space: Space | None = None) -> tuple[Mesh, 
     if isinstance(source, Mesh):
         return source, {}
     if not isinstance(source, str | PathLike | vtkPointSet):
-        raise wrong_kind(source, "a mesh", "Give a path, a Mesh, or VTK or pyvista polydata.")
+        raise wrong_type_error(source, "a mesh", "Give a path, a Mesh, or VTK or pyvista polydata.")
 
     with error_context(source), _report_damage():
         if isinstance(source, vtkPointSet):

@@ -4,7 +4,7 @@ from os import PathLike
 
 from shapemc.errors import InputError
 from shapemc.io import model_file
-from shapemc.io.files import FilePath, expand_home, file_ending, wrong_kind
+from shapemc.io.files import FilePath, expand_home, file_ending, wrong_type_error
 from shapemc.io.statismo import STATISMO_FORMATS, read_statismo
 from shapemc.models.model import Model
 
@@ -29,7 +29,7 @@ def load(source: Model | FilePath) -> Model:
     if isinstance(source, Model):
         return source
     if not isinstance(source, str | PathLike):
-        raise wrong_kind(source, "a model", "Give a Model, or the path of its file.")
+        raise wrong_type_error(source, "a model", "Give a Model, or the path of its file.")
     path = expand_home(source)
     if path.is_dir():
         return model_file.load(path / MODEL_NAME)

@@ -17,7 +17,7 @@ from shapemc.arrays import Floats
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Space, in_lps
 from shapemc.geometry.mesh import Mesh
-from shapemc.io.files import FilePath, atomic_write, checked_ending, read_text, wrong_kind
+from shapemc.io.files import FilePath, atomic_write, checked_ending, read_text, wrong_type_error
 from shapemc.io.markups import read_fcsv, read_markups, write_markups
 from shapemc.io.tables import SAMPLE_LINES, Row, parse_number, read_rows, write_table
 
@@ -125,7 +125,7 @@ def _as_array(source: Any) -> Floats:
     try:
         return np.array(source.points if isinstance(source, Mesh) else source, float)
     except (TypeError, ValueError) as error:
-        raise wrong_kind(source, "an image, a mesh or points", "Give a path, or (n, 2 or 3) numbers.") from error
+        raise wrong_type_error(source, "an image, a mesh or points", "Give a path, or (n, 2 or 3) numbers.") from error
 
 
 def _check_shape(points: Floats) -> None:

@@ -18,7 +18,7 @@ from shapemc.errors import InputError, error_context
 from shapemc.geometry.deformation import AtlasToCase, BSplineStep, PointMap
 from shapemc.geometry.field import DisplacementField
 from shapemc.imaging.images import grid_of, image_from_array
-from shapemc.io.files import FilePath, atomic_write, checked_ending, existing_path, file_ending, wrong_kind
+from shapemc.io.files import FilePath, atomic_write, checked_ending, existing_path, file_ending, wrong_type_error
 from shapemc.io.images import IMAGE_FORMATS, is_image, read_image, write_image
 from shapemc.io.itk import NRRD_FORMATS, Header, itk_reading, itk_writing, temporary_copy
 
@@ -62,7 +62,7 @@ def read_transform(source: Any) -> PointMap:
             return _read_file(source)
     if is_image(source):
         return _as_field(read_image(source))
-    raise wrong_kind(source, "a deformation", "Give a transform or a vector image.")
+    raise wrong_type_error(source, "a deformation", "Give a transform or a vector image.")
 
 
 def write_transform(deformation: AtlasToCase, path: FilePath) -> None:
@@ -136,7 +136,7 @@ def _nrrd_vectors_to_lps(field: DisplacementField, path: Path) -> DisplacementFi
 
     SimpleITK converts the grid of a NRRD file but not its vectors, and it does not report the file's own space.
     """
-    fields = Header.of(path).fields
+    fields = Header.read(path).fields
     to_lps = np.diag(NRRD_SIGNS_TO_LPS.get(fields.get("space", "").lower(), (1, 1, 1)))
     frame_numbers = re.findall(r"[-+.\deE]+", fields.get("measurementframe", ""))
     if frame_numbers:

@@ -50,10 +50,10 @@ class Density:
     def gradient(self, coefficients: ArrayLike) -> Floats:
         """Return the (..., k) gradient of log P at (..., k) coefficients."""
         values = np.asarray(coefficients, float)
-        centre, deviations = self.bound(values)
+        centre, deviations = self.gaussian_lower_bound(values)
         return (centre - values) / deviations**2
 
-    def bound(self, coefficients: Floats) -> tuple[Floats, Floats]:
+    def gaussian_lower_bound(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """Return the (..., k) centre and (k,) standard deviations of a Gaussian lower bound on P.
 
         The bound touches P at the (..., k) coefficients, as in the EM algorithm, and its centre is the mean shift

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from shapemc.arrays import Floats, Ints, Seed
-from shapemc.parallel import threaded
+from shapemc.parallel import threaded_map
 
 # These settings were set by trial during development.
 ROWS_PER_CHUNK = 8192  # A chunk of the basis fits in the processor's cache, and the whole basis is never copied.
@@ -151,7 +151,7 @@ class Completion:
             observed = self._stored_basis.take(chunk.rows, axis=0)
             return InnerProducts(observed.T @ observed, chunk.values @ observed, chunk.values @ chunk.values.T)
 
-        per_chunk = list(threaded(chunk_products, chunks, least=MIN_THREADED_CHUNKS))
+        per_chunk = list(threaded_map(chunk_products, chunks, min_calls=MIN_THREADED_CHUNKS))
         basis_basis = np.sum([products.basis_basis for products in per_chunk], axis=0, dtype=float)
         column_basis = np.sum([products.column_basis for products in per_chunk], axis=0, dtype=float)
         column_column = np.sum([products.column_column for products in per_chunk], axis=0, dtype=float)
@@ -191,7 +191,7 @@ class Completion:
             change += observed
             stored[chunk.rows] = change
 
-        list(threaded(update_chunk, range(0, len(stored), ROWS_PER_CHUNK), chunks, least=MIN_THREADED_CHUNKS))
+        list(threaded_map(update_chunk, range(0, len(stored), ROWS_PER_CHUNK), chunks, min_calls=MIN_THREADED_CHUNKS))
 
 
 def _leading_singular_vectors(gram: Floats, rank: int, precision: DTypeLike) -> tuple[Floats, Floats]:

@@ -23,7 +23,7 @@ from shapemc.geometry.grid import Lattice
 from shapemc.geometry.partition import Partitioner
 from shapemc.models.domain import Domain
 from shapemc.models.matrix_completion import Batch
-from shapemc.parallel import threaded
+from shapemc.parallel import threaded_map
 
 # The paper's settings for the lungs.
 DEFAULT_PART_COUNT = 10
@@ -200,6 +200,6 @@ def _assemble_batch(offsets: Floats, observed: Ints, parts: Ints, part_donors: I
         # The rows are all valid. With mode="clip", NumPy writes straight into the output and not into a buffer.
         offsets.reshape(-1, dims).take(source_rows, axis=0, out=values[samples], mode="clip")
 
-    list(threaded(copy_values, range(0, batch_size, samples_per_task), least=MIN_THREADED_TASKS))
+    list(threaded_map(copy_values, range(0, batch_size, samples_per_task), min_calls=MIN_THREADED_TASKS))
     rows = (observed[:, None] * dims + np.arange(dims)).ravel()
     return Batch(rows, values.reshape(batch_size, -1))

@@ -61,7 +61,7 @@ class MotionModes:
             raise InputError(
                 "The model's vectors do not lie on a grid. Build it from pairs of inhale and exhale scans."
             )
-        grid, nodes_in_lungs = lattice.boxed(EXTRAPOLATION_MARGIN)
+        grid, nodes_in_lungs = lattice.bounding_grid(EXTRAPOLATION_MARGIN)
         node_count = int(np.prod(grid.size))
 
         # The mean is the first of these fields, and the modes follow it.

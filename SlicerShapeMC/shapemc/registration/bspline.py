@@ -177,7 +177,7 @@ class RegistrationState:
             control_grid = control_grid_around(mesh.points, level.grid_spacing * landmark_spacing)
             control_points, basis = _active_control_points(control_grid, mesh.points)
             shifts = _solve_shifts(basis, design, gaps, laplacian, mesh.points - self.affine_mesh.points)
-            step = BSplineStep.safe(control_grid, control_points, shifts)
+            step = BSplineStep.with_clipped_shifts(control_grid, control_points, shifts)
             if prevent_intersections:
                 step = _backtrack_at_intersections(step, basis, template, mesh)
             steps.append(step)
@@ -333,7 +333,7 @@ class PropagatedLandmarks:
         to_case: the mean and the 95th percentile of the distance from the landmarks to the case's surface, in mm.
         from_case: the same for the distance from the case's surface to the landmarks' mesh.
         least_jacobian: the smallest Jacobian determinant at the landmarks, divided by the median one.
-        crossing_points: the number of landmarks on triangles that cut their own structure.
+        self_intersecting_points: the number of landmarks on triangles that cut their own structure.
     """
 
     points: Floats
@@ -341,7 +341,7 @@ class PropagatedLandmarks:
     to_case: tuple[float, float]
     from_case: tuple[float, float]
     least_jacobian: float
-    crossing_points: int
+    self_intersecting_points: int
 
 
 def propagate_landmarks(atlas: Template, deformation: PointMap, target: SurfaceSamples) -> PropagatedLandmarks:
@@ -366,7 +366,7 @@ def propagate_landmarks(atlas: Template, deformation: PointMap, target: SurfaceS
         to_case=_mean_and_95th_percentile(to_case[observed] if observed.any() else to_case),
         from_case=_mean_and_95th_percentile(_distances_from_case(target, deformed)),
         least_jacobian=float((determinants / median_determinant).min()),
-        crossing_points=int(atlas.self_intersecting_points(points).sum()),
+        self_intersecting_points=int(atlas.self_intersecting_points(points).sum()),
     )
 
 

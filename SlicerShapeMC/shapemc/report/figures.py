@@ -11,7 +11,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from shapemc.analysis.evaluation import unit_of
+from shapemc.analysis.evaluation import length_unit
 from shapemc.arrays import Floats, lengths
 from shapemc.geometry.mesh import Mesh
 from shapemc.io.files import FilePath
@@ -86,7 +86,7 @@ def modes_figure(model: Model | FilePath, modes: int = 3, deviations: float = 2.
             axes = figure.add_subplot(grid[rows, index + 1], title=title, sharex=mean_axes, sharey=mean_axes)
             _draw_shape(axes, geometry, coefficient * mode, colour_scale)
 
-    label = with_unit("From the mean", unit_of(model.domain, model.mean.shape[1]))
+    label = with_unit("From the mean", length_unit(model.domain, model.mean.shape[1]))
     figure.colorbar(colour_scale, ax=figure.axes, label=label, shrink=0.6)
     return figure
 

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapemc import __version__
-from shapemc.analysis.evaluation import Evaluation, unit_of
+from shapemc.analysis.evaluation import Evaluation, length_unit
 from shapemc.io.files import FilePath, atomic_write
 from shapemc.io.tables import parse_number
 from shapemc.models.domain import CUBIC_MM_PER_LITRE
@@ -262,7 +262,7 @@ def _viewer_data(model: Model) -> dict[str, Any]:
         "names": _structure_names(model),
         "volumes": [units_per_litre * volume for volume in litres],
         "volumeUnit": volume_unit_name,
-        "unit": unit_of(model.domain, model.mean.shape[1]),
+        "unit": length_unit(model.domain, model.mean.shape[1]),
         "moves": geometry.moves,
         "flat": geometry.is_flat,
     }

@@ -9,7 +9,7 @@ import numpy as np
 import pyvista
 from numpy.typing import ArrayLike
 
-from shapemc.analysis.evaluation import unit_of
+from shapemc.analysis.evaluation import length_unit
 from shapemc.arrays import lengths
 from shapemc.errors import InputError
 from shapemc.geometry.mesh import Mesh
@@ -114,7 +114,7 @@ class ModelViewer:
         mesh = pyvista.PolyData(geometry.points.copy(), **cells)
         mesh["shade"] = geometry.variation.copy()
 
-        unit = unit_of(self.model.domain, self.model.mean.shape[1])
+        unit = length_unit(self.model.domain, self.model.mean.shape[1])
         colour_bar = {
             "title": with_unit("Variation" if geometry.moves else "Change", unit),
             "color": "black",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shapemc.analysis.evaluation import unit_of
+from shapemc.analysis.evaluation import length_unit
 from shapemc.io.files import FilePath
 from shapemc.io.models import load
 from shapemc.models.model import Model
@@ -42,7 +42,7 @@ def describe(model: Model | FilePath) -> dict[str, str]:
         "mean volume": ", ".join(f"{volume * units_per_litre:.3g} {unit}" for volume in volumes),
         "modes": f"{model.rank}; the first {leading_modes} hold {VARIANCE_SHARE:.0%} of their variance",
         "first modes": ", ".join(f"{percentage:.1f}%" for percentage in percentages[:LISTED_MODES]),
-        "noise": f"{np.sqrt(model.noise):.3g} {unit_of(domain, dims)}",
+        "noise": f"{np.sqrt(model.noise):.3g} {length_unit(domain, dims)}",
         "alignment": model.align,
     }
     for name, value in model.settings.items():

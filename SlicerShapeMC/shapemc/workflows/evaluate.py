@@ -21,11 +21,11 @@ from shapemc.analysis.evaluation import (
     FOLDS,
     Evaluation,
     Trial,
+    average_score,
+    average_tradeoff,
     default_sizes,
+    length_unit,
     random_draws,
-    score_of,
-    tradeoff_of,
-    unit_of,
 )
 from shapemc.arrays import Ints
 from shapemc.cases.build_folder import locked_output
@@ -251,10 +251,10 @@ def _run_trials(
     tradeoff = []
     for index, (method, size) in enumerate(conditions):
         outcomes_of_splits = outcomes[index :: len(conditions)]
-        scores.append(score_of(method, size, outcomes_of_splits))
+        scores.append(average_score(method, size, outcomes_of_splits))
         if size == tradeoff_size:
-            tradeoff += list(tradeoff_of(method, size, outcomes_of_splits))
-    unit = unit_of(cohort.domain, cohort.shapes.shape[2])
+            tradeoff += list(average_tradeoff(method, size, outcomes_of_splits))
+    unit = length_unit(cohort.domain, cohort.shapes.shape[2])
     return Evaluation(tuple(scores), tuple(tradeoff), len(cohort), len(splits), unit)
 
 

@@ -30,7 +30,7 @@ from shapemc.models.local.tuning import tune_covariance
 from shapemc.models.model import Model
 from shapemc.models.pca import model_from_factor, principal_axes
 from shapemc.models.pose import remove_poses, removed_poses
-from shapemc.parallel import threaded
+from shapemc.parallel import threaded_map
 from shapemc.progress import Progress, no_progress
 
 # All settings in this module were set by trial during development, on the data sets that docs/local.md names.
@@ -289,7 +289,7 @@ def nystrom_factor(
         factor[rows] = covariance.multiply(source.at(rows), anchors, whitening)
         return min(start + POINTS_PER_TASK, points)
 
-    for done in threaded(compute_rows, range(0, points, POINTS_PER_TASK)):
+    for done in threaded_map(compute_rows, range(0, points, POINTS_PER_TASK)):
         progress("Computing the modes", done, points)
 
     subset = layout.probes[:: len(layout.probes) // RESIDUAL_POINTS + 1]
