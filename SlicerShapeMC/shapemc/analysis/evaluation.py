@@ -2,7 +2,7 @@
 
 1. `random_draws` puts the cases into several random orders.
 2. A `Trial` learns a model from the first cases of one order, and applies the `measures` to the last ones.
-3. `average_score` and `average_tradeoff` average the trials of one method and training size into rows of an `Evaluation`.
+3. `average_score` and `average_tradeoff` average the trials of one method and training size into an `Evaluation`.
 
 docs/evaluate.md defines the measures. For each of them, a smaller value is better.
 """
