@@ -155,7 +155,7 @@ class FitState:
         faces = self.model.domain.faces
         return Mesh(self.points, np.empty((0, 3), int) if faces is None else faces)
 
-    @property
+    @cached_property
     def radius(self) -> float:
         """The root mean square distance of the points from their centroid, in the case's mm."""
         return rms_radius(self.points)
