@@ -74,7 +74,7 @@ def _summarize(evaluation: Evaluation) -> str:
     training_size = evaluation.sizes[-1]
     errors = []
     for method in evaluation.methods:
-        method_name, _ = METHOD_STYLES[method]
+        method_name = METHOD_STYLES[method].name
         error = evaluation.score(method, training_size).completion
         if error is not None:
             errors.append(f"{method_name} {error:.1f} {evaluation.unit}")
