@@ -41,17 +41,24 @@ set(MODULE_SCRIPTS
   ShapeMCLib/settings.py
   ShapeMCLib/shape_model.py
   ShapeMCLib/steps.py
+  ShapeMCLib/studies.py
   shapemc/__init__.py
   shapemc/__main__.py
   shapemc/analysis/__init__.py
+  shapemc/analysis/band_pass.py
+  shapemc/analysis/design.py
   shapemc/analysis/evaluation.py
+  shapemc/analysis/group_tests.py
+  shapemc/analysis/landmark_transfer.py
   shapemc/analysis/measures.py
+  shapemc/analysis/permutation.py
   shapemc/arrays.py
   shapemc/cases/__init__.py
   shapemc/cases/build_folder.py
   shapemc/cases/cache.py
   shapemc/cases/cached_case.py
   shapemc/cases/correspondence.py
+  shapemc/cases/covariates.py
   shapemc/cases/evaluation_files.py
   shapemc/cases/quality.py
   shapemc/cases/reader.py
@@ -68,6 +75,7 @@ set(MODULE_SCRIPTS
   shapemc/cli/motion.py
   shapemc/cli/motion_register.py
   shapemc/cli/results.py
+  shapemc/cli/studies.py
   shapemc/errors.py
   shapemc/fitting/__init__.py
   shapemc/fitting/editing.py
@@ -170,12 +178,15 @@ set(MODULE_SCRIPTS
   shapemc/report/__init__.py
   shapemc/report/charts.py
   shapemc/report/display_geometry.py
+  shapemc/report/drawing.py
   shapemc/report/figures.py
   shapemc/report/page.py
+  shapemc/report/study.py
   shapemc/report/svg.py
   shapemc/report/window.py
   shapemc/workflows/__init__.py
   shapemc/workflows/build.py
+  shapemc/workflows/compare.py
   shapemc/workflows/correct.py
   shapemc/workflows/demo.py
   shapemc/workflows/describe.py
@@ -185,6 +196,7 @@ set(MODULE_SCRIPTS
   shapemc/workflows/fit.py
   shapemc/workflows/segment.py
   shapemc/workflows/steps.py
+  shapemc/workflows/transfer.py
   )
 
 set(MODULE_RESOURCES

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shapemc import Build, Cohort, Domain, Quality
+from shapemc import Build, Cohort, Domain, InputError, Quality
 from shapemc.interop import AtlasToCase, shape_to_mesh
 from ShapeMCLib.cases import SceneCase, scene_cases
 from ShapeMCLib.jobs.calls import REPORT_NAME, build_shape_model
@@ -16,7 +16,7 @@ from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.model_files import REPORT_REFERENCE, attach
 from ShapeMCLib.nodes.display import set_visible
 from ShapeMCLib.nodes.scene import Node, add_folder, is_in_scene
-from ShapeMCLib.nodes.surfaces import add_surface, set_point_values
+from ShapeMCLib.nodes.surfaces import add_surface, node_to_mesh, point_values, set_point_values
 from ShapeMCLib.nodes.tables import add_table_of_rows
 from ShapeMCLib.nodes.transforms import add_transform
 from ShapeMCLib.shape_model import ShapeModel
@@ -97,6 +97,25 @@ def add_cohort(cohort: Cohort, transforms: Mapping[str, AtlasToCase], folder: in
     for name, transform in transforms.items():
         transform_nodes[name] = add_transform(transform, f"Atlas to {name}", folder)
     return CohortNodes(atlas=atlas, shapes=shapes, transforms=transform_nodes, domain=domain)
+
+
+def cohort_of_nodes(nodes: Mapping[str, Node], domain: Domain | None) -> Cohort:
+    """Return named models or point lists in correspondence as a cohort. By default it has the first one's faces."""
+    meshes = [node_to_mesh(node) for node in nodes.values()]
+    if len({len(mesh.points) for mesh in meshes}) != 1:
+        raise InputError("Give shapes with the same number of points. `correspond` makes such shapes.")
+    points = np.stack([mesh.points for mesh in meshes])
+
+    # A point is missing if its control point was not placed, or if it lay beyond the scan.
+    observed = np.isfinite(points[..., 0])
+    for index, node in enumerate(nodes.values()):
+        inside_scan = point_values(node, OBSERVED)
+        if inside_scan is not None:
+            observed[index] &= inside_scan > 0
+
+    if domain is None:
+        domain = Domain(faces=meshes[0].faces if len(meshes[0].faces) else None)
+    return Cohort(names=tuple(nodes), shapes=points, observed=observed, domain=domain)
 
 
 def _record_results(

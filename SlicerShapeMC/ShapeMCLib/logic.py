@@ -22,6 +22,7 @@ from ShapeMCLib.nodes.scene import Node, WrapperCache, find_nodes, observe, requ
 from ShapeMCLib.reviewing import Review, correction_task, fit_task
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel
+from ShapeMCLib.studies import LandmarkNodes, StudyNodes, study_task, transfer_task
 
 
 class ShapeMCLogic:
@@ -143,6 +144,30 @@ class ShapeMCLogic:
     def play(self, model: Node, mode: int = 0) -> Node:
         """Play a mode as a sequence, and return the sequence browser."""
         return play_mode(self.shape_model(model), mode)
+
+    # Studies of a build's cases
+
+    def compare(self, cases: Node | CohortNodes | FilePath, table: Any, by: str, **options: Any) -> StudyNodes:
+        """Test whether the cases' shapes or breaths depend on a variable, and show where on their mean.
+
+        Args:
+            cases: The node of a shape model that was built in this scene, the result of `correspond`, or the folder
+                of a shape or motion build.
+            table: A table node with a column named case, or any table that `shapemc.compare` takes.
+            by: The column to test.
+            options: The keywords of `shapemc.compare`.
+        """
+        return self.jobs.run(study_task(cases, table, by=by, **options))
+
+    def transfer_landmarks(self, model: Node, landmarks: Node, on: str | None = None) -> LandmarkNodes:
+        """Carry a point list to every case from which a model was built in this scene.
+
+        Args:
+            model: The node of the shape model.
+            landmarks: The point list.
+            on: The name of the case on which it was placed. By default it lies on the model, as that is shown.
+        """
+        return self.jobs.run(transfer_task(model, landmarks, on))
 
     # One patient's shape
 

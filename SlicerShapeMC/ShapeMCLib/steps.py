@@ -4,18 +4,16 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 import shapemc
-from shapemc import Cohort, Domain, InputError
+from shapemc import Cohort
 from shapemc.interop import case_transforms, error_context
-from ShapeMCLib.building import OBSERVED, CohortNodes, add_cohort
+from ShapeMCLib.building import CohortNodes, add_cohort, cohort_of_nodes
 from ShapeMCLib.cases import as_list, unique_name
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.display import colour_by_parts
 from ShapeMCLib.nodes.images import add_segmentation, volume_to_image
 from ShapeMCLib.nodes.scene import Node, add_folder, folder_of, require_kind
-from ShapeMCLib.nodes.surfaces import add_point_list, add_surface, node_to_mesh, point_values
+from ShapeMCLib.nodes.surfaces import add_point_list, add_surface, node_to_mesh
 from ShapeMCLib.nodes.transforms import transform_points
 from ShapeMCLib.shape_model import ShapeModel
 
@@ -70,23 +68,7 @@ def partition(surface: Node, count: int = 10, *, seed: int = 0) -> Node:
 def learn(shapes: CohortNodes | Iterable[Node], name: str, **options: Any) -> ShapeModel:
     """Learn a model from shapes in correspondence, and add it to the scene. `options` are those of `shapemc.learn`."""
     nodes = shapes.shapes if isinstance(shapes, CohortNodes) else _nodes_by_name(shapes)
-    meshes = [node_to_mesh(node) for node in nodes.values()]
-    if len({len(mesh.points) for mesh in meshes}) != 1:
-        raise InputError("Give shapes with the same number of points. `correspond` makes such shapes.")
-    points = np.stack([mesh.points for mesh in meshes])
-
-    # A point is missing if its control point was not placed, or if it lay beyond the scan.
-    observed = np.isfinite(points[..., 0])
-    for index, node in enumerate(nodes.values()):
-        inside_scan = point_values(node, OBSERVED)
-        if inside_scan is not None:
-            observed[index] &= inside_scan > 0
-
-    if isinstance(shapes, CohortNodes):
-        domain = shapes.domain
-    else:
-        domain = Domain(faces=meshes[0].faces if len(meshes[0].faces) else None)
-    cohort = Cohort(names=tuple(nodes), shapes=points, observed=observed, domain=domain)
+    cohort = cohort_of_nodes(nodes, shapes.domain if isinstance(shapes, CohortNodes) else None)
     return ShapeModel.add(shapemc.learn(cohort, **options), name, cohort.names)
 
 

@@ -28,9 +28,12 @@ _PUBLIC_NAMES = {
     "Mesh": "geometry.mesh",
     "Model": "models.model",
     "Quality": "cases.quality",
+    "Study": "workflows.compare",
+    "TransferredLandmarks": "workflows.transfer",
     "ascend": "fitting.editing",
     "build": "workflows.build",
     "check_outputs": "io.output_checks",
+    "compare": "workflows.compare",
     "correct": "workflows.correct",
     "correspond": "workflows.build",
     "describe": "workflows.describe",
@@ -55,6 +58,7 @@ _PUBLIC_NAMES = {
     "sample": "workflows.export",
     "segment_lungs": "workflows.segment",
     "shape_in_correspondence": "workflows.fit",
+    "transfer_landmarks": "workflows.transfer",
     "with_density": "models.density_learning",
     "write_image": "io.images",
     "write_points": "io.points",
@@ -92,6 +96,8 @@ if TYPE_CHECKING:
     from shapemc.workflows.build import Build as Build
     from shapemc.workflows.build import build as build
     from shapemc.workflows.build import correspond as correspond
+    from shapemc.workflows.compare import Study as Study
+    from shapemc.workflows.compare import compare as compare
     from shapemc.workflows.correct import Correction as Correction
     from shapemc.workflows.correct import correct as correct
     from shapemc.workflows.describe import describe as describe
@@ -108,6 +114,8 @@ if TYPE_CHECKING:
     from shapemc.workflows.steps import parameterize as parameterize
     from shapemc.workflows.steps import partition as partition
     from shapemc.workflows.steps import propagate as propagate
+    from shapemc.workflows.transfer import TransferredLandmarks as TransferredLandmarks
+    from shapemc.workflows.transfer import transfer_landmarks as transfer_landmarks
 
 
 def __getattr__(name: str) -> Any:

@@ -11,8 +11,9 @@ from ShapeMCLib.nodes.surfaces import set_point_values
 
 PARTS = "Part"  # the name of the point array that numbers the parts of a surface, from 1
 
-# The IDs of two of Slicer's own colour tables.
+# The IDs of three of Slicer's own colour tables.
 VALUE_COLOUR_TABLE = "vtkMRMLColorTableNodeFileViridis.txt"
+SIGNED_COLOUR_TABLE = "vtkMRMLColorTableNodeFileDivergingBlueRed.txt"
 PART_COLOUR_TABLE = "vtkMRMLColorTableNodeFullRainbow"
 
 POSITIVE_RANGE = (1e-6, 1e6)  # a display threshold that hides zero and shows every volume ratio
@@ -43,6 +44,13 @@ def colour_by_values(node: Node, array_name: str, maximum: float, unit: str = "m
         _show_legend(node, f"{array_name} ({unit})", "%.1f")
     else:
         _show_legend(node, array_name, "%.2f")
+
+
+def colour_by_signed_values(node: Node, array_name: str, limit: float, title: str) -> None:
+    """Colour a model node by one of its point arrays, from blue at -`limit` to red at +`limit`, and show a legend."""
+    _show_point_array(node, array_name, SIGNED_COLOUR_TABLE, limit)
+    node.GetDisplayNode().SetScalarRange(-limit, limit)
+    _show_legend(node, title, "%.1f")
 
 
 def colour_by_parts(node: Node, parts: Ints | None = None) -> None:

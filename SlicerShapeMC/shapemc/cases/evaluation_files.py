@@ -58,7 +58,7 @@ class EvaluationCases:
 
 def load_evaluation_cases(data: Any, options: CohortOptions, cache: ResultCache) -> EvaluationCases:
     """Return the cases of the `data` that `shapemc.evaluate` was given."""
-    cases = _cases_in_correspondence(data)
+    cases = cases_in_correspondence(data)
     if cases is None:
         return _register_cases(data, options, cache)
     for name, default in vars(CohortOptions()).items():
@@ -67,7 +67,7 @@ def load_evaluation_cases(data: Any, options: CohortOptions, cache: ResultCache)
     return _without_excluded(cases, options.exclude)
 
 
-def _cases_in_correspondence(data: Any) -> EvaluationCases | None:
+def cases_in_correspondence(data: Any) -> EvaluationCases | None:
     """Return the cases of a cohort, a build, an array or a build's folder, and None for any other data."""
     if isinstance(data, Cohort):
         return EvaluationCases(data)

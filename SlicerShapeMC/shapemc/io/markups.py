@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,6 +22,7 @@ MM_PER_UNIT = {"mm": 1.0, "um": 1e-3, "cm": 10.0, "m": 1e3}
 UNOBSERVED_POINT = (np.nan, np.nan, np.nan)
 
 FCSV_SPACE_CODES = {"0": "RAS", "1": "LPS"}
+FCSV_LABEL_COLUMN = 11
 FCSV_STATUS_COLUMN = 14  # Since Slicer 5, this column (counted from 0) holds the status of the position.
 FCSV_PLACED_STATUSES = ("", "2")
 
@@ -50,11 +52,22 @@ def read_markups(path: FilePath) -> Floats:
         raise InputError(f"This is not a Slicer markups file ({error!r}). Save it again from Slicer.") from error
 
 
-def write_markups(points: Floats, path: FilePath) -> None:
-    """Write (n, 3) points in LPS mm as a point list, labelled 1 to n."""
-    control_points = [
-        {"id": str(number), "label": str(number), "position": point} for number, point in enumerate(points.tolist(), 1)
-    ]
+def read_markups_labels(path: FilePath) -> list[str]:
+    """Return the label of each control point in a file that `read_markups` can read."""
+    control_points = json.loads(read_text(path))["markups"][0]["controlPoints"]
+    return [str(control_point.get("label", "")) for control_point in control_points]
+
+
+def write_markups(points: Floats, path: FilePath, labels: Sequence[str] = ()) -> None:
+    """Write (n, 3) points in LPS mm as a point list, labelled 1 to n by default. A NaN point is written as skipped."""
+    control_points = []
+    for number, point in enumerate(points, 1):
+        control_point: dict[str, object] = {"id": str(number), "label": labels[number - 1] if labels else str(number)}
+        if np.isnan(point).any():
+            control_point["positionStatus"] = "missing"
+        else:
+            control_point["position"] = point.tolist()
+        control_points.append(control_point)
     markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": "mm", "controlPoints": control_points}
     content = {"@schema": SCHEMA_URL, "markups": [markup]}
     with atomic_write(path) as draft:
@@ -66,8 +79,7 @@ def read_fcsv(path: FilePath) -> Floats:
     text = read_text(path)
     positions = []
     for line_number, line in enumerate(text.splitlines(), 1):
-        # A spreadsheet that saved the file may have added commas to empty lines, and quotes to comments.
-        if not line.strip(" ,") or line.lstrip('"').startswith("#"):
+        if not _holds_point(line):
             continue
         try:
             cells = next(csv.reader([line]))
@@ -78,6 +90,17 @@ def read_fcsv(path: FilePath) -> Floats:
         status = cells[FCSV_STATUS_COLUMN] if len(cells) > FCSV_STATUS_COLUMN else ""
         positions.append((x, y, z) if status in FCSV_PLACED_STATUSES else UNOBSERVED_POINT)
     return in_lps(np.array(positions).reshape(-1, 3), _fcsv_space(text))
+
+
+def read_fcsv_labels(path: FilePath) -> list[str]:
+    """Return the label of each control point in a file that `read_fcsv` can read."""
+    rows = csv.reader(filter(_holds_point, read_text(path).splitlines()))
+    return [cells[FCSV_LABEL_COLUMN] if len(cells) > FCSV_LABEL_COLUMN else "" for cells in rows]
+
+
+def _holds_point(line: str) -> bool:
+    # A spreadsheet that saved the file may have added commas to empty lines, and quotes to comments.
+    return bool(line.strip(" ,")) and not line.lstrip('"').startswith("#")
 
 
 def _fcsv_space(text: str) -> str:

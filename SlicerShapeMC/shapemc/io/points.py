@@ -17,8 +17,8 @@ from shapemc.arrays import Floats
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Space, in_lps
 from shapemc.geometry.mesh import Mesh
-from shapemc.io.files import FilePath, atomic_write, checked_ending, read_text, wrong_type_error
-from shapemc.io.markups import read_fcsv, read_markups, write_markups
+from shapemc.io.files import FilePath, atomic_write, checked_ending, file_ending, read_text, wrong_type_error
+from shapemc.io.markups import read_fcsv, read_fcsv_labels, read_markups, read_markups_labels, write_markups
 from shapemc.io.tables import SAMPLE_LINES, Row, parse_number, read_rows, write_table
 
 POINT_FORMATS = (".mrk.json", ".json", ".fcsv", ".csv", ".tsv", ".txt", ".particles", ".asf")
@@ -28,6 +28,7 @@ MAX_POINTS = 1_000_000  # The limit that docs/formats.md states.
 # The names of the coordinate columns, one letter each, and the coordinate system that they state.
 SPACE_OF_AXES: dict[str, Space | None] = {"xyz": None, "lps": "LPS", "ras": "RAS", "xy": None}
 MISSING_VALUES = ("", "nan", "na", "n/a", "#n/a", "null")
+NAME_COLUMNS = ("label", "name", "landmark")
 HEADER_SEARCH_ROWS = 20  # A header is looked for in this many rows, since titles and notes may come before it.
 
 # The spellings of the two breathing phases in the names of columns.
@@ -64,6 +65,23 @@ def read_points(source: Any, space: Space | None = None) -> Floats:
             return _checked_points(_read_asf(source), space)
         points, stated_space = _read_point_table(source)
         return _checked_points(points, stated_space or space)
+
+
+def read_point_names(source: Any) -> list[str]:
+    """Return the name of each point in a source that `read_points` can read, or none if it does not name them."""
+    if not isinstance(source, str | PathLike):
+        return []
+    if file_ending(source) in (".mrk.json", ".json"):
+        return read_markups_labels(source)
+    if file_ending(source) == ".fcsv":
+        return read_fcsv_labels(source)
+    rows = read_rows(source)
+    for header_index, header in enumerate(rows[:HEADER_SEARCH_ROWS]):
+        for column, name in enumerate(_column_names(header)):
+            if name in NAME_COLUMNS:
+                data_rows = [row for row in rows[header_index + 1 :] if row.cells != header.cells]
+                return [row.cells[column] if column < len(row.cells) else "" for row in data_rows]
+    return []
 
 
 def write_points(points: ArrayLike | Mesh, path: FilePath) -> None:
