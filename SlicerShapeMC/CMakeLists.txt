@@ -70,6 +70,7 @@ set(MODULE_SCRIPTS
   shapemc/cli/arguments.py
   shapemc/cli/bars.py
   shapemc/cli/building.py
+  shapemc/cli/correcting.py
   shapemc/cli/fitting.py
   shapemc/cli/main.py
   shapemc/cli/motion.py

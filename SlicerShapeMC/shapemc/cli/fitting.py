@@ -1,4 +1,4 @@
-"""The commands that apply a model to one case: `fit`, `correct` and `edit`."""
+"""The commands that apply a model to one case: `fit` and `edit`."""
 
 from argparse import ArgumentParser
 from typing import Any
@@ -13,13 +13,12 @@ MIN_LITRES_SHOWN = 0.5  # A smaller volume is printed in mL.
 def add_to(commands: Commands) -> None:
     """Add the parsers of this module's commands."""
     _add_fit(commands)
-    _add_correct(commands)
     _add_edit(commands)
 
 
 def _add_fit(commands: Commands) -> None:
     parser = add_command(commands, "fit", run_fit)
-    _add_model_and_case(parser, "a CT, a label map, a mesh, part of a surface, or landmarks")
+    add_model_and_case(parser, "a CT, a label map, a mesh, part of a surface, or landmarks")
     parser.add_argument(
         "--indices", type=whole_numbers, metavar="3,17,80", help="the number of the model's point for each landmark"
     )
@@ -33,8 +32,8 @@ def run_fit(model: str, source: str, out: list[str], **options: Any) -> None:
     for path in out:
         result.save(path)
     if len(result.mesh.faces):
-        low, high = map(_format_volume, result.volume_interval)
-        print(f"Volume {_format_volume(result.volume)} (90% interval {low} to {high}).")
+        low, high = map(format_volume, result.volume_interval)
+        print(f"Volume {format_volume(result.volume)} (90% interval {low} to {high}).")
     if not result.observed.all():
         deviations = result.uncertainty[~result.observed]
         print(
@@ -43,50 +42,9 @@ def run_fit(model: str, source: str, out: list[str], **options: Any) -> None:
     print(f"Wrote {', '.join(out)}")
 
 
-def _add_correct(commands: Commands) -> None:
-    parser = add_command(commands, "correct", run_correct)
-    _add_model_and_case(parser, "a label map, a CT, a mesh, or points in the model's order")
-    parser.add_argument(
-        "--suspicion", metavar="FILE.vtp", help="also write the input's surface, with the fault score of each point"
-    )
-
-
-def run_correct(model: str, source: str, out: list[str], suspicion: str | None = None, **options: Any) -> None:
-    """Fill the dents of a segmentation and remove its leaks. The rest of it does not change."""
-    paths = list(out)
-    if suspicion is not None:
-        if not suspicion.lower().endswith((".vtp", ".vtk")):
-            raise shapemc.InputError(f"{suspicion}: Only .vtp and .vtk files hold scores. End the name in one of them.")
-        paths.append(suspicion)
-    shapemc.check_outputs(paths, [model], case=source)
-    with progress_bars() as progress:
-        result = shapemc.correct(model, source, progress=progress, **options)
-    for path in out:
-        result.save(path)
-    if suspicion is not None:
-        result.save_suspicion(suspicion)
-    _print_correction(result)
-    print(f"Wrote {', '.join(paths)}")
-
-
-def _print_correction(result: "shapemc.Correction") -> None:
-    for fault in result.faults:
-        verb = "Removed" if fault.kind == "leak" else "Filled"
-        centre = ", ".join(f"{coordinate:.0f}" for coordinate in fault.centre)
-        print(f"{verb} a {fault.kind} of {fault.millilitres:.3g} mL, {fault.depth:.0f} mm deep, at LPS ({centre}).")
-    if result.faults:
-        print(f"Added {result.added_ml:.1f} mL and removed {result.removed_ml:.1f} mL.")
-        print(f"The volume is now {_format_volume(result.volume)}.")
-        print("A resection or a collapse looks like a fault. Check the result against the scan.")
-    elif not result.uncertainty.any():
-        print("Found no fault, and changed nothing.")
-    for note in result.notes:
-        print(note)
-
-
 def _add_edit(commands: Commands) -> None:
     parser = add_command(commands, "edit", run_edit)
-    _add_model_and_case(parser, "a shape with the model's points, or any input that fit takes")
+    add_model_and_case(parser, "a shape with the model's points, or any input that fit takes")
     parser.add_argument("--to", dest="targets", required=True, metavar="POINTS", help="where the control points go")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--from", dest="starts", metavar="POINTS", help="where they start (default: the points nearest to --to)")
@@ -108,11 +66,12 @@ def run_edit(model: str, source: str, out: list[str], targets: str, **options: A
         result.save(path)
     print(result.note or f"Met every control point, and moved the shape by up to {result.moved.max():.3g} mm.")
     if len(result.mesh.faces):
-        print(f"The volume went from {_format_volume(result.original_volume)} to {_format_volume(result.volume)}.")
+        print(f"The volume went from {format_volume(result.original_volume)} to {format_volume(result.volume)}.")
     print(f"Wrote {', '.join(out)}")
 
 
-def _add_model_and_case(parser: ArgumentParser, case_help: str) -> None:
+def add_model_and_case(parser: ArgumentParser, case_help: str) -> None:
+    """Add the arguments of a command that applies a model to one case and writes the result."""
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("source", metavar="INPUT", help=case_help)
     parser.add_argument(
@@ -126,7 +85,8 @@ def _add_model_and_case(parser: ArgumentParser, case_help: str) -> None:
     add_structure_options(parser)
 
 
-def _format_volume(litres: float) -> str:
+def format_volume(litres: float) -> str:
+    """Return the volume with its unit."""
     if litres >= MIN_LITRES_SHOWN:
         return f"{litres:.4g} L"
     return f"{1000 * litres:.4g} mL"

@@ -8,11 +8,11 @@ from io import TextIOWrapper
 from typing import NoReturn
 
 import shapemc
-from shapemc.cli import building, fitting, motion, results, studies
+from shapemc.cli import building, correcting, fitting, motion, results, studies
 from shapemc.cli.arguments import with_flags
 
 # Each of these modules has `add_to(commands)`, which adds the parsers of its commands.
-COMMAND_MODULES = (building, studies, fitting, results, motion)
+COMMAND_MODULES = (building, studies, fitting, correcting, results, motion)
 
 # The exit statuses. 2 is the status of argparse for bad arguments, and 130 is that of a shell after Ctrl-C.
 EXIT_SUCCESS = 0
