@@ -114,6 +114,7 @@ set(MODULE_SCRIPTS
   shapemc/interop.py
   shapemc/io/__init__.py
   shapemc/io/dicom.py
+  shapemc/io/dicom_pixels.py
   shapemc/io/files.py
   shapemc/io/images.py
   shapemc/io/itk.py

@@ -16,6 +16,7 @@ from pydicom.uid import (
 
 from shapemc import InputError
 from shapemc.cases.sources import cases_in, find_cases
+from shapemc.io.dicom_pixels import read_frames
 from shapemc.io.images import read_image
 
 EVEN_HEIGHTS = np.arange(12) * 2.5  # mm
@@ -28,6 +29,7 @@ def write_series(folder, heights=EVEN_HEIGHTS, *, tilt=0.0, number=1, axes=None,
     """Write a slice of the ramp at each height, under shuffled names, and return the folder.
 
     `tilt` is the gantry's, in radians. `axes` are the directions along a row and down a column.
+    A tag's value may be a function of the slice's index.
     """
     folder.mkdir(parents=True, exist_ok=True)
     if axes is None:
@@ -37,7 +39,7 @@ def write_series(folder, heights=EVEN_HEIGHTS, *, tilt=0.0, number=1, axes=None,
     series_uid = generate_uid()
     file_numbers = np.random.default_rng(number).permutation(len(heights))
     rows, columns = np.indices((20, 24))
-    for file_number, height in zip(file_numbers, heights, strict=True):
+    for index, (file_number, height) in enumerate(zip(file_numbers, heights, strict=True)):
         origin = np.array([-20.0, -10, 5]) + height * stacking_direction
         positions = origin + 1.5 * columns[..., None] * axes[0] + 2.0 * rows[..., None] * axes[1]
         dataset = make_dataset(
@@ -57,7 +59,7 @@ def write_series(folder, heights=EVEN_HEIGHTS, *, tilt=0.0, number=1, axes=None,
         dataset.file_meta = FileMetaDataset()
         dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
         dataset.set_pixel_data(np.round(positions @ RAMP_GRADIENT + 1024).astype(np.uint16), "MONOCHROME2", 16)
-        dataset.update(tags)
+        dataset.update({tag: value(index) if callable(value) else value for tag, value in tags.items()})
         dataset.save_as(folder / f"IM{number}_{file_number}", enforce_file_format=True)
     return folder
 
@@ -204,6 +206,71 @@ def test_two_volumes_are_listed_without_identifiers_and_a_file_selects_its_serie
 def test_slices_that_are_not_one_volume_are_refused_with_the_cause(tmp_path, heights, cause):
     with pytest.raises(InputError, match=cause):
         read_image(write_series(tmp_path, heights))
+
+
+@pytest.mark.parametrize(
+    ("offset", "tags"),
+    [
+        (0.0, {"AcquisitionNumber": lambda index: index // 12}),
+        (1.25, {"AcquisitionNumber": lambda index: index // 12}),
+        (1.25, {"TemporalPositionIdentifier": lambda index: index // 12}),
+        (1.25, {"InstanceNumber": lambda index: index + 1}),
+    ],
+)
+def test_two_acquisitions_of_one_region_are_never_interleaved_and_a_file_selects_its_own(tmp_path, offset, tags):
+    write_series(tmp_path, np.r_[EVEN_HEIGHTS, EVEN_HEIGHTS + offset], **tags)
+    with pytest.raises(InputError, match=r"several acquisitions.*Give one file"):
+        read_image(tmp_path)
+    for name in ("IM1_0", "IM1_1", "IM1_2"):
+        image = read_image(tmp_path / name)
+        index = image.TransformPhysicalPointToContinuousIndex(dcmread(tmp_path / name).ImagePositionPatient)
+        assert image.GetSize()[2] == 12
+        assert index[2] == pytest.approx(round(index[2]))
+
+
+def test_interleaved_acquisitions_without_tags_are_recognized_by_their_gaps(tmp_path):
+    with pytest.raises(InputError, match="several acquisitions"):
+        read_image(write_series(tmp_path, np.r_[EVEN_HEIGHTS, EVEN_HEIGHTS + 0.6]))
+
+
+@pytest.mark.parametrize(
+    ("second_start", "tags"),
+    [
+        (27.5, {}),
+        (27.5, {"AcquisitionNumber": lambda index: index // 12}),
+        (21.5, {"AcquisitionNumber": lambda index: index // 12}),
+        (21.5, {"InstanceNumber": lambda index: index + 1}),
+        (30.0, {"AcquisitionNumber": lambda index: index, "InstanceNumber": lambda index: index * 7 % 24}),
+    ],
+)
+def test_acquisitions_that_adjoin_each_other_are_one_volume(tmp_path, second_start, tags):
+    image = read_image(write_series(tmp_path, np.r_[EVEN_HEIGHTS, EVEN_HEIGHTS + second_start], **tags))
+    assert (image.GetDepth() - 1) * image.GetSpacing()[2] == pytest.approx(second_start + 27.5)
+    assert_is_the_ramp(image)
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize(
+    "tags", [{"PhotometricInterpretation": "MONOCHROME1"}, {"SliceThickness": 0, "SpacingBetweenSlices": 0}]
+)
+def test_tags_for_the_display_and_the_stated_thickness_do_not_change_the_values(tmp_path, tags, compressed):
+    for path in write_series(tmp_path, **tags).iterdir():
+        if compressed:
+            dataset = dcmread(path)
+            dataset.compress(RLELossless)
+            dataset.save_as(path)
+    assert_is_the_ramp(read_image(tmp_path))
+
+
+@pytest.mark.parametrize("compressor", ["JPEG", "JPEG2000"])
+def test_jpeg_slices_with_negative_values_are_decoded_exactly(tmp_path, compressor):
+    values = np.random.default_rng(0).integers(-1000, 2000, (1, 40, 48), dtype=np.int16)
+    sitk.WriteImage(sitk.GetImageFromArray(values), tmp_path / "slice.dcm", useCompression=True, compressor=compressor)
+    dataset = dcmread(tmp_path / "slice.dcm")
+    assert dataset.file_meta.TransferSyntaxUID.is_compressed
+    dataset.update({"PhotometricInterpretation": "MONOCHROME1", "SpacingBetweenSlices": 0})
+    dataset.save_as(tmp_path / "slice.dcm")
+    assert np.array_equal(read_frames(tmp_path / "slice.dcm"), values)
 
 
 def test_one_missing_slice_is_interpolated(tmp_path):

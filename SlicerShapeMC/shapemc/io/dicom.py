@@ -2,15 +2,19 @@
 
 1. Read the header of each file, and list its slices: one for a classic file, and several for an enhanced file.
 2. Group the slices into stacks that share their series, size and axes. Choose the axial CT among the stacks.
-3. Decode the pixels, and convert them to the scanner's values, such as HU.
-4. Put the slices on an even grid, and interpolate if they are unevenly spaced or the gantry was tilted.
+3. Put the slices in order. Join acquisitions that adjoin each other, and refuse those that show the same region.
+4. Find an even grid for the slices. Together they are a `Series`, for which no pixel has been read yet.
+5. Decode the pixels, and convert them to the scanner's values, such as HU. Interpolate if the slices are unevenly
+   spaced or the gantry was tilted.
 
 The image keeps no tag, and no message quotes a tag that could identify a patient.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import compress, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,19 +22,20 @@ import numpy as np
 import pydicom
 import SimpleITK as sitk
 from numpy.typing import NDArray
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import CTImageStorage
 
 from shapemc.arrays import Floats, Ints
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import image_from_array
+from shapemc.io.dicom_pixels import read_frames
 from shapemc.io.files import MIN_SLICES, is_dicom, visible_files, visible_folders
-from shapemc.io.itk import check_size, itk_reading
+from shapemc.io.itk import check_size
 
 SEGMENTATION_MODALITIES = ("SEG", "RTSTRUCT")
 NON_SCAN_MODALITIES = (*SEGMENTATION_MODALITIES, "RTDOSE")
-UNCOMPRESSED_SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
+ACQUISITION_TAGS = ("AcquisitionNumber", "TemporalPositionIdentifier", "TemporalPositionIndex")
 
 # These tolerances allow for the rounding of the decimal numbers in a header. They were set by trial during development.
 AXIS_TOLERANCE = 0.005  # mm per pixel. Slices whose axes differ by less belong to one stack.
@@ -41,6 +46,13 @@ SPACING_TOLERANCE = 0.02  # slices. A smaller distance from the even grid needs 
 # A gap between slices is refused if it exceeds both limits. They were set by trial during development.
 MAX_GAP = 15.0  # mm
 MAX_GAP_IN_MEDIAN_GAPS = 3
+
+# Acquisitions that adjoin each other repeat a few slices, and two phases repeat about half of all slices.
+# The limit lies between the two.
+MAX_REPEATED_SHARE = 0.25
+# The gaps of two interleaved acquisitions are short and long by turns. Positions that were rounded to 0.1 mm give
+# ratios of up to 4 to 3 in a scan with 0.3 mm slices.
+MAX_RATIO_OF_SUCCESSIVE_GAPS = 1.5
 
 MAX_INTEGER_INTERCEPT = 2**30  # A pixel plus a smaller intercept fits into 32 bits.
 
@@ -62,6 +74,7 @@ class Slice:
         axes: (3, 2) the step of one pixel along a row, and the step of one pixel down a column.
         size: The number of columns and the number of rows.
         rescale: The map from its stored values to the scanner's.
+        acquisition: The tags that tell the acquisitions of one series apart.
     """
 
     frame: int
@@ -69,6 +82,7 @@ class Slice:
     axes: Floats
     size: tuple[int, int]
     rescale: Rescale
+    acquisition: tuple[str, ...]
 
     @property
     def normal(self) -> Floats:
@@ -83,16 +97,20 @@ class DicomFile:
 
     Attributes:
         slices: The frames that have a position in the patient and could be part of a scan.
-        is_plain: Whether the pixels are uncompressed grey values, which pydicom decodes without a plug-in.
     """
 
     path: Path
+    class_uid: str
     instance_uid: str
+    instance_number: str
     series_uid: str
     series_number: str
     modality: str
     slices: list[Slice]
-    is_plain: bool
+
+
+Member = tuple[DicomFile, Slice]
+"""A slice with its file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +125,7 @@ class SliceStack:
 
     first_file: DicomFile
     first_slice: Slice
-    members: dict[object, tuple[DicomFile, Slice]] = field(default_factory=dict)
+    members: dict[object, Member] = field(default_factory=dict)
 
     def accepts(self, file: DicomFile, candidate: Slice) -> bool:
         """Return whether a slice of this file belongs to the stack."""
@@ -120,18 +138,41 @@ class SliceStack:
         return f"series {file.series_number} ({len(self.members)} slices, such as {file.path.name})"
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Series:
+    """The slices of one volume, and the even grid on which `read_volume` puts them.
+
+    Attributes:
+        members: The slices in the order of their heights.
+        heights: (slices,) the distance in mm of each slice from the first one, along their normal.
+        grid: Its third axis is the normal. It covers all slices, which a tilted gantry shifts within their planes.
+    """
+
+    members: list[Member]
+    heights: Floats
+    grid: Grid
+
+    def __repr__(self) -> str:
+        return f"Series({len(self.members)} slices)"
+
+
 def read_dicom(path: Path) -> sitk.Image:
     """Return the volume in a folder or, given one file, that file's series. Scouts and other files are ignored."""
+    return read_volume(find_series(path))
+
+
+def find_series(path: Path) -> Series:
+    """Return the series that `read_dicom` reads. A file also chooses among acquisitions that show the same region."""
     if path.is_dir():
         folder = path
-        files = _read_headers(folder)
+        files = read_headers(folder)
     else:
         folder = path.parent
-        files = _series_of(_read_header(path))
+        files = _series_of(read_header(path))
 
-    stacks = _find_volumes(files)
+    stacks = find_volumes(files)
     if len(stacks) == 1:
-        return _assemble_volume(stacks[0])
+        return series_of_stack(stacks[0], chosen_path=path)
     if stacks:
         listing = "; ".join(map(str, stacks))
         raise InputError(f"There are several volumes here: {listing}. Give one file of the series that you want.")
@@ -148,7 +189,7 @@ def holds_volume(folder: Path) -> bool:
     A folder with a damaged file counts as one, so that reading it reports the damage.
     """
     try:
-        return bool(_find_volumes(_read_headers(folder)))
+        return bool(find_volumes(read_headers(folder)))
     except InputError:
         return True
 
@@ -160,7 +201,7 @@ def cases_among(paths: list[Path]) -> list[Path]:
     """
     folder = paths[0].parent
     try:
-        files = [_read_header(path) for path in paths]
+        files = [read_header(path) for path in paths]
     except InputError:
         return [folder]  # Reading the folder will name the damaged file.
     multi_frame_paths = [file.path for file in files if len(file.slices) > 1]
@@ -174,7 +215,7 @@ def cases_among(paths: list[Path]) -> list[Path]:
             first_path_of_series.setdefault(file.series_uid, file.path)
         return [*multi_frame_paths, *first_path_of_series.values()] or paths[:1]
 
-    series_paths = [stack.first_file.path for stack in _find_volumes(single_frame_files)]
+    series_paths = [stack.first_file.path for stack in find_volumes(single_frame_files)]
     if multi_frame_paths or len(series_paths) > 1:
         return multi_frame_paths + series_paths
     return [folder]
@@ -183,19 +224,21 @@ def cases_among(paths: list[Path]) -> list[Path]:
 # Step 1: the headers.
 
 
-def _read_headers(folder: Path) -> list[DicomFile]:
-    return [_read_header(path) for path in visible_files(folder) if is_dicom(path)]
+def read_headers(folder: Path) -> list[DicomFile]:
+    """Return the headers of the DICOM files directly in a folder."""
+    return [read_header(path) for path in visible_files(folder) if is_dicom(path)]
 
 
 def _series_of(file: DicomFile) -> list[DicomFile]:
     """Return the files of this file's series in its folder. A file that is not a single slice stands alone."""
     if len(file.slices) != 1:
         return [file]
-    series = [other for other in _read_headers(file.path.parent) if other.series_uid == file.series_uid]
+    series = [other for other in read_headers(file.path.parent) if other.series_uid == file.series_uid]
     return series or [file]
 
 
-def _read_header(path: Path) -> DicomFile:
+def read_header(path: Path) -> DicomFile:
+    """Return what a file's header says, and refuse a damaged one."""
     try:
         header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
         storage_class = header.file_meta.get("MediaStorageSOPClassUID")
@@ -206,35 +249,35 @@ def _read_header(path: Path) -> DicomFile:
         modality = str(header.get("Modality", "?"))
         is_scout = "LOCALIZER" in (header.get("ImageType") or ())
         is_scan = modality not in NON_SCAN_MODALITIES and not is_scout and bool(header.get("Rows"))
-        is_uncompressed = header.file_meta.get("TransferSyntaxUID") in UNCOMPRESSED_SYNTAXES
         return DicomFile(
             path=path,
+            class_uid=str(header.get("SOPClassUID") or storage_class),
             instance_uid=str(header.get("SOPInstanceUID", path)),
+            instance_number=_text_of(header, "InstanceNumber"),
             series_uid=str(header.get("SeriesInstanceUID", "?")),
             series_number=str(header.get("SeriesNumber", "?")),
             modality=modality,
-            slices=list(_list_slices(header)) if is_scan else [],
-            is_plain=is_uncompressed and _has_usual_grey_values(header),
+            slices=list(list_slices(header)) if is_scan else [],
         )
     except Exception as error:  # pydicom has no single exception for damage, and it parses a value on first use.
         raise InputError(f"The DICOM file {path.name} is damaged. Export the series again.") from error
 
 
-def _has_usual_grey_values(header: pydicom.Dataset) -> bool:
-    """Return whether higher values are brighter, and each value lies in the low bits of its pixel."""
-    bits_stored = header.get("BitsStored") or 0
-    return header.get("PhotometricInterpretation") == "MONOCHROME2" and header.get("HighBit") == bits_stored - 1
+def _text_of(tags: pydicom.Dataset, keyword: str) -> str:
+    """Return a tag's value without parsing it, so that an invalid value of a minor tag does not spoil the file."""
+    value = getattr(tags.get_item(keyword), "value", "")
+    return value.decode("latin-1").strip() if isinstance(value, bytes) else str(value)
 
 
-def _list_slices(header: pydicom.Dataset) -> Iterator[Slice]:
+def list_slices(header: pydicom.Dataset) -> Iterator[Slice]:
     """Yield the frames of a file that state their position, orientation and spacing."""
     shared_groups = header.get("SharedFunctionalGroupsSequence") or ()
     frame_groups = header.get("PerFrameFunctionalGroupsSequence") or [pydicom.Dataset()]
     for frame, own_group in enumerate(frame_groups):
         groups = (own_group, *shared_groups)
-        position = _frame_tags("PlanePositionSequence", groups, header).get("ImagePositionPatient")
-        orientation = _frame_tags("PlaneOrientationSequence", groups, header).get("ImageOrientationPatient")
-        spacing = _frame_tags("PixelMeasuresSequence", groups, header).get("PixelSpacing")
+        position = frame_tags("PlanePositionSequence", groups, header).get("ImagePositionPatient")
+        orientation = frame_tags("PlaneOrientationSequence", groups, header).get("ImageOrientationPatient")
+        spacing = frame_tags("PixelMeasuresSequence", groups, header).get("PixelSpacing")
         if not (position and orientation and spacing):
             continue
 
@@ -244,15 +287,17 @@ def _list_slices(header: pydicom.Dataset) -> Iterator[Slice]:
         if not (np.isfinite(origin).all() and 0 < np.linalg.det(axes.T @ axes) < np.inf):
             raise ValueError("The position or the axes of a slice are not valid.")
 
-        value_tags = _frame_tags("PixelValueTransformationSequence", groups, header)
+        value_tags = frame_tags("PixelValueTransformationSequence", groups, header)
         rescale = Rescale(
             slope=float(value_tags.get("RescaleSlope") or 1),
             intercept=float(value_tags.get("RescaleIntercept") or 0),
         )
-        yield Slice(frame=frame, origin=origin, axes=axes, size=(header.Columns, header.Rows), rescale=rescale)
+        content_tags = frame_tags("FrameContentSequence", groups, header)
+        acquisition = tuple(_text_of(content_tags, keyword) for keyword in ACQUISITION_TAGS)
+        yield Slice(frame, origin, axes, (header.Columns, header.Rows), rescale, acquisition)
 
 
-def _frame_tags(sequence: str, groups: Iterable[pydicom.Dataset], header: pydicom.Dataset) -> Any:
+def frame_tags(sequence: str, groups: Iterable[pydicom.Dataset], header: pydicom.Dataset) -> Any:
     """Return the dataset with a frame's tags: a functional group's sequence in an enhanced file, or else the header."""
     for group in groups:
         if group.get(sequence):
@@ -263,7 +308,7 @@ def _frame_tags(sequence: str, groups: Iterable[pydicom.Dataset], header: pydico
 # Step 2: the stacks.
 
 
-def _find_volumes(files: list[DicomFile]) -> list[SliceStack]:
+def find_volumes(files: list[DicomFile], min_slices: int = MIN_SLICES) -> list[SliceStack]:
     """Return the stacks that have enough slices. CT is preferred to other modalities, and axial to other planes."""
     stacks: list[SliceStack] = []
     for file in files:
@@ -275,7 +320,7 @@ def _find_volumes(files: list[DicomFile]) -> list[SliceStack]:
             identity = (file.instance_uid, dicom_slice.frame, *dicom_slice.origin)
             stack.members[identity] = (file, dicom_slice)
 
-    volumes = [stack for stack in stacks if len(stack.members) >= MIN_SLICES]
+    volumes = [stack for stack in stacks if len(stack.members) >= min_slices]
     ct_volumes = [stack for stack in volumes if stack.first_file.modality == "CT"]
     volumes = ct_volumes or volumes
     axial_volumes = [stack for stack in volumes if np.abs(stack.first_slice.normal).argmax() == 2]
@@ -291,63 +336,81 @@ def _find_scan_below(folder: Path) -> Path | None:
     return None
 
 
-# Step 3: the pixels.
+# Step 3: the order of the slices.
 
 
-def _read_pixels(file: DicomFile) -> dict[Slice, NDArray[Any]]:
-    """Return the (rows, columns) values of each slice of the file, in the scanner's unit."""
-    column_count, row_count = file.slices[0].size
-    shape = (file.slices[-1].frame + 1, row_count, column_count)
-    if file.is_plain:
-        frames = _decode_with_pydicom(file.path)
-        applied_rescale = Rescale(slope=1.0, intercept=0.0)
-    else:
-        # GDCM, inside ITK, decodes every usual compression. It applies the first frame's rescale to all frames.
-        with itk_reading(file.path, f"DICOM, at {file.path.name}"):
-            frames = sitk.GetArrayFromImage(sitk.ReadImage(str(file.path), imageIO="GDCMImageIO"))
-        applied_rescale = file.slices[0].rescale
-    if frames[: shape[0]].shape != shape:
-        raise InputError(f"The DICOM file {file.path.name} is in colour, or damaged. Give the scan's own series.")
-
-    pixels = {}
-    for dicom_slice in file.slices:
-        pixels[dicom_slice] = _change_rescale(frames[dicom_slice.frame], applied_rescale, dicom_slice.rescale)
-    return pixels
-
-
-def _decode_with_pydicom(path: Path) -> NDArray[Any]:
-    """Return the (frames, rows, columns) stored values of an uncompressed file."""
-    try:
-        dataset = pydicom.dcmread(path, force=True)
-        frames = dataset.pixel_array
-    except Exception as error:  # pydicom has no single exception for damage.
-        raise InputError(f"The DICOM file {path.name} is damaged or cut short. Export the series again.") from error
-
-    # The bits above BitsStored may hold anything, and pydicom clears them only from its version 3.
-    unused_bits = dataset.BitsAllocated - dataset.BitsStored
-    if unused_bits > 0:
-        frames = (frames << unused_bits) >> unused_bits
-    return frames[np.newaxis] if frames.ndim == 2 else frames
-
-
-def _change_rescale(values: NDArray[Any], applied: Rescale, wanted: Rescale) -> NDArray[Any]:
-    """Return the values with the wanted rescale in place of the applied one. Integers stay integers if they can."""
-    slope = wanted.slope / applied.slope
-    intercept = wanted.intercept - slope * applied.intercept
-    if slope == 1 and intercept == 0:
-        return values
-    if slope == 1 and intercept.is_integer() and abs(intercept) < MAX_INTEGER_INTERCEPT:
-        return values + np.int32(intercept)
-    return values * np.float32(slope) + np.float32(intercept)
-
-
-# Step 4: the volume.
-
-
-def _assemble_volume(stack: SliceStack) -> sitk.Image:
-    """Return the stack as an image on an even grid whose third axis is the normal of the slices."""
+def _slices_of_one_volume(stack: SliceStack, chosen_path: Path | None) -> list[Member]:
+    """Return the stack's slices in the order of their heights, with each region of the patient shown once."""
     normal = stack.first_slice.normal
-    members = sorted(stack.members.values(), key=lambda member: member[1].origin @ normal)
+    acquisitions = _split_acquisitions(list(stack.members.values()), normal)
+    for group in (acquisitions, [one for one in acquisitions if any(file.path == chosen_path for file, _ in one)]):
+        members = _join_acquisitions(group, normal)
+        repeated_share = 1 - len(members) / max(sum(map(len, group)), 1)
+        is_too_short = group is not acquisitions and len(members) < MIN_SLICES
+        if repeated_share <= MAX_REPEATED_SHARE and not is_too_short and not _is_interleaved(members, normal):
+            return members
+
+    cause = "The series holds several acquisitions of the same region, as a 4D CT does."
+    paths = list(dict.fromkeys(one[0][0].path for one in acquisitions if len(one) >= MIN_SLICES))
+    if len(paths) > 1:
+        raise InputError(f"{cause} Give one file of the one that you want, such as {paths[0].name} or {paths[1].name}.")
+    raise InputError(f"{cause} Put each phase in a folder of its own.")
+
+
+def _heights(members: list[Member], normal: Floats) -> Floats:
+    return np.array([dicom_slice.origin @ normal for _, dicom_slice in members])
+
+
+def _split_acquisitions(members: list[Member], normal: Floats) -> list[list[Member]]:
+    """Return the slices of each acquisition, by their tags, and by the passes that their instance numbers show."""
+    members_by_tags: dict[tuple[str, ...], list[Member]] = defaultdict(list)
+    for file, dicom_slice in members:
+        members_by_tags[dicom_slice.acquisition].append((file, dicom_slice))
+    return [one_pass for group in members_by_tags.values() for one_pass in _split_passes(group, normal)]
+
+
+def _split_passes(members: list[Member], normal: Floats) -> list[list[Member]]:
+    """Split the slices wherever their order of numbering goes back along the patient, unless that order is random."""
+    if len(members) < 2 * MIN_SLICES or not all(file.instance_number.isdecimal() for file, _ in members):
+        return [members]
+    numbered = sorted(members, key=lambda member: (int(member[0].instance_number), member[1].frame))
+    steps = np.diff(_heights(numbered, normal))
+    starts = np.flatnonzero(steps * np.median(steps) <= 0) + 1
+    passes = [numbered[start:stop] for start, stop in pairwise([0, *starts, len(numbered)])]
+    return passes if min(map(len, passes)) >= MIN_SLICES else [members]
+
+
+def _join_acquisitions(acquisitions: list[list[Member]], normal: Floats) -> list[Member]:
+    """Return the slices in the order of their heights. Where acquisitions overlap, the longer one gives the slices."""
+    kept: list[Member] = []
+    covered_ranges = np.empty((0, 2))
+    for acquisition in sorted(acquisitions, key=lambda one: (-len(one), _heights(one, normal).min())):
+        heights = _heights(acquisition, normal)
+        is_covered = ((covered_ranges[:, :1] <= heights) & (heights <= covered_ranges[:, 1:])).any(axis=0)
+        kept += compress(acquisition, ~is_covered)
+        covered_ranges = np.vstack([covered_ranges, [heights.min(), heights.max()]])
+
+    kept.sort(key=lambda member: member[1].origin @ normal)
+    is_new_position = np.diff(_heights(kept, normal), prepend=-np.inf) >= POSITION_TOLERANCE
+    return list(compress(kept, is_new_position))
+
+
+def _is_interleaved(members: list[Member], normal: Floats) -> bool:
+    """Return whether the gaps between the ordered slices are short and long by turns."""
+    gaps = np.diff(_heights(members, normal))
+    if len(gaps) < MIN_SLICES:
+        return False
+    ratios = np.maximum(gaps[1:] / gaps[:-1], gaps[:-1] / gaps[1:])
+    return bool(np.median(ratios) > MAX_RATIO_OF_SUCCESSIVE_GAPS)
+
+
+# Step 4: the grid.
+
+
+def series_of_stack(stack: SliceStack, chosen_path: Path | None = None) -> Series:
+    """Return the stack's volume. If its acquisitions show the same region, return the one of the chosen file."""
+    members = _slices_of_one_volume(stack, chosen_path)
+    normal = stack.first_slice.normal
     _, lowest_slice = members[0]
 
     # Express each slice's origin as a shift within the plane, in pixels, and a height along the normal, in mm.
@@ -358,7 +421,8 @@ def _assemble_volume(stack: SliceStack) -> sitk.Image:
     shifts = coordinates[:, :2]
     heights = coordinates[:, 2]
     gaps = np.diff(heights)
-    _check_gaps(gaps)
+    if gaps.max() > max(MAX_GAP, MAX_GAP_IN_MEDIAN_GAPS * np.median(gaps)):
+        raise InputError(f"Slices are missing: there is a gap of {gaps.max():.0f} mm. Export the series again.")
 
     # The grid covers all the shifted slices, and its spacing along the normal is close to the median gap.
     plane_start = np.floor(shifts.min(axis=0) + SHIFT_TOLERANCE)
@@ -366,23 +430,44 @@ def _assemble_volume(stack: SliceStack) -> sitk.Image:
     plane_count = round(heights[-1] / np.median(gaps)) + 1
     size = (*plane_size.tolist(), plane_count)
     check_size(*size)
-
-    voxels = _stack_pixels(members, shifts - plane_start, plane_size)
-    voxels = _interpolate_evenly(voxels, heights, plane_count)
     matrix = np.c_[lowest_slice.axes, normal * heights[-1] / (plane_count - 1)]
     origin = lowest_slice.origin + lowest_slice.axes @ plane_start
-    return image_from_array(Grid(size, Affine(matrix, origin)), voxels)
+    return Series(members, heights, Grid(size, Affine(matrix, origin)))
 
 
-def _check_gaps(gaps: Floats) -> None:
-    """Refuse distances between neighbouring slices, in mm, that one whole scan cannot have."""
-    if gaps.min() < POSITION_TOLERANCE:
-        raise InputError("Several slices lie at one position, as in a 4D CT. Put each phase in a folder of its own.")
-    if gaps.max() > max(MAX_GAP, MAX_GAP_IN_MEDIAN_GAPS * np.median(gaps)):
-        raise InputError(f"Slices are missing: there is a gap of {gaps.max():.0f} mm. Export the series again.")
+# Step 5: the pixels.
 
 
-def _stack_pixels(members: list[tuple[DicomFile, Slice]], shifts: Floats, plane_size: Ints) -> NDArray[Any]:
+def read_volume(series: Series) -> sitk.Image:
+    """Return the series as an image on its grid."""
+    origins = np.array([dicom_slice.origin for _, dicom_slice in series.members])
+    shifts = series.grid.indices(origins)[:, :2]
+    voxels = _stack_pixels(series.members, shifts, np.array(series.grid.size[:2]))
+    voxels = _interpolate_evenly(voxels, series.heights, series.grid.size[2])
+    return image_from_array(series.grid, voxels)
+
+
+def _read_pixels(file: DicomFile) -> dict[Slice, NDArray[Any]]:
+    """Return the (rows, columns) values of each slice of the file, in the scanner's unit."""
+    column_count, row_count = file.slices[0].size
+    shape = (file.slices[-1].frame + 1, row_count, column_count)
+    frames = read_frames(file.path)
+    if frames[: shape[0]].shape != shape:
+        raise InputError(f"The DICOM file {file.path.name} is in colour, or damaged. Give the scan's own series.")
+    return {dicom_slice: _rescale(frames[dicom_slice.frame], dicom_slice.rescale) for dicom_slice in file.slices}
+
+
+def _rescale(values: NDArray[Any], rescale: Rescale) -> NDArray[Any]:
+    """Return stored values in the scanner's unit. Integers stay integers if they can."""
+    slope, intercept = rescale
+    if slope == 1 and intercept == 0:
+        return values
+    if slope == 1 and intercept.is_integer() and abs(intercept) < MAX_INTEGER_INTERCEPT:
+        return values + np.int32(intercept)
+    return values * np.float32(slope) + np.float32(intercept)
+
+
+def _stack_pixels(members: list[Member], shifts: Floats, plane_size: Ints) -> NDArray[Any]:
     """Return the (slices, rows, columns) values: int16 if all of them fit, and float32 otherwise.
 
     `shifts` is (slices, 2) and `plane_size` is (2,). Both are in pixels, with the columns before the rows.
