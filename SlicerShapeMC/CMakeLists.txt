@@ -104,6 +104,7 @@ set(MODULE_SCRIPTS
   shapemc/geometry/sphere_map.py
   shapemc/imaging/__init__.py
   shapemc/imaging/ct.py
+  shapemc/imaging/ct_preview.py
   shapemc/imaging/images.py
   shapemc/imaging/lung_labels.py
   shapemc/imaging/lung_segmentation.py
@@ -179,6 +180,7 @@ set(MODULE_SCRIPTS
   shapemc/registration/surface_samples.py
   shapemc/report/__init__.py
   shapemc/report/charts.py
+  shapemc/report/ct_slices.py
   shapemc/report/display_geometry.py
   shapemc/report/drawing.py
   shapemc/report/figures.py

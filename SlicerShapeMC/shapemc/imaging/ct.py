@@ -152,9 +152,7 @@ def _interpolate_rows(values: Floats, rows: Ints, weights: Floats) -> Floats:
 def hounsfield_units(ct: sitk.Image, grid: WorkingGrid) -> Floats:
     """Return the CT on the working grid in HU, from `MIN_HU` to `MAX_HU`. NaN becomes `MIN_HU`."""
     voxels = sitk.GetArrayViewFromImage(ct)
-    reoriented = grid.reorient(voxels)
-    sample = reoriented[tuple(slice(None, None, size // SAMPLES_PER_AXIS + 1) for size in reoriented.shape)]
-    sample = sample[np.isfinite(sample)].astype(float)
+    sample = _finite_sample(grid.reorient(voxels))
     if len(sample) == 0 or sample.min() == sample.max():
         raise InputError(f"The image is empty: all its voxels have the same value. {REMEDY}")
     offset = _stored_offset(sample)
@@ -164,6 +162,18 @@ def hounsfield_units(ct: sitk.Image, grid: WorkingGrid) -> Floats:
     np.fmax(hu, MIN_HU, out=hu)  # unlike `np.clip`, this also replaces NaN
     np.fmin(hu, MAX_HU, out=hu)
     return hu
+
+
+def hounsfield_offset(ct: sitk.Image) -> float:
+    """Return the number that was added to the HU to give the CT's values."""
+    voxels = WorkingGrid.from_scan(ct).reorient(sitk.GetArrayViewFromImage(ct))
+    return _stored_offset(_finite_sample(voxels))
+
+
+def _finite_sample(voxels: NDArray[Any]) -> Floats:
+    """Return the (n,) finite values at evenly spaced voxels."""
+    sample = voxels[tuple(slice(None, None, size // SAMPLES_PER_AXIS + 1) for size in voxels.shape)]
+    return sample[np.isfinite(sample)].astype(float)
 
 
 def _stored_offset(values: Floats) -> float:

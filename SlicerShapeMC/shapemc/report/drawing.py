@@ -43,14 +43,13 @@ class View:
         return np.array([self.right, self.up, np.cross(self.right, self.up)], float)
 
 
-ANATOMICAL_VIEWS = (
-    View("Anterior", (1, 0, 0), (0, 0, 1), ("R", "L", "S", "I")),
-    View("Posterior", (-1, 0, 0), (0, 0, 1), ("L", "R", "S", "I")),
-    View("From the right", (0, -1, 0), (0, 0, 1), ("P", "A", "S", "I")),
-    View("From the left", (0, 1, 0), (0, 0, 1), ("A", "P", "S", "I")),
-    View("Superior", (-1, 0, 0), (0, -1, 0), ("L", "R", "A", "P")),
-    View("Inferior", (1, 0, 0), (0, -1, 0), ("R", "L", "A", "P")),
-)
+ANTERIOR = View("Anterior", (1, 0, 0), (0, 0, 1), ("R", "L", "S", "I"))
+POSTERIOR = View("Posterior", (-1, 0, 0), (0, 0, 1), ("L", "R", "S", "I"))
+FROM_THE_RIGHT = View("From the right", (0, -1, 0), (0, 0, 1), ("P", "A", "S", "I"))
+FROM_THE_LEFT = View("From the left", (0, 1, 0), (0, 0, 1), ("A", "P", "S", "I"))
+SUPERIOR = View("Superior", (-1, 0, 0), (0, -1, 0), ("L", "R", "A", "P"))
+INFERIOR = View("Inferior", (1, 0, 0), (0, -1, 0), ("R", "L", "A", "P"))
+ANATOMICAL_VIEWS = (ANTERIOR, POSTERIOR, FROM_THE_RIGHT, FROM_THE_LEFT, SUPERIOR, INFERIOR)
 PLANE_VIEW = View("", (1, 0, 0), (0, 1, 0), ("", "x", "y", ""))
 
 
@@ -167,7 +166,7 @@ def render_surface(mesh: Mesh, colours: Floats, marked: Bools, camera: Camera) -
 
     is_marked = np.zeros(face_numbers.shape, bool)
     is_marked[rows, columns] = pixel_values[:, 3] > 0.5
-    picture[_border_of(is_marked, PIXELS_PER_UNIT * SUPERSAMPLING)] = OUTLINE_COLOUR
+    picture[border_of(is_marked, PIXELS_PER_UNIT * SUPERSAMPLING)] = OUTLINE_COLOUR
     return Image.fromarray(picture).reduce(SUPERSAMPLING)
 
 
@@ -189,7 +188,7 @@ def render_points(points: Floats, vectors: Floats, colours: Floats, marked: Bool
     return picture.reduce(SUPERSAMPLING)
 
 
-def _border_of(mask: Bools, width: int) -> Bools:
+def border_of(mask: Bools, width: int) -> Bools:
     """Return the pixels of a 2D mask that lie within about `width` pixels of its edge."""
     interior = mask.copy()
     for shift in (-width, width):
