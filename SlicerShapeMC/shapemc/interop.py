@@ -45,7 +45,7 @@ from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh, join_meshes
 from shapemc.geometry.polydata import to_polydata
 from shapemc.imaging.images import as_labels, grid_of, image_from_array, labels_in_use
-from shapemc.imaging.lung_labels import lung_from_name, lung_labels
+from shapemc.imaging.lung_labels import anatomical_names, lung_from_name
 from shapemc.imaging.masks import Mask
 from shapemc.io.files import FilePath, atomic_write, existing_path, file_ending
 from shapemc.io.images import is_image, read_image
@@ -167,7 +167,7 @@ def read_as_segmentation(path: FilePath) -> sitk.Image:
     """Return an image file as a label image whose header names its segments, as a `.seg.nrrd` file does.
 
     A segmentation is returned as it is. For a CT, the lungs are segmented.
-    A label map keeps its values. They are named after the lungs if those are recognised, and else "label 1" and so on.
+    A label map keeps its values. They are named after recognised lungs or lobes, and else "label 1" and so on.
     """
     image = read_image(path)
     if segments_of(image):
@@ -178,11 +178,8 @@ def read_as_segmentation(path: FilePath) -> sitk.Image:
         return segment_lungs(path)
 
     grid = grid_of(image)
-    labels_by_lung = lung_labels(labels, grid) or {}
-    lung_by_label = {}
-    for lung, values in labels_by_lung.items():
-        lung_by_label.update(dict.fromkeys(values, lung))
-    names = {value: lung_by_label.get(value, f"label {value}") for value in labels_in_use(labels)}
+    convention = anatomical_names(labels, grid) or {}
+    names = {value: convention.get(value, f"label {value}") for value in labels_in_use(labels)}
     return with_segments(image_from_array(grid, labels), names)
 
 

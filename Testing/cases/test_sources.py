@@ -1,5 +1,7 @@
 """Finding and naming the cases that the user points at."""
 
+import json
+
 import pytest
 
 from shapemc import InputError
@@ -43,7 +45,7 @@ def test_a_folder_gives_its_cases_and_says_what_it_passed_over(tmp_path):
     create_files(
         tmp_path, "a.nrrd", "b.mhd", "b.raw", "._a.nrrd", "ages.csv", "c/study/IM1", "c/study/IM2", "masks/a.nrrd"
     )
-    create_files(tmp_path, "out/.shapemc-work/lock", "out/atlas.vtp")
+    create_files(tmp_path, "out/.shapemc-work/lock", "out/atlas.vtp", "out/model.shapemc")
     sources, (note,) = find_cases(tmp_path)
     assert [source.data for source in sources] == [tmp_path / "a.nrrd", tmp_path / "b.mhd", tmp_path / "c" / "study"]
     assert note.endswith(": ages.csv, masks/a.nrrd.")
@@ -79,3 +81,27 @@ def test_numbered_lung_files_are_several_cases_and_lobe_files_are_one_case(tmp_p
     )
     assert case_names(tmp_path / "a") == ["right_lung_01", "right_lung_02"]
     assert case_names(tmp_path / "b") == ["p1"]
+
+
+@pytest.mark.parametrize("keeps_work_folder", [True, False])
+def test_a_build_among_the_patients_files_adds_no_case_and_hides_none(tmp_path, keeps_work_folder):
+    site = tmp_path / "a"
+    results = ["model.shapemc", "atlas.vtp", "scores.csv", "cases.csv", "shapes/p1.vtp", "segmentations/p1.seg.nrrd"]
+    create_files(site, "p1.nrrd", "p2.nrrd", "kept/1/atlas.vtp", *results)
+    create_files(tmp_path, "b/q1.nrrd")
+    (site / "cases.csv").write_text("case,status\np1,ok\n")
+    if keeps_work_folder:
+        (manifest,) = create_files(site, ".shapemc-work/build-files.json")
+        manifest.write_text(json.dumps([[name, "digest"] for name in results]))
+
+    assert find_cases(tmp_path)[1] == []
+    assert case_names(tmp_path) == ["p1", "p2", "q1"]
+    assert case_names(site) == case_names(str(site / "*")) == ["p1", "p2"]
+    assert case_names(site / "segmentations") == case_names(str(site / "shapes" / "*")) == ["p1"]
+
+
+def test_a_folder_of_results_alone_is_not_a_case(tmp_path):
+    create_files(tmp_path, "p1.nrrd", "out/model.shapemc", "out/atlas.vtp")
+    assert case_names(str(tmp_path / "*")) == ["p1"]
+    with pytest.raises(InputError, match="only ShapeMC's results"):
+        find_cases(tmp_path / "out")

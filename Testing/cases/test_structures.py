@@ -7,6 +7,8 @@ import SimpleITK as sitk
 from shapemc import InputError
 from shapemc.cases.reader import ReadSettings, read_case
 from shapemc.cases.structures import Selection, find_masks
+from shapemc.imaging.images import grid_of
+from shapemc.imaging.masks import Mask
 from shapemc.imaging.phantom import chest_phantom
 from shapemc.io.images import read_image, write_image
 from shapemc.io.segmentations import with_segments
@@ -50,7 +52,7 @@ def voxel_counts(image, structure=None, labels=None):
 def divided_into_lobes(lungs, right_labels, left_labels, other_label=0):
     """Return voxels in which each lung is cut into slabs with the given labels, beside a block of another organ."""
     voxels = np.zeros(lungs.shape, np.uint16)
-    voxels[:6, :6, :6] = other_label
+    voxels[:5, :5, :5] = other_label
     for lung_label, lobe_labels in ((1, right_labels), (2, left_labels)):
         indices = np.nonzero(lungs == lung_label)
         count = len(indices[0])
@@ -69,6 +71,10 @@ def divided_into_lobes(lungs, right_labels, left_labels, other_label=0):
         ([15, 16, 17], [13, 14], 5),
         ([4, 5, 6, 516], [7, 8, 520], 512),
         ([4, 5, 6], [7, 8], 0),
+        ([14, 13, 12], [11, 10, 9], 0),
+        ([14, 13, 12, 780], [11, 10, 9], 512),
+        ([1], [2], 3),
+        ([3, 4, 5], [1, 2], 9),
     ],
 )
 def test_the_lungs_are_found_by_name_in_each_labelling_convention(
@@ -130,8 +136,8 @@ def test_a_ct_is_segmented_whatever_the_offset_of_its_values(phantom, left_count
 
 
 def test_overlapping_segments_are_found_by_name(phantom, lungs, right_count, left_count, tmp_path):
-    layers = np.stack([divided_into_lobes(lungs, [1, 2], [3]), lungs > 0], axis=-1).astype(np.uint8)
-    names = {1: "Lower lobe of right lung", 2: "lung_upper_lobe_right", 3: "Left Lung", 4: "Lunge ganz"}
+    layers = np.stack([divided_into_lobes(lungs, [1, 5, 2], [3]), lungs > 0], axis=-1).astype(np.uint8)
+    names = {1: "Lower lobe of right lung", 2: "lung_upper_lobe_right", 3: "Left Lung", 4: "Lunge ganz", 5: "RML"}
     image = with_segments(on_grid_of(phantom, layers), names)
     image.SetMetaData("Segment3_Layer", "1")
     image.SetMetaData("Segment3_LabelValue", "1")
@@ -146,8 +152,14 @@ def test_overlapping_segments_are_found_by_name(phantom, lungs, right_count, lef
 
 
 def test_a_folder_with_a_file_for_each_lobe_is_one_case(phantom, lungs, right_count, tmp_path):
-    lobes = on_grid_of(phantom, divided_into_lobes(lungs, [1, 2], [3]))
-    names = ["lung_lower_lobe_right", "lung_upper_lobe_right", "lung_upper_lobe_left", "liver"]
+    lobes = on_grid_of(phantom, divided_into_lobes(lungs, [1, 2, 3], [4]))
+    names = [
+        "lung_lower_lobe_right",
+        "lung_middle_lobe_right",
+        "lung_upper_lobe_right",
+        "lung_upper_lobe_left",
+        "liver",
+    ]
     for label, name in enumerate(names, start=1):
         sitk.WriteImage(lobes == label, tmp_path / f"{name}.nii.gz")
     (surface,) = read_case(tmp_path, ReadSettings(Selection.parse("right-lung"))).surfaces
@@ -186,3 +198,57 @@ def test_two_lungs_in_one_segment_are_separated(phantom, lungs, right_count, lef
     left_lung = with_segments(on_grid_of(phantom, (lungs == 2).astype(np.uint8)), names)
     with pytest.raises(InputError, match="no segment for right-lung"):
         voxel_counts(left_lung, "right-lung")
+
+
+LOBE_NAMES = ["right upper lobe", "right middle lobe", "right lower lobe", "left upper lobe", "left lower lobe"]
+
+
+@pytest.mark.parametrize("labels", [(3, 4, 5, 1, 2), (12, 13, 14, 10, 11), (15, 16, 17, 13, 14), (4, 5, 6, 7, 8)])
+def test_the_lobes_are_found_and_named_in_each_labelling_convention(phantom, lungs, labels):
+    voxels = divided_into_lobes(lungs, labels[2::-1], labels[:2:-1])
+    masks, _ = find_masks(on_grid_of(phantom, voxels), Selection.parse("lobes"))
+    assert list(masks) == LOBE_NAMES
+    for mask, label in zip(masks.values(), labels, strict=True):
+        assert mask.grid.corners()[0] == pytest.approx(
+            Mask.from_labels(voxels, grid_of(phantom.labels), [label]).grid.corners()[0]
+        )
+        assert mask.inside.sum() == (voxels == label).sum()
+
+
+def test_a_lobe_is_found_by_any_spelling_but_not_in_a_map_of_whole_lungs(phantom, lungs):
+    voxels = divided_into_lobes(lungs, [1, 2, 2, 3], [4])
+    image = with_segments(
+        on_grid_of(phantom, voxels), {1: "RLL", 2: "Middle lobe of right lung", 3: "RUL", 4: "Lung_L"}
+    )
+    assert voxel_counts(image, "lung_middle_lobe_right") == [(voxels == 2).sum()]
+    with pytest.raises(InputError, match="whole lungs, and no lobes"):
+        voxel_counts(phantom.labels, "lobes")
+
+
+@pytest.mark.parametrize("names", [None, {12: "RUL", 13: "RML", 14: "RLL", 10: "LUL", 11: "LLL"}])
+def test_a_lung_with_an_absent_or_empty_lobe_is_refused(phantom, lungs, right_count, left_count, names):
+    image = on_grid_of(phantom, divided_into_lobes(lungs, [14, 12], [11, 10]))
+    if names:
+        image = with_segments(image, names)
+    with pytest.raises(InputError, match="no right middle lobe"):
+        voxel_counts(image, "right-lung")
+    assert voxel_counts(image, "left-lung") == [left_count]
+    masks, _ = find_masks(image, Selection(("right-lung",), allow_missing_lobes=True))
+    assert masks["right-lung"].inside.sum() == right_count
+
+
+def test_lungs_whose_names_are_swapped_are_refused(phantom):
+    with pytest.raises(InputError, match="named right lies on the patient's left"):
+        voxel_counts(with_segments(phantom.labels, {1: "Lung_L", 2: "Lung_R"}), "left-lung")
+
+
+@pytest.mark.parametrize("structure", [None, "right-lung"])
+def test_an_inverted_mask_is_refused(phantom, structure):
+    with pytest.raises(InputError, match="marks the background"):
+        voxel_counts(phantom.labels != 1, structure)
+
+
+def test_stray_voxels_do_not_hide_the_only_structure(phantom, lungs, left_count):
+    voxels = (lungs == 2).astype(np.uint8)
+    voxels[3, 3, :20] = 7
+    assert voxel_counts(on_grid_of(phantom, voxels)) == [left_count]

@@ -27,7 +27,7 @@ from shapemc.geometry.affine import Space
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.images import as_labels, grid_of
-from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG, lung_from_name
+from shapemc.imaging.lung_labels import LEFT_LUNG, LOBES, RIGHT_LUNG, lobe_from_name, lung_from_name
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.surfaces import StructureSurface, segmented_region
 from shapemc.io.files import expand_home, visible_files, visible_folders
@@ -198,7 +198,7 @@ def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: boo
 
 
 def read_case_image(source: Any) -> sitk.Image:
-    """Return the image of a case. A folder with one mask file for each lobe gives a segmentation of the two lungs."""
+    """Return the image of a case. A folder with one mask file for each lobe gives a segmentation of the lungs."""
     if isinstance(source, str | PathLike) and expand_home(source).is_dir():
         folder = expand_home(source)
         lobe_paths = lobe_files(folder)
@@ -210,16 +210,18 @@ def read_case_image(source: Any) -> sitk.Image:
 
 
 def _merge_lobe_files(paths: list[Path]) -> sitk.Image:
-    label_of_lung = {RIGHT_LUNG: 1, LEFT_LUNG: 2}
-    first_lobe = read_image(paths[0])
-    lungs = sitk.Image(first_lobe) * 0
+    """Return a segmentation in which the right and the left lung are 1 and 2, and the lobes follow in their order."""
+    label_of_part = {part: label for label, part in enumerate((RIGHT_LUNG, LEFT_LUNG, *LOBES), start=1)}
+    part_of_path = {path: lobe_from_name(case_stem(path)) or str(lung_from_name(case_stem(path))) for path in paths}
+    paths = sorted(paths, key=lambda path: label_of_part[part_of_path[path]])  # a lobe is drawn over its lung
+    first_mask = read_image(paths[0])
+    lungs = sitk.Image(first_mask) * 0
     for path in paths:
-        lobe = first_lobe if path == paths[0] else read_image(path)
-        if not lobe.IsSameImageGeometryAs(first_lobe):
+        mask = first_mask if path == paths[0] else read_image(path)
+        if not mask.IsSameImageGeometryAs(first_mask):
             raise InputError(f"{path.name} is not on the grid of {paths[0].name}. Give the lobes of one scan.")
-        lung = str(lung_from_name(case_stem(path)))
-        lungs[lobe > 0.5] = label_of_lung[lung]
-    return with_segments(lungs, {label: lung for lung, label in label_of_lung.items()})
+        lungs[mask > 0.5] = label_of_part[part_of_path[path]]
+    return with_segments(lungs, {label_of_part[part_of_path[path]]: part_of_path[path] for path in paths})
 
 
 def _find_first_selection(image: sitk.Image, selections: tuple[Selection, ...]) -> tuple[dict[str, Mask], sitk.Image]:

@@ -3,18 +3,20 @@
 `find_cases` works in four steps:
 
 1. Patterns are expanded, and folders are searched for cases. The slices of a DICOM series count as one case.
+   ShapeMC's own results are passed over, unless the user points at them.
 2. Each case gets a name that is distinct from the others, and safe as a file name on every system.
 3. For an anonymous build, numbers replace the names.
 4. The cases that the user excludes are removed.
 """
 
+import json
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from glob import glob
+from glob import escape, glob
 from itertools import islice
 from os import PathLike
 from pathlib import Path, PurePath
@@ -25,12 +27,20 @@ from shapemc.imaging.lung_labels import lung_from_name
 from shapemc.io.files import MIN_SLICES, expand_home, file_ending, is_dicom, visible_files, visible_folders
 from shapemc.io.images import IMAGE_FORMATS, is_image
 from shapemc.io.meshes import MESH_FORMATS, is_mesh
+from shapemc.io.models import MODEL_NAME
 from shapemc.io.points import POINT_FORMATS
 from shapemc.io.shapeworks import read_project
+from shapemc.io.tables import read_table
 from shapemc.io.transforms import TRANSFORM_FORMATS
 
-# Every output folder holds a folder of this name. The search for cases does not enter such folders.
+# Every output folder holds a folder of this name, with a manifest of the files that each job wrote.
 WORK_FOLDER = ".shapemc-work"
+MANIFEST_PATTERN = "*-files.json"
+
+# What a build writes. These recognize its results when the manifest was deleted with the work folder.
+BUILD_FILES = (MODEL_NAME, "report.html", "cases.csv", "scores.csv", "atlas.vtp")
+FILES_OF_CASE = ("shapes/{}.vtp", "vectors/{}.vtp", "segmentations/{}.seg.nrrd", "transforms/{}.h5", "fields/{}.*")
+RESULT_FOLDERS = ("kept", "evaluation")
 
 # The endings that are removed from a file's name to give the case's name.
 KNOWN_ENDINGS = (*IMAGE_FORMATS, *MESH_FORMATS, *POINT_FORMATS, *TRANSFORM_FORMATS, ".dcm")
@@ -93,7 +103,7 @@ def find_cases(
         names = distinct_names([str(name) for name in inputs])
     else:
         cases = []
-        for entry in _as_entries(inputs):
+        for entry in _without_results(_expand_patterns(_as_entries(inputs)), notes):
             cases += _cases_of_entry(entry, notes)
         cases = _group_dicom_slices(cases)
         names = names_for(cases)
@@ -120,21 +130,68 @@ def _as_entries(inputs: Inputs) -> Iterable[Any]:
     return inputs
 
 
-def _cases_of_entry(entry: Any, notes: list[str]) -> list[Any]:
-    """Return the cases that one path, pattern or object stands for, and append any note on files passed over.
+def _expand_patterns(entries: Iterable[Any]) -> list[Any]:
+    """Return the entries with every path as a `Path`, and with each pattern replaced by the paths that it matches."""
+    expanded = []
+    for entry in entries:
+        if not isinstance(entry, str | PathLike):
+            expanded.append(entry)
+            continue
+        path = expand_home(entry)
+        # The shells of Windows do not expand patterns, and there a bracket is an ordinary part of a name.
+        matches = [] if path.exists() else glob(str(path)) or glob(str(path).replace("[", "[[]"))  # noqa: PTH207
+        expanded += [Path(match) for match in sorted(matches)] or [path]
+    return expanded
+
+
+def _without_results(entries: list[Any], notes: list[str]) -> list[Any]:
+    """Return the entries without the results that a pattern such as `masks/*` matched beside the patients' files.
+
+    A build's `shapes` or `segmentations` are good inputs. They stay, unless the build's model was matched with them.
+    """
+    paths = {entry for entry in entries if isinstance(entry, Path)}
+    results: set[Path] = set()
+    for folder in {path.parent for path in paths}:
+        results_here = results_in(folder)
+        results |= {result for result in results_here if result.parent == folder}
+        if folder / MODEL_NAME in paths:
+            results |= {path for path in visible_folders(folder) if not cases_in(path, results_here)}
+    results |= {path for path in paths if results_in(path) and not cases_in(path)}
+
+    remaining = [entry for entry in entries if not (isinstance(entry, Path) and entry in results)]
+    if not remaining:
+        return entries
+    if len(remaining) < len(entries):
+        notes.append(f"Passed over {len(entries) - len(remaining)} files and folders that hold ShapeMC's own results.")
+    return remaining
+
+
+def results_in(folder: Path) -> frozenset[Path]:
+    """Return the files that ShapeMC wrote when this was its output folder. Other files there are the user's."""
+    results = set()
+    for manifest in (folder / WORK_FOLDER).glob(MANIFEST_PATTERN):
+        results |= {folder / name for name, _ in json.loads(manifest.read_bytes())}
+    if (folder / MODEL_NAME).is_file():
+        results |= {folder / name for name in BUILD_FILES}
+        with suppress(InputError):  # the table was deleted too
+            for row in read_table(folder / "cases.csv", "case"):
+                for pattern in FILES_OF_CASE:
+                    results |= set(folder.glob(pattern.format(escape(safe_name(row["case"])))))
+    if results:
+        results |= {path for name in RESULT_FOLDERS for path in (folder / name).rglob("*")}
+    return frozenset(results)
+
+
+def _cases_of_entry(path: Any, notes: list[str]) -> list[Any]:
+    """Return the cases that one path or object stands for, and append any note on files passed over.
 
     A path that holds no case is returned as it is. The reader then says what is wrong with it.
     """
-    if not isinstance(entry, str | PathLike):
-        return [entry]
-    path = expand_home(entry)
-    if not path.exists():
-        # The shells of Windows do not expand patterns, and there a bracket is an ordinary part of a name.
-        matches = glob(str(path)) or glob(str(path).replace("[", "[[]"))  # noqa: PTH207
-        if matches:
-            return [case for match in sorted(matches) for case in _cases_of_entry(match, notes)]
-
-    cases = cases_in(path) if path.is_dir() else []
+    if not isinstance(path, Path) or not path.is_dir():
+        return [path]
+    cases = cases_in(path)
+    if not cases and results_in(path):
+        raise InputError(f"{path}: This folder holds only ShapeMC's results. Give the folder of the cases.")
     if not cases:
         return [path]
     unused = _files_passed_over(path, set(cases))
@@ -145,20 +202,23 @@ def _cases_of_entry(entry: Any, notes: list[str]) -> list[Any]:
     return cases
 
 
-def cases_in(folder: Path) -> list[Path]:
+def cases_in(folder: Path, results: frozenset[Path] = frozenset()) -> list[Path]:
     """Return the cases in and below a folder, by the first of these rules that applies.
 
     1. A folder of lobe masks is one case. So is a DICOM series with no image or mesh files beside it.
     2. The folder's own images and meshes are the cases, together with the subfolders that are cases by rule 1.
     3. Its own point files are the cases, if there are several and its subfolders hold nothing but point files.
     4. The cases are those of its subfolders or, if they have none, its one point file.
+
+    ShapeMC's own results count as absent. `results` are those of the folders above this one.
     """
-    files = visible_files(folder)
+    results |= results_in(folder)
+    files = [path for path in visible_files(folder) if path not in results]
     images_and_meshes = [path for path in files if file_ending(path) in (*IMAGE_FORMATS, *MESH_FORMATS)]
     if lobe_files(folder) or (not images_and_meshes and _holds_dicom_volume(folder, files)):
         return [folder]
 
-    cases_below = [case for subfolder in _input_subfolders(folder) for case in cases_in(subfolder)]
+    cases_below = [case for subfolder in visible_folders(folder) for case in cases_in(subfolder, results)]
     if images_and_meshes:
         return images_and_meshes + [case for case in cases_below if case.is_dir()]
 
@@ -196,17 +256,13 @@ def _holds_dicom_volume(folder: Path, files: list[Path]) -> bool:
     return holds_volume(folder)  # a few files may still be multi-frame volumes
 
 
-def _input_subfolders(folder: Path) -> list[Path]:
-    """Return the subfolders, except those that hold ShapeMC's own results."""
-    return [path for path in visible_folders(folder) if not (path / WORK_FOLDER).exists()]
-
-
-def _files_passed_over(folder: Path, cases: set[Path]) -> list[Path]:
-    """Return the files in and below the folder that belong to none of the cases."""
-    files = [] if folder in cases else visible_files(folder)
-    unused = [path for path in files if path not in cases and file_ending(path) not in IGNORED_ENDINGS]
-    for subfolder in _input_subfolders(folder):
-        unused += _files_passed_over(subfolder, cases)
+def _files_passed_over(folder: Path, accounted_for: set[Path]) -> list[Path]:
+    """Return the files in and below the folder that belong to none of these cases, and are not ShapeMC's results."""
+    accounted_for = accounted_for | results_in(folder)
+    files = [] if folder in accounted_for else visible_files(folder)
+    unused = [path for path in files if path not in accounted_for and file_ending(path) not in IGNORED_ENDINGS]
+    for subfolder in visible_folders(folder):
+        unused += _files_passed_over(subfolder, accounted_for)
     return unused
 
 

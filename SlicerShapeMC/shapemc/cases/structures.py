@@ -3,8 +3,12 @@
 A `Selection` holds the user's choice. `find_masks` applies it to one of three kinds of image:
 
 - a segmentation, whose header names its segments. A structure is found by its name or by its labels.
-- a label map. A structure is found by its labels. The lungs are also recognized in the common labelling conventions.
+- a label map. A structure is found by its labels. The lungs and their lobes are also recognized in the common
+  labelling conventions.
 - a CT. The lungs are segmented first, and the result is then treated as a segmentation.
+
+It refuses what would silently give another structure: a lung that lacks one of its lobes, lungs whose names are
+swapped, and a mask of the background.
 """
 
 import re
@@ -20,7 +24,19 @@ from numpy.typing import NDArray
 from shapemc.errors import InputError
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import as_labels, grid_of, labels_in_use
-from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG, lung_from_name, lung_labels, split_lungs
+from shapemc.imaging.lung_labels import (
+    LEFT_LUNG,
+    LOBES,
+    LOBES_OF_LUNG,
+    MAX_STRAY_SHARE,
+    RIGHT_LUNG,
+    LabelSample,
+    anatomical_names,
+    are_two_lungs,
+    lobe_from_name,
+    lung_from_name,
+    split_lungs,
+)
 from shapemc.imaging.lung_segmentation import LUNG_NAMES, segment
 from shapemc.imaging.masks import Mask
 from shapemc.io.segmentations import Segment, segments_of, with_segments
@@ -30,6 +46,11 @@ MAX_LISTED_VALUES = 20  # labels or segment names that one message lists
 
 # The spellings of the lungs, in the form that `normalized_name` returns.
 LUNG_SPELLINGS = {"right lung": RIGHT_LUNG, "left lung": LEFT_LUNG}
+STRUCTURE_GROUPS = {"lungs": (RIGHT_LUNG, LEFT_LUNG), "lobes": LOBES}
+
+# A mask is the background if it holds this many of the image's eight corners. An organ that the scan cuts off at one
+# face holds four at most.
+MIN_BACKGROUND_CORNERS = 5
 
 StructureNames = str | Sequence[str] | None
 Labels = int | Sequence[int] | Sequence[Sequence[int]] | None
@@ -42,10 +63,12 @@ class Selection:
     Attributes:
         names: one name for each structure.
         labels: for each structure, the label values that make it up. It is empty if the user gave no labels.
+        allow_missing_lobes: whether a lung may be made of only some of its lobes.
     """
 
     names: tuple[str, ...] = ()
     labels: tuple[tuple[int, ...], ...] = ()
+    allow_missing_lobes: bool = False
 
     @classmethod
     def parse(cls, structure: StructureNames = None, labels: Labels = None) -> "Selection":
@@ -67,18 +90,23 @@ class Selection:
         """Whether the selection has no labels and names nothing but lungs, which can be found without labels."""
         return not self.labels and set(self.names) <= {RIGHT_LUNG, LEFT_LUNG}
 
+    @property
+    def is_lungs_or_lobes(self) -> bool:
+        """Whether the selection has no labels and names nothing but lungs and lobes."""
+        return not self.labels and set(self.names) <= {RIGHT_LUNG, LEFT_LUNG, *LOBES}
+
 
 def _parse_names(structure: StructureNames) -> tuple[str, ...]:
-    """Return the structures' names, with "lungs" replaced by the right and the left lung."""
+    """Return the structures' names, with "lungs" and "lobes" replaced by their members."""
     user_names = [structure] if isinstance(structure, str | Integral) else list(structure or ())
     names: list[str] = []
     for name in user_names:
         if not isinstance(name, str):
             raise InputError(f"`structure` takes names, not {structure!r}. Give numbers as `labels`.")
-        if name == "lungs":
-            names += [RIGHT_LUNG, LEFT_LUNG]
+        if name in STRUCTURE_GROUPS:
+            names += STRUCTURE_GROUPS[name]
         else:
-            names.append(LUNG_SPELLINGS.get(normalized_name(name), name))
+            names.append(lobe_from_name(name) or LUNG_SPELLINGS.get(normalized_name(name), name))
     return tuple(names)
 
 
@@ -127,12 +155,26 @@ def find_masks(image: sitk.Image, selection: Selection) -> tuple[dict[str, Mask]
         if not mask.inside.size:
             used_labels = _comma_separated(labels_in_use(voxels))
             raise InputError(f"No voxel belongs to {name}; the labels in use are {used_labels}. Choose among those.")
+        if _is_background(mask, grid):
+            raise InputError(
+                "The mask fills the corners of the image, so it marks the background and not the structure. "
+                "Invert it, so that the background is 0."
+            )
     return masks, image
+
+
+def _is_background(mask: Mask, image_grid: Grid) -> bool:
+    if mask.grid.size != image_grid.size:
+        return False
+    corners = mask.inside[np.ix_([0, -1], [0, -1], [0, -1])]
+    return np.count_nonzero(corners) >= MIN_BACKGROUND_CORNERS
 
 
 def _segment_ct(ct: sitk.Image, selection: Selection) -> sitk.Image:
     if not selection.is_lungs:
-        raise InputError("This is a scan, in which only the lungs can be found. Give its label map, or select a lung.")
+        raise InputError(
+            "This is a scan, in which only whole lungs can be found. Give its label map, or select a lung."
+        )
     return with_segments(segment(ct), LUNG_NAMES)
 
 
@@ -143,15 +185,25 @@ def _masks_of_label_map(voxels: NDArray[Any], grid: Grid, selection: Selection) 
         return {name: Mask.from_labels(voxels, grid, group) for name, group in groups}
 
     names = selection.names or (RIGHT_LUNG,)
-    labels_of_lung = lung_labels(voxels, grid) if selection.is_lungs else None
-    if labels_of_lung:
-        return {name: Mask.from_labels(voxels, grid, labels_of_lung[name]) for name in names}
+    convention = anatomical_names(voxels, grid) if selection.is_lungs_or_lobes else None
+    if convention:
+        segments = [Segment(name, label, 0) for label, name in convention.items()]
+        groups_of_parts = [_parts_of(segments, name) for name in names]
+        if not all(groups_of_parts):
+            raise InputError("The label map has whole lungs, and no lobes. Give a map of the lobes, or select a lung.")
+        if not selection.allow_missing_lobes:
+            _check_lobes(names, groups_of_parts, {0: LabelSample(voxels, grid)})
+        labels_of_name = zip(names, ([part.label for part in parts] for parts in groups_of_parts), strict=True)
+        return {name: Mask.from_labels(voxels, grid, labels) for name, labels in labels_of_name}
 
     used_labels = labels_in_use(voxels)
     if not used_labels:
         raise InputError("The label map is empty. Segment the structure, or leave the case out.")
-    if len(used_labels) == 1:
-        only_mask = Mask.from_labels(voxels, grid, used_labels)
+    main_labels = used_labels if len(used_labels) == 1 else _without_strays(voxels)
+    if len(main_labels) == 1:
+        only_mask = Mask.from_labels(voxels, grid, main_labels)
+        if _is_background(only_mask, grid):
+            return {UNNAMED: only_mask}  # `find_masks` refuses it for that cause
         lungs = split_lungs(only_mask) if selection.names and selection.is_lungs else None
         if lungs:
             return {name: lungs[name] for name in names}
@@ -160,12 +212,17 @@ def _masks_of_label_map(voxels: NDArray[Any], grid: Grid, selection: Selection) 
         if selection.is_lungs:
             raise InputError("The mask holds one structure, and both lungs are wanted. Give a mask of both.")
 
-    example = ",".join(map(str, used_labels[:3]))
     wanted = " and ".join(selection.names) or "the structure"
     raise InputError(
         f"It is not certain which of the labels {_comma_separated(used_labels)} mark {wanted}. "
-        f"Give `labels`, such as {example}."
+        "Look them up in a viewer or in the manual of the tool that made them, and give them as `labels`."
     )
+
+
+def _without_strays(voxels: NDArray[Any]) -> list[int]:
+    """Return the labels that more than a few stray voxels have."""
+    labels, counts = np.unique(voxels[voxels > 0], return_counts=True)
+    return labels[counts > MAX_STRAY_SHARE * counts.sum()].astype(int).tolist()
 
 
 def _masks_of_segmentation(
@@ -173,7 +230,7 @@ def _masks_of_segmentation(
 ) -> dict[str, Mask]:
     """Return the selected masks of a (k, j, i, layers) array of named segments."""
     if not selection.names and len(segments) == 1:
-        name = lung_from_name(segments[0].name) or UNNAMED
+        name = lobe_from_name(segments[0].name) or lung_from_name(segments[0].name) or UNNAMED
         return {name: _union_of_segments(layers, grid, segments)}
 
     names = selection.names or (RIGHT_LUNG,)
@@ -189,7 +246,44 @@ def _masks_of_segmentation(
     if not all(groups):
         wanted = f"for {names[groups.index([])]}" if selection.names else "that is plainly the one to model"
         raise InputError(f"There is no segment {wanted}. Give one of {_quoted_names(segments)} as the `structure`.")
+    if not selection.labels and any(map(lung_from_name, names)):
+        lung_segments = [candidate for candidate in segments if lung_from_name(candidate.name)]
+        samples = {layer: LabelSample(layers[..., layer], grid) for layer in {part.layer for part in lung_segments}}
+        _check_sides(lung_segments, samples)
+        if not selection.allow_missing_lobes:
+            _check_lobes(names, groups, samples)
     return {name: _union_of_segments(layers, grid, group) for name, group in zip(names, groups, strict=True)}
+
+
+def _check_sides(segments: list[Segment], sample_of_layer: dict[int, LabelSample]) -> None:
+    """Refuse segments of both lungs whose names and positions contradict each other."""
+    x_of_lung = {}
+    for lung in (RIGHT_LUNG, LEFT_LUNG):
+        parts = _parts_of(segments, lung)
+        if not parts:
+            return
+        x_of_lung[lung] = np.concatenate([sample_of_layer[part.layer].x_of([part.label]) for part in parts])
+    litres_per_sample = sample_of_layer[segments[0].layer].litres_per_sample
+    if are_two_lungs(x_of_lung[LEFT_LUNG], x_of_lung[RIGHT_LUNG], litres_per_sample):
+        raise InputError(
+            "The lung that is named right lies on the patient's left. Either the names are swapped, or the image's "
+            "orientation is wrong. Check both in a viewer, and correct the file."
+        )
+
+
+def _check_lobes(names: Sequence[str], groups: list[list[Segment]], sample_of_layer: dict[int, LabelSample]) -> None:
+    """Refuse a lung that is made of lobes, one of which is absent or empty. `groups` has the segments of each name."""
+    for name, group in zip(names, groups, strict=True):
+        if name not in LOBES_OF_LUNG:
+            continue
+        found = {lobe_from_name(part.name) for part in group if part.label in sample_of_layer[part.layer].present}
+        missing = [lobe for lobe in LOBES_OF_LUNG[name] if lobe not in found]
+        has_whole_lung = None in found
+        if found and missing and not has_whole_lung:
+            raise InputError(
+                f"It has no {' and no '.join(missing)}, so this is not a whole lung. Add what is missing. If the "
+                "patient or the scan lacks it, choose the lobes by `labels`, or build with `allow_unusual`."
+            )
 
 
 def _segments_with_labels(segments: list[Segment], labels: tuple[int, ...]) -> list[Segment]:
@@ -202,11 +296,23 @@ def _segments_with_labels(segments: list[Segment], labels: tuple[int, ...]) -> l
 
 
 def _segments_with_name(segments: list[Segment], name: str) -> list[Segment]:
-    """Return the segments with exactly this name, or else with another spelling of it, or else this lung's lobes."""
+    """Return the segments with exactly this name, or else with another spelling of it, or else this lung's parts.
+
+    The segments of one layer do not overlap. So a lung also takes the lobes that were drawn over it in its layer.
+    """
     exact = [candidate for candidate in segments if candidate.name == name]
     respelled = [candidate for candidate in segments if normalized_name(candidate.name) == normalized_name(name)]
-    lobes = [candidate for candidate in segments if lung_from_name(candidate.name) == name]
-    return exact or respelled or lobes
+    parts = _parts_of(segments, name)
+    matches = exact or respelled or parts
+    layers = {match.layer for match in matches}
+    return matches + [
+        part for part in parts if lobe_from_name(part.name) and part.layer in layers and part not in matches
+    ]
+
+
+def _parts_of(segments: list[Segment], name: str) -> list[Segment]:
+    """Return the segments that, by their names, belong to this lung or lobe."""
+    return [part for part in segments if name in (lung_from_name(part.name), lobe_from_name(part.name))]
 
 
 def _split_segment_of_both_lungs(layers: NDArray[Any], grid: Grid, segments: list[Segment]) -> dict[str, Mask] | None:

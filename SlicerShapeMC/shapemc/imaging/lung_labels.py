@@ -1,12 +1,13 @@
-"""Finding the right and the left lung in a segmentation that someone else made.
+"""Finding the lungs and their lobes in a segmentation that someone else made.
 
-- `lung_labels` recognizes the label values of known segmentation tools, and checks them against the anatomy.
-- `lung_from_name` recognizes the name of a segment or a file.
+- `anatomical_names` recognizes the label values of known segmentation tools, and checks them against the anatomy.
+- `lung_from_name` and `lobe_from_name` recognize the name of a segment or a file.
 - `split_lungs` separates the two lungs when they have the same label.
 """
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,40 +23,36 @@ from shapemc.imaging.morphology import Components, dilate_one_voxel, erode
 RIGHT_LUNG = "right-lung"
 LEFT_LUNG = "left-lung"
 
+LOBES_OF_LUNG = {
+    RIGHT_LUNG: ("right upper lobe", "right middle lobe", "right lower lobe"),
+    LEFT_LUNG: ("left upper lobe", "left lower lobe"),
+}
+LOBES = (*LOBES_OF_LUNG[RIGHT_LUNG], *LOBES_OF_LUNG[LEFT_LUNG])
+LOBE_ABBREVIATIONS = dict(zip(("rul", "rml", "rll", "lul", "lll"), LOBES, strict=True))
 
-class _Assignment(NamedTuple):
-    """The label values that make up each lung."""
+Convention = Mapping[int, str]  # for each label value, the name of its lung or lobe
 
-    right: tuple[int, ...]
-    left: tuple[int, ...]
-
-
-# The labels of tools that segment only the lungs, and of tools that segment other organs too.
-LUNG_ONLY_CONVENTIONS = (
-    _Assignment(right=(1,), left=(2,)),  # ShapeMC and lungmask
-    _Assignment(right=(3, 4, 5), left=(1, 2)),  # lungmask's lobes
-)
-MULTI_ORGAN_CONVENTIONS = (
-    _Assignment(right=(12, 13, 14), left=(10, 11)),  # TotalSegmentator 2
-    _Assignment(right=(15, 16, 17), left=(13, 14)),  # TotalSegmentator 1
-)
+LUNGMASK_LOBES: Convention = dict(zip((3, 4, 5, 1, 2), LOBES, strict=True))
+TOTAL_SEGMENTATOR_2: Convention = dict(zip((12, 13, 14, 10, 11), LOBES, strict=True))
+TOTAL_SEGMENTATOR_1: Convention = dict(zip((15, 16, 17, 13, 14), LOBES, strict=True))
 
 # The Chest Imaging Platform (CIP) stores the region in the low byte of a label, and the type of the tissue there,
-# such as airway or vessel, in the high byte.
-CIP_REGIONS = _Assignment(right=(2, 4, 5, 6, 12, 13, 14), left=(3, 7, 8, 9, 10, 11))
-CIP_LOBES = {4, 5, 6, 7, 8}
-CIP_MAX_LUNG_REGION = 14
+# such as airway or vessel, in the high byte. A region is a lung, a lobe, or a third of a lung's height.
+CIP_LOBES: Convention = dict(zip((4, 5, 6, 7, 8), LOBES, strict=True))
+CIP_THIRDS: Convention = dict.fromkeys((9, 10, 11), LEFT_LUNG) | dict.fromkeys((12, 13, 14), RIGHT_LUNG)
+CIP_REGIONS: Convention = {2: RIGHT_LUNG, 3: LEFT_LUNG, **CIP_LOBES, **CIP_THIRDS}
 CIP_REGION_MASK = 0xFF
 
 # The words in the name of a lung or a lobe.
 SIDE_WORDS = {"right": RIGHT_LUNG, "r": RIGHT_LUNG, "left": LEFT_LUNG, "l": LEFT_LUNG}
-LOBE_WORDS = {"upper", "middle", "lower", "superior", "inferior"}
+LOBE_WORDS = {"upper": "upper", "superior": "upper", "middle": "middle", "lower": "lower", "inferior": "lower"}
 ALLOWED_WORDS = {"lung", "lobe", "of", *LOBE_WORDS, *SIDE_WORDS}
 
 # All the settings below were set by trial during development.
 
 # Checking that two sets of labels are the lungs
 LABEL_SAMPLING_MM = 4
+MAX_STRAY_SHARE = 0.005  # of all labelled voxels; a rarer label is a slip of the brush, or a small lesion
 MIN_LUNG_LITRES = 0.15  # a child's lung, or one that the scan cuts off
 MAX_LUNG_LITRES = 7.0  # a large lung with emphysema
 MIN_CENTRE_DISTANCE_MM = 40.0  # from right to left, between the centres of the two lungs
@@ -69,27 +66,48 @@ SPLIT_EROSIONS_MM = (0, 4, 8, 12, 18, 24)  # tried in turn, until neither the ju
 MIN_SMALLER_LUNG_RATIO = 0.15  # of the volume of the larger lung, after the erosion
 
 
-def lung_labels(voxels: NDArray[Any], grid: Grid) -> dict[str, tuple[int, ...]] | None:
-    """Return the labels of `RIGHT_LUNG` and of `LEFT_LUNG` in the [k, j, i] voxels of a label map.
+class LabelSample:
+    """The labelled voxels of a label map, sampled every few millimetres.
 
-    The result is None unless exactly one interpretation of the labels gives two lungs that lie side by side.
+    Args:
+        voxels: The [k, j, i] labels.
+        grid: Their grid.
     """
-    steps = np.maximum(1, LABEL_SAMPLING_MM // grid.spacing).astype(int)
-    sample = _subsample(voxels, steps)
-    k, j, i = np.nonzero(sample)
-    labels = sample[k, j, i].astype(int)
-    x = grid.to_world(np.stack([i, j, k], axis=1) * steps)[:, 0]
-    litres_per_sample = steps.prod() * grid.voxel_volume / 1e6
 
-    plausible = []
-    for assignment in _candidate_assignments(set(np.unique(labels).tolist()), voxels):
-        right_x = x[np.isin(labels, assignment.right)]
-        left_x = x[np.isin(labels, assignment.left)]
-        if _are_two_lungs(right_x, left_x, litres_per_sample):
-            plausible.append(assignment)
-    if len(plausible) != 1:
-        return None
-    return {RIGHT_LUNG: plausible[0].right, LEFT_LUNG: plausible[0].left}
+    def __init__(self, voxels: NDArray[Any], grid: Grid) -> None:
+        steps = np.maximum(1, LABEL_SAMPLING_MM // grid.spacing).astype(int)
+        sample = _subsample(voxels, steps)
+        k, j, i = np.nonzero(sample)
+        self._labels = sample[k, j, i].astype(int)
+        self._x = grid.to_world(np.stack([i, j, k], axis=1) * steps)[:, 0]
+        self.litres_per_sample = steps.prod() * grid.voxel_volume / 1e6
+
+        values, counts = np.unique(self._labels, return_counts=True)
+        self.present: set[int] = set(values.tolist())
+        self.without_strays: set[int] = set(values[counts > MAX_STRAY_SHARE * counts.sum()].tolist())
+
+    def x_of(self, labels: Collection[int]) -> Floats:
+        """Return the (n,) LPS x in mm of the samples that have one of these labels. It grows to the patient's left."""
+        return self._x[np.isin(self._labels, list(labels))]
+
+
+def anatomical_names(voxels: NDArray[Any], grid: Grid) -> Convention | None:
+    """Return the name of the lung or lobe that each label stands for in the [k, j, i] voxels of a label map.
+
+    The result is None unless exactly one interpretation of the labels gives two lungs that lie side by side. It may
+    name labels that the map does not use.
+    """
+    sample = LabelSample(voxels, grid)
+    for missing_lobes in (0, 1):
+        plausible = []
+        for convention in _candidate_conventions(sample, voxels, missing_lobes):
+            right_x = sample.x_of([label for label, name in convention.items() if lung_from_name(name) == RIGHT_LUNG])
+            left_x = sample.x_of([label for label, name in convention.items() if lung_from_name(name) == LEFT_LUNG])
+            if are_two_lungs(right_x, left_x, sample.litres_per_sample):
+                plausible.append(convention)
+        if plausible:
+            return plausible[0] if len(plausible) == 1 else None
+    return None
 
 
 def _subsample(voxels: NDArray[Any], steps: Ints) -> NDArray[Any]:
@@ -98,37 +116,41 @@ def _subsample(voxels: NDArray[Any], steps: Ints) -> NDArray[Any]:
     return voxels[::step_k, ::step_j, ::step_i]
 
 
-def _candidate_assignments(present: set[int], voxels: NDArray[Any]) -> set[_Assignment]:
-    """Return the interpretations that are possible for a label map in which a sample found the labels `present`."""
-    candidates = set()
-    for convention in LUNG_ONLY_CONVENTIONS:
-        if present == {*convention.right, *convention.left}:
-            candidates.add(convention)
-    for convention in MULTI_ORGAN_CONVENTIONS:
-        if present >= {*convention.right, *convention.left}:
-            candidates.add(convention)
-    if len(present) == 2:
-        first, second = present
-        candidates.add(_Assignment(right=(first,), left=(second,)))
-        candidates.add(_Assignment(right=(second,), left=(first,)))
+def _candidate_conventions(sample: LabelSample, voxels: NDArray[Any], missing_lobes: int) -> list[Convention]:
+    """Return the interpretations that the labels in use allow, if so many lobes have no label."""
 
-    has_only_cip_regions = all((label & CIP_REGION_MASK) <= CIP_MAX_LUNG_REGION for label in present)
-    has_cip_types = max(present, default=0) > CIP_REGION_MASK
-    if has_only_cip_regions and (has_cip_types or present == CIP_LOBES):
-        candidates.add(_cip_assignment(voxels))
+    def is_used(convention: Convention) -> bool:
+        return len(convention.keys() - sample.present) == missing_lobes
+
+    def is_used_alone(convention: Convention) -> bool:
+        return is_used(convention) and sample.without_strays <= convention.keys()
+
+    has_only_cip_regions = all((label & CIP_REGION_MASK) <= max(CIP_REGIONS) for label in sample.without_strays)
+    has_cip_types = max(sample.present, default=0) > CIP_REGION_MASK
+    has_cip_thirds = sample.without_strays == CIP_THIRDS.keys()
+    if (has_only_cip_regions and has_cip_types) or has_cip_thirds or is_used_alone(CIP_LOBES):
+        candidates = [_cip_convention(voxels)]
+    else:
+        candidates = [convention for convention in (TOTAL_SEGMENTATOR_2, TOTAL_SEGMENTATOR_1) if is_used(convention)]
+
+    # Small labels are used by every tool, so they count as lungmask's only if all five are there.
+    if not missing_lobes and is_used_alone(LUNGMASK_LOBES):
+        candidates.append(LUNGMASK_LOBES)
+    if len(sample.without_strays) == 2 and not candidates:
+        first, second = sample.without_strays
+        candidates += [{first: RIGHT_LUNG, second: LEFT_LUNG}, {first: LEFT_LUNG, second: RIGHT_LUNG}]
     return candidates
 
 
-def _cip_assignment(voxels: NDArray[Any]) -> _Assignment:
-    """Return the labels of each lung in a label map of the Chest Imaging Platform."""
+def _cip_convention(voxels: NDArray[Any]) -> Convention:
+    """Return the names of the labels of a map of the Chest Imaging Platform."""
     # Airways and vessels are so thin that a sample can miss them, so all voxels are searched for labels with a type.
-    labels = sorted([*CIP_REGIONS.right, *CIP_REGIONS.left, *labels_in_use(voxels, above=CIP_REGION_MASK)])
-    right = tuple(label for label in labels if (label & CIP_REGION_MASK) in CIP_REGIONS.right)
-    left = tuple(label for label in labels if (label & CIP_REGION_MASK) in CIP_REGIONS.left)
-    return _Assignment(right, left)
+    labels = [*CIP_REGIONS, *labels_in_use(voxels, above=CIP_REGION_MASK)]
+    regions = {label: label & CIP_REGION_MASK for label in labels}
+    return {label: CIP_REGIONS[region] for label, region in regions.items() if region in CIP_REGIONS}
 
 
-def _are_two_lungs(right_x: Floats, left_x: Floats, litres_per_sample: float) -> bool:
+def are_two_lungs(right_x: Floats, left_x: Floats, litres_per_sample: float) -> bool:
     """Return whether two sets of sampled voxels, given by their LPS x in mm, have the sizes and places of the lungs."""
     for x in (right_x, left_x):
         if not MIN_LUNG_LITRES < len(x) * litres_per_sample < MAX_LUNG_LITRES:
@@ -141,15 +163,31 @@ def _are_two_lungs(right_x: Floats, left_x: Floats, litres_per_sample: float) ->
 def lung_from_name(name: str) -> str | None:
     """Return `RIGHT_LUNG` or `LEFT_LUNG` if this is the name of that lung or of one of its lobes, and otherwise None.
 
-    Examples of such names are "Lung_R", "LeftLung" and "upper lobe of right lung". "Right lung tumour" is not one.
+    Examples of such names are "Lung_R", "LeftLung", "RUL" and "upper lobe of right lung". "Right lung tumour" is not.
     """
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)  # splits "LeftLung" into two words
-    words = set(re.findall(r"[a-z]+", name.casefold()))
+    words = _words(name)
     sides = {SIDE_WORDS[word] for word in words if word in SIDE_WORDS}
     is_lobe = "lobe" in words and not words.isdisjoint(LOBE_WORDS)
     if len(sides) == 1 and ("lung" in words or is_lobe) and words <= ALLOWED_WORDS:
         return sides.pop()
     return None
+
+
+def lobe_from_name(name: str) -> str | None:
+    """Return the one of `LOBES` that this name stands for, such as "lung_upper_lobe_right" or "RUL", or else None."""
+    lung = lung_from_name(name)
+    levels = {LOBE_WORDS[word] for word in _words(name) if word in LOBE_WORDS}
+    if lung is None or len(levels) != 1:
+        return None
+    level = levels.pop()
+    return next((lobe for lobe in LOBES_OF_LUNG[lung] if level in lobe), None)
+
+
+def _words(name: str) -> set[str]:
+    """Return the words of a name in lower case, with the abbreviation of a lobe written out."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)  # splits "LeftLung" into two words
+    words = re.findall(r"[a-z]+", name.casefold())
+    return {part for word in words for part in LOBE_ABBREVIATIONS.get(word, word).split()}
 
 
 def split_lungs(mask: Mask) -> dict[str, Mask] | None:
@@ -158,6 +196,8 @@ def split_lungs(mask: Mask) -> dict[str, Mask] | None:
     The lungs may touch. A coarse copy of the mask is eroded until it falls into two large cores, and these are grown
     back until they fill the mask.
     """
+    own_axes = mask.grid.to_world.matrix
+    mask = mask.reoriented()  # so that the coarse copy has the same voxels for every order of the file's axes
     steps = np.maximum(1, np.round(SPLIT_SAMPLING_MM / mask.grid.spacing)).astype(int)
     coarse = _subsample(mask.inside, steps)
     sampled_indices = np.argwhere(coarse[::2, ::2, ::2])[:, ::-1] * 2 * steps
@@ -185,8 +225,8 @@ def split_lungs(mask: Mask) -> dict[str, Mask] | None:
 
     is_right = _upsample(coarse_is_right, steps, mask.grid.shape)
     return {
-        RIGHT_LUNG: Mask.from_labels(mask.inside & is_right, mask.grid, [1]),
-        LEFT_LUNG: Mask.from_labels(mask.inside & ~is_right, mask.grid, [1]),
+        RIGHT_LUNG: Mask.from_labels(mask.inside & is_right, mask.grid, [1]).reoriented(own_axes),
+        LEFT_LUNG: Mask.from_labels(mask.inside & ~is_right, mask.grid, [1]).reoriented(own_axes),
     }
 
 

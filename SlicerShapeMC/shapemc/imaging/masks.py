@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D
 from vtkmodules.vtkImagingStencil import vtkImageStencilToImage, vtkPolyDataToImageStencil
 
 from shapemc.arrays import Bools, Floats
+from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.polydata import from_polydata, to_polydata
@@ -69,6 +71,23 @@ class Mask:
     def volume(self) -> float:
         """The volume of the structure in mm³."""
         return np.count_nonzero(self.inside) * self.grid.voxel_volume
+
+    def reoriented(self, axes: Floats | None = None) -> "Mask":
+        """Return the same voxels, with the axes reordered and reversed to run as nearly as possible along `axes`.
+
+        `axes` is a (3, 3) matrix whose columns are the wanted directions of i, j and k. By default they are x, y and z.
+        """
+        matrix = self.grid.to_world.matrix
+        wanted = np.eye(3) if axes is None else axes / np.linalg.norm(axes, axis=0)
+        cosines = wanted.T @ (matrix / self.grid.spacing)  # between each wanted axis and each present one
+        order = list(max(permutations(range(3)), key=lambda order: np.abs(cosines[range(3), order]).sum()))
+        is_reversed = cosines[range(3), order] < 0
+
+        inside = self.inside.T.transpose(order)  # indexed [i, j, k]
+        inside = np.flip(inside, tuple(np.flatnonzero(is_reversed)))
+        origin = self.grid.to_world.offset + matrix[:, order] @ (is_reversed * (np.array(inside.shape) - 1))
+        to_world = Affine(matrix[:, order] * np.where(is_reversed, -1, 1), origin)
+        return Mask(np.ascontiguousarray(inside.T), Grid(inside.shape, to_world))
 
     def blur_and_resample(self, sigmas: Floats, spacing: float) -> tuple[Floats, Grid]:
         """Return the mask smoothed by a Gaussian, as [k, j, i] values from 0 to 1 on a new grid, and that grid.
