@@ -196,8 +196,11 @@ class ShapeModel(ShapeModelNodes):
 
     def _add_variance_chart(self, folder: int) -> None:
         name = self.node.GetName()
-        percentages = 100 * self.model.variances / self.model.variances.sum()
-        curves = {"Variance (%)": percentages, "Cumulative (%)": np.cumsum(percentages)}
+        percentages = 100 * self.model.shares
+        curves = {
+            f"Share of the {self.model.shares_of}'s variance (%)": percentages,
+            "Cumulative (%)": np.cumsum(percentages),
+        }
         table = add_table({"Mode": range(1, len(percentages) + 1), **curves}, f"{name} variances", folder)
         self.variance_chart = add_chart(table, "Mode", list(curves), f"{name} variance plot", folder)
 

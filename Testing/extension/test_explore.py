@@ -142,7 +142,7 @@ def test_plots_show_the_variances_and_the_scores(host, user, node, model):
         return slicer.util.arrayFromTableColumn(series.GetTableNode(), series.GetYColumnName())
 
     user.press("Variance")
-    assert plotted_values() == pytest.approx(100 * model.variances / model.variances.sum())
+    assert plotted_values() == pytest.approx(100 * model.shares)
     user.press("Scores")
     assert plotted_values() == pytest.approx(model.scores[:, 1])
 

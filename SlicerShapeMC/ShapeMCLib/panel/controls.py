@@ -44,33 +44,34 @@ class ModeSliders:
         self._on_move = on_move
         self._grid = qt.QGridLayout(self.widget)
         self._grid.setContentsMargins(0, 0, 0, 0)
+        self.caption = desktop.make_label()
+        self._grid.addWidget(self.caption, 0, 0, 1, 2)
 
-    def show(self, count: int, variances: Floats, coefficients: Floats) -> None:
-        """Show sliders for up to `count` modes. The variances and the coefficients are (rank,) arrays."""
-        count = min(count, len(variances))
+    def show(self, count: int, shares: Floats, total_name: str, coefficients: Floats) -> None:
+        """Show sliders for up to `count` modes, with their (rank,) coefficients and shares of a named total."""
+        count = min(count, len(shares))
         while len(self.sliders) < count:
             self._add_slider()
 
-        percentages = 100 * variances / variances.sum()
+        self.caption.text = f"Percentages are shares of {total_name}."
         for mode, (label, slider) in enumerate(zip(self._labels, self.sliders, strict=True)):
             is_shown = mode < count
             label.visible = is_shown
             slider.visible = is_shown
             if is_shown:
-                label.text = f"Mode {mode + 1} ({percentages[mode]:.1f}%)"
+                label.text = f"Mode {mode + 1} ({shares[mode]:.1%})"
                 slider.value = float(coefficients[mode])
 
     def _add_slider(self) -> None:
         mode = len(self.sliders)
         label = qt.QLabel()
-        desktop.set_tooltip(label, "The percentage is this mode's share of the total variance.")
         slider = desktop.make_slider(
             -MAX_COEFFICIENT_SD, MAX_COEFFICIENT_SD, COEFFICIENT_STEP_SD, suffix=" SD", decimals=COEFFICIENT_DECIMALS
         )
         desktop.set_tooltip(slider, "Standard deviations from the mean. Most people lie between −2 and 2.")
         self._section.connect(slider, "valueChanged(double)", lambda: self._on_move(mode, slider.value))
-        self._grid.addWidget(label, mode, 0)
-        self._grid.addWidget(slider, mode, 1)
+        self._grid.addWidget(label, mode + 1, 0)
+        self._grid.addWidget(slider, mode + 1, 1)
         self._labels.append(label)
         self.sliders.append(slider)
 

@@ -78,7 +78,7 @@ class ExploreSection(Section):
 
         variance_button = self.make_button(
             "Variance",
-            "Plot each mode's share of the total variance.",
+            "Plot each mode's share of the variance.",
             lambda: _show_chart(self.panel.require_model().variance_chart),
         )
         scores_button = self.make_button(
@@ -115,8 +115,10 @@ class ExploreSection(Section):
 
         self.refresh_when_modified(shape_model.node)
         self.model_selector.setCurrentNode(shape_model.node)
-        self.mode_sliders.show(self.settings.modes_shown, shape_model.model.variances, shape_model.coefficients)
-        self.played_mode_box.maximum = shape_model.model.rank
+        model = shape_model.model
+        total_name = f"the {model.shares_of}'s variance"
+        self.mode_sliders.show(self.settings.modes_shown, model.shares, total_name, shape_model.coefficients)
+        self.played_mode_box.maximum = model.rank
         self._play_button.text = "Stop" if is_playing(shape_model.browser) else "Play mode"
         texts_by_array = {array_name: text for text, array_name in COLOURINGS.items()}
         self.colouring_box.currentText = texts_by_array.get(shape_model.colouring, "Plain")

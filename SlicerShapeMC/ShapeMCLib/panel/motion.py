@@ -231,7 +231,9 @@ class MotionSection(Section):
         self._play_button.text = "Pause" if breathing is not None and breathing.is_playing else "Play breath"
         if breathing is not None:
             self.breath_slider.value = 100.0 * breathing.fraction
-            self.mode_sliders.show(self.settings.modes_shown, breathing.variances, _all_coefficients(breathing))
+            shares = breathing.variances / breathing.variances.sum()
+            total_name = "the variance in this prediction's strongest modes"
+            self.mode_sliders.show(self.settings.modes_shown, shares, total_name, _all_coefficients(breathing))
 
     def _predict(self) -> None:
         settings = self.settings

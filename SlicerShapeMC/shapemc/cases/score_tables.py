@@ -28,18 +28,18 @@ def score_rows(names: Sequence[str], scores: Floats) -> Rows:
 
 
 def variance_rows(model: Model) -> Rows:
-    """Return a row for each mode. The shares are of the total variance, which includes the noise."""
-    shares = model.shares
-    cumulative_shares = np.cumsum(shares)
-    return [
-        {
-            "mode": index + 1,
-            "variance_mm2": float(model.variances[index]),
-            "share": float(shares[index]),
-            "cumulative_share": float(cumulative_shares[index]),
-        }
-        for index in range(model.rank)
-    ]
+    """Return a row for each mode. The column `variance_of` says whether the three before it describe the cohort."""
+    variances = model.variances if model.cohort_variances is None else model.cohort_variances
+    columns = {
+        "mode": range(1, model.rank + 1),
+        "variance_mm2": variances.tolist(),
+        "share": model.shares.tolist(),
+        "cumulative_share": model.shares.cumsum().tolist(),
+        "variance_of": [model.shares_of] * model.rank,
+        "model_variance_mm2": model.variances.tolist(),
+        "model_share": model.model_shares.tolist(),
+    }
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
 
 def join_user_table(rows: Sequence[Mapping[str, Any]], path: FilePath) -> Rows:

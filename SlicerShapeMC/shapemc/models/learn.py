@@ -24,8 +24,8 @@ from shapemc.models.density_learning import supported_density
 from shapemc.models.domain import Domain
 from shapemc.models.fem import learn_fem
 from shapemc.models.local.learner import learn_local
-from shapemc.models.model import Model
-from shapemc.models.pca import learn_pca
+from shapemc.models.model import COHORT_VARIANCE, Model
+from shapemc.models.pca import learn_pca, total_variance
 from shapemc.models.pimc import learn_pimc
 from shapemc.models.virtual_samples import DEFAULT_PART_COUNT, DEFAULT_SPARSITY
 from shapemc.parallel import one_blas_thread
@@ -108,7 +108,7 @@ def learn(
         domain=domain,
         align=align,
         scores=scores[np.argsort(order)],  # in the order of the input
-        settings={**settings, **model.settings},
+        settings={**settings, **model.settings, COHORT_VARIANCE: total_variance(samples)},
         density=supported_density(scores, seed),
     )
 

@@ -9,7 +9,7 @@ Loading and sampling a model need only NumPy. Whatever needs SciPy or VTK is imp
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +26,12 @@ if TYPE_CHECKING:
     from shapemc.geometry.mesh import Mesh
 
 ShapeLike: TypeAlias = "ArrayLike | Mesh | Sequence[Mesh]"
+
+COHORT_VARIANCE = "cohort_variance"  # The setting in which `learn` records the total variance of the aligned cases.
+
+# For N cases, these methods give a shape model 1 + c / N times the variance of the cases. The values are each one's c.
+# They let a model without that setting, as version 0.2.0 saved them, find the variance of its cohort.
+ADDED_VARIANCE = {"pca": 0, "local": 1, "prior": 1, "fem": 2}
 
 # The smallest noise variance, as a fraction of the first mode's variance. Exact observations would give a singular
 # system, and this floor keeps its condition number well within double precision.
@@ -91,8 +97,44 @@ class Model:
 
     @property
     def shares(self) -> Floats:
-        """(k,) the fraction of the total variance that each mode explains. The total includes the noise."""
-        return self.variances / (self.variances.sum() + self.noise * self.mean.size)
+        """(k,) the fraction of the cohort's own variance that lies along each mode. This is the figure to publish.
+
+        A model without `scores` does not know its cohort, and gives `model_shares`. `shares_of` tells which it is.
+        """
+        if self.cohort_variances is None:
+            return self.model_shares
+        return self.cohort_variances / max(self._total_cohort_variance(), self.cohort_variances.sum())
+
+    @property
+    def shares_of(self) -> Literal["cohort", "model"]:
+        """Whose variance `shares` divides."""
+        return "model" if self.cohort_variances is None else "cohort"
+
+    @property
+    def model_shares(self) -> Floats:
+        """(k,) the fraction of the model's variance in each mode. That variance includes its prior and its noise."""
+        return self.variances / self._total_model_variance()
+
+    @property
+    def cohort_variances(self) -> Floats | None:
+        """(k,) the sample variance of the training cases along each mode in mm², or None if they are not known."""
+        if self.scores is None or len(self.scores) < 2 or not np.ptp(self.scores, axis=0).any():
+            return None
+        return self.scores.var(axis=0, ddof=1, dtype=float) * self.variances
+
+    def _total_model_variance(self) -> float:
+        return float(self.variances.sum() + self.noise * self.mean.size)
+
+    def _total_cohort_variance(self) -> float:
+        """Return the variance of the training cases in mm², with its part outside the modes, or 0 if it is unknown."""
+        assert self.scores is not None
+        recorded = self.settings.get(COHORT_VARIANCE)
+        if isinstance(recorded, int | float):
+            return recorded
+        added = ADDED_VARIANCE.get(str(self.settings.get("method")))
+        if added is None or not self.domain.holds_coordinates(self.mean.shape[1]):
+            return 0.0
+        return self._total_model_variance() / (1 + added / len(self.scores))
 
     @property
     def prior(self) -> Density:

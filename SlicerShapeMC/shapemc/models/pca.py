@@ -39,6 +39,16 @@ def sample_factor(samples: Floats) -> tuple[Floats, Floats]:
     return mean, factor.T
 
 
+def total_variance(samples: Floats) -> float:
+    """Return the sample variance of (N, points, dims) samples, summed over all values. NaN is ignored."""
+    mean = samples.mean(axis=0)
+    if np.isnan(mean).any():
+        _, factor = sample_factor(samples)
+        return float(np.sum(factor**2))
+    offsets = (sample - mean for sample in samples)  # One case at a time needs little memory.
+    return float(sum(np.vdot(offset, offset) for offset in offsets) / (len(samples) - 1))
+
+
 def model_from_factor(
     mean: Floats, factor: Floats, domain: Domain, rank: int | None, noise: float = 0.0, *, reuse: bool = False
 ) -> Model:

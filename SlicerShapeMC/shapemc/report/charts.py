@@ -45,7 +45,7 @@ MEASURE_CAPTIONS = {
         "How far the model's random shapes lie from the nearest real case. "
         "A model that only repeats its training cases scores well here."
     ),
-    "compactness": "How many modes hold 95% of the variance of all the modes.",
+    "compactness": "How many modes hold 95% of the model's own variance in all its modes, which includes its prior.",
 }
 
 
@@ -110,11 +110,14 @@ def variance_chart(model: Model) -> Chart:
     """Return a chart of the share of the variance in each leading mode, and of the running total."""
     percentages = 100 * model.shares[:MAX_CHARTED_MODES]
     mode_numbers = list(range(1, len(percentages) + 1))
+    caption = "How much of the variation between the cases lies along each of the leading modes."
+    if model.shares_of == "model":
+        caption = "The model does not hold its cases' scores, so these are shares of the model's own variance."
     return Chart(
         title="Variance",
-        caption="How much of the model's variation each of the leading modes holds.",
+        caption=caption,
         x_label="Mode",
-        y_label="Share of the variance (%)",
+        y_label=f"Share of the {model.shares_of}'s variance (%)",
         series=[
             Series("Each mode", BLUE, x=mode_numbers, y=percentages.tolist(), kind="bars"),
             Series("Together", GREY, x=mode_numbers, y=percentages.cumsum().tolist()),
@@ -146,7 +149,7 @@ def score_chart(scores: Sequence[Sequence[float]], names: Sequence[str], flagged
         all_series.append(series)
     return Chart(
         title="Scores",
-        caption="Where each case lies on the first two modes. Point at a dot for its name.",
+        caption="Where each case lies on the first two modes.",
         x_label="Mode 1 (standard deviations)",
         y_label="Mode 2 (standard deviations)",
         series=all_series,

@@ -26,6 +26,7 @@ WINDOW_SIZE = (1100, 750)  # pixels
 
 # The layout, in shares of the window's width and height, from its lower left corner.
 VOLUME_LABEL_POSITION = (0.03, 0.93)
+NOTE_POSITION = (0.01, 0.01)
 SLIDER_LEFT = 0.03
 SLIDER_RIGHT = 0.24
 FIRST_SLIDER_HEIGHT = 0.82
@@ -88,6 +89,9 @@ class ModelViewer:
         self._update()
         for mode in range(min(SLIDER_COUNT, model.rank)):
             self._add_slider(plotter, mode)
+
+        note = f"Percentages are shares of the {model.shares_of}'s variance."
+        plotter.add_text(note, position=NOTE_POSITION, viewport=True, font_size=9, color="black")
 
         plotter.set_background("white")
         if self.geometry.is_flat:
