@@ -46,12 +46,13 @@ def image_from_array(grid: Grid, voxels: NDArray[Any]) -> sitk.Image:
 
 
 def copy_image(image: sitk.Image) -> sitk.Image:
-    """Return an independent copy of the image, with its metadata.
+    """Return an independent copy of the image, with its metadata and its Python attributes.
 
     SimpleITK's own copy shares the voxels with the original, and loses the metadata when it is first written to.
     """
     copy = sitk.Image(image)
     copy.MakeUnique()
+    vars(copy).update({name: value for name, value in vars(image).items() if name != "this"})  # `this` is ITK's image
     for key in image.GetMetaDataKeys():
         copy.SetMetaData(key, image.GetMetaData(key))
     return copy
@@ -74,10 +75,10 @@ def remove_shear(image: sitk.Image) -> sitk.Image:
     start = np.floor(corners.min(axis=0) + INDEX_TOLERANCE)
     size = np.ceil(corners.max(axis=0) - INDEX_TOLERANCE - start).astype(int) + 1
     background = sitk.GetArrayViewFromImage(image).min()
-    return _resample_nearest(image, perpendicular.subgrid(start, tuple(size.tolist())), background)
+    return resample_nearest(image, perpendicular.subgrid(start, tuple(size.tolist())), background)
 
 
-def _resample_nearest(image: sitk.Image, grid: Grid, background: float) -> sitk.Image:
+def resample_nearest(image: sitk.Image, grid: Grid, background: float) -> sitk.Image:
     """Return the image on another grid, with the value `background` where that grid extends beyond the image."""
     return sitk.Resample(
         image,

@@ -22,8 +22,11 @@ import numpy as np
 import pydicom
 import SimpleITK as sitk
 from numpy.typing import NDArray
+from pydicom.filereader import read_partial
+from pydicom.tag import Tag
 from pydicom.uid import CTImageStorage
 
+from shapemc.io.dicom_source import with_series
 from shapemc.arrays import Floats, Ints
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Affine
@@ -35,6 +38,7 @@ from shapemc.io.itk import check_size
 
 SEGMENTATION_MODALITIES = ("SEG", "RTSTRUCT")
 NON_SCAN_MODALITIES = (*SEGMENTATION_MODALITIES, "RTDOSE")
+MANUFACTURER = "ShapeMC"  # This marks the files that ShapeMC writes.
 ACQUISITION_TAGS = ("AcquisitionNumber", "TemporalPositionIdentifier", "TemporalPositionIndex")
 
 # These tolerances allow for the rounding of the decimal numbers in a header. They were set by trial during development.
@@ -53,6 +57,10 @@ MAX_REPEATED_SHARE = 0.25
 # The gaps of two interleaved acquisitions are short and long by turns. Positions that were rounded to 0.1 mm give
 # ratios of up to 4 to 3 in a scan with 0.3 mm slices.
 MAX_RATIO_OF_SUCCESSIVE_GAPS = 1.5
+
+# A header ends where the pixels or the contours begin.
+FIRST_TAGS_OF_CONTENT = {Tag("ROIContourSequence"), Tag("PixelData"), Tag("FloatPixelData")}
+CACHED_HEADERS = 5000  # The files of a 4D CT fit. A CT and its contours are each looked at several times.
 
 MAX_INTEGER_INTERCEPT = 2**30  # A pixel plus a smaller intercept fits into 32 bits.
 
@@ -91,12 +99,14 @@ class Slice:
         return normal / np.linalg.norm(normal)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class DicomFile:
     """What the header of one DICOM file says.
 
     Attributes:
         slices: The frames that have a position in the patient and could be part of a scan.
+        frame_uid: The frame of reference of its coordinates, or an empty string.
+        cited_uids: For contours, the series and the slices on which they say that they were drawn.
     """
 
     path: Path
@@ -107,6 +117,15 @@ class DicomFile:
     series_number: str
     modality: str
     slices: list[Slice]
+    frame_uid: str
+    patient_id: str
+    cited_uids: frozenset[str]
+    is_from_shapemc: bool
+
+    @property
+    def holds_contours(self) -> bool:
+        """Whether the file is an RTSTRUCT or a SEG."""
+        return self.modality in SEGMENTATION_MODALITIES
 
 
 Member = tuple[DicomFile, Slice]
@@ -172,12 +191,10 @@ def find_series(path: Path) -> Series:
 
     stacks = find_volumes(files)
     if len(stacks) == 1:
-        return series_of_stack(stacks[0], chosen_path=path)
+        return series_of_stack(stacks[0], chosen_path=path.absolute())
     if stacks:
         listing = "; ".join(map(str, stacks))
         raise InputError(f"There are several volumes here: {listing}. Give one file of the series that you want.")
-    if any(file.modality in SEGMENTATION_MODALITIES for file in files):
-        raise InputError("This is a DICOM segmentation or structure set. Load it in Slicer, and save it as .seg.nrrd.")
     scan_folder = _find_scan_below(folder)
     hint = f", such as {scan_folder.relative_to(folder)}" if scan_folder else ""
     raise InputError(f"There is no DICOM series of {MIN_SLICES} or more slices here. Give the CT's own folder{hint}.")
@@ -198,27 +215,30 @@ def cases_among(paths: list[Path]) -> list[Path]:
     """Return one path for each scan among DICOM files of one folder, such as those that a shell pattern gave.
 
     That is one file of each series, or the folder itself if the paths are all its DICOM files and make one scan.
+    Structure sets and segmentations that come without a scan are each a case.
     """
     folder = paths[0].parent
     try:
-        files = [read_header(path) for path in paths]
+        files = {path: read_header(path) for path in paths}
     except InputError:
         return [folder]  # Reading the folder will name the damaged file.
-    multi_frame_paths = [file.path for file in files if len(file.slices) > 1]
-    single_frame_files = [file for file in files if len(file.slices) == 1]
+    contour_paths = [path for path, file in files.items() if file.holds_contours]
+    multi_frame_paths = [path for path, file in files.items() if len(file.slices) > 1]
+    single_frame_files = {path: file for path, file in files.items() if len(file.slices) == 1}
 
     all_dicom_paths = {path for path in visible_files(folder) if is_dicom(path)}
     if set(paths) < all_dicom_paths:
         # The user chose some of the folder's files, and each of them stands for its whole series.
         first_path_of_series: dict[str, Path] = {}
-        for file in single_frame_files:
-            first_path_of_series.setdefault(file.series_uid, file.path)
-        return [*multi_frame_paths, *first_path_of_series.values()] or paths[:1]
+        for path, file in single_frame_files.items():
+            first_path_of_series.setdefault(file.series_uid, path)
+        return [*multi_frame_paths, *first_path_of_series.values()] or contour_paths or paths[:1]
 
-    series_paths = [stack.first_file.path for stack in find_volumes(single_frame_files)]
+    stacks = find_volumes(list(single_frame_files.values()))
+    series_paths = [folder / stack.first_file.path.name for stack in stacks]
     if multi_frame_paths or len(series_paths) > 1:
         return multi_frame_paths + series_paths
-    return [folder]
+    return contour_paths if contour_paths and not series_paths else [folder]
 
 
 # Step 1: the headers.
@@ -239,8 +259,15 @@ def _series_of(file: DicomFile) -> list[DicomFile]:
 
 def read_header(path: Path) -> DicomFile:
     """Return what a file's header says, and refuse a damaged one."""
+    status = path.stat()
+    return _read_header(path.absolute(), (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=CACHED_HEADERS)
+def _read_header(path: Path, _version: tuple[int, ...]) -> DicomFile:
     try:
-        header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+        with path.open("rb") as file:
+            header = read_partial(file, lambda tag, _vr, _length: tag in FIRST_TAGS_OF_CONTENT, force=True)
         storage_class = header.file_meta.get("MediaStorageSOPClassUID")
         lacks_class = not (storage_class or header.get("SOPClassUID"))
         if lacks_class or (storage_class == CTImageStorage and "Rows" not in header):
@@ -249,6 +276,8 @@ def read_header(path: Path) -> DicomFile:
         modality = str(header.get("Modality", "?"))
         is_scout = "LOCALIZER" in (header.get("ImageType") or ())
         is_scan = modality not in NON_SCAN_MODALITIES and not is_scout and bool(header.get("Rows"))
+        links = _links_of_contours(header) if modality in SEGMENTATION_MODALITIES else {}
+        frame_uids = links.get("FrameOfReferenceUID", []) + links.get("ReferencedFrameOfReferenceUID", [])
         return DicomFile(
             path=path,
             class_uid=str(header.get("SOPClassUID") or storage_class),
@@ -258,15 +287,30 @@ def read_header(path: Path) -> DicomFile:
             series_number=str(header.get("SeriesNumber", "?")),
             modality=modality,
             slices=list(list_slices(header)) if is_scan else [],
+            frame_uid=_text_of(header, "FrameOfReferenceUID") or next(iter(frame_uids), ""),
+            patient_id=_text_of(header, "PatientID"),
+            cited_uids=frozenset(links.get("SeriesInstanceUID", []) + links.get("ReferencedSOPInstanceUID", [])),
+            is_from_shapemc=_text_of(header, "Manufacturer") == MANUFACTURER,
         )
     except Exception as error:  # pydicom has no single exception for damage, and it parses a value on first use.
         raise InputError(f"The DICOM file {path.name} is damaged. Export the series again.") from error
 
 
+def _links_of_contours(header: pydicom.Dataset) -> dict[str, list[str]]:
+    """Return the identifiers, by their keywords, in the sequences with which contours refer to their scan."""
+    links = defaultdict(list)
+    for keyword in ("ReferencedFrameOfReferenceSequence", "ReferencedSeriesSequence", "StructureSetROISequence"):
+        for item in header.get(keyword) or ():
+            for element in item.iterall():
+                if element.VR == "UI" and element.value:
+                    links[element.keyword].append(str(element.value))
+    return links
+
+
 def _text_of(tags: pydicom.Dataset, keyword: str) -> str:
     """Return a tag's value without parsing it, so that an invalid value of a minor tag does not spoil the file."""
     value = getattr(tags.get_item(keyword), "value", "")
-    return value.decode("latin-1").strip() if isinstance(value, bytes) else str(value)
+    return value.decode("latin-1").strip(" \0") if isinstance(value, bytes) else str(value or "")
 
 
 def list_slices(header: pydicom.Dataset) -> Iterator[Slice]:
@@ -439,12 +483,12 @@ def series_of_stack(stack: SliceStack, chosen_path: Path | None = None) -> Serie
 
 
 def read_volume(series: Series) -> sitk.Image:
-    """Return the series as an image on its grid."""
+    """Return the series as an image on its grid, which remembers the series."""
     origins = np.array([dicom_slice.origin for _, dicom_slice in series.members])
     shifts = series.grid.indices(origins)[:, :2]
     voxels = _stack_pixels(series.members, shifts, np.array(series.grid.size[:2]))
     voxels = _interpolate_evenly(voxels, series.heights, series.grid.size[2])
-    return image_from_array(series.grid, voxels)
+    return with_series(image_from_array(series.grid, voxels), series)
 
 
 def _read_pixels(file: DicomFile) -> dict[Slice, NDArray[Any]]:

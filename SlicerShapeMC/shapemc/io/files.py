@@ -13,7 +13,7 @@ from shapemc.errors import InputError
 FilePath = str | PathLike[str]
 
 # The endings that consist of two parts.
-DOUBLE_ENDINGS = (".nii.gz", ".seg.nrrd", ".seg.nhdr", ".mrk.json", ".h5.json")
+DOUBLE_ENDINGS = (".nii.gz", ".seg.nrrd", ".seg.nhdr", ".seg.dcm", ".mrk.json", ".h5.json")
 
 # The names that file managers, archivers and office programs leave behind, and those at the top of a drive.
 HIDDEN_NAME = re.compile(

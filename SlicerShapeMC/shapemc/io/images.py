@@ -3,10 +3,11 @@
 import math
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import SimpleITK as sitk
 
+from shapemc.io.dicom_source import series_of, with_source
 from shapemc.errors import InputError, error_context
 from shapemc.imaging.images import remove_shear
 from shapemc.io.files import (
@@ -30,8 +31,13 @@ from shapemc.io.itk import (
 )
 from shapemc.io.nifti import NIFTI_FORMATS, from_nibabel, read_nifti
 
+if TYPE_CHECKING:
+    from shapemc.io.dicom import Series
+
 IMAGE_FORMATS = (*NRRD_FORMATS, *NIFTI_FORMATS, *METAIMAGE_FORMATS)
 WRITTEN_IMAGES = (".nrrd", ".seg.nrrd", ".nii", ".nii.gz", ".mha")
+CONTOUR_FORMATS = (".dcm", ".seg.dcm")  # an RTSTRUCT and a SEG
+WRITTEN_LABELS = (*WRITTEN_IMAGES, *CONTOUR_FORMATS)
 
 # The levels of zlib, set by trial during development. For labels, 2 is as quick as 1 and halves the file.
 SCALAR_COMPRESSION_LEVEL = 2
@@ -46,10 +52,11 @@ def read_image(source: Any) -> sitk.Image:
 
     Args:
         source: The path of a NRRD, NIfTI or MetaImage file, of a DICOM folder or of one file of a DICOM series,
-            or a SimpleITK or nibabel image.
+            or a SimpleITK or nibabel image. It may also be the path of a DICOM RTSTRUCT or SEG.
 
     Returns:
-        A 3D SimpleITK image in LPS mm. Its axes are perpendicular: a sheared image is resampled.
+        A 3D SimpleITK image in LPS mm. Its axes are perpendicular: a sheared image is resampled. DICOM contours give
+        a segmentation like that of a `.seg.nrrd` file, with a layer for each set of structures that do not overlap.
 
     Example:
         >>> ct = shapemc.read_image("ct.nii.gz")
@@ -68,22 +75,43 @@ def read_image(source: Any) -> sitk.Image:
     raise wrong_type_error(source, "an image", "Give a path, or a SimpleITK or nibabel image.")
 
 
-def write_image(image: sitk.Image, path: FilePath) -> None:
+def write_image(image: sitk.Image, path: FilePath, *, ct: Any = None) -> None:
     """Write an image, compressed if its format allows. A failure leaves an earlier file of that name whole.
 
     Args:
         image: A SimpleITK image in LPS mm.
         path: The file to write. It ends in .nrrd, .seg.nrrd, .nii, .nii.gz or .mha. Missing folders are created.
+            A label map may also be written as a DICOM RTSTRUCT (.dcm) or SEG (.seg.dcm), with the patient's tags.
+        ct: For those two, the DICOM series that the labels lie on: its folder, one of its files, or the image that
+            `read_image` returned. It is not needed for labels that ShapeMC made from that series or its contours.
 
     Example:
         >>> lungs = shapemc.read_image("lungs.seg.nrrd")
         >>> shapemc.write_image(lungs, "lungs.nii.gz")
     """
-    checked_ending(path, WRITTEN_IMAGES)
+    if checked_ending(path, WRITTEN_LABELS) in CONTOUR_FORMATS:
+        from shapemc.io.dicom_contours import write_contours  # Importing pydicom is slow.
+
+        write_contours(image, path, series_for_contours(path, image if ct is None else ct))
+        return
     is_vector_image = image.GetNumberOfComponentsPerPixel() > 1
     level = VECTOR_COMPRESSION_LEVEL if is_vector_image else SCALAR_COMPRESSION_LEVEL
     with atomic_write(path) as draft, itk_writing(path):
         sitk.WriteImage(image, str(draft), useCompression=True, compressionLevel=level)
+
+
+def series_for_contours(output: FilePath, source: Any) -> "Series":
+    """Return the DICOM series to which an RTSTRUCT or a SEG of this source refers, and refuse a source that has none."""
+    from shapemc.io.dicom_search import series_of_path  # Importing pydicom is slow.
+
+    with error_context(source):
+        series = series_of_path(existing_path(source)) if isinstance(source, str | PathLike) else series_of(source)
+    if series is None:
+        raise InputError(
+            f"{output}: DICOM contours must refer to the patient's CT series, and the input comes with none. "
+            "Give the CT's DICOM folder, or contours that lie in or beside it. Otherwise write a .seg.nrrd file."
+        )
+    return series
 
 
 def is_image(source: Any) -> bool:
@@ -106,8 +134,12 @@ def _is_vtk_image(source: Any) -> bool:
 
 def _read_path(path: Path) -> sitk.Image:
     if path.is_dir() or is_dicom(path):
-        from shapemc.io.dicom import read_dicom  # Importing pydicom is slow.
+        from shapemc.io.dicom import read_dicom, read_header  # Importing pydicom is slow.
 
+        if path.is_file() and read_header(path).holds_contours:
+            from shapemc.io.dicom_contours import ContourFile
+
+            return ContourFile.open(path).read()
         return read_dicom(path)
     if checked_ending(path, IMAGE_FORMATS) in NIFTI_FORMATS:
         return read_nifti(path)
@@ -148,4 +180,5 @@ def _as_volume(image: sitk.Image) -> sitk.Image:
         for key in image.GetMetaDataKeys():
             if key.startswith("Segment"):
                 volume.SetMetaData(key, image.GetMetaData(key))
+        with_source(volume, image)
     return volume

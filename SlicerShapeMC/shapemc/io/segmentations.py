@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
+from shapemc.io.dicom_source import with_source
 from shapemc.errors import InputError
 from shapemc.geometry.affine import RAS_TO_LPS, Affine
 from shapemc.geometry.grid import Grid
@@ -75,16 +76,19 @@ def scan_grid_of(image: sitk.Image) -> Grid:
     return scan_grid if contains_image else image_grid
 
 
-def with_segments(labels: sitk.Image, names: Mapping[int, str]) -> sitk.Image:
-    """Return a copy of a label map whose header names its labels, so that Slicer opens it as a segmentation."""
-    segmentation = sitk.Image(labels)
+def with_segments(labels: sitk.Image, names: Mapping[int, str], layers: Mapping[int, int] | None = None) -> sitk.Image:
+    """Return a copy of a label map whose header names its labels, so that Slicer opens it as a segmentation.
+
+    `layers` gives the layer of each label if the image has several.
+    """
+    segmentation = with_source(sitk.Image(labels), labels)
     extent = " ".join(f"0 {size - 1}" for size in labels.GetSize())
     for index, (label, name) in enumerate(names.items()):
         fields = {
             "ID": f"Segment_{label}",
             "Name": name,
             "LabelValue": label,
-            "Layer": 0,
+            "Layer": layers[label] if layers else 0,
             "Extent": extent,
             "Color": SEGMENT_COLOURS[index % len(SEGMENT_COLOURS)],
         }

@@ -14,7 +14,7 @@ from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.images import image_from_array
 from shapemc.imaging.masks import Mask
 from shapemc.io.files import FilePath, checked_ending
-from shapemc.io.images import WRITTEN_IMAGES, write_image
+from shapemc.io.images import WRITTEN_IMAGES, WRITTEN_LABELS, write_image
 from shapemc.io.itk import check_size
 from shapemc.io.meshes import MESH_FORMATS, write_mesh
 from shapemc.io.points import WRITTEN_POINTS, pad_to_3d, write_points
@@ -22,6 +22,7 @@ from shapemc.io.segmentations import with_segments
 from shapemc.models.domain import Domain
 
 SHAPE_FORMATS = (*MESH_FORMATS, *WRITTEN_IMAGES, *WRITTEN_POINTS)
+RESULT_FORMATS = (*MESH_FORMATS, *WRITTEN_LABELS, *WRITTEN_POINTS)  # A patient's result may also be DICOM contours.
 
 # The grid of a label map for which no image gives one. These values were set by trial during development.
 DEFAULT_SPACING = 1.0  # mm
@@ -38,13 +39,13 @@ def save_shape(
     """Write one result as a mesh, as points or as a label map. The ending of `path` chooses the format.
 
     Args:
-        path: The file to write. Its ending is one of `SHAPE_FORMATS`.
+        path: The file to write. Its ending is one of `RESULT_FORMATS`.
         mesh: The result's points, (n, 2 or 3) in LPS mm, and its faces if it has any.
         point_data: Arrays with one value for each point, by name. Only `.vtp` and `.vtk` files hold them.
         labels: The result as a label map, or None if the result lies on no image grid.
     """
-    ending = checked_ending(path, SHAPE_FORMATS)
-    if ending in WRITTEN_IMAGES:
+    ending = checked_ending(path, RESULT_FORMATS)
+    if ending in WRITTEN_LABELS:
         if labels is None:
             raise InputError(f"{path}: A label map needs the grid of an image, and this result has none. Write a mesh.")
         write_image(labels, path)

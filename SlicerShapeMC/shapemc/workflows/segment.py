@@ -4,6 +4,7 @@ from typing import Any
 
 import SimpleITK as sitk
 
+from shapemc.io.dicom_source import with_source
 from shapemc.errors import error_context
 from shapemc.imaging.lung_segmentation import LUNG_NAMES, segment
 from shapemc.io.images import read_image
@@ -18,11 +19,13 @@ def segment_lungs(ct: Any) -> sitk.Image:
 
     Returns:
         A label image on the grid of the CT, with 1 for the right lung and 2 for the left. Its header names the two
-        segments, so Slicer opens it as a segmentation if it is saved as `.seg.nrrd`.
+        segments, so Slicer opens it as a segmentation if it is saved as `.seg.nrrd`. If the CT is a DICOM series,
+        `write_image` also saves it as an RTSTRUCT (`.dcm`) or a SEG (`.seg.dcm`) of that series.
 
     Example:
         >>> lungs = shapemc.segment_lungs("ct.nii.gz")
         >>> shapemc.write_image(lungs, "my_lungs.seg.nrrd")
     """
     with error_context(ct):
-        return with_segments(segment(read_image(ct)), LUNG_NAMES)
+        image = read_image(ct)
+        return with_source(with_segments(segment(image), LUNG_NAMES), image)
