@@ -57,6 +57,7 @@ set(MODULE_SCRIPTS
   shapemc/cases/build_folder.py
   shapemc/cases/cache.py
   shapemc/cases/cached_case.py
+  shapemc/cases/contours.py
   shapemc/cases/correspondence.py
   shapemc/cases/covariates.py
   shapemc/cases/evaluation_files.py
@@ -115,7 +116,15 @@ set(MODULE_SCRIPTS
   shapemc/interop.py
   shapemc/io/__init__.py
   shapemc/io/dicom.py
+  shapemc/io/dicom_contours.py
+  shapemc/io/dicom_header.py
+  shapemc/io/dicom_layout.py
   shapemc/io/dicom_pixels.py
+  shapemc/io/dicom_polygons.py
+  shapemc/io/dicom_rtstruct.py
+  shapemc/io/dicom_search.py
+  shapemc/io/dicom_seg.py
+  shapemc/io/dicom_source.py
   shapemc/io/files.py
   shapemc/io/images.py
   shapemc/io/itk.py

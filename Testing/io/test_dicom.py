@@ -135,7 +135,7 @@ def test_the_frames_of_an_enhanced_file_keep_their_positions_and_values(tmp_path
     assert cases_in(scan.parent) == [scan.parent]
     assert_is_the_ramp(read_image(scan))
     assert_is_the_ramp(read_image(scan.parent))
-    with pytest.raises(InputError, match="DICOM segmentation"):
+    with pytest.raises(InputError, match="seg is damaged"):  # It lists no segments.
         read_image(segmentation)
 
 

@@ -17,6 +17,7 @@ import SimpleITK as sitk
 
 from shapemc.arrays import Bools, Floats, Ints
 from shapemc.cases.cache import ResultCache, cache_key, file_digest
+from shapemc.cases.contours import contour_dependencies, contour_paths
 from shapemc.cases.reader import Case, ReadSettings, read_case, with_scan
 from shapemc.cases.sources import CaseSource, case_stem, lobe_files
 from shapemc.errors import InputError, error_context
@@ -57,6 +58,7 @@ class CaseSummary:
         dropped_share: the largest share of a structure's volume that lay in small islands, which were left out.
         ends_abruptly: whether a mask was taken as cut off at a flat face.
         is_from_ct: whether ShapeMC segmented the case itself.
+        has_contours: whether the source has DICOM contours. They were used unless the case is from the CT.
     """
 
     points: Floats
@@ -72,6 +74,7 @@ class CaseSummary:
     dropped_share: float = 0.0
     ends_abruptly: bool = False
     is_from_ct: bool = False
+    has_contours: bool = False
 
     @property
     def size(self) -> float:
@@ -197,6 +200,7 @@ def _summarize_surfaces(case: Case) -> CaseSummary:
         dropped_share=max(surface.dropped for surface in case.surfaces),
         ends_abruptly=case.ends_abruptly,
         is_from_ct=case.labels is not None,
+        has_contours=bool(case.notes),
     )
 
 
@@ -204,7 +208,7 @@ def _content(data: Any, settings: ReadSettings) -> Any:
     """Return all of a source that the reader's result depends on, in a form that `cache_key` takes."""
     if isinstance(data, Path):
         try:
-            return _content_of_path(data)
+            return _content_of_path(data), [file_digest(file) for file in contour_dependencies(data)]
         except OSError as error:
             raise InputError(f"Cannot open {Path(error.filename or data).name}: {error.strerror}.") from error
     if is_mesh(data):
@@ -233,4 +237,4 @@ def _companion_files(path: Path) -> list[Path]:
         voxel_file = Header.read(path).data
         return [voxel_file] if voxel_file.is_file() else visible_files(path.parent)
     is_dicom_file = is_image(path) and file_ending(path) not in IMAGE_FORMATS
-    return visible_files(path.parent) if is_dicom_file else []
+    return visible_files(path.parent) if is_dicom_file and not contour_paths(path) else []

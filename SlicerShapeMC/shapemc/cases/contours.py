@@ -107,6 +107,19 @@ def contour_paths(source: Any) -> list[Path]:
     return [file.path for file in [file for file in files if not file.is_from_shapemc] or files]
 
 
+def contour_dependencies(path: Path) -> list[Path]:
+    """Return the files that decide what a source's contours give: the contours, and the slices of their CT."""
+    paths = contour_paths(path)
+    if not paths:
+        return []
+    from shapemc.io.dicom import read_header  # pydicom is slow to import
+    from shapemc.io.dicom_search import series_under
+
+    all_series = filter(None, (series_under(read_header(contour_path)) for contour_path in paths))
+    slice_paths = {file.path: None for series in all_series for file, _ in series.members}
+    return paths + [slice_path for slice_path in slice_paths if slice_path.parent != path.absolute()]
+
+
 def scan_under(labels: sitk.Image) -> sitk.Image | None:
     """Return the CT on which contours were drawn, or None if it was not found with them or lacks some of its slices."""
     series = series_of(labels)

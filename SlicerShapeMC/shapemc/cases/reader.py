@@ -5,6 +5,7 @@ What the reader does depends on the source:
 - A CT, a label map or a segmentation: `find_masks` finds the voxels of each selected structure, and segments the
   lungs first if the image is a CT. Each mask is then contoured to a smooth, dense surface. The part of that surface
   that lies where the scan ends, or where the segmentation stops abruptly, is marked as border. It is not anatomy.
+- DICOM contours, or a CT's folder that has them: `cases.contours` gives the masks, which are contoured likewise.
 - A mesh: it is repaired and closed. The lids that close its holes are marked as border.
 - Points, or a mesh whose points are already in correspondence: the points are taken as they are.
 
@@ -20,6 +21,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from shapemc.arrays import Bools, Floats, Ints
+from shapemc.cases.contours import read_contour_case, scan_under
 from shapemc.cases.sources import case_stem, lobe_files
 from shapemc.cases.structures import UNNAMED, Labels, Selection, StructureNames, find_masks
 from shapemc.errors import InputError, error_context
@@ -30,6 +32,7 @@ from shapemc.imaging.images import as_labels, grid_of
 from shapemc.imaging.lung_labels import LEFT_LUNG, LOBES, RIGHT_LUNG, lobe_from_name, lung_from_name
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.surfaces import StructureSurface, segmented_region
+from shapemc.io.dicom_source import with_source
 from shapemc.io.files import expand_home, visible_files, visible_folders
 from shapemc.io.images import is_image, read_image
 from shapemc.io.meshes import is_mesh, read_mesh_with_data
@@ -97,9 +100,10 @@ class Case:
         surfaces: the dense surface of each structure.
         masks: the voxels of each structure, if the structures came from an image.
         labels: the label image that holds the masks. For a CT it is the segmentation of its lungs.
-        ct: the CT, if the source was one.
+        ct: the CT, if the source was one, or was DICOM contours that lie with their CT.
         grid: the grid of the source, if that was an image.
         ends_abruptly: whether a mask was taken as cut off at a flat face, where the scan itself goes on.
+        notes: if the source has DICOM contours, a sentence that says whether they or the CT were used.
         points: (n, dims) points, with NaN for those that were not placed.
         faces: (t, 3) triangles between the `points`, if they came from a mesh.
         observed: (n,) false for the `points` that were not placed, or that their file marks as a guess.
@@ -112,6 +116,7 @@ class Case:
     ct: sitk.Image | None = None
     grid: Grid | None = None
     ends_abruptly: bool = False
+    notes: tuple[str, ...] = ()
     points: Floats | None = None
     faces: Ints | None = None
     observed: Bools | None = None
@@ -174,9 +179,16 @@ def with_scan(case: Case, scan: Any) -> Case:
 
 
 def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: bool) -> Case:
-    image = read_case_image(source)
-    masks, labels = _find_first_selection(image, (settings.selection, *settings.fallback_selections))
+    selections = (settings.selection, *settings.fallback_selections)
+    contours = read_contour_case(source, selections)
+    if contours is None:
+        image = read_case_image(source)
+        masks, labels = _find_first_selection(image, selections)
+    else:
+        image = contours.labels if contours.ct is None else contours.ct
+        masks, labels = contours.masks, contours.labels
     is_ct = labels is not image
+    with_source(labels, image)
     scan = scan_grid_of(labels)
     regions = [
         _region_within_abrupt_ends(mask, labels, scan) if settings.abrupt_end_is_cut else None
@@ -186,11 +198,13 @@ def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: boo
         names=tuple(masks),
         masks=tuple(masks.values()),
         labels=labels if is_ct or keep_source_image else None,
-        ct=image if is_ct and keep_source_image else None,
+        ct=(image if is_ct else scan_under(labels)) if keep_source_image else None,
         grid=grid_of(image),
         ends_abruptly=any(region is not None for region in regions),
+        notes=() if contours is None else (contours.note,),
     )
-    del image, labels  # An image that the case does not keep is freed before the contouring, which needs much memory.
+    # An image that the case does not keep is freed before the contouring, which needs much memory.
+    del image, labels, contours
     surfaces = [
         StructureSurface.from_mask(mask, region or scan) for mask, region in zip(case.masks, regions, strict=True)
     ]

@@ -43,7 +43,7 @@ FILES_OF_CASE = ("shapes/{}.vtp", "vectors/{}.vtp", "segmentations/{}.seg.nrrd",
 RESULT_FOLDERS = ("kept", "evaluation")
 
 # The endings that are removed from a file's name to give the case's name.
-KNOWN_ENDINGS = (*IMAGE_FORMATS, *MESH_FORMATS, *POINT_FORMATS, *TRANSFORM_FORMATS, ".dcm")
+KNOWN_ENDINGS = (*IMAGE_FORMATS, *MESH_FORMATS, *POINT_FORMATS, *TRANSFORM_FORMATS, ".dcm", ".seg.dcm")
 
 # Files that are passed over without a note: the voxels or materials that belong to another file, and documentation.
 IGNORED_ENDINGS = (".raw", ".zraw", ".gz", ".md", ".mtl")
@@ -105,7 +105,7 @@ def find_cases(
         cases = []
         for entry in _without_results(_expand_patterns(_as_entries(inputs)), notes):
             cases += _cases_of_entry(entry, notes)
-        cases = _group_dicom_slices(cases)
+        cases = _without_contours_of_scans(_group_dicom_slices(cases))
         names = names_for(cases)
 
     sources = [CaseSource(name, data) for name, data in zip(names, cases, strict=True)]
@@ -194,7 +194,7 @@ def _cases_of_entry(path: Any, notes: list[str]) -> list[Any]:
         raise InputError(f"{path}: This folder holds only ShapeMC's results. Give the folder of the cases.")
     if not cases:
         return [path]
-    unused = _files_passed_over(path, set(cases))
+    unused = _without_contours_of_scans(_files_passed_over(path, set(cases)), cases)
     if unused:
         listed = ", ".join(file.relative_to(path).as_posix() for file in unused[:MAX_FILES_IN_NOTE])
         end = ", …" if len(unused) > MAX_FILES_IN_NOTE else "."
@@ -207,6 +207,7 @@ def cases_in(folder: Path, results: frozenset[Path] = frozenset()) -> list[Path]
 
     1. A folder of lobe masks is one case. So is a DICOM series with no image or mesh files beside it.
     2. The folder's own images and meshes are the cases, together with the subfolders that are cases by rule 1.
+       Without images and meshes, its DICOM contours are cases, except those whose CT is a case.
     3. Its own point files are the cases, if there are several and its subfolders hold nothing but point files.
     4. The cases are those of its subfolders or, if they have none, its one point file.
 
@@ -221,6 +222,7 @@ def cases_in(folder: Path, results: frozenset[Path] = frozenset()) -> list[Path]
     cases_below = [case for subfolder in visible_folders(folder) for case in cases_in(subfolder, results)]
     if images_and_meshes:
         return images_and_meshes + [case for case in cases_below if case.is_dir()]
+    cases_below = _without_contours_of_scans(_contour_files(folder, files) + cases_below)
 
     point_files = [path for path in files if file_ending(path) in POINT_FORMATS]
     # ShapeWorks writes each subject twice: in its own ("local") coordinates, and aligned. The first is enough.
@@ -249,11 +251,33 @@ def _holds_dicom_volume(folder: Path, files: list[Path]) -> bool:
     dicom_files = list(islice(filter(is_dicom, files), MIN_SLICES))
     if not dicom_files:
         return False
-    if len(dicom_files) == MIN_SLICES:
-        return True
     from shapemc.io.dicom import holds_volume  # pydicom is slow to import
+    from shapemc.io.dicom_search import is_contour_file
 
+    if len(dicom_files) == MIN_SLICES and not any(map(is_contour_file, dicom_files)):
+        return True
     return holds_volume(folder)  # a few files may still be multi-frame volumes
+
+
+def _contour_files(folder: Path, files: list[Path]) -> list[Path]:
+    """Return the folder's DICOM structure sets and segmentations, except those that ShapeMC wrote."""
+    if not any(map(is_dicom, files)):
+        return []
+    from shapemc.io.dicom_search import contour_files_in  # pydicom is slow to import
+
+    return [folder / file.path.name for file in contour_files_in(folder) if not file.is_from_shapemc]
+
+
+def _without_contours_of_scans(entries: list[Any], cases: list[Any] | None = None) -> list[Any]:
+    """Return the entries without the DICOM contours whose CT's folder is one of the cases, and so stands for them."""
+    scan_folders = {case.resolve() for case in cases or entries if isinstance(case, Path) and case.is_dir()}
+    files = [entry for entry in entries if isinstance(entry, Path) and entry.is_file()] if scan_folders else []
+    if not any(map(is_dicom, files)):
+        return entries
+    from shapemc.io.dicom_search import lies_with_scan  # pydicom is slow to import
+
+    contours = {path for path in files if lies_with_scan(path, scan_folders)}
+    return [entry for entry in entries if not (isinstance(entry, Path) and entry in contours)]
 
 
 def _files_passed_over(folder: Path, accounted_for: set[Path]) -> list[Path]:

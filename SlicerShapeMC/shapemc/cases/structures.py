@@ -237,7 +237,7 @@ def _masks_of_segmentation(
     if selection.labels:
         groups = [_segments_with_labels(segments, labels) for labels in selection.labels]
     else:
-        groups = [_segments_with_name(segments, name) for name in names]
+        groups = [segments_with_name(segments, name) for name in names]
 
     if not any(groups) and selection.names and selection.is_lungs:
         lungs = _split_segment_of_both_lungs(layers, grid, segments)
@@ -295,7 +295,7 @@ def _segments_with_labels(segments: list[Segment], labels: tuple[int, ...]) -> l
     return matches
 
 
-def _segments_with_name(segments: list[Segment], name: str) -> list[Segment]:
+def segments_with_name(segments: list[Segment], name: str) -> list[Segment]:
     """Return the segments with exactly this name, or else with another spelling of it, or else this lung's parts.
 
     The segments of one layer do not overlap. So a lung also takes the lobes that were drawn over it in its layer.

@@ -26,13 +26,13 @@ from pydicom.filereader import read_partial
 from pydicom.tag import Tag
 from pydicom.uid import CTImageStorage
 
-from shapemc.io.dicom_source import with_series
 from shapemc.arrays import Floats, Ints
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import image_from_array
 from shapemc.io.dicom_pixels import read_frames
+from shapemc.io.dicom_source import with_series
 from shapemc.io.files import MIN_SLICES, is_dicom, visible_files, visible_folders
 from shapemc.io.itk import check_size
 

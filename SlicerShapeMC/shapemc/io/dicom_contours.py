@@ -126,7 +126,7 @@ def check_replaceable(path: FilePath) -> None:
 
 
 def write_contours(labels: sitk.Image, path: FilePath, series: Series) -> None:
-    """Write a label image as a SEG if the path ends in `.seg.dcm`, and otherwise as an RTSTRUCT, on a series' slices."""
+    """Write a label image as a SEG if the path ends in `.seg.dcm`, and otherwise as an RTSTRUCT, of this series."""
     check_replaceable(path)
     segments = segments_of(labels)
     if not segments:

@@ -5,13 +5,22 @@ beside it. Contours belong to the series whose identifiers they cite. Anonymizer
 contours then belong to the nearest series that has their frame of reference and their patient ID, if there is only one.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from shapemc.errors import InputError
-from shapemc.io.dicom import DicomFile, Series, SliceStack, find_series, find_volumes, holds_volume, read_header, series_of_stack
+from shapemc.io.dicom import (
+    DicomFile,
+    Series,
+    SliceStack,
+    find_series,
+    find_volumes,
+    holds_volume,
+    read_header,
+    series_of_stack,
+)
 from shapemc.io.files import MIN_SLICES, is_dicom, visible_files, visible_folders
 
 MIN_SLICES_UNDER_CONTOURS = 2  # Even a small part of the CT gives the pixels on which the contours were drawn.
@@ -19,8 +28,15 @@ FILES_TRIED_PER_FOLDER = 4  # A neighbouring folder is read whole only if one of
 
 
 def is_contour_file(path: Path) -> bool:
-    """Return whether the path is an RTSTRUCT or a SEG."""
-    return path.is_file() and is_dicom(path) and read_header(path).holds_contours
+    """Return whether the path is an RTSTRUCT or a SEG whose header can be read."""
+    return any(file.holds_contours for file in _readable_headers([path]))
+
+
+def lies_with_scan(path: Path, scan_folders: Collection[Path]) -> bool:
+    """Return whether the path is a contour file whose CT is in one of these resolved folders. Few headers are read."""
+    return is_contour_file(path) and any(
+        folder.resolve() in scan_folders for folder in _folders_with_slices_for(read_header(path))
+    )
 
 
 def contour_files_in(folder: Path) -> list[DicomFile]:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import SimpleITK as sitk
 
-from shapemc.io.dicom_source import series_of, with_source
 from shapemc.errors import InputError, error_context
 from shapemc.imaging.images import remove_shear
+from shapemc.io.dicom_source import series_of, with_source
 from shapemc.io.files import (
     FilePath,
     atomic_write,
@@ -101,7 +101,7 @@ def write_image(image: sitk.Image, path: FilePath, *, ct: Any = None) -> None:
 
 
 def series_for_contours(output: FilePath, source: Any) -> "Series":
-    """Return the DICOM series to which an RTSTRUCT or a SEG of this source refers, and refuse a source that has none."""
+    """Return the DICOM series to which an RTSTRUCT or a SEG of this source refers, or refuse the source."""
     from shapemc.io.dicom_search import series_of_path  # Importing pydicom is slow.
 
     with error_context(source):

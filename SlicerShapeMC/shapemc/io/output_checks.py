@@ -33,6 +33,11 @@ def check_outputs(
     """
     if case is not None:
         _check_result_formats(outputs, case)
+    for output in outputs:
+        if file_ending(output).endswith(".dcm"):
+            from shapemc.io.dicom_contours import check_replaceable  # Importing pydicom is slow.
+
+            check_replaceable(output)
     if len({expand_home(path).resolve() for path in outputs}) < len(outputs):
         raise InputError("Two results have the same name. Give each result its own name.")
     protected: list[Path] = []
@@ -49,15 +54,18 @@ def check_outputs(
 
 def _check_result_formats(outputs: Sequence[FilePath], case: FilePath) -> None:
     # These modules load VTK, which `shapemc segment` does not need.
-    from shapemc.io.images import WRITTEN_IMAGES, is_image
+    from shapemc.io.images import CONTOUR_FORMATS, WRITTEN_IMAGES, is_image, series_for_contours
     from shapemc.io.models import MODEL_NAME
-    from shapemc.io.shapes import SHAPE_FORMATS
+    from shapemc.io.shapes import RESULT_FORMATS
 
     if file_ending(case) == ".shapemc" or (expand_home(case) / MODEL_NAME).is_file():
         raise InputError(f"{case} is a model. Give the model first, and then the case.")
     existing_path(case)
     for output in outputs:
-        if checked_ending(output, SHAPE_FORMATS) in WRITTEN_IMAGES and not is_image(case):
+        ending = checked_ending(output, RESULT_FORMATS)
+        if ending in CONTOUR_FORMATS:
+            series_for_contours(output, case)
+        if ending in WRITTEN_IMAGES and not is_image(case):
             raise InputError(
                 f"{output}: A label map needs the grid of an image, and the input is not an image. Write a mesh."
             )

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
-from shapemc.io.dicom_source import with_source
 from shapemc.errors import InputError
 from shapemc.geometry.affine import RAS_TO_LPS, Affine
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import grid_of
+from shapemc.io.dicom_source import with_source
 
 # The colours of the segments that are written, as red, green and blue from 0 to 1. They repeat after the last one.
 SEGMENT_COLOURS = ("0.09 0.77 0.28", "0.77 0.1 0.39", "0.95 0.84 0.57", "0.44 0.72 0.82")

@@ -4,9 +4,9 @@ from typing import Any
 
 import SimpleITK as sitk
 
-from shapemc.io.dicom_source import with_source
 from shapemc.errors import error_context
 from shapemc.imaging.lung_segmentation import LUNG_NAMES, segment
+from shapemc.io.dicom_source import with_source
 from shapemc.io.images import read_image
 from shapemc.io.segmentations import with_segments
 
