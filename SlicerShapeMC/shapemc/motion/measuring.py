@@ -22,7 +22,7 @@ from shapemc.io.files import FilePath
 from shapemc.io.points import read_point_pairs
 from shapemc.io.transforms import write_field
 from shapemc.motion import checks
-from shapemc.motion.pair_registration import register_pair, surface_gap
+from shapemc.motion.pair_registration import register_pair, surface_gap, with_surroundings
 from shapemc.motion.phases import Phase, list_phases, lung_read_settings
 from shapemc.parallel import one_blas_thread, worker_pool
 from shapemc.progress import Progress, no_progress
@@ -111,7 +111,7 @@ def register(
         fixed, moving = pool.map("Finding the lungs", partial(_prepare_phase, settings), scans_and_masks)
     with error_context(exhale):
         checks.check_before_registration(fixed, moving, pairs)
-        field = register_pair(fixed, moving, pairs, progress)
+        field = with_surroundings(register_pair(fixed, moving, pairs, progress), fixed, moving, pairs)
         breath = _describe_breath(field, fixed, moving)
         checks.check_surface_gap(breath.surface_gap)
         checks.check_phase_order(1 - breath.tidal_volume / fixed.litres)
@@ -161,9 +161,10 @@ def _prepare_phase(settings: ReadSettings, scan_and_mask: tuple[Any, Any]) -> Ph
     scan, mask = scan_and_mask
     with error_context(scan):
         phase = Phase.from_case(read_case(scan, settings, mask=mask))
-    # These two properties are cached. Computing them here makes use of the thread that each phase has.
+    # These properties are cached. Computing them here makes use of the thread that each phase has.
     _ = phase.samples
     _ = phase.air
+    _ = phase.tissue
     return phase
 
 
@@ -173,7 +174,7 @@ def _breath_between(fixed: Phase, moving: Phase) -> Breath:
         grid = Grid.around(fixed.samples.points, ZERO_FIELD_SPACING, margin=0)
         field = DisplacementField(np.zeros((*grid.shape, 3), np.float32), grid)
     else:
-        field = register_pair(fixed, moving)
+        field = with_surroundings(register_pair(fixed, moving), fixed, moving)
     return _describe_breath(field, fixed, moving)
 
 

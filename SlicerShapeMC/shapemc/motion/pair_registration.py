@@ -7,7 +7,11 @@ The result is the displacement field u on a regular grid of nodes that minimizes
 The surface term is a symmetric point-to-plane distance. It ignores motion along the surface, so the lungs may slide
 along the chest wall. The landmark term is the distance between corresponding points. The intensity term compares the
 air fractions of the two CTs. A term is left out if its data are missing. The last term is a curvature regularizer
-plus a weak diffusion regularizer. docs/motion.md gives the measured accuracy.
+plus a weak diffusion regularizer. docs/motion-registration.md gives the measured accuracy.
+
+A scanner takes one slab of slices after another, while the heart beats and the patient breathes irregularly. The motion
+between two CTs therefore changes abruptly along z, most of all in a 4D CT. The regularizer of the finer levels allows
+such changes if they extend over much of a slice (`CosineBasis`).
 
 The steps are:
 
@@ -17,6 +21,9 @@ The steps are:
    b. Take a fixed number of Gauss-Newton steps (`_minimize`). Each step linearizes every cost term and solves the
       normal equations by preconditioned conjugate gradients.
    c. Smooth the field wherever it folds.
+
+The lungs slide along the chest wall, so their field says little about the ribs and the spine. `with_surroundings`
+therefore registers the body around the lungs in the same way, by its tissue image, and joins the two fields.
 
 The fixed phase is the one on which the field is defined. The field moves its points onto the moving phase.
 Points and vectors are in LPS mm. The solver works in single precision, for speed.
@@ -30,11 +37,11 @@ import numpy as np
 from scipy import fft, ndimage, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from shapemc.arrays import Floats, Ints, dot_products, lengths, unit_vectors
+from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths, unit_vectors
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
-from shapemc.geometry.interpolation import apply_along_axes, blockwise_product, gaussian_blur, linear_weights
-from shapemc.motion.phases import AirImage, LandmarkPairs, Phase
+from shapemc.geometry.interpolation import apply_along_axes, blockwise_product, gaussian_matrix, linear_weights
+from shapemc.motion.phases import CroppedImage, LandmarkPairs, Phase
 from shapemc.progress import Progress, no_progress
 from shapemc.registration.matching import ClosestPointMatcher, OrientedPoints, pseudo_huber_weights
 from shapemc.registration.surface_samples import SurfaceSamples
@@ -49,33 +56,48 @@ class ResolutionLevel:
         samples: the number of samples on the surface of each lung.
         outlier_distance: a distance between the surfaces above this one costs linearly, not quadratically, in mm.
         rigidity: the weight of the regularizer, relative to the squared error of one landmark.
-        voxel_size: the size of voxel at which the CTs are compared, in mm. None leaves the CTs out.
+        voxel_size: the size of voxel at which the CTs are compared, in mm, unless they have larger ones. With 0 they
+            are left out.
         steps: the number of Gauss-Newton steps.
+        cubic: whether the moving CT is interpolated by a cubic B-spline. Linear interpolation is quicker, but it blurs
+            the image by an amount that depends on the position within a voxel, which biases the finest level.
     """
 
     node_spacing: float
     samples: int
     outlier_distance: float
     rigidity: float
-    voxel_size: float | None
+    voxel_size: float
     steps: int
+    cubic: bool = False
 
 
-# All the settings below were set by trial, on simulated breaths (see benchmarks/motion_simulation.py) and on the
+# All the settings below were set by trial, on simulated breaths (see benchmarks/motion_registration.py) and on the
 # automatic keypoints of the COPD pairs. The last level is used only if there are two CTs.
 LEVELS = (
-    ResolutionLevel(node_spacing=30, samples=400, outlier_distance=8, rigidity=100, voxel_size=None, steps=6),
-    ResolutionLevel(node_spacing=20, samples=800, outlier_distance=4, rigidity=10, voxel_size=None, steps=4),
+    ResolutionLevel(node_spacing=30, samples=400, outlier_distance=8, rigidity=100, voxel_size=0, steps=6),
+    ResolutionLevel(node_spacing=20, samples=800, outlier_distance=4, rigidity=10, voxel_size=0, steps=4),
     ResolutionLevel(node_spacing=20, samples=800, outlier_distance=3, rigidity=3, voxel_size=6, steps=8),
-    ResolutionLevel(node_spacing=14, samples=1500, outlier_distance=2, rigidity=1, voxel_size=4, steps=8),
-    ResolutionLevel(node_spacing=10, samples=1500, outlier_distance=1.5, rigidity=1, voxel_size=2.5, steps=8),
-    ResolutionLevel(node_spacing=7, samples=1500, outlier_distance=1, rigidity=1, voxel_size=1.5, steps=6),
+    ResolutionLevel(node_spacing=14, samples=1500, outlier_distance=2, rigidity=1, voxel_size=4, steps=6),
+    ResolutionLevel(node_spacing=10, samples=1500, outlier_distance=1.5, rigidity=1, voxel_size=2.5, steps=6),
+    ResolutionLevel(node_spacing=7, samples=1500, outlier_distance=1, rigidity=1, voxel_size=1, steps=6, cubic=True),
+)
+SURROUNDINGS_LEVELS = (
+    ResolutionLevel(node_spacing=30, samples=400, outlier_distance=8, rigidity=10, voxel_size=8, steps=5),
+    ResolutionLevel(node_spacing=20, samples=400, outlier_distance=3, rigidity=3, voxel_size=5, steps=5),
+    ResolutionLevel(node_spacing=14, samples=400, outlier_distance=2, rigidity=1, voxel_size=3, steps=4),
 )
 GRID_MARGIN = 25.0  # mm of grid around the lungs
 
+# The motion of whole slabs of slices.
+MAX_SLAB_NODE_SPACING = 14  # mm; the levels up to this spacing allow it
+SLAB_REFINEMENT = 2  # they have this many times more nodes along z
+SLAB_WIDTH = 50.0  # mm, the scale within a slice below which a slab is stiff
+SLAB_DIFFUSION_LENGTH = 80.0  # mm; the larger it is, the more freely a slab moves against its neighbours
+
 # The solver.
 DIFFUSION_LENGTH = 120.0  # mm, the L of the regularizer; its diffusion part dominates at scales above L
-MAX_CG_ITERATIONS = 20  # of the conjugate gradient method in one Gauss-Newton step
+MAX_CG_ITERATIONS = 10  # of the conjugate gradient method in one Gauss-Newton step
 CG_TOLERANCE = 0.05  # the relative residual; a rough solution is enough, because the next step linearizes again
 MIN_DETERMINANT = 0.2  # a floor on the Jacobian determinant, which keeps a nearly folded node from dominating
 
@@ -86,11 +108,18 @@ LANDMARK_OUTLIER_DISTANCE = 3.0  # mm; a larger error costs linearly, because th
 GAP_NORMAL_SCALE = 3.0  # mm, the weight of normals in the matching of `surface_gap`
 
 # The intensity term.
-VOXEL_WEIGHT = 1 / 12  # the weight of a voxel relative to a landmark; the errors of neighbouring voxels are correlated
-REFERENCE_VOXEL_VOLUME = 8  # mm³; the errors of larger voxels are less correlated, so they get more weight
-MAX_VOXEL_SAMPLES = 150_000  # above this number, only the voxels with the steepest gradients are used
-NEIGHBOURHOOD_WIDTH = 1.7  # nodes, the standard deviation of the Gaussian that averages density and residuals
+LUNG_MARGIN = 5.0  # mm around the lungs in which the air fraction is compared too, and the tissue image is not
+VOXEL_WEIGHT = 1 / 10  # the weight of a voxel relative to a landmark; the errors of neighbouring voxels are correlated
+MAX_VOXEL_SAMPLES = 150_000  # above this number, only the voxels that are steeper than their neighbours are used
+STEEPNESS_WIDTH = 3  # voxels, the width of the cube of those neighbours
+NEIGHBOURHOOD_WIDTH = 0.8  # node spacings, the standard deviation of the Gaussian that averages density and residuals
 MIN_NOISE = 0.003  # a floor on the local standard deviation of the residuals, as an air fraction
+
+# The body around the lungs.
+UPPER_FRACTION = 0.2  # the upper part of the lungs' surface whose motion starts the registration of the body
+MIN_TISSUE_VALUE = 0.1  # lower values of the tissue image are air, and are not compared
+CLOSING_RADIUS = 30.0  # mm; a narrower dent in a lung, such as a tumour on the pleura, moves with the lung
+TRANSITION = (7.0, 14.0)  # mm from the lungs, between which one field changes into the other
 
 
 def register_pair(
@@ -108,11 +137,62 @@ def register_pair(
     for done, level in enumerate(levels):
         progress(stage, done, len(levels))
         grid = Grid.around(fixed.samples.points, level.node_spacing, GRID_MARGIN)
+        allows_slabs = has_two_cts and level.node_spacing <= MAX_SLAB_NODE_SPACING
+        if allows_slabs:
+            grid = _refined_along_z(grid)
         terms = _cost_terms(fixed, moving, landmarks, level, grid)
         field = DisplacementField.from_map(field, grid)
-        field = _minimize(field, terms, level).without_folds()
+        field = _minimize(field, terms, level, allows_slabs).without_folds()
     progress(stage, len(levels), len(levels))
     return field
+
+
+def with_surroundings(
+    lung_field: DisplacementField, fixed: Phase, moving: Phase, landmarks: LandmarkPairs | None = None
+) -> DisplacementField:
+    """Return the field of `register_pair` with the motion of the body around the lungs. It does not fold.
+
+    In the lungs and at the `landmarks` the field stays as it is. Without two CTs it stays as it is everywhere.
+    """
+    if fixed.tissue is None or moving.tissue is None:
+        return lung_field
+
+    # The ribs repeat, so a start that follows the diaphragm could match each rib with its neighbour. The upper parts
+    # of the lungs hardly move against the body, and give a safer start.
+    points = fixed.samples.points
+    upper_points = points[points[:, 2] > np.quantile(points[:, 2], 1 - UPPER_FRACTION)]
+    field = _constant_field(np.median(lung_field(upper_points) - upper_points, axis=0))
+    for level in SURROUNDINGS_LEVELS:
+        grid = Grid.around(points, level.node_spacing, GRID_MARGIN)
+        fixed_tissue = fixed.tissue.downsample(level.voxel_size)
+        moving_tissue = moving.tissue.downsample(level.voxel_size)
+        in_body = (fixed.distances_to_lungs(fixed_tissue.grid) > LUNG_MARGIN) & (fixed_tissue.values > MIN_TISSUE_VALUE)
+        terms: list[CostTerm] = [
+            SurfaceTerm(fixed.samples, moving.samples, grid, level),
+            IntensityTerm(fixed_tissue, moving_tissue, in_body, grid),
+        ]
+        field = _minimize(DisplacementField.from_map(field, grid), terms, level).without_folds()
+
+    grid = lung_field.grid
+    weights = _lung_weights(fixed, landmarks, grid)[..., None]
+    vectors = weights * lung_field.vectors + (1 - weights) * DisplacementField.from_map(field, grid).vectors
+    return DisplacementField(vectors, grid).without_folds()
+
+
+def _lung_weights(fixed: Phase, landmarks: LandmarkPairs | None, grid: Grid) -> Floats:
+    """Return the weight [k, j, i] of the lungs' field at each node: 1 in and near the lungs, and 0 far from them."""
+    mask_grid = fixed.lung_masks[0].grid
+    moves_with_lungs = np.zeros(mask_grid.shape, bool)
+    for lung in fixed.lung_masks:
+        # This is a morphological closing by a ball.
+        dilated = ndimage.distance_transform_edt(~lung.inside, mask_grid.spacing[::-1]) <= CLOSING_RADIUS
+        moves_with_lungs |= ndimage.distance_transform_edt(dilated, mask_grid.spacing[::-1]) > CLOSING_RADIUS
+    if landmarks is not None:
+        indices = np.round(mask_grid.indices(landmarks[0])).astype(int)
+        moves_with_lungs.flat[np.ravel_multi_index(tuple(indices.T[::-1]), mask_grid.shape, mode="clip")] = True
+    distances = ndimage.distance_transform_edt(~moves_with_lungs, mask_grid.spacing[::-1])
+    at_nodes = linear_weights(mask_grid, grid.points().reshape(-1, 3)) @ distances.ravel()
+    return np.interp(at_nodes, TRANSITION, (1, 0)).reshape(grid.shape).astype(np.float32)
 
 
 def surface_gap(fixed: SurfaceSamples, moving: SurfaceSamples, moved_points: Floats) -> float:
@@ -139,6 +219,16 @@ def _initial_translation(fixed: Phase, moving: Phase | None, landmarks: Landmark
     elif moving is not None and not fixed.is_cut_off and not moving.is_cut_off:
         # The centre of a lung that the scan cuts off says nothing about its position.
         translation = moving.samples.points.mean(axis=0) - fixed.samples.points.mean(axis=0)
+    return _constant_field(translation)
+
+
+def _refined_along_z(grid: Grid) -> Grid:
+    size_i, size_j, size_k = grid.size
+    size = (size_i, size_j, SLAB_REFINEMENT * (size_k - 1) + 1)
+    return grid.subgrid(np.zeros(3), size, step=np.array([1, 1, 1 / SLAB_REFINEMENT]))
+
+
+def _constant_field(translation: Floats) -> DisplacementField:
     single_node = Grid.around(np.zeros((1, 3)), spacing=1, margin=0)
     return DisplacementField(translation.reshape(1, 1, 1, 3), single_node)
 
@@ -175,19 +265,20 @@ def _cost_terms(
         terms.append(LandmarkTerm(landmarks, grid))
     if moving is None:
         return terms
-    fixed_samples = fixed.samples.subsampled(level.samples)
-    moving_samples = moving.samples.subsampled(level.samples)
-    terms.append(SurfaceTerm(fixed_samples, moving_samples, grid, level.outlier_distance))
-    if level.voxel_size is not None and fixed.air is not None and moving.air is not None:
+    terms.append(SurfaceTerm(fixed.samples, moving.samples, grid, level))
+    if level.voxel_size > 0 and fixed.air is not None and moving.air is not None:
         fixed_air = fixed.air.downsample(level.voxel_size)
         moving_air = moving.air.downsample(level.voxel_size)
-        terms.append(IntensityTerm(fixed_air, moving_air, grid))
+        near_lungs = fixed.distances_to_lungs(fixed_air.grid) < LUNG_MARGIN
+        terms.append(IntensityTerm(fixed_air, moving_air, near_lungs, grid, cubic=level.cubic))
     return terms
 
 
-def _minimize(field: DisplacementField, terms: Sequence[CostTerm], level: ResolutionLevel) -> DisplacementField:
+def _minimize(
+    field: DisplacementField, terms: Sequence[CostTerm], level: ResolutionLevel, allows_slabs: bool = False
+) -> DisplacementField:
     """Return the field after the Gauss-Newton steps of one level."""
-    basis = CosineBasis(field.grid, level.rigidity)
+    basis = CosineBasis(field.grid, level.rigidity, allows_slabs)
     vectors = field.vectors.reshape(-1, 3).astype(np.float32)
     coefficients = basis.to_coefficients(vectors)
     for _ in range(level.steps):
@@ -204,12 +295,16 @@ class CosineBasis:
     nodes that are h mm apart, cosine k has the eigenvalue (2 / h · sin(π k / 2n))². The eigenvalue λ of a product of
     three cosines is the sum over the axes.
 
+    With `allows_slabs` the field is the sum of a smooth part and a slab part. The slab part has only a weak diffusion
+    regularizer along z, and a strong one within a slice. The prior variances of the two parts add up, and a
+    regularizer is the inverse of a variance.
+
     Attributes:
-        regularizer: (3 · nodes,) the diagonal of the regularizer's Hessian, which is
+        regularizer: (3 · nodes,) the diagonal of the regularizer's Hessian. Without slabs it is
             rigidity · cell volume · λ (λ + 1 / L²).
     """
 
-    def __init__(self, grid: Grid, rigidity: float) -> None:
+    def __init__(self, grid: Grid, rigidity: float, allows_slabs: bool) -> None:
         self._shape = grid.shape
         # The grids are small, so multiplying by the matrices of the transform is quick.
         self._forward = [fft.dct(np.eye(count, dtype=np.float32), norm="ortho", axis=0) for count in grid.shape]
@@ -219,7 +314,12 @@ class CosineBasis:
         for count, spacing in zip(grid.shape, grid.spacing[::-1], strict=True):
             wavenumbers.append(2 / spacing * np.sin(np.pi / 2 * np.arange(count) / count))
         eigenvalues = sum(wavenumber**2 for wavenumber in np.ix_(*wavenumbers))
-        diagonal = rigidity * grid.voxel_volume * eigenvalues * (eigenvalues + DIFFUSION_LENGTH**-2)
+        penalties = eigenvalues + DIFFUSION_LENGTH**-2
+        if allows_slabs:
+            _, along_y, along_x = np.ix_(*wavenumbers)
+            slab_penalties = (1 + (along_x**2 + along_y**2) * SLAB_WIDTH**2) ** 3 / SLAB_DIFFUSION_LENGTH**2
+            penalties = 1 / (1 / penalties + 1 / slab_penalties)
+        diagonal = rigidity * grid.voxel_volume * eigenvalues * penalties
         self.regularizer = np.tile(np.ravel(diagonal), 3).astype(np.float32)
 
     def to_coefficients(self, vectors: Floats) -> Floats:
@@ -292,13 +392,15 @@ class SurfaceTerm:
     surfaces may slide along each other.
     """
 
-    def __init__(self, fixed: SurfaceSamples, moving: SurfaceSamples, grid: Grid, outlier_distance: float) -> None:
+    def __init__(self, fixed: SurfaceSamples, moving: SurfaceSamples, grid: Grid, level: ResolutionLevel) -> None:
+        fixed = fixed.subsampled(level.samples)
+        moving = moving.subsampled(level.samples)
         self._fixed = fixed
         self._grid = grid
-        self._outlier_distance = outlier_distance
+        self._outlier_distance = level.outlier_distance
         self._pair_weight = SURFACE_WEIGHT / (len(fixed.points) + len(moving.points))
         self._interpolation = linear_weights(grid, fixed.points)
-        self._matcher = ClosestPointMatcher(moving, NORMAL_SCALE_FACTOR * outlier_distance)
+        self._matcher = ClosestPointMatcher(moving, NORMAL_SCALE_FACTOR * level.outlier_distance)
 
     def linearize(self, vectors: Floats) -> Linearization:
         """Return the gradient and the Hessian at the (nodes, 3) vectors of the field."""
@@ -340,24 +442,33 @@ def _point_to_plane_linearization(
 
 
 class IntensityTerm:
-    """The squared differences between the fixed air fraction and the warped moving one, which aligns the vessels.
+    """The squared differences between the fixed image and the warped moving one, which aligns vessels or bones.
 
     Breathing out removes air and leaves tissue, so the two images differ by a smooth factor on the air fraction. That
     factor is fitted again at each step. Each neighbourhood is weighted by the inverse of its own mean squared
     residual, so that noise, artefacts and disease have little influence.
     """
 
-    def __init__(self, fixed: AirImage, moving: AirImage, grid: Grid) -> None:
-        self._moving = moving
+    def __init__(
+        self, fixed: CroppedImage, moving: CroppedImage, region: Bools, grid: Grid, *, cubic: bool = False
+    ) -> None:
+        """Prepare to compare the voxels [k, j, i] of `fixed` that are true in `region`, for a field on `grid`."""
+        self._spline_order = 3 if cubic else 1
+        self._spline_coefficients = moving.values
+        if cubic:
+            self._spline_coefficients = ndimage.spline_filter(moving.values, 3, np.float32, mode="mirror")
         self._grid = grid
-        voxels, gradients = _sample_voxels(fixed)
-        self._fixed_air = fixed.fraction.take(voxels)
-        self._voxel_weight = VOXEL_WEIGHT * max(fixed.scan.voxel_volume / REFERENCE_VOXEL_VOLUME, 1) ** 0.5
+        widths = NEIGHBOURHOOD_WIDTH * grid.spacing[0] / grid.spacing[::-1]
+        self._blur = []
+        for count, width in zip(grid.shape, widths, strict=True):
+            self._blur.append(gaussian_matrix(np.arange(count, dtype=float), count, width))
+        voxels, gradients, median_squared_gradient = _sample_voxels(fixed, region)
+        self._fixed_values = fixed.values.take(voxels)
 
         # An edge is blurred differently in each phase, so its residual grows with its gradient even when it is
         # aligned. The residuals and the gradients are therefore scaled down at steep edges.
         squared_gradients = dot_products(gradients, gradients)
-        self._edge_scales = 1 / np.sqrt(1 + squared_gradients / (np.median(squared_gradients) + 1e-12))
+        self._edge_scales = 1 / np.sqrt(1 + squared_gradients / median_squared_gradient)
         self._gradients = gradients * self._edge_scales[:, None]
 
         voxel_indices = np.stack(np.unravel_index(voxels, fixed.grid.shape)[::-1], axis=1)
@@ -368,14 +479,14 @@ class IntensityTerm:
         self._mm_to_indices = np.linalg.inv(moving.grid.to_world.matrix)[::-1].astype(np.float32)
 
         self._structure_tensors = self._sum_outer_products_at_nodes(self._gradients)
-        self._local_counts = self._local_sums(np.ones_like(self._fixed_air))
-        self._local_squared_air = self._local_sums((self._edge_scales * self._fixed_air) ** 2)
+        self._local_counts = self._local_sums(np.ones_like(self._fixed_values))
+        self._local_squared_values = self._local_sums((self._edge_scales * self._fixed_values) ** 2)
 
     def linearize(self, vectors: Floats) -> Linearization:
         """Return the gradient and the Hessian at the (nodes, 3) vectors of the field."""
         residuals = self._residuals(vectors)
         local_variances = self._local_sums(residuals**2) / self._local_counts + MIN_NOISE**2
-        weights = self._voxel_weight / local_variances[:, None]
+        weights = VOXEL_WEIGHT / local_variances[:, None]
 
         # The derivative of a residual is the gradient of the moving image at the moved point. Where the images
         # match, that equals J⁻ᵀ times the gradient of the fixed image, which is computed only once.
@@ -386,16 +497,18 @@ class IntensityTerm:
         return Linearization(negative_gradient, blockwise_product(hessian_blocks))
 
     def _residuals(self, vectors: Floats) -> Floats:
-        """Return the (n,) scaled differences of air fraction. They are 0 for voxels that leave the moving image."""
+        """Return the (n,) scaled differences of the images. They are 0 for voxels that leave the moving image."""
         indices = self._unmoved_indices + self._mm_to_indices @ (self._interpolation @ vectors).T
-        shape = np.array(self._moving.grid.shape, np.float32)[:, None]
+        shape = np.array(self._spline_coefficients.shape, np.float32)[:, None]
         inside = ((indices > -0.5) & (indices < shape - 0.5)).all(axis=0)
-        moving_air = ndimage.map_coordinates(self._moving.fraction, indices, order=1, mode="nearest")
-        residuals = (self._fixed_air - moving_air) * inside
+        moving_values = ndimage.map_coordinates(
+            self._spline_coefficients, indices, order=self._spline_order, mode="mirror", prefilter=False
+        )
+        residuals = (self._fixed_values - moving_values) * inside
 
         # Remove the change of density: fit residual ≈ factor · fixed air by least squares around each node.
-        factors = self._local_sums(residuals * self._fixed_air * self._edge_scales**2) / self._local_squared_air
-        residuals -= self._fixed_air * (self._interpolation @ factors)
+        factors = self._local_sums(residuals * self._fixed_values * self._edge_scales**2) / self._local_squared_values
+        residuals -= self._fixed_values * (self._interpolation @ factors)
         residuals *= inside * self._edge_scales
         return residuals
 
@@ -413,19 +526,29 @@ class IntensityTerm:
     def _local_sums(self, values: Floats) -> Floats:
         """Return the (nodes,) Gaussian-weighted sums of the (n,) values of the voxels. A small offset avoids 0."""
         sums_at_nodes = (self._interpolation.T @ values).reshape(self._grid.shape)
-        return gaussian_blur(sums_at_nodes, NEIGHBOURHOOD_WIDTH).ravel() + np.float32(1e-6)
+        return apply_along_axes(sums_at_nodes, self._blur).ravel() + np.float32(1e-6)
 
 
-def _sample_voxels(image: AirImage) -> tuple[Ints, Floats]:
-    """Return the (n,) flat indices of the voxels to compare, and the (n, 3) gradients of the air fraction per mm."""
-    voxels = np.flatnonzero(image.near_lungs)
-    per_voxel = [np.gradient(image.fraction, axis=axis).take(voxels) for axis in (2, 1, 0)]
-    gradients = np.stack(per_voxel, axis=1) @ np.linalg.inv(image.grid.to_world.matrix).astype(np.float32)
-    if len(voxels) <= MAX_VOXEL_SAMPLES:
-        return voxels, gradients
-    by_steepness = np.argpartition(-dot_products(gradients, gradients), MAX_VOXEL_SAMPLES)
-    steepest = np.sort(by_steepness[:MAX_VOXEL_SAMPLES])
-    return voxels[steepest], gradients[steepest]
+def _sample_voxels(image: CroppedImage, region: Bools) -> tuple[Ints, Floats, float]:
+    """Return the (n,) flat indices of the voxels to compare, and their (n, 3) gradients per mm.
+
+    The third result is the median squared gradient of all the voxels of the region that have a gradient.
+
+    If there are too many voxels, those that are steepest among their neighbours are kept. They are spread over the
+    whole region, whereas the steepest voxels of all lie on the surface of the lungs and on the largest vessels.
+    """
+    derivatives = np.gradient(image.values, *image.grid.spacing.tolist(), axis=(2, 1, 0))
+    squared_gradients = sum(derivative**2 for derivative in derivatives)
+    voxels = np.flatnonzero(region & (squared_gradients > 0))
+    squares = squared_gradients.take(voxels)
+    median = float(np.median(squares)) if len(voxels) else 1.0
+    if len(voxels) > MAX_VOXEL_SAMPLES:
+        local_means = ndimage.uniform_filter(squared_gradients, STEEPNESS_WIDTH).take(voxels)
+        by_steepness = np.argpartition(local_means / squares, MAX_VOXEL_SAMPLES)
+        voxels = np.sort(voxels[by_steepness[:MAX_VOXEL_SAMPLES]])
+    along_axes = np.stack([derivative.take(voxels) for derivative in derivatives], axis=1)
+    directions = image.grid.to_world.matrix / image.grid.spacing
+    return voxels, along_axes @ directions.T.astype(np.float32), median
 
 
 def _inverse_transposed_jacobians(vectors: Floats, grid: Grid) -> Floats:

@@ -1,14 +1,14 @@
 """The phases of a breath: the lungs' surfaces at one moment, and the CT prepared for registration.
 
-A CT is compared with another one as an image of the air fraction (`AirImage`):
+Registration compares two CTs through two images, which are cropped to a box around the lungs:
 
-1. Crop the CT to a box around the lungs, and downsample it if its voxels are very small.
-2. Map Hounsfield units to the air fraction: 1 for air, and 0 for soft tissue and everything denser.
-3. Set the voxels that are not near the lungs to 0. The chest wall is then invisible, so the lungs can slide along it.
+- The air fraction is 1 for air, and 0 for fat and everything denser. It shows the vessels and the edge of the lungs.
+  The chest wall is invisible in it, so the lungs can slide along the ribs.
+- The tissue image shows fat, muscle and bone, and gives the motion of the body around the lungs.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -37,17 +37,21 @@ MM3_PER_LITRE = 1e6
 AIR_HU = -1000  # by the definition of the Hounsfield scale
 STORED_HU_OFFSET = 1024  # the usual offset of CTs that are stored without negative values
 
-# The settings below were set by trial during development.
+# The settings below were set by trial, on the simulated breaths of benchmarks/motion_registration.py.
 SURFACE_SAMPLES = 6000  # on each lung
-SOFT_TISSUE_HU = -300.0  # fat, muscle and bone all count as this value, so that the ribs do not hold the lungs back
-MAX_LUNG_MEDIAN_HU = -100  # lungs with a higher median are taken to be stored with the offset
+SOFT_TISSUE_HU = -150.0  # fat, muscle and bone all count as this value, so that the ribs do not hold the lungs back
 MAX_AIR_FRACTION = 1.2  # noise takes voxels above 1, and padding values far above it
-LUNG_MARGIN = 3.0  # mm around the lungs, and at least one voxel, in which their edge stays visible
-CROP_MARGIN = 4 * LUNG_MARGIN  # mm around the lungs, which leaves room for blurring
-FINEST_VOXEL_SIZE = 1.5  # mm, the voxel size of the finest resolution level of the registration
-MIN_VOXEL_SIZE = FINEST_VOXEL_SIZE / 1.2  # mm; a CT with smaller voxels is downsampled when it is read
+TISSUE_WINDOW = (-300.0, 500.0)  # HU, the values that are 0 and 1 in the tissue image
+MAX_LUNG_MEDIAN_HU = -100  # lungs with a higher median are taken to be stored with the offset
+LUNG_SAMPLE_DEPTH = 8.0  # mm below the surface of the lungs, where that median is measured
+AIR_MARGIN = 12.0  # mm around the lungs
+TISSUE_MARGIN = 35.0  # mm around the lungs
+AIR_VOXEL_SIZE = 1.5  # mm, the smallest voxels at which the lungs are registered
+TISSUE_VOXEL_SIZE = 3.0  # mm, the same for the body around the lungs
+MAX_OVERSAMPLING = 1.2  # a CT whose voxels are smaller than those by more than this factor is downsampled when read
 READING_BLUR = 0.4  # the standard deviation of the Gaussian for that downsampling, in new voxels
 LEVEL_BLUR = 0.6  # the same for the downsampling to a resolution level
+DISTANCE_MAP_SPACING = 5.0  # mm
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +79,48 @@ class Phase:
         return SurfaceSamples.from_surfaces(self.lungs, SURFACE_SAMPLES)
 
     @cached_property
-    def air(self) -> "AirImage | None":
+    def air(self) -> "CroppedImage | None":
         """The air fraction around the lungs, or None if there is no CT."""
-        return None if self.ct is None else AirImage.from_ct(self.ct, self.lungs)
+        if self.ct is None:
+            return None
+        image = _cropped_hounsfield(self.ct, self.samples, AIR_MARGIN, AIR_VOXEL_SIZE)
+        fraction = (SOFT_TISSUE_HU - image.values) / (SOFT_TISSUE_HU - AIR_HU)
+        return replace(image, values=fraction.clip(0, MAX_AIR_FRACTION))
+
+    @cached_property
+    def tissue(self) -> "CroppedImage | None":
+        """The tissue image around the lungs, or None if there is no CT."""
+        if self.ct is None:
+            return None
+        image = _cropped_hounsfield(self.ct, self.samples, TISSUE_MARGIN, TISSUE_VOXEL_SIZE)
+        low, high = TISSUE_WINDOW
+        return replace(image, values=((image.values - low) / (high - low)).clip(0, 1))
+
+    @cached_property
+    def lung_masks(self) -> list[Mask]:
+        """Each lung on one coarse grid, whose axes are those of the CT if there is one."""
+        axes = None if self.ct is None else np.reshape(self.ct.GetDirection(), (3, 3))
+        grid = Grid.around(self.samples.points, DISTANCE_MAP_SPACING, TISSUE_MARGIN, axes)
+        return [Mask.from_mesh(lung.mesh, grid) for lung in self.lungs]
+
+    @cached_property
+    def _distance_map(self) -> Floats:
+        """The distance in mm from each voxel [k, j, i] of `lung_masks` to the nearest voxel of the lungs."""
+        outside = ~np.any([mask.inside for mask in self.lung_masks], axis=0)
+        return ndimage.distance_transform_edt(outside, DISTANCE_MAP_SPACING).astype(np.float32)
+
+    def distances_to_lungs(self, grid: Grid) -> Floats:
+        """Return the approximate distance in mm from each voxel [k, j, i] to the lungs, which is 0 inside them.
+
+        The grid must have the axes of the CT.
+        """
+        map_grid = self.lung_masks[0].grid
+        first_index = map_grid.indices(grid.to_world.offset)
+        matrices = []
+        for axis in (2, 1, 0):
+            indices = first_index[axis] + np.arange(grid.size[axis]) * grid.spacing[axis] / DISTANCE_MAP_SPACING
+            matrices.append(gaussian_matrix(indices, map_grid.size[axis], LEVEL_BLUR))
+        return apply_along_axes(self._distance_map, matrices)
 
     @property
     def is_cut_off(self) -> bool:
@@ -123,75 +166,54 @@ def voxels_in_lungs(lungs: Sequence[StructureSurface], grid: Grid) -> Bools:
 
 
 @dataclass(frozen=True, eq=False)
-class AirImage:
-    """The air fraction in a box around the lungs.
+class CroppedImage:
+    """Values that were derived from a CT, in a box around the lungs.
 
     Attributes:
-        fraction: [k, j, i] the air fraction of each voxel, which is 0 away from the lungs.
-        near_lungs: [k, j, i] true in the lungs and within `LUNG_MARGIN` of them.
-        grid: the grid of these two arrays.
+        values: [k, j, i] in single precision.
+        grid: the grid of the values.
         scan: the grid of the original CT.
     """
 
-    fraction: Floats
-    near_lungs: Bools
+    values: Floats
     grid: Grid
     scan: Grid
 
-    @classmethod
-    def from_ct(cls, ct: sitk.Image, lungs: Sequence[StructureSurface]) -> "AirImage":
-        """Return the air fraction of a CT around the given lungs."""
-        hounsfield, grid = _crop_to_lungs(ct, lungs)
-        if (grid.spacing < MIN_VOXEL_SIZE).any():
-            hounsfield, grid = _downsample(hounsfield, grid, FINEST_VOXEL_SIZE, READING_BLUR)
-        inside = voxels_in_lungs(lungs, grid)
-        lung_median = np.median(hounsfield[inside][::50])  # a subset of the voxels is enough
-        if lung_median > MAX_LUNG_MEDIAN_HU:
-            hounsfield -= STORED_HU_OFFSET
+    def downsample(self, voxel_size: float, blur: float = LEVEL_BLUR) -> "CroppedImage":
+        """Return the image on voxels of `voxel_size` mm. An axis with larger voxels keeps them.
 
-        margin_in_voxels = np.maximum(np.round(LUNG_MARGIN / grid.spacing[::-1]), 1).astype(int)
-        near_lungs = ndimage.maximum_filter(inside, 2 * margin_in_voxels + 1)
-        fraction = (SOFT_TISSUE_HU - hounsfield) / (SOFT_TISSUE_HU - AIR_HU)
-        fraction = fraction.clip(0, MAX_AIR_FRACTION) * near_lungs
-        return cls(fraction, near_lungs, grid, scan=grid_of(ct))
-
-    def downsample(self, voxel_size: float) -> "AirImage":
-        """Return the image, blurred, on voxels of `voxel_size` mm. An axis with larger voxels keeps them."""
-        fraction, grid = _downsample(self.fraction, self.grid, voxel_size, LEVEL_BLUR)
-        nearest = [np.round(indices).astype(int) for indices in _downsampled_indices(self.grid, voxel_size)]
-        return AirImage(fraction, self.near_lungs[np.ix_(*nearest)], grid, self.scan)
+        The values are blurred by a Gaussian whose standard deviation is `blur` times `voxel_size`.
+        """
+        steps = np.maximum(voxel_size / self.grid.spacing, 1)
+        widths = blur * voxel_size / self.grid.spacing
+        matrices = []
+        for axis in (2, 1, 0):
+            count = self.grid.size[axis]
+            indices = np.arange(0, count - 0.999, steps[axis])  # up to and including the last voxel, count - 1
+            matrices.append(gaussian_matrix(indices, count, widths[axis]))
+        values = apply_along_axes(self.values, matrices)
+        return CroppedImage(values, self.grid.subgrid(np.zeros(3), values.shape[::-1], steps), self.scan)
 
 
-def _crop_to_lungs(ct: sitk.Image, lungs: Sequence[StructureSurface]) -> tuple[Floats, Grid]:
-    """Return a single-precision copy [k, j, i] of the CT's voxels in a box around the lungs, and its grid."""
+def _cropped_hounsfield(ct: sitk.Image, lungs: SurfaceSamples, margin: float, voxel_size: float) -> CroppedImage:
+    """Return the Hounsfield units within `margin` mm of the lungs' box, on voxels not much below `voxel_size` mm."""
     scan = grid_of(ct)
-    indices = scan.indices(np.vstack([lung.mesh.points for lung in lungs]))
-    margin = CROP_MARGIN / scan.spacing + 1
-    start = (indices.min(axis=0) - margin).clip(0).astype(int)
-    stop = np.minimum(indices.max(axis=0) + margin + 1, scan.size).astype(int)
+    voxels = sitk.GetArrayViewFromImage(ct)
+    indices = scan.indices(lungs.points)
+    margins = margin / scan.spacing + 1
+    start = (indices.min(axis=0) - margins).clip(0).astype(int)
+    stop = np.minimum(indices.max(axis=0) + margins + 1, scan.size).astype(int)
     box = tuple(map(slice, start[::-1], stop[::-1]))
-    voxels = np.nan_to_num(sitk.GetArrayViewFromImage(ct)[box].astype(np.float32))
-    return voxels, scan.subgrid(start.astype(float), voxels.shape[::-1])
+    hounsfield = voxels[box].astype(np.float32)
+    if voxels.dtype.kind == "f":
+        np.nan_to_num(hounsfield, copy=False)
+    grid = scan.subgrid(start.astype(float), hounsfield.shape[::-1])
 
+    inner_indices = grid.indices(lungs.points - LUNG_SAMPLE_DEPTH * lungs.normals).T[::-1]
+    if np.median(ndimage.map_coordinates(hounsfield, inner_indices, order=0, mode="nearest")) > MAX_LUNG_MEDIAN_HU:
+        hounsfield -= STORED_HU_OFFSET
 
-def _downsample(values: Floats, grid: Grid, voxel_size: float, blur: float) -> tuple[Floats, Grid]:
-    """Return values [k, j, i] on voxels of at least `voxel_size` mm, and their grid.
-
-    The values are blurred by a Gaussian whose standard deviation is `blur` times `voxel_size`.
-    """
-    widths = blur * voxel_size / grid.spacing[::-1]
-    matrices = []
-    for indices, count, width in zip(_downsampled_indices(grid, voxel_size), grid.shape, widths, strict=True):
-        matrices.append(gaussian_matrix(indices, count, width))
-    values = apply_along_axes(values, matrices)
-    steps = np.maximum(voxel_size / grid.spacing, 1)
-    return values, grid.subgrid(np.zeros(3), values.shape[::-1], steps)
-
-
-def _downsampled_indices(grid: Grid, voxel_size: float) -> list[Floats]:
-    """Return the continuous indices along k, j and i of voxels that are at least `voxel_size` mm apart."""
-    indices = []
-    for count, spacing in zip(grid.shape, grid.spacing[::-1], strict=True):
-        step = max(voxel_size / spacing, 1)
-        indices.append(np.arange(0, count - 0.999, step))  # up to and including the last voxel, count - 1
-    return indices
+    image = CroppedImage(hounsfield, grid, scan)
+    if (grid.spacing * MAX_OVERSAMPLING < voxel_size).any():
+        return image.downsample(voxel_size, READING_BLUR)
+    return image
