@@ -54,6 +54,7 @@ set(MODULE_SCRIPTS
   shapemc/analysis/permutation.py
   shapemc/arrays.py
   shapemc/cases/__init__.py
+  shapemc/cases/anonymity.py
   shapemc/cases/build_folder.py
   shapemc/cases/cache.py
   shapemc/cases/cached_case.py
@@ -63,6 +64,7 @@ set(MODULE_SCRIPTS
   shapemc/cases/evaluation_files.py
   shapemc/cases/quality.py
   shapemc/cases/reader.py
+  shapemc/cases/result_files.py
   shapemc/cases/score_tables.py
   shapemc/cases/sources.py
   shapemc/cases/structures.py
@@ -142,6 +144,7 @@ set(MODULE_SCRIPTS
   shapemc/io/shapeworks.py
   shapemc/io/statismo.py
   shapemc/io/tables.py
+  shapemc/io/tps.py
   shapemc/io/transforms.py
   shapemc/io/vtk_process.py
   shapemc/models/__init__.py

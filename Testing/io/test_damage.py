@@ -8,6 +8,7 @@ from vtkmodules.vtkIOLegacy import vtkPolyDataWriter
 
 import shapemc
 from beans import bean, polydata
+from shapemc.io import vtk_process
 from shapemc.io.meshes import read_mesh, write_mesh
 from shapemc.io.points import read_points, write_points
 from shapemc.io.shapeworks import read_project
@@ -16,16 +17,25 @@ from shapemc.io.tables import read_table
 TEXTS = {
     "a.fcsv": "# CoordinateSystem = 0\nid,1,2,3,0,0,0,1,1,1,0,F,,\nid,4,5,6,0,0,0,1,1,1,0,G,,\n",
     "a.asf": "# points\n2\n0 4 0.1 0.2 0 0 1\n0 4 0.3 0.4 1 0 1\nhost.jpg\n",
+    "a.tps": "LM=3\n1.5 2\n3 4.5\n5 7\nID=a\nSCALE=0.5\n",
+    "a.json": json.dumps([{"id": "A", "coordinates": [1.5, 2, 3]}, {"id": "B", "coordinates": [4, 5, 6]}]),
     "table.tsv": "case\tage\na\t1\nb\t2\n",
     "a.swproj": json.dumps({"data": [{"name": "a", "local_particles_1": "a.particles"}]}),
 }
 READERS = {
-    **dict.fromkeys(["a.csv", "a.mrk.json", "a.particles", "a.fcsv", "a.asf"], read_points),
+    **dict.fromkeys(["a.csv", "a.mrk.json", "a.particles", "a.fcsv", "a.asf", "a.tps", "a.json"], read_points),
     "table.tsv": lambda path: read_table(path, "case"),
     "a.swproj": read_project,
     "a.shapemc": shapemc.load,
     **dict.fromkeys(["a.ply", "text.ply", "a.vtk", "text.vtk", "old.vtk", "strips.vtk", "a.stl", "a.obj"], read_mesh),
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def stop_child_afterwards():
+    """Keep the other tests from using a child process that has read damaged files."""
+    yield
+    vtk_process._stop_child()
 
 
 @pytest.fixture
@@ -59,7 +69,9 @@ def damage(content, random):
 
 
 @pytest.mark.parametrize("name", READERS)
-def test_random_damage_raises_no_exception_other_than_input_error(folder, name):
+def test_random_damage_raises_no_exception_other_than_input_error(folder, name, monkeypatch):
+    # Starting a new child process after each refusal would take most of the time. One that crashes is still replaced.
+    monkeypatch.setattr(vtk_process, "ANSWERS_THAT_KEEP_CHILD", (vtk_process.CONVERTED, vtk_process.FAILED))
     path = folder / name
     read = READERS[name]
     read(path)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -145,10 +146,51 @@ def test_a_textured_ply_file_keeps_its_points(tmp_path):
     assert mesh.faces.tolist() == [[2, 1, 0], [0, 1, 2]]
 
 
-def test_a_ply_file_with_another_element_before_its_vertices_is_refused(tmp_path):
-    header = ["element camera 1", "property float focal", *PLY_VERTICES]
-    with pytest.raises(InputError, match="order camera, vertex"):
-        read_mesh(write_text_ply(tmp_path / "a.ply", header, ["50", *PLY_VERTEX_LINES]))
+@pytest.mark.parametrize("encoding", ["ascii", "binary_little_endian", "binary_big_endian"])
+@pytest.mark.parametrize("order", [("camera", "vertex", "face"), ("vertex", "camera", "face"), ("face", "vertex")])
+def test_a_ply_file_is_read_whatever_the_order_of_its_elements(tmp_path, encoding, order):
+    mesh = bean(0, 0)
+    elements = {
+        "camera": ("property short zoom\nproperty list uchar float view\n", "hB2f", [(7, 2, 0.5, 0.25)]),
+        "vertex": ("property float x\nproperty float y\nproperty float z\n", "3f", mesh.points.tolist()),
+        "face": ("property list int int vertex_indices\n", "4i", [(3, *face) for face in mesh.faces.tolist()]),
+    }
+    header = f"ply\nformat {encoding} 1.0\n"
+    body = b""
+    for name in order:
+        properties, layout, rows = elements[name]
+        header += f"element {name} {len(rows)}\n{properties}"
+        for row in rows:
+            binary_row = struct.pack((">" if "big" in encoding else "<") + layout, *row)
+            body += " ".join(map(str, row)).encode() + b"\n" if encoding == "ascii" else binary_row
+    (tmp_path / "a.ply").write_bytes(f"{header}end_header\n".encode() + body)
+    result = read_mesh(tmp_path / "a.ply")
+    assert result.points == pytest.approx(mesh.points, abs=1e-4)
+    assert np.array_equal(result.faces, mesh.faces)
+
+
+@pytest.mark.parametrize("name", ["a.ply", "a.vtk"])
+def test_an_open_surface_needs_no_final_line_break_but_all_its_digits(tmp_path, name):
+    mesh = bean(0, 2)
+    mesh = Mesh(mesh.points, mesh.faces[5:])
+    polydata(mesh).save(tmp_path / name, binary=False)
+    content = (tmp_path / name).read_bytes().rstrip()
+    (tmp_path / name).write_bytes(content)
+    assert np.array_equal(read_mesh(tmp_path / name).faces, mesh.faces)
+    (tmp_path / name).write_bytes(content[:-1])
+    with pytest.raises(InputError, match="seems cut short"):
+        read_mesh(tmp_path / name)
+
+
+def test_a_point_cloud_needs_no_final_line_break_but_all_its_digits(tmp_path):
+    points = bean(0, 0).points.round(3)
+    text = f"# vtk DataFile Version 3.0\n\nASCII\nDATASET POLYDATA\nPOINTS {len(points)} double\n"
+    text += "\n".join(f"{x:.3f} {y:.3f} {z:.3f}" for x, y, z in points)
+    (tmp_path / "a.vtk").write_text(text)
+    assert np.array_equal(read_mesh(tmp_path / "a.vtk").points, points)
+    (tmp_path / "a.vtk").write_text(text[:-2])
+    with pytest.raises(InputError, match="seems cut short"):
+        read_mesh(tmp_path / "a.vtk")
 
 
 def test_a_legacy_text_file_may_have_nan_in_its_point_data(tmp_path):

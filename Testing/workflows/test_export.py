@@ -45,7 +45,8 @@ def test_a_shape_is_the_same_as_mesh_points_and_label_map(built, tmp_path):
 
 def test_a_folder_gets_the_modes_and_the_scores_beside_the_users_columns(built, tmp_path):
     (tmp_path / "mine.csv").write_text("Cohort A\n\nCase;Age\n7;61\nscans\\three.nii.gz;=1+1\nstranger;5\n")
-    shapemc.export(built.folder, tmp_path / "out", modes=2, join=tmp_path / "mine.csv")
+    with pytest.warns(UserWarning, match="No row names =two, four"):
+        shapemc.export(built.folder, tmp_path / "out", modes=2, join=tmp_path / "mine.csv")
     assert pv.read(tmp_path / "out" / "mode_2_minus_2sd.vtp").points == pytest.approx(built.model.instance([0, -2]))
     scores = read_csv_rows(tmp_path / "out" / "scores.csv")
     assert [(row["case"], row["age"]) for row in scores] == [
@@ -94,9 +95,12 @@ def write_hdf5_as_json(datasets, path):
     path.write_text(json.dumps({"root": "", "groups": groups, "datasets": values}))
 
 
-@pytest.mark.parametrize("is_old_version", [False, True])
+@pytest.mark.parametrize(
+    ("versions", "is_old_version"),
+    [({}, True), ({"": 9}, False), ({"": 8}, True), ({"shape/": 9}, False), ({"": 9, "shape/": 8}, True)],
+)
 @pytest.mark.parametrize("name", ["a.h5", "a.h5.json"])
-def test_an_imported_model_with_a_non_orthogonal_basis_keeps_its_covariance(tmp_path, is_old_version, name):
+def test_an_imported_model_with_a_non_orthogonal_basis_keeps_its_covariance(tmp_path, versions, is_old_version, name):
     basis = np.random.default_rng(0).normal(size=(12, 2))
     variances = np.array([4.0, 1.0])
     datasets = {
@@ -106,8 +110,8 @@ def test_an_imported_model_with_a_non_orthogonal_basis_keeps_its_covariance(tmp_
         "shape/model/noiseVariance": np.array([0.5]),
         "shape/representer/points": np.zeros((3, 4)),
     }
-    if not is_old_version:
-        datasets["version/minorVersion"] = np.array(9)
+    for group, minor_version in versions.items():
+        datasets[f"{group}version/minorVersion"] = np.array(minor_version)
     if name == "a.h5":
         with h5py.File(tmp_path / name, "w") as file:
             file.update(datasets)
@@ -139,6 +143,7 @@ def test_an_hdf5_file_that_claims_too_much_data_or_holds_no_model_is_refused(tmp
 def test_a_shapeworks_project_reads_back_as_the_same_cohort(built, tmp_path):
     shapemc.export(built.folder, tmp_path / "a.swproj")
     assert (tmp_path / "a_particles" / "four_world.particles").read_bytes().endswith(b"\n")
+    assert (tmp_path / json.loads((tmp_path / "a.swproj").read_text())["data"][0]["groomed_1"]).is_file()
     cohort = shapemc.correspond(tmp_path / "a.swproj")
     assert cohort.names == built.cohort.names
     assert cohort.shapes.tolist() == built.cohort.shapes.tolist()

@@ -16,10 +16,9 @@ own to the drafts, and then calls `OutputFolder.publish`. So a build that fails 
 Whatever works on a finished build calls `read_build`.
 """
 
-import json
 import shutil
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -27,16 +26,18 @@ from pathlib import Path
 import numpy as np
 
 from shapemc.arrays import Bools, Floats
-from shapemc.cases.cache import ResultCache, file_digest
+from shapemc.cases.anonymity import check_no_names_remain
+from shapemc.cases.cache import ResultCache
 from shapemc.cases.cached_case import CachedCase
 from shapemc.cases.correspondence import CaseRegistration
 from shapemc.cases.quality import QualityRow
+from shapemc.cases.result_files import ResultFiles, check_no_input_among, relative_files
 from shapemc.cases.score_tables import score_rows
 from shapemc.cases.sources import WORK_FOLDER
 from shapemc.errors import InputError
 from shapemc.geometry.affine import MIRROR
 from shapemc.geometry.mesh import Mesh
-from shapemc.io.files import FilePath, atomic_write, expand_home, file_ending, move_file, visible_files
+from shapemc.io.files import FilePath, cannot_write_error, expand_home, file_ending, visible_files
 from shapemc.io.meshes import read_mesh, read_mesh_with_data, write_mesh
 from shapemc.io.models import MODEL_NAME, load
 from shapemc.io.shapes import shape_to_mesh, structure_numbers
@@ -52,6 +53,7 @@ REPORT_NAME = "report.html"
 QUALITY_TABLE_NAME = "cases.csv"
 SCORE_TABLE_NAME = "scores.csv"
 ATLAS_NAME = "atlas.vtp"
+CASE_FOLDERS = ("shapes", "segmentations", "transforms", "vectors", "fields")  # These hold a file for each case.
 
 
 # Writing
@@ -153,14 +155,18 @@ def read_build(folder: FilePath) -> StoredBuild:
     samples_folder = _samples_folder(folder, model.domain)
     files = visible_files(samples_folder) if samples_folder.is_dir() else []
     paths = [path for path in files if file_ending(path) == ".vtp"]
+    quality_path = folder / QUALITY_TABLE_NAME
+    quality_rows = read_table(quality_path, "case") if quality_path.is_file() else []
+    if model.scores is not None and len(paths) > len(model.scores):
+        # The folder also holds files of the user's, or of an earlier build whose manifest was deleted.
+        learned_names = {row["case"] for row in quality_rows if row.get("status") != "skipped"}
+        paths = [path for path in paths if path.stem in learned_names]
     if model.scores is None or len(paths) != len(model.scores):
         raise InputError(f"{folder}: {samples_folder.name}/ does not hold the model's cases. Build again.")
 
     samples, observed = zip(*(_read_sample(path, model) for path in paths), strict=True)
     names = tuple(path.stem for path in paths)
     cohort = Cohort(names, np.stack(samples), np.stack(observed), model.domain)
-    quality_path = folder / QUALITY_TABLE_NAME
-    quality_rows = read_table(quality_path, "case") if quality_path.is_file() else []
     return StoredBuild(model, cohort, quality_rows)
 
 
@@ -178,6 +184,14 @@ def points_as_learned(shape: Mesh, domain: Domain) -> Floats:
     """Return the (points, 3) points of a stored shape, reflected if the build mirrored it. Its faces tell which."""
     is_mirrored = domain.faces is not None and np.array_equal(shape.faces, domain.faces[:, ::-1])
     return MIRROR(shape.points) if is_mirrored else shape.points
+
+
+def build_files(folder: Path) -> list[Path]:
+    """Return the files that make up a shape or motion build. A command that reads the build never overwrites them."""
+    paths = [folder / name for name in (MODEL_NAME, REPORT_NAME, QUALITY_TABLE_NAME, SCORE_TABLE_NAME, ATLAS_NAME)]
+    for name in CASE_FOLDERS:
+        paths += (folder / name).glob("*")
+    return paths
 
 
 def read_scores(folder: Path) -> list[dict[str, str]]:
@@ -207,57 +221,28 @@ class OutputFolder:
     def drafts(self) -> Path:
         return self.cache.folder / "drafts"
 
-    def publish(self, inputs: set[Path], job: str = "build") -> list[str]:
+    def check_anonymous(self, case_names: Iterable[str], inputs: Collection[Path], job: str = "build") -> None:
+        """Refuse the folder if a result that names a case would remain in it. `case_names` are the real names."""
+        check_no_names_remain(self.folder, case_names, replaced=self._results(job).deletable(inputs))
+
+    def publish(self, inputs: set[Path], job: str = "build", *, reproduced_inputs: Collection[Path] = ()) -> list[str]:
         """Replace the results of the last job of this kind by the drafts, and return notes for the user.
 
-        A manifest lists the name and digest of each file that the last job wrote. Only those files are overwritten
-        or deleted. Any other file that is in the way is moved to `kept/`. The job's `inputs` are never touched.
+        The cache then keeps only what this job used, so that nothing of a removed case stays in it.
+
+        Args:
+            inputs: the files and folders of the cases. No result may take their place.
+            job: the kind of job. Each kind has its own manifest (see `result_files`).
+            reproduced_inputs: further inputs, which a result may replace if it has the same content. A build that takes
+                its own atlas as the template writes that atlas again.
         """
-        drafts = {path.relative_to(self.drafts).as_posix(): path for path in self.drafts.rglob("*") if path.is_file()}
-        protected = set(map(_file_identity, inputs))
-        for name in drafts:
-            if _file_identity(self.folder / name) in protected:
-                raise InputError(f"The input {self.folder / name} would be overwritten. Build into another folder.")
-
-        manifest = self.cache.folder / f"{job}-files.json"
-        old_entries: list[list[str]] = json.loads(manifest.read_bytes()) if manifest.exists() else []
-        new_entries = [[name, file_digest(path)] for name, path in drafts.items()]
-        all_entries = old_entries + new_entries
-        existing_names = sorted({name for name, _ in all_entries if (self.folder / name).is_file()})
-
-        # Moving a file onto itself fails if a spreadsheet holds it open. That stops the job before the first change.
-        for name in existing_names:
-            move_file(self.folder / name, self.folder / name)
-
-        # If a crash interrupts the moves, the next job must recognize both the old and the new files as results.
-        _write_json(manifest, all_entries)
-        replaceable = {name for name in existing_names if [name, file_digest(self.folder / name)] in all_entries}
-
-        # Obsolete results are deleted first, because a.vtp and A.vtp are the same file on Windows and macOS.
-        for name in replaceable - drafts.keys():
-            if _file_identity(self.folder / name) not in protected:
-                (self.folder / name).unlink(missing_ok=True)
-
-        notes = []
-        for name, draft in sorted(drafts.items()):
-            destination = self.folder / name
-            if destination.exists() and name not in replaceable:
-                backup = self._move_to_kept(destination)
-                notes.append(f"{name} was changed, or written by something else, so it is now {backup}.")
-            destination.parent.mkdir(exist_ok=True)
-            move_file(draft, destination)
-        _write_json(manifest, new_entries)
+        check_no_input_among([self.folder / name for name in relative_files(self.drafts)], inputs)
+        notes = self._results(job).publish(self.drafts, {*inputs, *reproduced_inputs}, delete_others=True)
+        self.cache.delete_unused()
         return notes
 
-    def _move_to_kept(self, path: Path) -> str:
-        """Move a file to the first `kept/<number>/` that has none of its name, and return its new relative path."""
-        number = 1
-        while (self.folder / "kept" / str(number) / path.name).exists():
-            number += 1
-        backup = self.folder / "kept" / str(number) / path.name
-        backup.parent.mkdir(parents=True, exist_ok=True)
-        move_file(path, backup)
-        return backup.relative_to(self.folder).as_posix()
+    def _results(self, job: str) -> ResultFiles:
+        return ResultFiles(self.folder, self.cache.folder / f"{job}-files.json")
 
 
 @contextmanager
@@ -267,7 +252,7 @@ def locked_output(folder: FilePath) -> Iterator[OutputFolder]:
     try:
         output.cache.folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"{folder}: Cannot write here ({error.strerror}). Choose another output folder.") from error
+        raise cannot_write_error(folder, error) from error
     # SQLite has the standard library's only file lock that works on every system. It ends with its process.
     with closing(sqlite3.connect(output.cache.folder / "lock", timeout=0)) as lock:
         try:
@@ -278,6 +263,7 @@ def locked_output(folder: FilePath) -> Iterator[OutputFolder]:
             raise InputError(message) from error
         try:
             _delete_drafts(output)  # those of a job that was killed
+            output.cache.start_recording_use()
             yield output
         finally:
             _delete_drafts(output)
@@ -285,15 +271,6 @@ def locked_output(folder: FilePath) -> Iterator[OutputFolder]:
 
 def _delete_drafts(output: OutputFolder) -> None:
     shutil.rmtree(output.drafts, ignore_errors=True)
+    shutil.rmtree(output.cache.used_keys_folder, ignore_errors=True)
     for unfinished_file in output.cache.folder.glob(".draft-*"):
         unfinished_file.unlink(missing_ok=True)
-
-
-def _file_identity(path: Path) -> str:
-    """Return a text that is equal for two paths of one file. macOS ignores letter case, but `resolve` keeps it."""
-    return str(path.resolve()).casefold()
-
-
-def _write_json(path: Path, value: object) -> None:
-    with atomic_write(path) as draft:
-        draft.write_text(json.dumps(value), encoding="utf-8")

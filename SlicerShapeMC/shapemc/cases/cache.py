@@ -10,8 +10,9 @@ parses its headers with `ast`, which fails on two threads at once in early versi
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -29,6 +30,7 @@ from shapemc.geometry.mesh import Mesh
 from shapemc.io.files import FilePath, atomic_write
 
 KEY_LENGTH = 32  # hexadecimal digits, which is 128 bits
+RESULT_NAME = re.compile(rf".+-(?P<key>[0-9a-f]{{{KEY_LENGTH}}})\..+")  # kind-key.ending
 GEOMETRY_TYPES = (Affine, AtlasToCase, Grid, Mesh, BSplineStep)  # the dataclasses that any record may hold
 
 # What reading a missing, truncated or otherwise damaged record can raise.
@@ -43,6 +45,11 @@ class ResultCache:
 
     folder: Path
 
+    @property
+    def used_keys_folder(self) -> Path:
+        """Holds an empty file for each key that the running job has used. Workers on other computers write here too."""
+        return self.folder / "used"
+
     def path(self, kind: str, key: str, ending: str = ".zip") -> Path:
         return self.folder / f"{kind}-{key}{ending}"
 
@@ -51,6 +58,8 @@ class ResultCache:
 
         `types` are the dataclasses, besides those of geometry, that the result holds.
         """
+        with suppress(FileNotFoundError):  # No job is recording the use.
+            (self.used_keys_folder / key).touch()
         try:
             return read_record(self.path(kind, key), (*GEOMETRY_TYPES, *types))
         except RECORD_ERRORS:
@@ -63,6 +72,18 @@ class ResultCache:
         current_paths = {self.path(kind, key) for key in keys}
         for path in set(self.folder.glob(f"{kind}-*.zip")) - current_paths:
             path.unlink()
+
+    def start_recording_use(self) -> None:
+        """Record from here on which keys are used, for `delete_unused`."""
+        self.used_keys_folder.mkdir(exist_ok=True)
+
+    def delete_unused(self) -> None:
+        """Delete the results of every kind whose keys were not used since `start_recording_use`."""
+        used_keys = {path.name for path in self.used_keys_folder.iterdir()}
+        for path in self.folder.iterdir():
+            result = RESULT_NAME.fullmatch(path.name)
+            if result and result["key"] not in used_keys:
+                path.unlink()
 
 
 @contextmanager

@@ -92,7 +92,7 @@ def read_covariates(
     A table in memory needs no `case` column. Without one, its rows are in the order of `names`.
     """
     if isinstance(table, str | PathLike):
-        rows = read_table(table, "case")
+        rows = read_table(table, "case", known_keys=names)
         found_rows = match_rows_to_cases(names, rows, table)
     else:
         rows = _rows_in_memory(table, names)

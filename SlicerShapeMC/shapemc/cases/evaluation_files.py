@@ -24,7 +24,7 @@ from shapemc.cases.quality import review_cohort, skipped_case_notes
 from shapemc.cases.sources import find_cases, input_paths, names_for
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Align
-from shapemc.io.files import FilePath, expand_home
+from shapemc.io.files import FilePath, atomic_write, expand_home, paths_among
 from shapemc.io.tables import write_table
 from shapemc.models.cohort import Cohort
 from shapemc.models.learn import training_set
@@ -98,7 +98,7 @@ def _register_cases(inputs: Any, options: CohortOptions, cache: ResultCache) -> 
         cohort,
         quality_rows=[asdict(row) for row in quality],
         notes=notes + skipped_case_notes(quality),
-        paths=input_paths(sources),
+        paths=input_paths(sources) | set(paths_among(options.template, options.fields)),
     )
 
 
@@ -139,7 +139,8 @@ def write_evaluation(folder: Path, evaluation: Evaluation, model: Model, cases: 
     record = asdict(replace(evaluation, notes=()))  # the notes may name paths
     write_table(folder / "evaluation.csv", record["scores"])
     write_table(folder / "tradeoff.csv", record["tradeoff"])
-    (folder / RECORD_NAME).write_text(json.dumps(record), encoding="utf-8")
+    with atomic_write(folder / RECORD_NAME) as draft:
+        draft.write_text(json.dumps(record), encoding="utf-8")
     write_report(folder / REPORT_NAME, model, cases.cohort.names, cases.quality_rows, evaluation)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import PureWindowsPath
 from typing import Any
+from warnings import warn
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from shapemc.io.tables import read_table
 from shapemc.models.model import Model
 
 SCORE_DECIMALS = 6
+MAX_LISTED_NAMES = 20  # in one message
 
 Rows = list[dict[str, Any]]
 
@@ -45,20 +47,34 @@ def variance_rows(model: Model) -> Rows:
 def join_user_table(rows: Sequence[Mapping[str, Any]], path: FilePath) -> Rows:
     """Return the rows with the columns of the user's table inserted after `case`.
 
-    A case that the user's table lacks gets empty cells.
+    A case that the user's table lacks gets empty cells, and a warning names it.
     """
-    user_rows = read_table(path, "case")
+    names = [row["case"] for row in rows]
+    user_rows = read_table(path, "case", known_keys=names)
     user_columns = [column for column in user_rows[0] if column != "case"] if user_rows else []
     for column in user_columns:
         if column in rows[0]:
             raise InputError(f"{path}: The scores have a column named {column!r} too. Rename yours.")
 
-    matches = match_rows_to_cases([row["case"] for row in rows], user_rows, path)
+    matches = match_rows_to_cases(names, user_rows, path)
+    cases_without_row = [name for name, user_row in zip(names, matches, strict=True) if user_row is None]
+    if cases_without_row:
+        message = f"{path}: No row names {_listed(cases_without_row)}, so the joined cells are empty there."
+        rows_without_case = [row["case"] for row in user_rows if row["case"] and row not in matches]
+        if rows_without_case:
+            message += f" Check the spelling of the rows that name no case: {_listed(rows_without_case)}."
+        warn(message, stacklevel=2)
+
     joined = []
     for row, user_row in zip(rows, matches, strict=True):
         user_cells = {column: user_row[column] if user_row else None for column in user_columns}
         joined.append({"case": row["case"], **user_cells, **row})
     return joined
+
+
+def _listed(names: Sequence[str]) -> str:
+    listed = ", ".join(names[:MAX_LISTED_NAMES])
+    return listed if len(names) <= MAX_LISTED_NAMES else f"{listed} and {len(names) - MAX_LISTED_NAMES} more"
 
 
 def match_rows_to_cases(

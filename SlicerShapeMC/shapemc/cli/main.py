@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from io import TextIOWrapper
@@ -31,7 +32,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(parser().parse_args([_protect_negative_list(argument) for argument in arguments]))
     run_command = options.pop("run")
     try:
-        run_command(**options)
+        with warnings.catch_warnings():
+            warnings.showwarning = _print_warning
+            run_command(**options)
     except shapemc.InputError as error:
         return _report_failure(with_flags(str(error)), EXIT_INPUT_ERROR)
     except OSError as error:
@@ -74,6 +77,11 @@ def _protect_negative_list(argument: str) -> str:
     if re.match(r"-[\d.]+,", argument):
         return f" {argument}"
     return argument
+
+
+def _print_warning(message: Warning | str, *_: object, **__: object) -> None:
+    """Print a warning of the library as a sentence, without its place in the source code."""
+    print(f"shapemc: {with_flags(str(message))}", file=sys.stderr)
 
 
 def _report_failure(message: str, status: int) -> int:

@@ -1,9 +1,10 @@
 """File names, folder listings, text, and writing in such a way that a failure never damages an earlier file."""
 
+import errno
 import os
 import re
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
@@ -24,6 +25,9 @@ HIDDEN_NAME = re.compile(
 # A DICOM series with fewer slices is taken for a scout or a screen capture. This was set by trial during development.
 MIN_SLICES = 8
 DICOM_PREAMBLE_BYTES = 128  # The DICOM standard puts the mark "DICM" after a preamble of this length.
+
+# The errors of a write that found no room: a full disk, a full quota, and a limit on the size of files.
+NO_ROOM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 # The waits between attempts to replace a file, in seconds. They add up to about one second.
 RETRY_DELAYS = (0.01, 0.03, 0.1, 0.3, 0.6)
@@ -70,13 +74,23 @@ def wrong_type_error(source: object, wanted: str, remedy: str) -> InputError:
     return InputError(f"A {type_name} is not {wanted}. {remedy}")
 
 
+def paths_among(*sources: object) -> list[Path]:
+    """Return those of the sources that are paths, with their ~ expanded. A mapping stands for its values."""
+    paths = []
+    for source in sources:
+        if isinstance(source, Mapping):
+            paths += paths_among(*source.values())
+        elif isinstance(source, str | PathLike):
+            paths.append(expand_home(source))
+    return paths
+
+
 def check_distinct(output: FilePath, *inputs: object) -> None:
     """Refuse an output that is the same file as one of the inputs. Inputs that are not paths are ignored."""
     target = expand_home(output)
     if not target.exists():
         return
-    input_paths = [expand_home(source) for source in inputs if isinstance(source, str | PathLike)]
-    for path in input_paths:
+    for path in paths_among(*inputs):
         # Some network drives give all files the same identity, so the sizes must agree too.
         if path.exists() and path.samefile(target) and path.stat().st_size == target.stat().st_size:
             raise InputError(f"{output}: This is an input, which is never overwritten. Choose another name.")
@@ -129,14 +143,28 @@ def atomic_write(path: FilePath) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         draft.touch()
     except (PermissionError, FileExistsError, NotADirectoryError) as error:
-        raise InputError(f"{path}: Cannot write here ({error.strerror}). Choose another folder.") from error
+        raise cannot_write_error(path, error) from error
     try:
         yield draft
         if target.is_dir():
             raise InputError(f"{path}: This is a folder. Give the name of a file.")
         move_file(draft, target)
+    except OSError as error:
+        if error.errno not in NO_ROOM_ERRORS:
+            raise
+        raise incomplete_write_error(path) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def cannot_write_error(path: FilePath, error: OSError) -> InputError:
+    """Return the error for a file or folder that could not be created."""
+    return InputError(f"{path}: Cannot write here ({error.strerror}). Choose another folder.")
+
+
+def incomplete_write_error(path: FilePath) -> OSError:
+    """Return the error for a file that could be written only in part."""
+    return OSError(f"Cannot write {path}: the disk seems to be full. No earlier file was changed. Free some space.")
 
 
 def move_file(source: Path, target: Path) -> None:

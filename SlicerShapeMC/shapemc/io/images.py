@@ -25,9 +25,9 @@ from shapemc.io.itk import (
     Header,
     check_compressed_stream,
     itk_reading,
-    itk_writing,
     open_image,
     stated_gzip_length,
+    write_whole_image,
 )
 from shapemc.io.nifti import NIFTI_FORMATS, from_nibabel, read_nifti
 
@@ -96,8 +96,8 @@ def write_image(image: sitk.Image, path: FilePath, *, ct: Any = None) -> None:
         return
     is_vector_image = image.GetNumberOfComponentsPerPixel() > 1
     level = VECTOR_COMPRESSION_LEVEL if is_vector_image else SCALAR_COMPRESSION_LEVEL
-    with atomic_write(path) as draft, itk_writing(path):
-        sitk.WriteImage(image, str(draft), useCompression=True, compressionLevel=level)
+    with atomic_write(path) as draft:
+        write_whole_image(image, draft, path, level)
 
 
 def series_for_contours(output: FilePath, source: Any) -> "Series":

@@ -23,7 +23,7 @@ from typing import Any
 import SimpleITK as sitk
 
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath, check_utf8_name, file_ending
+from shapemc.io.files import FilePath, check_utf8_name, file_ending, incomplete_write_error
 
 MAX_VOXELS = 2**31  # The limit that docs/formats.md states, such as 1024 × 1024 × 2048.
 DAMAGED_MESSAGE = "The file is damaged or cut short. Copy or export it again."
@@ -31,6 +31,8 @@ NRRD_FORMATS = (".nrrd", ".nhdr", ".seg.nrrd", ".seg.nhdr")
 METAIMAGE_FORMATS = (".mha", ".mhd")
 
 GZIP_MAGIC = b"\x1f\x8b"  # The first two bytes of a gzip stream.
+GZIP_LENGTH_MODULUS = 2**32  # A gzip stream states its length in four bytes.
+NIFTI_HEADER_BYTES = 352  # The NIfTI-1 header, and the four bytes that say that it has no extension.
 
 # The NRRD and HDF5 libraries inside ITK keep global state. For NRRD that is its list of errors, so the process crashes
 # if two threads fail at the same time.
@@ -185,7 +187,31 @@ def itk_writing(path: FilePath) -> Iterator[None]:
         with _exclusive_access(path):
             yield
     except RuntimeError as error:
-        raise OSError(f"Cannot write {path}. Is the disk full?") from error
+        raise incomplete_write_error(path) from error
+
+
+def write_whole_image(image: sitk.Image, draft: Path, path: FilePath, compression_level: int | None) -> None:
+    """Write an image to `draft`, and raise OSError, which names `path`, unless the file is complete.
+
+    ITK reports no failed write of a NIfTI file, and in other formats none of the last bytes. So the length that the
+    file states is compared with the right one. Without a `compression_level`, only `.nii.gz` is compressed.
+    """
+    with itk_writing(path):
+        sitk.WriteImage(image, str(draft), compression_level is not None, compression_level or -1)
+
+    ending = file_ending(draft)
+    voxel_bytes = image.GetNumberOfPixels() * image.GetNumberOfComponentsPerPixel() * image.GetSizeOfPixelComponent()
+    if ending == ".nii":
+        is_complete = draft.stat().st_size == NIFTI_HEADER_BYTES + voxel_bytes
+    elif ending == ".nii.gz":
+        is_complete = stated_gzip_length(draft) == (NIFTI_HEADER_BYTES + voxel_bytes) % GZIP_LENGTH_MODULUS
+    elif ending in NRRD_FORMATS and compression_level is not None:
+        is_complete = stated_gzip_length(draft) == voxel_bytes % GZIP_LENGTH_MODULUS
+    else:
+        header = Header.read(draft)
+        is_complete = draft.stat().st_size == header.start + int(header.fields.get("compresseddatasize") or voxel_bytes)
+    if not is_complete:
+        raise incomplete_write_error(path)
 
 
 @contextmanager

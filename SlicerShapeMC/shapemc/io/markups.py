@@ -1,4 +1,4 @@
-"""Slicer's markups: `.mrk.json` files, and the older `.fcsv` files."""
+"""Named landmarks: Slicer's markups in `.mrk.json` and the older `.fcsv` files, and Scalismo's `.json` files."""
 
 import csv
 import json
@@ -9,7 +9,6 @@ import numpy as np
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError
-from shapemc.geometry.affine import in_lps
 from shapemc.io.files import FilePath, atomic_write, read_text
 
 SCHEMA_URL = (
@@ -18,7 +17,6 @@ SCHEMA_URL = (
 )
 # Whether a control point with each "positionStatus" has been placed.
 IS_PLACED = {"defined": True, "undefined": False, "preview": False, "missing": False}
-MM_PER_UNIT = {"mm": 1.0, "um": 1e-3, "cm": 10.0, "m": 1e3}
 UNOBSERVED_POINT = (np.nan, np.nan, np.nan)
 
 FCSV_SPACE_CODES = {"0": "RAS", "1": "LPS"}
@@ -27,11 +25,18 @@ FCSV_STATUS_COLUMN = 14  # Since Slicer 5, this column (counted from 0) holds th
 FCSV_PLACED_STATUSES = ("", "2")
 
 
-def read_markups(path: FilePath) -> Floats:
-    """Return the (n, 3) control points in LPS mm. A point that was skipped or not yet placed is NaN."""
+def read_markups(path: FilePath) -> tuple[Floats, str | None]:
+    """Return the (n, 2 or 3) points of a JSON file in mm, and the coordinate system if the format states one.
+
+    A point that was skipped or not yet placed is NaN.
+    """
     text = read_text(path)
     try:
-        markups = json.loads(text)["markups"]
+        content = json.loads(text)
+        if isinstance(content, list):  # Scalismo writes a list of landmarks, each with an "id" and "coordinates".
+            return np.array([landmark["coordinates"] for landmark in content], float), None
+
+        markups = content["markups"]
         if len(markups) != 1:
             raise InputError(f"The file holds {len(markups)} markups. Save one point list to a file.")
         markup = markups[0]
@@ -40,21 +45,22 @@ def read_markups(path: FilePath) -> Floats:
         for control_point in markup["controlPoints"]:
             is_placed = IS_PLACED[control_point.get("positionStatus", "defined")]
             positions.append(control_point["position"] if is_placed else UNOBSERVED_POINT)
-        points = np.array(positions, float).reshape(len(positions), 3)
-
-        # The unit is either a name or a coded entry, [code, scheme, meaning].
-        units = markup.get("coordinateUnits", "mm")
-        mm_per_unit = MM_PER_UNIT[units if isinstance(units, str) else units[0]]
-        return mm_per_unit * in_lps(points, markup.get("coordinateSystem", "LPS"))
+        # "coordinateUnits" is not read. Slicer writes the unit of its display there, and the positions always in mm.
+        return np.array(positions, float).reshape(len(positions), 3), str(markup.get("coordinateSystem", "LPS"))
     except InputError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"This is not a Slicer markups file ({error!r}). Save it again from Slicer.") from error
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise InputError(
+            f"This is not a Slicer markups file, nor a Scalismo landmark file ({error!r}). Save it again."
+        ) from error
 
 
 def read_markups_labels(path: FilePath) -> list[str]:
     """Return the label of each control point in a file that `read_markups` can read."""
-    control_points = json.loads(read_text(path))["markups"][0]["controlPoints"]
+    content = json.loads(read_text(path))
+    if isinstance(content, list):
+        return [str(landmark.get("id", "")) for landmark in content]
+    control_points = content["markups"][0]["controlPoints"]
     return [str(control_point.get("label", "")) for control_point in control_points]
 
 
@@ -74,8 +80,8 @@ def write_markups(points: Floats, path: FilePath, labels: Sequence[str] = ()) ->
         draft.write_text(json.dumps(content), encoding="utf-8")
 
 
-def read_fcsv(path: FilePath) -> Floats:
-    """Return the (n, 3) control points in LPS mm. A point that was skipped or not yet placed is NaN."""
+def read_fcsv(path: FilePath) -> tuple[Floats, str]:
+    """Return the (n, 3) control points in mm, and their coordinate system. A point that is not placed is NaN."""
     text = read_text(path)
     positions = []
     for line_number, line in enumerate(text.splitlines(), 1):
@@ -89,7 +95,7 @@ def read_fcsv(path: FilePath) -> Floats:
             raise InputError(message) from error
         status = cells[FCSV_STATUS_COLUMN] if len(cells) > FCSV_STATUS_COLUMN else ""
         positions.append((x, y, z) if status in FCSV_PLACED_STATUSES else UNOBSERVED_POINT)
-    return in_lps(np.array(positions).reshape(-1, 3), _fcsv_space(text))
+    return np.array(positions).reshape(-1, 3), _fcsv_space(text)
 
 
 def read_fcsv_labels(path: FilePath) -> list[str]:

@@ -26,6 +26,7 @@ from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkStringArray, vtkStringO
 from vtkmodules.vtkCommonDataModel import vtkPointSet, vtkPolyData
 from vtkmodules.vtkFiltersCore import vtkTriangleFilter
 
+from shapemc.arrays import unit_vectors
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Space, in_lps
 from shapemc.geometry.mesh import Mesh
@@ -40,7 +41,7 @@ from shapemc.io.files import (
     wrong_type_error,
 )
 from shapemc.io.obj import format_obj, parse_obj
-from shapemc.io.ply import measure_body
+from shapemc.io.ply import format_ply, measure_body, with_vertices_first
 from shapemc.io.vtk_process import convert_to_vtp, has_valid_cells
 
 PointData = dict[str, NDArray[Any]]
@@ -53,19 +54,16 @@ MAX_COORDINATE = 1e12  # mm. No anatomy is this large, but bytes that have shift
 LPS_COMMENT = "SPACE=LPS"
 COMMENT_SEARCH_BYTES = 1024
 
+COMPARED_NUMBERS = 12  # The last number of a text file is compared with this many before it, which are four points.
+
 # A binary STL file has a free header, the number of triangles, and a record for each triangle.
 STL_HEADER_BYTES = 80
 STL_COUNT_BYTES = 4
-STL_TRIANGLE_BYTES = 50
+STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("unused", "<u2")])
 
 # VTK's classes, as "module.class". A module is imported only when it is needed, because each import takes a while.
 VTK_READERS = {".vtp": "vtkIOXML.vtkXMLPolyDataReader", ".stl": "vtkIOGeometry.vtkSTLReader"}
-VTK_WRITERS = {
-    ".vtp": "vtkIOXML.vtkXMLPolyDataWriter",
-    ".vtk": "vtkIOLegacy.vtkPolyDataWriter",
-    ".ply": "vtkIOPLY.vtkPLYWriter",
-    ".stl": "vtkIOGeometry.vtkSTLWriter",
-}
+VTK_WRITERS = {".vtp": "vtkIOXML.vtkXMLPolyDataWriter", ".vtk": "vtkIOLegacy.vtkPolyDataWriter"}
 
 # On Windows, VTK would open a window for each of its warnings.
 if vtkOutputWindow.GetInstance().GetClassName() == "vtkWin32OutputWindow":
@@ -127,25 +125,43 @@ def is_mesh(source: Any) -> bool:
 def write_mesh(mesh: Mesh, path: FilePath, point_data: Mapping[str, NDArray[Any]] | None = None) -> None:
     """Write a mesh in LPS mm, and state that in the file. Only VTP and VTK files hold `point_data`."""
     ending = checked_ending(path, MESH_FORMATS)
+    # The bytes are made in memory. On a full disk, VTK's writers crash or report no error.
+    if ending == ".obj":
+        content = format_obj(mesh, LPS_COMMENT).encode()
+    elif ending == ".ply":
+        content = format_ply(mesh, LPS_COMMENT)
+    elif ending == ".stl":
+        content = _format_stl(mesh)
+    else:
+        content = _format_with_vtk(_lps_polydata(mesh, point_data or {}), ending)
     with atomic_write(path) as draft:
-        if ending == ".obj":
-            draft.write_bytes(format_obj(mesh, LPS_COMMENT).encode())
-            return
+        draft.write_bytes(content)
 
-        check_utf8_name(draft)
-        writer = _new_vtk_object(VTK_WRITERS[ending])
-        writer.SetFileName(str(draft))
-        writer.SetInputData(_lps_polydata(mesh, point_data or {}))
-        if ending == ".vtp":
-            writer.SetDataModeToBinary()
-        elif ending == ".ply":
-            writer.SetFileTypeToBinary()
-            writer.AddComment(LPS_COMMENT)
-        else:
-            writer.SetFileTypeToBinary()
-            writer.SetHeader(LPS_COMMENT)
-        if not _runs_without_error(writer, writer.Write):
-            raise OSError(f"Cannot write {path}. Is the disk full?")
+
+def _format_with_vtk(polydata: vtkPolyData, ending: str) -> bytes:
+    """Return the content of a binary VTP or legacy VTK file."""
+    writer = _new_vtk_object(VTK_WRITERS[ending])
+    writer.SetInputData(polydata)
+    writer.WriteToOutputStringOn()
+    if ending == ".vtp":
+        writer.SetDataModeToBinary()
+    else:
+        writer.SetFileTypeToBinary()
+        writer.SetHeader(LPS_COMMENT)
+    if not _runs_without_error(writer, writer.Write):
+        raise OSError(f"VTK could not convert the mesh to {ending}.")
+    content = writer.GetOutputStdString() if ending == ".vtk" else writer.GetOutputString()
+    return content.encode() if isinstance(content, str) else content  # VTK returns text if the bytes are valid UTF-8.
+
+
+def _format_stl(mesh: Mesh) -> bytes:
+    """Return the content of a binary STL file. VTK's writer of this format cannot write to memory."""
+    records = np.zeros(len(mesh.faces), STL_TRIANGLE)
+    corners = mesh.points[mesh.faces]
+    records["normal"] = unit_vectors(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]))
+    records["corners"] = corners
+    header = LPS_COMMENT.encode().ljust(STL_HEADER_BYTES, b"\0")
+    return header + len(records).to_bytes(STL_COUNT_BYTES, "little") + records.tobytes()
 
 
 @contextmanager
@@ -166,20 +182,20 @@ def _read_file(path: Path) -> tuple[Mesh, PointData, str | None]:
         raise InputError(f"The file is over the limit of {MAX_MESH_BYTES / 1e9:g} GB. Decimate the mesh.")
     content = path.read_bytes()
 
-    is_text = False  # This matters only for the formats whose text has no closing line.
+    is_text = False  # This matters only for PLY and legacy VTK, whose text has no closing line.
     if ending == ".obj":
-        is_text = True
         polydata = parse_obj(content)
     elif ending == ".ply":
+        content = with_vertices_first(content)
         body_length = measure_body(content)
         is_text = body_length.is_text
-        polydata = _read_in_child_process(content, ending)
+        polydata = _read_in_child_process(content + b"\n" if is_text else content, ending)
         body_length.check(polydata.GetPolys().GetNumberOfConnectivityIds())
     elif ending == ".vtk":
         is_text = _legacy_encoding(content) == "ASCII"
         # The values at points and cells are not needed, and VTK cannot read them from text if one of them is "nan".
         content = re.split(rb"POINT_DATA \d|CELL_DATA \d", content, maxsplit=1)[0]
-        polydata = _read_in_child_process(content, ending)
+        polydata = _read_in_child_process(content + b"\n" if is_text else content, ending)
     elif ending == ".stl":
         _check_stl_length(content)
         polydata = _read_in_this_process(path)
@@ -187,8 +203,11 @@ def _read_file(path: Path) -> tuple[Mesh, PointData, str | None]:
         polydata = _read_in_this_process(path)
 
     mesh, point_data, stated_space = _unpack(polydata)
-    if is_text:
-        _check_last_line(content, mesh)
+    if (is_text or ending == ".obj") and _has_unfinished_last_line(content):
+        # An OBJ file states no counts, so whole faces may be missing too. That leaves a hole.
+        is_whole = len(mesh.faces) > 0 and mesh.is_closed
+        if not is_whole and (ending == ".obj" or _last_number_seems_cut(content, polydata, mesh)):
+            raise InputError("The file seems cut short. Copy it again or, if it is whole, end it with a line break.")
 
     comment = re.search(rb"SPACE=(LPS|RAS)", content[:COMMENT_SEARCH_BYTES])
     if comment and not stated_space:
@@ -226,16 +245,30 @@ def _legacy_encoding(content: bytes) -> str:
     return header[1].decode().upper()
 
 
-def _check_last_line(content: bytes, mesh: Mesh) -> None:
-    """Refuse a text file that was cut short in a way that no count reveals, such as inside its last number.
-
-    Such a cut leaves both an unfinished last line and a surface that is not closed.
-    """
+def _has_unfinished_last_line(content: bytes) -> bool:
     last_line = content[max(content.rfind(b"\n"), content.rfind(b"\r")) + 1 :]
-    if not last_line.strip() or b"#" in last_line:
-        return
-    if not len(mesh.faces) or not mesh.is_closed:
-        raise InputError("The file seems cut short. Copy it again or, if it is whole, end it with a line break.")
+    return bool(last_line.strip()) and b"#" not in last_line
+
+
+def _last_number_seems_cut(content: bytes, polydata: vtkPolyData, mesh: Mesh) -> bool:
+    """Return whether a text file that holds all its stated numbers seems to end inside the last one.
+
+    If that is a coordinate, it then has fewer decimals than the numbers before it. If it is the last corner of a
+    polygon, it then names another point, at which the polygon does not fit into the surface.
+    """
+    if not polydata.GetNumberOfPolys():
+        numbers = content.rsplit(maxsplit=COMPARED_NUMBERS + 1)[1:]
+        *usual_decimals, last_decimals = (len(number.partition(b".")[2]) for number in numbers)
+        return len(set(usual_decimals)) == 1 and last_decimals < usual_decimals[0]
+
+    corners = vtk_to_numpy(polydata.GetPolys().GetConnectivityArray())
+    last_polygon = corners[vtk_to_numpy(polydata.GetPolys().GetOffsetsArray())[-2] :]
+    if len(last_polygon) < 3 or last_polygon[-1] in last_polygon[:-1]:
+        return True
+    faces_at_corner = mesh.faces[(mesh.faces == last_polygon[-1]).any(axis=1)]
+    faces_by_edge = [np.count_nonzero(faces_at_corner == neighbour) for neighbour in last_polygon[[0, -2]]]
+    touches_only_at_corner = faces_by_edge == [1, 1] and np.count_nonzero(corners == last_polygon[-1]) > 1
+    return max(faces_by_edge) > 2 or bool(touches_only_at_corner)
 
 
 def _check_stl_length(content: bytes) -> None:
@@ -245,7 +278,7 @@ def _check_stl_length(content: bytes) -> None:
         return
     records_start = STL_HEADER_BYTES + STL_COUNT_BYTES
     triangle_count = int.from_bytes(content[STL_HEADER_BYTES:records_start], "little")
-    if len(content) < records_start + STL_TRIANGLE_BYTES * triangle_count:
+    if len(content) < records_start + STL_TRIANGLE.itemsize * triangle_count:
         raise ValueError("The file has fewer triangles than its header states.")
 
 

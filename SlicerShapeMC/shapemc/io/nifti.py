@@ -4,6 +4,7 @@ ITK reads most NIfTI files, and this module corrects what it gets wrong:
 
 - It does not notice a file that is damaged or cut short.
 - Given `a.nii.gz`, it takes the voxels of an `a.nii` in the same folder.
+- It reads shifted voxels if `vox_offset` is below 352, which by the standard means 352.
 - It ignores a sheared sform, which is how a scan with a tilted gantry is stored.
 
 nibabel reads the files that ITK cannot: NIfTI-2, files with sheared axes and no qform, and scaled vector fields.
@@ -14,10 +15,12 @@ sform is any affine map. Each has a code that says what its coordinates mean, an
 
 import gzip
 import math
+import struct
 import zlib
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -32,6 +35,7 @@ from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.io.files import file_ending
 from shapemc.io.itk import (
     DAMAGED_MESSAGE,
+    NIFTI_HEADER_BYTES,
     check_compressed_stream,
     check_size,
     itk_reading,
@@ -48,6 +52,8 @@ SCANNER_FORM_CODE = 1  # The form gives the scanner's own coordinates.
 RAS_VECTOR_INTENT = 1006  # ITK takes the vectors of a field with this intent code as RAS,
 LPS_VECTOR_INTENT = 1007  # and those of a field with this one as LPS.
 NIFTI2_MAGIC = b"n+2\0"  # It follows the first four bytes of the file.
+VOXEL_OFFSET_START = 108  # The position of the field vox_offset in a NIfTI-1 header, in bytes.
+NIFTI1_BYTE_ORDERS = {struct.pack("<i", 348): "<", struct.pack(">i", 348): ">"}  # by the header's first four bytes
 
 # Axes that differ by less than this share of a voxel are equal. The header's numbers have single precision.
 AXIS_TOLERANCE = 1e-4
@@ -62,11 +68,18 @@ def read_nifti(path: Path) -> sitk.Image:
         with temporary_copy(path) as copy:
             return read_nifti(copy)
 
+    header = _read_first_bytes(path, NIFTI_HEADER_BYTES)
+    byte_order = NIFTI1_BYTE_ORDERS.get(header[:4])
+    if byte_order and len(header) == NIFTI_HEADER_BYTES:
+        (voxel_offset,) = struct.unpack_from(f"{byte_order}f", header, VOXEL_OFFSET_START)
+        if voxel_offset < NIFTI_HEADER_BYTES:
+            return _read_with_standard_offset(path, byte_order)
+
     try:
         reader = open_image(path, "NiftiImageIO")
     except InputError as error:
         has_sheared_axes = "orthonormal" in str(error)
-        if has_sheared_axes or _read_first_bytes(path, 8)[4:] == NIFTI2_MAGIC:
+        if has_sheared_axes or header[4:8] == NIFTI2_MAGIC:
             return _read_with_nibabel(path)
         raise
     if reader.GetNumberOfComponents() > 1 and _scaling(reader) != (1, 0):
@@ -107,8 +120,18 @@ def from_nibabel(image: Any) -> sitk.Image:
     return image_from_array(Grid(size, _index_to_lps(image.affine, units_code)), voxels)
 
 
+def _read_with_standard_offset(path: Path, byte_order: str) -> sitk.Image:
+    """Read a copy of the file whose header states that the voxels follow it directly."""
+    content = bytearray(_read_first_bytes(path, -1))
+    struct.pack_into(f"{byte_order}f", content, VOXEL_OFFSET_START, NIFTI_HEADER_BYTES)
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        copy = Path(folder) / "copy.nii"
+        copy.write_bytes(content)
+        return read_nifti(copy)
+
+
 def _read_first_bytes(path: Path, count: int) -> bytes:
-    """Return the first bytes of the file's uncompressed content."""
+    """Return the first bytes of the file's uncompressed content, or all of them if `count` is -1."""
     open_file: Any = gzip.open if file_ending(path) == ".nii.gz" else open
     try:
         with open_file(path, "rb") as file:

@@ -1,4 +1,4 @@
-"""Point sets in tables, ShapeWorks `.particles` files, active appearance model `.asf` files and Slicer's markups.
+"""Point sets in tables, in `.particles`, `.asf` and `.tps` files, and in the landmark files of Slicer and Scalismo.
 
 A table's coordinates are found by the names of its columns. A table without such names must have just two or three
 columns of numbers. A table that could be read in two ways is refused.
@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapemc.arrays import Floats
+from shapemc.arrays import Bools, Floats
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Space, in_lps
 from shapemc.geometry.mesh import Mesh
 from shapemc.io.files import FilePath, atomic_write, checked_ending, file_ending, read_text, wrong_type_error
 from shapemc.io.markups import read_fcsv, read_fcsv_labels, read_markups, read_markups_labels, write_markups
 from shapemc.io.tables import SAMPLE_LINES, Row, parse_number, read_rows, write_table
+from shapemc.io.tps import read_tps
 
-POINT_FORMATS = (".mrk.json", ".json", ".fcsv", ".csv", ".tsv", ".txt", ".particles", ".asf")
+POINT_FORMATS = (".mrk.json", ".json", ".fcsv", ".csv", ".tsv", ".txt", ".particles", ".asf", ".tps")
 WRITTEN_POINTS = (".mrk.json", ".csv", ".particles")
 MAX_POINTS = 1_000_000  # The limit that docs/formats.md states.
 
@@ -34,6 +35,10 @@ HEADER_SEARCH_ROWS = 20  # A header is looked for in this many rows, since title
 # The spellings of the two breathing phases in the names of columns.
 PHASE_SPELLINGS = {"inhale": "in(?:hale|halation|sp|spiration)?", "exhale": "ex(?:hale|halation|p|piration)?"}
 
+# The values that programs and people write for every coordinate of a landmark that they could not place.
+PLACEHOLDER_VALUES = (0, -1, -9, *(sign * (10**digits - 1) for digits in range(2, 8) for sign in (-1, 1)))
+MIN_POINTS_BESIDE_PLACEHOLDER = 3  # Fewer points do not tell what is usual in the file.
+
 ASF_VALUES_PER_POINT = 7  # The path's number and type, x, y, the point's number, and its two neighbours.
 
 
@@ -41,12 +46,13 @@ def read_points(source: Any, space: Space | None = None) -> Floats:
     """Read landmarks or any other set of points.
 
     Args:
-        source: The path of a .mrk.json, .fcsv, .csv, .tsv, .txt, .particles or .asf file, (n, 2 or 3) numbers in mm,
-            or a `Mesh`.
+        source: The path of a .mrk.json, .fcsv, .json, .csv, .tsv, .txt, .particles, .asf or .tps file,
+            (n, 2 or 3) numbers in mm, or a `Mesh`.
         space: The coordinate system, "LPS" or "RAS", of a source that does not state its own. The default is LPS.
 
     Returns:
-        The (n, 2 or 3) points in LPS mm. A point that was not observed is NaN.
+        The (n, 2 or 3) points in LPS mm. A point that was not observed is NaN. So is a placeholder in a file, such as
+        -1, -1, -1 or 9999, 9999, 9999.
 
     Example:
         >>> shapemc.read_points([[10, 20, 30]], space="RAS").tolist()
@@ -56,14 +62,9 @@ def read_points(source: Any, space: Space | None = None) -> Floats:
         return _checked_points(_as_array(source), None if isinstance(source, Mesh) else space)
 
     with error_context(source):
-        ending = checked_ending(source, POINT_FORMATS)
-        if ending in (".mrk.json", ".json"):
-            return _checked_points(read_markups(source), "LPS")
-        if ending == ".fcsv":
-            return _checked_points(read_fcsv(source), "LPS")
-        if ending == ".asf":
-            return _checked_points(_read_asf(source), space)
-        points, stated_space = _read_point_table(source)
+        points, stated_space = _read_file(source)
+        _check_shape(points)
+        points[_is_placeholder(points)] = np.nan
         return _checked_points(points, stated_space or space)
 
 
@@ -75,6 +76,8 @@ def read_point_names(source: Any) -> list[str]:
         return read_markups_labels(source)
     if file_ending(source) == ".fcsv":
         return read_fcsv_labels(source)
+    if file_ending(source) == ".tps":
+        return []
     rows = read_rows(source)
     for header_index, header in enumerate(rows[:HEADER_SEARCH_ROWS]):
         for column, name in enumerate(_column_names(header)):
@@ -162,6 +165,43 @@ def _checked_points(points: Floats, space: str | None) -> Floats:
     if space and points.shape[1] == 3:
         return in_lps(points, space)
     return points
+
+
+def _read_file(path: FilePath) -> tuple[Floats, str | None]:
+    """Return the points as the file holds them, and the coordinate system that it states."""
+    ending = checked_ending(path, POINT_FORMATS)
+    if ending in (".mrk.json", ".json"):
+        return read_markups(path)
+    if ending == ".fcsv":
+        return read_fcsv(path)
+    if ending == ".asf":
+        return _read_asf(path), None
+    if ending == ".tps":
+        return read_tps(path), None
+    return _read_point_table(path)
+
+
+def _is_placeholder(points: Floats) -> Bools:
+    """Return which of the (n, dims) points stand for landmarks that are missing.
+
+    All coordinates of such a point have the same one of `PLACEHOLDER_VALUES`. A real landmark may lie there too, so
+    one further sign is needed: the point is repeated, or it is far from the others, or only it has whole numbers. The
+    last sign does not count at the origin, because shapes are often moved so that one landmark lies there.
+    """
+    is_candidate = np.isin(points[:, 0], PLACEHOLDER_VALUES) & (points == points[:, :1]).all(axis=1)
+    others = points[~is_candidate & np.isfinite(points).all(axis=1)]
+    is_placeholder = np.zeros(len(points), bool)
+    if len(others) < MIN_POINTS_BESIDE_PLACEHOLDER:
+        return is_placeholder
+    for value in np.unique(points[is_candidate, 0]):
+        has_value = is_candidate & (points[:, 0] == value)
+        # A closed outline may repeat its first point as its last.
+        is_repeated = np.count_nonzero(has_value) > (2 if value == 0 and has_value[[0, -1]].all() else 1)
+        is_far = np.linalg.norm(others - value, axis=1).min() > np.linalg.norm(np.ptp(others, axis=0))
+        is_only_whole_point = value != 0 and (others % 1).any(axis=1).all()
+        if is_repeated or is_far or is_only_whole_point:
+            is_placeholder |= has_value
+    return is_placeholder
 
 
 def _read_asf(path: FilePath) -> Floats:

@@ -16,9 +16,12 @@ from shapemc.io.points import read_points, write_points
 
 
 def read_project(path: FilePath) -> dict[str, Floats]:
-    """Return each subject's (n, 3) local particles, by the subject's name. Several domains follow one another."""
+    """Return each subject's (n, 3) local particles, by the subject's name. Several domains follow one another.
+
+    The subjects that the project marks as excluded are left out.
+    """
     files_by_subject = _list_particle_files(path)
-    without_particles = [name for name, files in files_by_subject.items() if not any(files)]
+    without_particles = [name for name, files in files_by_subject.items() if not (files and all(files))]
     if without_particles:
         names = ", ".join(without_particles)
         raise InputError(f"{path}: {names} have no particles yet. Optimize the project in ShapeWorks.")
@@ -49,7 +52,7 @@ def write_project(
     project = expand_home(path)
     subjects = []
     for name, surface, local, world in zip(names, surfaces, local_particles, world_particles, strict=True):
-        subject = {"name": name, "shape_1": surface}
+        subject = {"name": name, "shape_1": surface, "groomed_1": surface}  # Studio warps only groomed meshes.
         for frame, points in (("local", local), ("world", world)):
             relative_path = f"{project.stem}_particles/{name}_{frame}.particles"
             write_points(points, project.parent / relative_path)
@@ -67,6 +70,8 @@ def _list_particle_files(path: FilePath) -> dict[str, list[str]]:
     files_by_subject: dict[str, list[str]] = {}
     try:
         for number, subject in enumerate(json.loads(text)["data"], 1):
+            if str(subject.get("excluded")).lower() in ("true", "1"):
+                continue
             name = str(subject.get("name") or f"subject_{number}")
             if name in files_by_subject:
                 name = f"{name}_{number}"

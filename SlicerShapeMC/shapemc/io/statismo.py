@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from io import BytesIO
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,6 +26,7 @@ from shapemc.models.pca import model_from_factor
 Datasets = dict[str, NDArray[Any]]
 
 STATISMO_FORMATS = (".h5", ".h5.json")
+UNSCALED_BASIS_VERSION = (0, 9)  # From this version on, the basis does not include the standard deviations.
 # Floating-point numbers hardly compress, so a file that states this many times its own size is not a real model.
 MAX_COMPRESSION_RATIO = 100
 
@@ -64,11 +66,14 @@ def write_statismo(model: Model, path: FilePath) -> None:
         "version/majorVersion": "0",
         "version/minorVersion": "9",
     }
-    with atomic_write(path) as draft, _import_h5py().File(draft, "w") as file:
+    content = BytesIO()  # The HDF5 library cannot recover from a full disk, so it writes to memory.
+    with _import_h5py().File(content, "w") as file:
         for name, values in datasets.items():
             file.create_dataset(name, data=values)
         for name, text in representer_attributes.items():
             file["/representer"].attrs[name] = _c_string(text)
+    with atomic_write(path) as draft:
+        draft.write_bytes(content.getbuffer())
 
 
 def _import_h5py() -> ModuleType:
@@ -134,9 +139,9 @@ def _assemble_model(file_datasets: Mapping[str, NDArray[Any]]) -> Model:
     mean = datasets["/model/mean"].astype(float).reshape(point_count, dims)
     noise = float(datasets.get("/model/noiseVariance", np.zeros(1)).item())
 
-    # The covariance is factor @ factor.T. Files before version 0.9 state no version, and their basis is that factor.
+    # The covariance is factor @ factor.T. Before version 0.9, the basis is that factor.
     factor = datasets["/model/pcaBasis"].astype(float).reshape(mean.size, -1)
-    if "/version/minorVersion" in file_datasets:
+    if _version_of(root, file_datasets) >= UNSCALED_BASIS_VERSION:
         variances = datasets["/model/pcaVariance"].astype(float).reshape(factor.shape[1])
         factor *= np.sqrt(variances.clip(0))
     is_finite = np.isfinite(mean.sum() + factor.sum() + noise)
@@ -153,6 +158,16 @@ def _assemble_model(file_datasets: Mapping[str, NDArray[Any]]) -> Model:
     atlas = mean if faces is not None and dims == 3 else None
     model = model_from_factor(mean, factor, Domain(faces=faces, atlas=atlas), None, noise)
     return replace(model, align="rigid")
+
+
+def _version_of(root: str, datasets: Mapping[str, NDArray[Any]]) -> tuple[int, int]:
+    """Return the (major, minor) version beside the model, or else that of the whole file. Old files state none."""
+    for group in (root, ""):
+        minor = datasets.get(f"{group}/version/minorVersion")
+        if minor is not None:
+            major = datasets.get(f"{group}/version/majorVersion", np.zeros(1))
+            return int(major.item()), int(minor.item())
+    return 0, 8
 
 
 def _find_shape_model(datasets: Mapping[str, NDArray[Any]]) -> str:

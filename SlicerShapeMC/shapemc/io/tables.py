@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -34,12 +34,15 @@ class Row:
     cells: list[str]
 
 
-def read_table(path: FilePath, key: str) -> list[dict[str, str]]:
+def read_table(path: FilePath, key: str, known_keys: Collection[str] = ()) -> list[dict[str, str]]:
     """Return the rows of a table, each as a mapping from the column's name, in lower case, to the cell's text.
 
     The header is the first row that has a column named `key`. Rows above it, such as a title, are ignored.
+
+    A last row that begins with "Total", "Sum" or "Average" may be a spreadsheet's summary, or a case of that name.
+    It is left out only if its key is not among `known_keys`, and its cells are unlike those of a case.
     """
-    rows = read_rows(path)
+    rows = _read_all_rows(path)
     header_index = next((index for index, row in enumerate(rows) if key in _lower_case_cells(row)), None)
     if header_index is None:
         raise InputError(f"{path}: There is no column named {key!r}. Add a header row.")
@@ -56,7 +59,27 @@ def read_table(path: FilePath, key: str) -> list[dict[str, str]]:
             continue  # The header is repeated where two tables were joined.
         padded_cells = row.cells + [""] * len(names)
         table.append({name: cell for name, cell in zip(names, padded_cells, strict=False) if name})
+
+    while table and _begins_like_summary(rows[-1]) and table[-1][key] not in known_keys:
+        if _is_like_the_others(table, key):
+            break
+        table.pop()
+        rows.pop()
     return table
+
+
+def _begins_like_summary(row: Row) -> bool:
+    return row.cells[0].casefold().rstrip(":") in SUMMARY_LABELS
+
+
+def _is_like_the_others(table: list[dict[str, str]], key: str) -> bool:
+    """Return whether the last row has a key, and has text if the others do. A summary holds only numbers."""
+
+    def has_text(row: dict[str, str]) -> bool:
+        return any(cell and parse_number(cell) is None for name, cell in row.items() if name != key)
+
+    others = [row for row in table[:-1] if row[key].casefold().rstrip(":") not in SUMMARY_LABELS]
+    return bool(table[-1][key]) and (has_text(table[-1]) or not all(map(has_text, others)))
 
 
 def write_table(path: FilePath, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -70,7 +93,15 @@ def write_table(path: FilePath, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def read_rows(path: FilePath) -> list[Row]:
-    """Return the rows of a table, without empty rows, the comments above it and the summary rows below it.
+    """Return the rows of a table, without empty rows, the comments above it and the summary rows below it."""
+    rows = _read_all_rows(path)
+    while rows and _begins_like_summary(rows[-1]):
+        rows.pop()
+    return rows
+
+
+def _read_all_rows(path: FilePath) -> list[Row]:
+    """Return the rows that are not empty, from the first one that is no comment.
 
     The cells are separated by semicolons, tabs, commas or spaces, whichever the file uses.
     """
@@ -90,10 +121,7 @@ def read_rows(path: FilePath) -> list[Row]:
         except csv.Error as error:
             raise InputError(f"{path}: Line {reader.line_num} is not CSV ({error}). Save the table again.") from error
 
-    rows = [row for row in rows if any(row.cells)]
-    while rows and rows[-1].cells[0].casefold().rstrip(":") in SUMMARY_LABELS:
-        rows.pop()
-    return rows
+    return [row for row in rows if any(row.cells)]
 
 
 def parse_number(cell: str) -> float | None:

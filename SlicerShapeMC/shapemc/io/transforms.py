@@ -18,7 +18,15 @@ from shapemc.errors import InputError, error_context
 from shapemc.geometry.deformation import AtlasToCase, BSplineStep, PointMap
 from shapemc.geometry.field import DisplacementField
 from shapemc.imaging.images import grid_of, image_from_array
-from shapemc.io.files import FilePath, atomic_write, checked_ending, existing_path, file_ending, wrong_type_error
+from shapemc.io.files import (
+    FilePath,
+    atomic_write,
+    checked_ending,
+    existing_path,
+    file_ending,
+    incomplete_write_error,
+    wrong_type_error,
+)
 from shapemc.io.images import IMAGE_FORMATS, is_image, read_image, write_image
 from shapemc.io.itk import NRRD_FORMATS, Header, itk_reading, itk_writing, temporary_copy
 
@@ -67,9 +75,19 @@ def read_transform(source: Any) -> PointMap:
 
 def write_transform(deformation: AtlasToCase, path: FilePath) -> None:
     """Write the deformation exactly, as an ITK transform whose `TransformPoint` takes the atlas to the case."""
-    checked_ending(path, (".h5", ".tfm"))
+    ending = checked_ending(path, (".h5", ".tfm"))
     with atomic_write(path) as draft, itk_writing(path):
-        sitk.WriteTransform(to_itk(deformation), str(draft))
+        transform = to_itk(deformation)
+        sitk.WriteTransform(transform, str(draft))
+        # ITK does not report every failed write, so the file is read back. A text file ends with a line break.
+        stored = sitk.ReadTransform(str(draft))
+        is_cut_in_line = ending == ".tfm" and not draft.read_bytes().endswith(b"\n")
+        if is_cut_in_line or _step_count(stored) != _step_count(transform):
+            raise incomplete_write_error(path)
+
+
+def _step_count(transform: sitk.Transform) -> int:
+    return sitk.CompositeTransform(transform).GetNumberOfTransforms()
 
 
 def write_field(field: DisplacementField, path: FilePath, role: Literal["modeling", "resampling"], note: str) -> None:

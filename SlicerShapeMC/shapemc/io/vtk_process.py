@@ -26,6 +26,10 @@ READY = "ready"
 CONVERTED = "converted"
 FAILED = "failed"
 
+# The child is kept only after these answers. A damaged file may have corrupted its memory, and an interruption leaves
+# an answer unread.
+ANSWERS_THAT_KEEP_CHILD: tuple[str, ...] = (CONVERTED,)
+
 # The running child, by the process ID of its parent. A forked copy of the parent must not share the child's pipes.
 _children: dict[int, "subprocess.Popen[str]"] = {}
 _lock = Lock()
@@ -41,8 +45,7 @@ def convert_to_vtp(source: Path, target: Path) -> bool:
             print(request, file=child.stdin, flush=True)
             answer = _read_answer(child)
         finally:
-            # A damaged file may have corrupted the child's memory, and an interruption leaves an answer unread.
-            if answer != CONVERTED:
+            if answer not in ANSWERS_THAT_KEEP_CHILD:
                 _stop_child()
     return answer == CONVERTED
 

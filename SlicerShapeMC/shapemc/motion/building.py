@@ -157,6 +157,8 @@ def build(
     sources, _ = find_cases({case.case: case for case in all_cases}, exclude, anonymize)
 
     with locked_output(out) as output, worker_pool(jobs, None, progress) as pool:
+        if anonymize:
+            output.check_anonymous([case.case for case in all_cases], input_paths, "motion")
         measure = partial(measure_case, settings, output.cache)
         results = pool.map("Measuring motion", measure, [source.data for source in sources])
         motions: dict[str, CaseMotion] = {}

@@ -14,10 +14,10 @@ from shapemc.cases.build_folder import locked_output, write_build, write_segment
 from shapemc.cases.cache import temporary_cache
 from shapemc.cases.correspondence import DEFAULT_POINTS, CohortOptions, establish_correspondence, loaded_deformations
 from shapemc.cases.quality import Quality, review_cohort, skipped_case_notes
-from shapemc.cases.sources import Inputs, find_cases, input_paths
+from shapemc.cases.sources import Inputs, find_cases, input_paths, names_for
 from shapemc.cases.structures import Labels, StructureNames
 from shapemc.geometry.affine import Align, Space
-from shapemc.io.files import FilePath
+from shapemc.io.files import FilePath, paths_among
 from shapemc.models.cohort import Cohort
 from shapemc.models.learn import checked_settings, learn
 from shapemc.models.model import Model
@@ -153,6 +153,9 @@ def build(
     # List and name the cases.
     sources, notes = find_cases(inputs, exclude, anonymize)
     with locked_output(out) as output:
+        if anonymize:
+            output.check_anonymous(names_for([source.data for source in sources]), input_paths(sources))
+
         # Read each case, segmenting it if it is a CT. Check the cases, make the atlas, and register it to each case.
         correspondence = establish_correspondence(sources, options, output.cache)
 
@@ -167,7 +170,7 @@ def build(
         write_segmentations(output.drafts, correspondence.cases)
         if save_transforms:
             write_transforms(output.drafts, cohort, progress)
-        notes += output.publish(input_paths(sources))
+        notes += output.publish(input_paths(sources), reproduced_inputs=paths_among(template, fields))
     return Build(model, cohort, quality, notes, output.folder)
 
 

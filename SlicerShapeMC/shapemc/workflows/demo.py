@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from shapemc.cases.build_folder import is_build_folder
+from shapemc.cases.result_files import adding_results
+from shapemc.errors import InputError
 from shapemc.imaging.phantom import anatomy, chest_phantom
 from shapemc.io.files import FilePath, expand_home
 from shapemc.io.images import write_image
@@ -28,7 +31,10 @@ def demo(out: FilePath, count: int = 8, *, progress: Progress = no_progress, **o
         >>> len(demo("demo_out", 2, points=200).cohort)
         2
     """
-    paths = write_phantoms(expand_home(out) / "synthetic_scans", count, progress=progress)
+    scans_folder = expand_home(out) / "synthetic_scans"
+    if is_build_folder(out) and not scans_folder.is_dir():
+        raise InputError(f"{out}: This folder holds a model, which the demo would replace. Choose a new folder.")
+    paths = write_phantoms(scans_folder, count, progress=progress)
     return build(paths, out, progress=progress, **options)
 
 
@@ -51,10 +57,12 @@ def write_phantoms(folder: FilePath, count: int = 8, *, seed: int = 0, progress:
     """
     anatomy()  # All chests share this cached result. Computing it here keeps each thread from computing it again.
 
-    def write_one(number: int) -> Path:
-        path = expand_home(folder) / f"synthetic_chest_{number:02}.nrrd"
-        write_image(chest_phantom(number).ct, path)
-        return path
+    folder = expand_home(folder)
+    with adding_results(folder, with_manifest=False) as drafts, worker_pool(None, None, progress) as pool:
 
-    with worker_pool(None, None, progress) as pool:
+        def write_one(number: int) -> Path:
+            name = f"synthetic_chest_{number:02}.nrrd"
+            write_image(chest_phantom(number).ct, drafts / name)
+            return folder / name
+
         return pool.map("Making synthetic CTs", write_one, range(seed + 1, seed + count + 1))

@@ -32,6 +32,7 @@ from shapemc.cases.build_folder import locked_output
 from shapemc.cases.cache import temporary_cache
 from shapemc.cases.correspondence import DEFAULT_POINTS, CohortOptions
 from shapemc.cases.evaluation_files import evaluation_folder, load_evaluation_cases, read_evaluation, write_evaluation
+from shapemc.cases.sources import case_stem
 from shapemc.cases.structures import Labels, StructureNames
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Align, Space, fit_pose
@@ -160,6 +161,8 @@ def evaluate(
         output = None if out is None else stack.enter_context(locked_output(evaluation_folder(out)))
         cache = output.cache if output else stack.enter_context(temporary_cache())
         cases = load_evaluation_cases(data, options, cache)
+        if output and anonymize:
+            output.check_anonymous(map(case_stem, cases.paths), cases.paths, "evaluation")
         _, domain = training_set(cases.cohort, faces, parts, positions)
         cohort = replace(cases.cohort, domain=domain)
         default_align = "rigid" if domain.holds_coordinates(cohort.shapes.shape[2]) else "none"

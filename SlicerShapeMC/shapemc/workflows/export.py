@@ -9,12 +9,21 @@ from numpy.typing import ArrayLike
 
 from shapemc.analysis.evaluation import Evaluation
 from shapemc.arrays import Floats
-from shapemc.cases.build_folder import SCORE_TABLE_NAME, points_as_learned, read_scores, read_stored_shape
+from shapemc.cases.build_folder import SCORE_TABLE_NAME, build_files, points_as_learned, read_scores, read_stored_shape
 from shapemc.cases.evaluation_files import is_evaluation, read_evaluation
+from shapemc.cases.result_files import adding_results
 from shapemc.cases.score_tables import Rows, join_user_table, score_rows, variance_rows
 from shapemc.errors import InputError
 from shapemc.geometry.affine import fit_pose
-from shapemc.io.files import FilePath, atomic_write, check_distinct, checked_ending, expand_home, file_ending
+from shapemc.io.files import (
+    FilePath,
+    atomic_write,
+    check_distinct,
+    checked_ending,
+    expand_home,
+    file_ending,
+    paths_among,
+)
 from shapemc.io.meshes import write_mesh
 from shapemc.io.models import load, load_shape_model
 from shapemc.io.points import pad_to_3d
@@ -52,6 +61,8 @@ def export(
     - `.swproj`: the cases of a build, as a ShapeWorks project.
     - No ending, so a folder: the mean, the first modes, `variances.csv`, and a build's `scores.csv`.
 
+    A file of your own that is in the way of a folder's or a project's files is moved to `kept/`, with a warning.
+
     Args:
         source: a model, its file or its build's folder; or an evaluation or its folder.
         out: the file or folder to write.
@@ -71,16 +82,19 @@ def export(
     """
     ending = file_ending(out)
     path = expand_home(out)
-    check_distinct(out, source, join)
+    inputs = _input_files(source, join)
+    check_distinct(out, *inputs)
     if not (isinstance(modes, Integral) and modes >= 0 and 0 < deviations < np.inf):
         raise InputError(f"`modes` must be a count and `deviations` above 0, not {modes!r} and {deviations!r}.")
     if coefficients is not None and ending not in SHAPE_FORMATS:
         raise InputError(f"{out}: Coefficients give one shape. End the name in one of {', '.join(SHAPE_FORMATS)}.")
+    if coefficients is not None and not np.isfinite(np.asarray(coefficients, float)).all():
+        raise InputError(f"`coefficients` must be finite numbers, not {coefficients}.")
 
     if not ending or path.is_dir():
         model = _shape_model_of(source)
         shapes = _mean_and_modes(model, modes, deviations, _shape_ending(format))
-        return _write_folder(model, shapes, _tables_of(model, source, join), path, spacing, join)
+        return _write_folder(model, shapes, _tables_of(model, source, join), path, spacing, inputs)
 
     if join is not None:
         raise InputError(f"{out}: Joined scores are written to a folder. Give a name with no ending.")
@@ -91,7 +105,7 @@ def export(
 
     model = _shape_model_of(source)
     if ending == ".swproj":
-        _write_shapeworks_project(model, _build_folder_of(source), path)
+        _write_shapeworks_project(model, _build_folder_of(source), path, inputs)
     elif ending == ".h5":
         write_statismo(model, path)
     elif ending == ".shapemc":
@@ -137,15 +151,23 @@ def sample(
         raise InputError(f"`count` must be from 1 to {MAX_SAMPLES:,} and `seed` at least 0, not {count} and {seed}.")
     coefficients = np.random.default_rng(seed).standard_normal((count, model.rank))
     names = [f"synthetic_{seed}_{number:05}" for number in range(1, count + 1)]
-    paths = [folder / f"{name}{ending}" for name in names]
 
-    def write_one(index: int) -> None:
-        write_shape(model.instance(coefficients[index]), model.domain, paths[index], spacing)
+    with adding_results(folder, _input_files(source)) as drafts, worker_pool(None, None, progress) as pool:
 
-    with worker_pool(None, None, progress) as pool:
+        def write_one(index: int) -> None:
+            write_shape(model.instance(coefficients[index]), model.domain, drafts / f"{names[index]}{ending}", spacing)
+
         pool.map("Sampling", write_one, range(count))
-    write_table(folder / f"coefficients_{seed}.csv", score_rows(names, coefficients))
-    return paths
+        write_table(drafts / f"coefficients_{seed}.csv", score_rows(names, coefficients))
+    return [folder / f"{name}{ending}" for name in names]
+
+
+def _input_files(*sources: object) -> list[Path]:
+    """Return the files among the sources. A build's folder stands for the build's files."""
+    files = []
+    for path in paths_among(*sources):
+        files += build_files(path) if path.is_dir() else [path]
+    return files
 
 
 def _shape_model_of(source: Any) -> Model:
@@ -199,14 +221,13 @@ def _write_folder(
     tables: dict[str, Rows],
     folder: Path,
     spacing: float | None,
-    user_table: FilePath | None,
+    inputs: list[Path],
 ) -> list[Path]:
-    for name in tables:
-        check_distinct(folder / name, user_table)
-    for name, shape in shapes.items():
-        write_shape(shape, model.domain, folder / name, spacing)
-    for name, rows in tables.items():
-        write_table(folder / name, rows)
+    with adding_results(folder, inputs) as drafts:
+        for name, shape in shapes.items():
+            write_shape(shape, model.domain, drafts / name, spacing)
+        for name, rows in tables.items():
+            write_table(drafts / name, rows)
     return [folder / name for name in (*shapes, *tables)]
 
 
@@ -222,15 +243,17 @@ def _write_figure(source: Any, path: Path, modes: int, deviations: float) -> Non
         figure.savefig(draft, dpi=FIGURE_DPI)
 
 
-def _write_shapeworks_project(model: Model, build_folder: Path, path: Path) -> None:
+def _write_shapeworks_project(model: Model, build_folder: Path, path: Path, inputs: list[Path]) -> None:
     """Write each case's surface, and its landmarks in its own ("local") and in the model's ("world") coordinates."""
     names = [row["case"] for row in read_scores(build_folder)]
     meshes = [read_stored_shape(build_folder, name) for name in names]
     surface_files = [f"{path.stem}_shapes/{name}.vtk" for name in names]
     world_points = []
-    for mesh, surface_file in zip(meshes, surface_files, strict=True):
-        write_mesh(mesh, path.parent / surface_file)
+    for mesh in meshes:
         points = points_as_learned(mesh, model.domain)
         world_points.append(fit_pose(points, pad_to_3d(model.mean), model.align)(points))
     local_points = np.stack([mesh.points for mesh in meshes])
-    write_project(path, names, local_points, np.stack(world_points), surface_files)
+    with adding_results(path.parent, inputs) as drafts:
+        for mesh, surface_file in zip(meshes, surface_files, strict=True):
+            write_mesh(mesh, drafts / surface_file)
+        write_project(drafts / path.name, names, local_points, np.stack(world_points), surface_files)
