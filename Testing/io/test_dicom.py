@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from pydicom import Dataset, dcmread
+from pydicom import dcmread
 from pydicom.dataset import FileMetaDataset
 from pydicom.uid import (
     CTImageStorage,
@@ -14,6 +14,7 @@ from pydicom.uid import (
     generate_uid,
 )
 
+from dicom_files import make_dataset
 from shapemc import InputError
 from shapemc.cases.sources import cases_in, find_cases
 from shapemc.io.dicom_pixels import read_frames
@@ -62,12 +63,6 @@ def write_series(folder, heights=EVEN_HEIGHTS, *, tilt=0.0, number=1, axes=None,
         dataset.update({tag: value(index) if callable(value) else value for tag, value in tags.items()})
         dataset.save_as(folder / f"IM{number}_{file_number}", enforce_file_format=True)
     return folder
-
-
-def make_dataset(**tags):
-    dataset = Dataset()
-    dataset.update(tags)
-    return dataset
 
 
 def write_enhanced_file(folder, path, compressed=False, **tags):
