@@ -23,6 +23,7 @@ from shapemc.interop import (
     image_from_array,
     is_image,
     read_as_segmentation,
+    scan_under,
 )
 from ShapeMCLib.jobs.calls import sample_scans
 from ShapeMCLib.jobs.task import Task
@@ -319,6 +320,17 @@ def _is_preview_in_use(case: SceneCase) -> bool:
     preview_id = case.preview.GetID()
     nodes = [*find_nodes("ScriptedModule"), *find_nodes("Segmentation"), *find_nodes("Model")]
     return any(node is not case.node and node.HasNodeReferenceID(None, preview_id) for node in nodes)
+
+
+def as_node(case: Node | FilePath, segment: str = "") -> Node:
+    """Return a node as it is. Load a path, such as that of DICOM contours, as a segmentation node with its CT."""
+    if not isinstance(case, str | PathLike) or not Path(case).expanduser().exists():
+        return case  # The caller refuses any other string, which may be the name of a node.
+    labels = read_as_segmentation(case, segment)
+    name = _library_name(Path(case).name.removesuffix(file_ending(case)))
+    ct = scan_under(labels)
+    scan = None if ct is None else add_volume(ct, f"{name} CT", derived=False)
+    return add_segmentation(labels, name, scan=scan)
 
 
 def segmentation_task(case: SceneCase) -> Task[Node]:

@@ -12,7 +12,7 @@ from shapemc.interop import FilePath
 from ShapeMCLib import model_files, steps
 from ShapeMCLib.breathing import BREATHING_ROLE, Breathing, prediction_task
 from ShapeMCLib.building import CohortNodes, build_task
-from ShapeMCLib.cases import SceneCase, add_cases, cases_by_name, included_cases, sample_cases_task
+from ShapeMCLib.cases import SceneCase, add_cases, as_node, cases_by_name, included_cases, sample_cases_task
 from ShapeMCLib.editing import EDIT_ROLE, EditSession, add_editable_instance, editable_case_task
 from ShapeMCLib.evaluating import evaluation_task
 from ShapeMCLib.exploring import play_mode, stop_playback
@@ -171,26 +171,27 @@ class ShapeMCLogic:
 
     # One patient's shape
 
-    def correct(self, model: Node, case: Node, segment: str = "", **options: Any) -> Review:
+    def correct(self, model: Node, case: Node | FilePath, segment: str = "", **options: Any) -> Review:
         """Find and repair dents and leaks. The case is not changed: the review's `accept()` returns a new node.
 
         Args:
             model: The node of a shape model.
-            case: A segmentation, a label map, a CT or a model node.
+            case: A segmentation, a label map, a CT or a model node. The path of a segmentation or of DICOM contours
+                is loaded as a node first.
             segment: The name or ID of one segment. Without it, the case's structures of the model are used.
             options: The keywords of `shapemc.correct`.
         """
-        return self.jobs.run(correction_task(self.shape_model(model), case, segment, **options))
+        return self.jobs.run(correction_task(self.shape_model(model), as_node(case, segment), segment, **options))
 
-    def fit(self, model: Node, case: Node, segment: str = "", **options: Any) -> Review:
+    def fit(self, model: Node, case: Node | FilePath, segment: str = "", **options: Any) -> Review:
         """Fit the model to a case, and predict the part that is missing.
 
         The arguments are those of `correct`, but the case may also be a point list, and the keywords are those of
         `shapemc.fit`.
         """
-        return self.jobs.run(fit_task(self.shape_model(model), case, segment, **options))
+        return self.jobs.run(fit_task(self.shape_model(model), as_node(case, segment), segment, **options))
 
-    def edit(self, model: Node, start: Node | None = None, *, reach: float | None = None) -> EditSession:
+    def edit(self, model: Node, start: Node | FilePath | None = None, *, reach: float | None = None) -> EditSession:
         """Start to edit a copy of a shape with control points.
 
         Args:
@@ -202,7 +203,7 @@ class ShapeMCLogic:
         if start is None:
             surface = add_editable_instance(shape_model, reach)
         else:
-            surface = self.jobs.run(editable_case_task(shape_model, start, reach))
+            surface = self.jobs.run(editable_case_task(shape_model, as_node(start), reach))
         return self.editing(surface)
 
     def editing(self, surface: Node) -> EditSession:
@@ -234,7 +235,7 @@ class ShapeMCLogic:
         return node
 
     def predict_motion(
-        self, model: Node, scan: Node, tumour: Node | None = None, segment: str = "", **options: Any
+        self, model: Node, scan: Node, tumour: Node | FilePath | None = None, segment: str = "", **options: Any
     ) -> Breathing:
         """Predict how patients like this one breathe. Copies of the scan and of the tumour follow the prediction.
 
@@ -245,7 +246,7 @@ class ShapeMCLogic:
             segment: The name or ID of the tumour's segment, if it has several.
             options: The keywords of `shapemc.motion.predict`.
         """
-        breathing = self.jobs.run(prediction_task(model, scan, tumour, segment, **options))
+        breathing = self.jobs.run(prediction_task(model, scan, as_node(tumour, segment), segment, **options))
         self._wrappers.add(breathing)
         return breathing
 

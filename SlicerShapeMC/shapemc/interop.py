@@ -36,6 +36,7 @@ from numpy.typing import ArrayLike, NDArray
 from vtkmodules.util.numpy_support import numpy_to_vtk
 
 from shapemc.arrays import Floats, Ints
+from shapemc.cases.contours import read_all_contours, scan_under
 from shapemc.cases.correspondence import POINT_LIMITS, CaseRegistration
 from shapemc.cases.sources import cases_in
 from shapemc.errors import error_context
@@ -88,6 +89,7 @@ __all__ = [
     "pad_to_3d",
     "ras_to_lps",
     "read_as_segmentation",
+    "scan_under",
     "shape_to_mesh",
     "to_ras_polydata",
     "write_transform",
@@ -163,12 +165,17 @@ def fill_mesh(mesh: Mesh, grid: Grid) -> NDArray[np.bool_]:
     return Mask.from_mesh(mesh, grid).inside
 
 
-def read_as_segmentation(path: FilePath) -> sitk.Image:
+def read_as_segmentation(path: FilePath, structure: str = "") -> sitk.Image:
     """Return an image file as a label image whose header names its segments, as a `.seg.nrrd` file does.
 
     A segmentation is returned as it is. For a CT, the lungs are segmented.
     A label map keeps its values. They are named after recognised lungs or lobes, and else "label 1" and so on.
+    A CT's folder gives its DICOM contours if they have the lungs, or the ROI that `structure` names.
     """
+    with error_context(path):
+        contours = read_all_contours(path, structure)
+    if contours is not None:
+        return contours
     image = read_image(path)
     if segments_of(image):
         return image

@@ -74,10 +74,8 @@ def read_contour_case(source: Any, selections: Sequence[Selection]) -> ContourCa
 
     for selection in by_name:
         choices = [(file, choice) for file in files if (choice := _choose_rois(file.names, selection))]
-        if len(choices) > 1:
-            listing = ", ".join(file.path.name for file, _ in choices)
-            raise InputError(f"Several DICOM files have such contours: {listing}. Give the one that you want.")
         if choices:
+            _check_one_file([file for file, _ in choices])
             return _read_choice(*choices[0], selection)
 
     roi_list = _quoted(name for file in files for name in file.names.values())
@@ -87,6 +85,35 @@ def read_contour_case(source: Any, selections: Sequence[Selection]) -> ContourCa
         raise InputError(f"DICOM contours are chosen by name, and not by `labels`. Give {roi_list} as the `structure`.")
     wanted = " and ".join(by_name[0].names) or "the right lung"
     raise InputError(f"The contours have no ROI for {wanted}. Give one of {roi_list} as the `structure`.")
+
+
+def read_all_contours(source: Any, structure: str = "") -> sitk.Image | None:
+    """Return all ROIs of the source's contour file that has this structure, or by default a lung, for a viewer.
+
+    The result is None if the source has no contours, or if it is a CT whose contours lack the lungs.
+    """
+    paths = contour_paths(source)
+    if not paths:
+        return None
+    from shapemc.io.dicom import holds_volume  # pydicom is slow to import
+    from shapemc.io.dicom_contours import ContourFile
+
+    def is_wanted(name: str) -> bool:
+        return name == structure if structure else bool(lung_from_name(name) or _is_both_lungs(name))
+
+    path = existing_path(source)
+    files = [ContourFile.open(contour_path) for contour_path in paths]
+    wanted_files = [file for file in files if any(map(is_wanted, file.names.values()))]
+    if not wanted_files and not structure and path.is_dir() and holds_volume(path):
+        return None
+    _check_one_file(wanted_files or files)
+    return (wanted_files or files)[0].read()
+
+
+def _check_one_file(files: list["ContourFile"]) -> None:
+    if len(files) > 1:
+        listing = ", ".join(file.path.name for file in files)
+        raise InputError(f"Several DICOM files have such contours: {listing}. Give the one that you want.")
 
 
 def contour_paths(source: Any) -> list[Path]:
