@@ -121,6 +121,7 @@ set(MODULE_SCRIPTS
   shapemc/io/dicom_contours.py
   shapemc/io/dicom_header.py
   shapemc/io/dicom_layout.py
+  shapemc/io/dicom_phases.py
   shapemc/io/dicom_pixels.py
   shapemc/io/dicom_polygons.py
   shapemc/io/dicom_rtstruct.py
@@ -128,6 +129,7 @@ set(MODULE_SCRIPTS
   shapemc/io/dicom_seg.py
   shapemc/io/dicom_source.py
   shapemc/io/files.py
+  shapemc/io/image_sequences.py
   shapemc/io/images.py
   shapemc/io/itk.py
   shapemc/io/markups.py
@@ -176,6 +178,7 @@ set(MODULE_SCRIPTS
   shapemc/motion/learning.py
   shapemc/motion/measuring.py
   shapemc/motion/pair_registration.py
+  shapemc/motion/phase_scans.py
   shapemc/motion/phases.py
   shapemc/motion/predicting.py
   shapemc/motion/prediction.py

@@ -143,10 +143,11 @@ def _read_path(path: Path) -> sitk.Image:
         return read_dicom(path)
     if checked_ending(path, IMAGE_FORMATS) in NIFTI_FORMATS:
         return read_nifti(path)
-    return _read_nrrd_or_metaimage(path)
+    return read_nrrd_or_metaimage(path)
 
 
-def _read_nrrd_or_metaimage(path: Path) -> sitk.Image:
+def read_nrrd_or_metaimage(path: Path) -> sitk.Image:
+    """Return the image as the file holds it, with any number of dimensions."""
     reader = open_image(path, "MetaImageIO" if file_ending(path) in METAIMAGE_FORMATS else "NrrdImageIO")
     header = Header.read(path)
 

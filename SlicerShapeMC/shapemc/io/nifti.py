@@ -92,6 +92,11 @@ def read_nifti(path: Path) -> sitk.Image:
         image = image[:, :, :, 0]
     if image.GetDimension() == 3 and _header_number(reader, "sform_code"):
         _apply_sform(image, reader)
+    if image.GetDimension() == 4 and _header_number(reader, "sform_code"):
+        volumes = [image[:, :, :, index] for index in range(image.GetSize()[3])]
+        for volume in volumes:
+            _apply_sform(volume, reader)
+        image = sitk.JoinSeries(volumes)
 
     # The header's fields would become outdated, and would reach the files that are written from this image.
     for key in image.GetMetaDataKeys():
