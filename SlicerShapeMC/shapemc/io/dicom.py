@@ -313,12 +313,12 @@ def _text_of(tags: pydicom.Dataset, keyword: str) -> str:
     return value.decode("latin-1").strip(" \0") if isinstance(value, bytes) else str(value or "")
 
 
-def list_slices(header: pydicom.Dataset) -> Iterator[Slice]:
-    """Yield the frames of a file that state their position, orientation and spacing."""
+def list_slices(header: pydicom.Dataset, frames: Iterable[int] | None = None) -> Iterator[Slice]:
+    """Yield all frames, or those with these indices, if they state their position, orientation and spacing."""
     shared_groups = header.get("SharedFunctionalGroupsSequence") or ()
     frame_groups = header.get("PerFrameFunctionalGroupsSequence") or [pydicom.Dataset()]
-    for frame, own_group in enumerate(frame_groups):
-        groups = (own_group, *shared_groups)
+    for frame in range(len(frame_groups)) if frames is None else frames:
+        groups = (frame_groups[frame], *shared_groups)
         position = frame_tags("PlanePositionSequence", groups, header).get("ImagePositionPatient")
         orientation = frame_tags("PlaneOrientationSequence", groups, header).get("ImageOrientationPatient")
         spacing = frame_tags("PixelMeasuresSequence", groups, header).get("PixelSpacing")

@@ -5,6 +5,7 @@ it inverts MONOCHROME1, rescales all frames like the first, and refuses a spacin
 file that holds nothing but the pixels and their format.
 """
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -46,6 +47,26 @@ def read_frames(path: Path) -> NDArray[Any]:
         raise
     except Exception as error:  # pydicom has no single exception for damage.
         raise InputError(f"The DICOM file {path.name} is damaged or cut short. Export the series again.") from error
+
+
+def iterate_frames(path: Path, indices: Iterable[int]) -> Iterator[NDArray[Any]]:
+    """Yield the (rows, columns) stored values of some frames of a segmentation.
+
+    Frames of single bits are unpacked one at a time. All frames of a hundred organs would take several gigabytes.
+    """
+    dataset = pydicom.dcmread(path, force=True)
+    if dataset.BitsAllocated != 1 or dataset.file_meta.get("TransferSyntaxUID") not in UNCOMPRESSED_SYNTAXES:
+        frames = read_frames(path)
+        yield from (frames[index] for index in indices)
+        return
+    stored = np.frombuffer(dataset.PixelData, np.uint8)
+    pixel_count = dataset.Rows * dataset.Columns
+    if 8 * len(stored) < pixel_count * int(dataset.get("NumberOfFrames") or 1):
+        raise EOFError("The pixels end early.")
+    for index in indices:
+        first_byte, first_bit = divmod(index * pixel_count, 8)
+        bits = np.unpackbits(stored[first_byte : first_byte + pixel_count // 8 + 2], bitorder="little")
+        yield bits[first_bit : first_bit + pixel_count].reshape(dataset.Rows, dataset.Columns)
 
 
 def _decode_with_pydicom(dataset: pydicom.Dataset) -> NDArray[Any]:

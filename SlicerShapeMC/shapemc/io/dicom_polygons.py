@@ -30,9 +30,9 @@ class Patch(NamedTuple):
     def box(self) -> tuple[slice, slice]:
         """The rows and the columns that the patch takes up in its slice."""
         row_count, column_count = self.inside.shape
-        return slice(self.first_row, self.first_row + row_count), slice(
-            self.first_column, self.first_column + column_count
-        )
+        rows = slice(self.first_row, self.first_row + row_count)
+        columns = slice(self.first_column, self.first_column + column_count)
+        return rows, columns
 
 
 def crop_to_patch(inside: Bools) -> Patch | None:

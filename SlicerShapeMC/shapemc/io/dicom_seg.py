@@ -16,10 +16,10 @@ from shapemc.arrays import Floats
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
-from shapemc.io.dicom import AXIS_TOLERANCE, MANUFACTURER, Series, Slice, frame_tags, list_slices
+from shapemc.io.dicom import MANUFACTURER, Series, Slice, frame_tags, list_slices
 from shapemc.io.dicom_header import DESCRIPTION, LAB_COLOURS, dataset_of, image_reference, new_instance
 from shapemc.io.dicom_layout import Layout, Roi, inferred_layout, layout_on_series, normal_of
-from shapemc.io.dicom_pixels import read_frames
+from shapemc.io.dicom_pixels import iterate_frames
 from shapemc.io.dicom_polygons import crop_to_patch
 
 MAX_PIXEL_OFFSET = 0.1  # pixels. Frames that are shifted by less lie on the pixels of the CT. It was not tuned.
@@ -56,24 +56,29 @@ def _segment_name(segment: Dataset) -> str:
 
 def read_segments(dataset: Dataset, path: Path, names: dict[int, str], series: Series | None) -> tuple[list[Roi], Grid]:
     """Return the segments with these numbers and names, on a grid that suits the series, and that grid."""
-    slices = list(list_slices(dataset))
-    frame_groups = dataset.PerFrameFunctionalGroupsSequence
-    if len(slices) < len(frame_groups) or any(not _has_axes(other, slices[0].axes) for other in slices):
-        raise InputError("The frames of the segmentation are not parallel slices of a scan. Give the one of a CT.")
     shared_groups = dataset.get("SharedFunctionalGroupsSequence") or ()
-    measures = frame_tags("PixelMeasuresSequence", (frame_groups[0], *shared_groups), dataset)
+    groups_of_frames = [(own_group, *shared_groups) for own_group in dataset.PerFrameFunctionalGroupsSequence]
+    is_label_map = dataset.SegmentationType == "LABELMAP"
+    number_of_frame = {}
+    for index, groups in enumerate([] if is_label_map else groups_of_frames):
+        number_of_frame[index] = frame_tags("SegmentIdentificationSequence", groups, dataset).ReferencedSegmentNumber
+    # A label map has all segments in each frame. Empty segments have no frames, and then the others give the grid.
+    indices = [index for index, number in number_of_frame.items() if number in names] or range(len(groups_of_frames))
+
+    slices = list(list_slices(dataset, indices))
+    if len(slices) < len(indices) or any(not _has_axes(other, slices[0].axes) for other in slices):
+        raise InputError("The frames of the segmentation are not parallel slices of a scan. Give the one of a CT.")
+    measures = frame_tags("PixelMeasuresSequence", groups_of_frames[0], dataset)
     stated_spacing = float(measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 0)
     layout = _choose_layout(slices, series, abs(stated_spacing))
 
-    frames = read_frames(path)
     threshold = dataset.MaximumFractionalValue / 2 if dataset.SegmentationType == "FRACTIONAL" else 0
     rois = {number: Roi(name, []) for number, name in names.items()}
-    for dicom_slice, own_group, frame in zip(slices, frame_groups, frames, strict=True):
-        if dataset.SegmentationType == "LABELMAP":
+    for dicom_slice, frame in zip(slices, iterate_frames(path, indices), strict=True):
+        if is_label_map:
             pixels_by_number = {number: frame == number for number in names}
         else:
-            identification = frame_tags("SegmentIdentificationSequence", (own_group, *shared_groups), dataset)
-            number = identification.ReferencedSegmentNumber
+            number = number_of_frame[dicom_slice.frame]
             pixels_by_number = {number: frame > threshold} if number in names else {}
 
         column_shift, row_shift, _ = np.round(layout.grid.indices(dicom_slice.origin)).astype(int).tolist()
@@ -91,7 +96,7 @@ def read_segments(dataset: Dataset, path: Path, names: dict[int, str], series: S
 def _has_axes(dicom_slice: Slice, axes: Floats) -> bool:
     """Return whether the slice's pixels stay within `MAX_PIXEL_OFFSET` of those that these (3, 2) axes give."""
     drift = np.abs(dicom_slice.axes - axes).max() * max(dicom_slice.size)
-    return bool(drift < max(MAX_PIXEL_OFFSET * np.linalg.norm(axes, axis=0).min(), AXIS_TOLERANCE))
+    return bool(drift < MAX_PIXEL_OFFSET * np.linalg.norm(axes, axis=0).min())
 
 
 def _choose_layout(slices: list[Slice], series: Series | None, stated_spacing: float) -> Layout:
