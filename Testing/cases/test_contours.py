@@ -1,6 +1,9 @@
 """Cases that come as DICOM contours: which file, which ROI and which CT are taken, and what the commands write."""
 
+import re
+import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,7 +47,7 @@ def chest(tmp_path_factory):
     phantom = chest_phantom(9, spacing=4)
     lungs = with_segments(phantom.labels, {1: "right lung", 2: "left lung"})
     shapemc.write_image(lungs, folder / "rs.dcm", ct=write_ct(phantom.ct, folder / "ct"))
-    as_clinic_file(folder / "rs.dcm", ["Rt Lung", "Lung-Left"])
+    as_clinic_file(folder / "rs.dcm", ["Lung-Right", "Lung-Left"])
     return folder
 
 
@@ -154,7 +157,7 @@ def test_the_commands_write_contours_of_the_patients_series(chest, shape_example
         arguments += ["--to", tmp_path / "to.mrk.json"]
     path = tmp_path / ("lung.seg.dcm" if command == "fit" else "lung.dcm")
     assert main([*map(str, arguments), "-o", str(path)]) == 0
-    assert ("Used the DICOM contours 'Rt Lung'" in capsys.readouterr().out) == (command != "segment")
+    assert ("Used the DICOM contours 'Lung-Right'" in capsys.readouterr().out) == (command != "segment")
 
     assert dcmread(path).Modality == ("SEG" if command == "fit" else "RTSTRUCT")
     shutil.copytree(chest / "ct", tmp_path / "ct")
@@ -167,3 +170,26 @@ def test_the_commands_write_contours_of_the_patients_series(chest, shape_example
 def test_a_dicom_result_of_a_case_without_a_series_is_refused_before_the_work(shape_example_folder, tmp_path):
     with pytest.raises(InputError, match="must refer to the patient's CT"):
         shapemc.check_outputs([tmp_path / "lung.dcm"], case=shape_example_folder / "lungs.seg.nrrd")
+
+
+def test_a_build_says_which_cases_came_from_contours_and_writes_no_tag(chest, tmp_path):
+    shutil.copytree(chest, tmp_path / "in" / "a")
+    phantom = chest_phantom(3, spacing=4)
+    folder = write_ct(phantom.ct, tmp_path / "in" / "b")
+    write_rtstruct(folder / "rs", {"GTV": [square(9, phantom.ct.GetOrigin()[2])]}, folder)
+    result = shapemc.build(tmp_path / "in", tmp_path / "out", points=200, method="pca")
+    assert result.notes[0] == "Used the DICOM contours of ct."
+    assert re.fullmatch("b: Segmented the lungs in the CT.*'GTV'.", result.notes[1])
+    for path in filter(Path.is_file, (tmp_path / "out").rglob("*")):
+        assert b"SECRET" not in path.read_bytes()
+
+
+def test_the_examples_of_the_dicom_page_run(chest, shape_example_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(chest / "rs.dcm", shutil.copytree(chest / "ct", "patient"))
+    shutil.copytree(shape_example_folder / "out", "out")
+    page = (Path(__file__).parents[2] / "docs" / "dicom.md").read_text("utf-8")
+    for line in re.findall(r"^shapemc (.*)", page, re.MULTILINE):
+        assert main(shlex.split(line, comments=True)) == 0
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {"shapemc": shapemc})
+    assert len(list(tmp_path.glob("*.dcm"))) == 5

@@ -24,6 +24,7 @@ from shapemc.io.images import read_image
 from shapemc.io.segmentations import Segment
 
 if TYPE_CHECKING:
+    from shapemc.cases.cached_case import CachedCase
     from shapemc.io.dicom_contours import ContourFile
 
 WORDS_FOR_BOTH_LUNGS = {"both", "total", "whole", "bilateral"}  # as in "Lung_Total"
@@ -158,6 +159,25 @@ def scan_under(labels: sitk.Image) -> sitk.Image | None:
     return None if reaches_beyond(labels, series) else read_volume(series)
 
 
+def contour_notes(cases: Iterable["CachedCase"]) -> list[str]:
+    """Return sentences that say, for the cases of a cohort that have contours, whether those or the CT were used."""
+    with_contours = [case for case in cases if case.summary.has_contours]
+    if not with_contours:
+        return []
+    from shapemc.io.dicom_contours import ContourFile  # pydicom is slow to import
+
+    notes = []
+    from_contours = [case.name for case in with_contours if not case.summary.is_from_ct]
+    if from_contours:
+        notes.append(f"Used the DICOM contours of {', '.join(from_contours)}.")
+    for case in with_contours:
+        if case.summary.is_from_ct:
+            files = map(ContourFile.open, contour_paths(case.source.data))
+            roi_list = _quoted(name for file in files for name in file.names.values())
+            notes.append(f"{case.name}: {_note_on_segmenting(case.summary.names, roi_list)}")
+    return notes
+
+
 @dataclass(frozen=True)
 class _Choice:
     """The numbers of the ROIs that a selection needs, and the names by which `find_masks` finds its structures."""
@@ -216,9 +236,11 @@ def _segment_scan(folder: Path, selection: Selection, roi_list: str) -> ContourC
         masks, labels = find_masks(ct, selection)
     except InputError as error:
         raise InputError(f"{error} To use its contours instead, give one of {roi_list} as the `structure`.") from error
-    wanted = " and ".join(selection.names)
-    note = f"Segmented the lungs in the CT, because its contours have no ROI for {wanted}. They are {roi_list}."
-    return ContourCase(masks, with_source(labels, ct), ct, note)
+    return ContourCase(masks, with_source(labels, ct), ct, _note_on_segmenting(selection.names, roi_list))
+
+
+def _note_on_segmenting(names: Sequence[str], roi_list: str) -> str:
+    return f"Segmented the lungs in the CT, because its contours lack {' or '.join(names)}. Their ROIs are {roi_list}."
 
 
 def _quoted(names: Iterable[str]) -> str:

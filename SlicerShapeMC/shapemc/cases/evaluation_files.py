@@ -19,6 +19,7 @@ import numpy as np
 from shapemc.analysis.evaluation import Evaluation, Score, TradeOff
 from shapemc.cases.build_folder import REPORT_NAME, is_build_folder, read_build
 from shapemc.cases.cache import ResultCache
+from shapemc.cases.contours import contour_notes
 from shapemc.cases.correspondence import CohortOptions, establish_correspondence
 from shapemc.cases.quality import review_cohort, skipped_case_notes
 from shapemc.cases.sources import find_cases, input_paths, names_for
@@ -97,7 +98,7 @@ def _register_cases(inputs: Any, options: CohortOptions, cache: ResultCache) -> 
     return EvaluationCases(
         cohort,
         quality_rows=[asdict(row) for row in quality],
-        notes=notes + skipped_case_notes(quality),
+        notes=notes + contour_notes(correspondence.cases) + skipped_case_notes(quality),
         paths=input_paths(sources) | set(paths_among(options.template, options.fields)),
     )
 

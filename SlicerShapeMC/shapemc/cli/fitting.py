@@ -31,6 +31,8 @@ def run_fit(model: str, source: str, out: list[str], **options: Any) -> None:
         result = shapemc.fit(model, source, progress=progress, **options)
     for path in out:
         result.save(path)
+    for note in result.notes:
+        print(note)
     if len(result.mesh.faces):
         low, high = map(format_volume, result.volume_interval)
         print(f"Volume {format_volume(result.volume)} (90% interval {low} to {high}).")
@@ -64,6 +66,8 @@ def run_edit(model: str, source: str, out: list[str], targets: str, **options: A
     result = shapemc.edit_case(model, source, targets, **options)
     for path in out:
         result.save(path)
+    for note in result.notes:
+        print(note)
     print(result.note or f"Met every control point, and moved the shape by up to {result.moved.max():.3g} mm.")
     if len(result.mesh.faces):
         print(f"The volume went from {format_volume(result.original_volume)} to {format_volume(result.volume)}.")
@@ -80,7 +84,7 @@ def add_model_and_case(parser: ArgumentParser, case_help: str) -> None:
         required=True,
         action="append",
         metavar="FILE",
-        help="the mesh, label map or point file to write; repeat it for several files",
+        help="the mesh, label map, point file, RTSTRUCT (.dcm) or SEG (.seg.dcm) to write; repeat it for several",
     )
     add_structure_options(parser)
 

@@ -12,6 +12,7 @@ from warnings import warn
 
 from shapemc.cases.build_folder import locked_output, write_build, write_segmentations, write_transforms
 from shapemc.cases.cache import temporary_cache
+from shapemc.cases.contours import contour_notes
 from shapemc.cases.correspondence import DEFAULT_POINTS, CohortOptions, establish_correspondence, loaded_deformations
 from shapemc.cases.quality import Quality, review_cohort, skipped_case_notes
 from shapemc.cases.sources import Inputs, find_cases, input_paths, names_for
@@ -161,6 +162,7 @@ def build(
 
         # Measure each case's quality, and mark the landmarks on faults of an automatic segmentation as unobserved.
         cohort, quality = review_cohort(correspondence, options)
+        notes += contour_notes(correspondence.cases)
 
         model = learn(cohort, progress=progress, **learning)
 
@@ -246,6 +248,6 @@ def correspond(
         correspondence = establish_correspondence(sources, options, cache)
         cohort, quality = review_cohort(correspondence, options)
         cohort = replace(cohort, deformations=loaded_deformations(cohort))
-    for note in notes + skipped_case_notes(quality):
+    for note in notes + contour_notes(correspondence.cases) + skipped_case_notes(quality):
         warn(note, stacklevel=2)
     return cohort

@@ -213,7 +213,7 @@ def _correct_surface_case(model: Model, case: Case, labels: sitk.Image | None, p
         faults=sorted(faults, key=lambda fault: -fault.millilitres),
         coefficients=coefficients,
         volume=repaired.volume / 1e6,
-        notes=_notes(detections, labels),
+        notes=[*case.notes, *_notes(detections, labels)],
     )
     progress("Correcting", 1, 1)
     return result

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -17,15 +17,19 @@ from shapemc.fitting.editing import Editor
 from shapemc.geometry.affine import Space
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
+from shapemc.io.dicom_source import series_of, with_series
 from shapemc.io.files import FilePath, file_ending
-from shapemc.io.images import WRITTEN_IMAGES
+from shapemc.io.images import WRITTEN_LABELS
 from shapemc.io.models import load_shape_model
 from shapemc.io.points import read_points
 from shapemc.io.shapes import save_shape, shape_to_labels
 from shapemc.models.domain import Domain
 from shapemc.models.model import Model
 from shapemc.progress import Progress, no_progress
-from shapemc.workflows.fit import read_shape_and_grid
+from shapemc.workflows.fit import read_shape_and_case
+
+if TYPE_CHECKING:
+    from shapemc.io.dicom import Series
 
 # How far from the shape a position may lie that selects a control point, in root mean square radii of the shape.
 # A position farther away belongs to another case or is in another space. Both were set by trial during development.
@@ -43,6 +47,8 @@ class EditedCase:
         note: a sentence for the user if a control point missed its target. Otherwise it is empty.
         domain: the model's faces and structures.
         grid: the grid of the input, if that was an image.
+        series: the DICOM series of the input, if it has one.
+        notes: sentences for the user, such as whether a folder's DICOM contours or its CT were used.
 
     Example:
         >>> shape = shapemc.fit("out", "lungs.seg.nrrd").detailed
@@ -55,6 +61,8 @@ class EditedCase:
     note: str
     domain: Domain
     grid: Grid | None
+    series: "Series | None" = None
+    notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"EditedCase({len(self.mesh.points)} points, moved by up to {self.moved.max():.3g} mm)"
@@ -79,14 +87,14 @@ class EditedCase:
         """The edited shape as a label map on the input's grid, or None if the input was not an image."""
         if self.grid is None:
             return None
-        return shape_to_labels(self.mesh.points, self.domain, self.grid)
+        return with_series(shape_to_labels(self.mesh.points, self.domain, self.grid), self.series)
 
     def save(self, path: FilePath) -> None:
         """Write the edited shape as a mesh, a point file or a label map, as the ending of `path` says.
 
         A `.vtp` or `.vtk` file also holds the point array `moved`.
         """
-        labels = self.labels if file_ending(path) in WRITTEN_IMAGES else None
+        labels = self.labels if file_ending(path) in WRITTEN_LABELS else None
         save_shape(path, self.mesh, {"moved": self.moved}, labels)
 
 
@@ -142,14 +150,22 @@ def edit_case(
         with error_context(targets):
             raise InputError(f"Give one placed {dims}D target for each of {count} control points.")
 
-    shape, grid = read_shape_and_grid(model, source, ReadSettings.for_model(model, structure, labels, space), progress)
+    shape, case = read_shape_and_case(model, source, ReadSettings.for_model(model, structure, labels, space), progress)
     editor = Editor(model, shape, reach=reach)
     if indices is None:
         max_distance = MAX_TARGET_DISTANCE if starts is None else MAX_START_DISTANCE
         with error_context(targets if starts is None else starts):
             indices = _nearest_points(editor, start_points, max_distance)
     edit = editor.move(indices, target_points)
-    return EditedCase(shape.with_points(edit.points), original=shape, note=edit.note, domain=model.domain, grid=grid)
+    return EditedCase(
+        shape.with_points(edit.points),
+        original=shape,
+        note=edit.note,
+        domain=model.domain,
+        grid=case.grid,
+        series=series_of(case.labels),
+        notes=case.notes,
+    )
 
 
 def _nearest_points(editor: Editor, positions: Floats, max_distance: float) -> list[int]:

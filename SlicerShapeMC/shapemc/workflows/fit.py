@@ -21,6 +21,7 @@ from shapemc.geometry.affine import Affine, Space
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.images import grid_of
+from shapemc.io.dicom_source import with_source
 from shapemc.io.files import FilePath
 from shapemc.io.images import is_image
 from shapemc.io.models import load_shape_model
@@ -46,6 +47,7 @@ class Fit:
         volume: in litres, or NaN without faces. For an image it is the volume of the case's own voxels, plus the
             volume that is predicted beyond the scan.
         volume_interval: the lower and the upper end of the volume's 90% interval, in litres.
+        notes: sentences for the user, such as whether a folder's DICOM contours or its CT were used.
 
     Example:
         >>> result = shapemc.fit("out", "lungs.seg.nrrd")
@@ -63,6 +65,7 @@ class Fit:
     uncertainty: Floats
     volume: float
     volume_interval: tuple[float, float]
+    notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         summary = f"{len(self.mesh.points)} points, {self.observed.mean():.0%} observed"
@@ -133,6 +136,7 @@ def fit(
             uncertainty=fitted.uncertainty,
             volume=fitted.volume,
             volume_interval=fitted.volume_interval,
+            notes=case.notes,
         )
 
 
@@ -165,22 +169,20 @@ def shape_in_correspondence(
         (300, 3)
     """
     model = load_shape_model(model)
-    shape, _ = read_shape_and_grid(model, source, ReadSettings.for_model(model, structure, labels, space), progress)
+    shape, _ = read_shape_and_case(model, source, ReadSettings.for_model(model, structure, labels, space), progress)
     return shape
 
 
 @one_blas_thread()
-def read_shape_and_grid(
-    model: Model, source: Any, settings: ReadSettings, progress: Progress
-) -> tuple[Mesh, Grid | None]:
-    """Return the result of `shape_in_correspondence`, and the grid of the source if that is an image."""
+def read_shape_and_case(model: Model, source: Any, settings: ReadSettings, progress: Progress) -> tuple[Mesh, Case]:
+    """Return the result of `shape_in_correspondence`, and the case. That is empty unless it had to be fitted."""
     with error_context(source):
         shape = None if is_image(source) else mesh_in_model_order(model, source, settings.space)
         if shape is not None:
-            return shape, None
+            return shape, Case()
         progress("Reading", 0, 1)
         case = read_case(source, settings)
-        return _fit_case(model, case, None, progress).detailed, case.grid
+        return _fit_case(model, case, None, progress).detailed, case
 
 
 def _fit_case(model: Model, case: Case, indices: ArrayLike | None, progress: Progress) -> FittedShape:
@@ -198,7 +200,7 @@ def _instance_labels(model: Model, case: Case, points: Floats) -> sitk.Image | N
     grid = grid_of(case.labels)
     if any(surface.on_border.any() for surface in case.surfaces):
         grid = _enlarge_grid(grid, points)
-    return shape_to_labels(points, model.domain, grid)
+    return with_source(shape_to_labels(points, model.domain, grid), case.labels)
 
 
 def _enlarge_grid(grid: Grid, points: Floats) -> Grid:
