@@ -253,3 +253,17 @@ def test_sums_of_squares_agree_with_the_r_package_geomorph(data, name, options, 
     for term, (ss, f) in expected.items():
         assert (study.anova[term].ss, study.anova[term].f) == pytest.approx((ss, f), rel=0.005)
     assert study.anova["total"].ss == pytest.approx({"plethodon": 0.196940, "brains": 0.716937}[name], rel=0.005)
+
+
+def test_a_fine_mesh_gives_the_same_finding_as_a_coarse_one():
+    fine = ellipsoid(4500)
+    distances = np.linalg.norm(fine.points - MEAN.points[BUMP_POINT], axis=1)
+    bump = np.exp(-((distances / 20) ** 2) / 2)[:, None] * fine.point_normals
+    random = np.random.default_rng(0)
+    shapes = (
+        fine.points @ (np.eye(3) + 0.02 * random.standard_normal((20, 3, 3))) + 8 * IS_PATIENT[:, None, None] * bump
+    )
+    shapes += 0.5 * random.standard_normal(shapes.shape)
+    region = shapemc.compare(shapes, {"group": GROUPS}, by="group", faces=fine.faces, permutations=200).regions[0]
+    assert (region.direction, region.is_relative) == ("outward", False)
+    assert distances[list(region.points)].min() < 5

@@ -37,15 +37,12 @@ MIN_DENSE_POINTS = 100
 # A study of less than this share of the points would not describe the organ.
 MIN_TESTED_SHARE = 0.3
 
-# The registration bends near a scan's border, so this many rings of neighbours around a cut are left out too.
-# With none, one group's cut-off scans gave too many false alarms (benchmarks/group_tests.py).
-BORDER_RINGS = 1
-
-# A difference of Gaussians of widths w and 2w has its opposite sign out to about this many times w.
+# The band-pass filter of width w has its opposite sign out to about this many times w.
 RING_RADIUS = 5
 
-# The p-value of the whole shape combines the map and Procrustes ANOVA, which counts as a fourth and broadest scale.
-ANOVA_SHARE = 0.25
+# The p-value of the whole shape combines the map with Procrustes ANOVA, which gets this share of the error rate.
+# The map finds far more of the bumps that were planted in real lungs, so a larger share lowered the power.
+ANOVA_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,9 +203,8 @@ def _points_to_test(cohort: Cohort) -> tuple[Bools, list[str]]:
     if not untested.any():
         return ~untested, []
     if cohort.domain.faces is not None:
-        adjacency = Mesh(cohort.shapes[0], cohort.domain.faces).adjacency
-        for _ in range(BORDER_RINGS):
-            untested |= adjacency @ untested > 0
+        # The normal at a point depends on its neighbours, so the neighbours of a cut are left out too.
+        untested |= Mesh(cohort.shapes[0], cohort.domain.faces).adjacency @ untested > 0
 
     missing_shares = 1 - cohort.observed.mean(axis=1)
     worst_cases = [case for case in np.argsort(-missing_shares)[:5] if missing_shares[case] > 0]
@@ -331,7 +327,7 @@ def _regions(
     domain: Domain,
     is_surface: bool,
 ) -> list[Region]:
-    """Return the connected significant points that share a direction, most significant first."""
+    """Return the connected significant points that share a direction, most significant first and relative ones last."""
     # Each significant point is represented by its most significant scale.
     by_f = np.argsort(-feature_f)
     significant = by_f[feature_p[by_f] <= SIGNIFICANCE_LEVEL]
@@ -378,10 +374,12 @@ def _regions(
             interval=(low, high),
             is_relative=not agrees,
         )
-        if any(_lies_in_ring_of(region, stronger) for stronger in regions):
-            region = replace(region, is_relative=True)
         regions.append(region)
-    return sorted(regions, key=lambda region: (region.p, -len(region.points)))
+
+    for index, region in enumerate(regions):
+        if any(_lies_in_ring_of(region, other) for other in regions if not other.is_relative):
+            regions[index] = replace(region, is_relative=True)
+    return sorted(regions, key=lambda region: (region.is_relative, region.p, -len(region.points)))
 
 
 def _lies_in_ring_of(region: Region, other: Region) -> bool:

@@ -5,6 +5,8 @@ has its own spline, through the points near it and a sample of the others. So a 
 one inside the organ moves with the surface around it, and the time does not grow with the number of points.
 """
 
+import math
+
 import numpy as np
 from scipy.interpolate import RBFInterpolator
 
@@ -19,7 +21,7 @@ SPREAD_POINTS = 200
 def interpolation_weights(source: Floats, landmarks: Floats) -> Floats:
     """Return (n, points) weights that carry (n, dims) landmarks from the (points, dims) source to any other shape."""
     point_count = len(source)
-    spread = np.arange(0, point_count, -(-point_count // SPREAD_POINTS))
+    spread = np.arange(0, point_count, math.ceil(point_count / SPREAD_POINTS))
     nearest = kd_tree(source).query(landmarks, [*range(1, min(NEAR_POINTS, point_count) + 1)])[1]
 
     # In 3D the thin-plate kernel is the distance itself, which SciPy calls "linear".

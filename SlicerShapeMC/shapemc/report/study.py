@@ -117,7 +117,7 @@ def method_sentences(study: StudyResults) -> list[str]:
             f"and {component} was tested at each point and width.",
             *(["The unfiltered differences were tested too."] if study.size == "keep" or not _is_shape(study) else []),
             "The p-value of the whole combines that map with Procrustes ANOVA, by the smaller of their p-values "
-            "with weights of 3 to 1, calibrated on the same permutations.",
+            "with weights of 9 to 1, calibrated on the same permutations.",
         ]
     else:
         sentences.append("Each landmark was tested by Goodall's F. The p-value of the whole is Procrustes ANOVA's.")
