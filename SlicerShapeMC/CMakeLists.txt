@@ -58,6 +58,7 @@ set(MODULE_SCRIPTS
   shapemc/cases/build_folder.py
   shapemc/cases/cache.py
   shapemc/cases/cached_case.py
+  shapemc/cases/case_views.py
   shapemc/cases/contours.py
   shapemc/cases/correspondence.py
   shapemc/cases/covariates.py
@@ -194,15 +195,21 @@ set(MODULE_SCRIPTS
   shapemc/registration/matching.py
   shapemc/registration/surface_samples.py
   shapemc/report/__init__.py
+  shapemc/report/case_notes.py
+  shapemc/report/case_section.py
+  shapemc/report/case_view.py
   shapemc/report/charts.py
   shapemc/report/ct_slices.py
   shapemc/report/display_geometry.py
   shapemc/report/drawing.py
+  shapemc/report/evaluation_section.py
   shapemc/report/figures.py
+  shapemc/report/html_parts.py
   shapemc/report/page.py
   shapemc/report/study.py
   shapemc/report/svg.py
   shapemc/report/window.py
+  shapemc/report/wording.py
   shapemc/workflows/__init__.py
   shapemc/workflows/build.py
   shapemc/workflows/compare.py
@@ -221,10 +228,15 @@ set(MODULE_SCRIPTS
 set(MODULE_RESOURCES
   Resources/Icons/ShapeMC.png
   shapemc/py.typed
+  shapemc/report/assets/cases.js
+  shapemc/report/assets/explorer.js
   shapemc/report/assets/page.css
   shapemc/report/assets/page.html
+  shapemc/report/assets/page.js
   shapemc/report/assets/painter.js
-  shapemc/report/assets/viewer.js
+  shapemc/report/assets/scene.js
+  shapemc/report/assets/stage.html
+  shapemc/report/assets/stage.js
   )
 
 slicerMacroBuildScriptedModule(

@@ -18,7 +18,7 @@ def scaled_shapes():
 
 def test_the_modes_are_drawn_to_scale(scaled_shapes):
     model = shapemc.learn(scaled_shapes, faces=bean(0, 2).faces, method="pca", align="none")
-    mean_axes, *mode_axes, _ = modes_figure(model, modes=1, deviations=1.5).axes
+    mean_axes, *mode_axes, _ = modes_figure(model, modes=1, deviations=1.5, views=["anterior"]).axes
     heights = sorted(axes.dataLim.height for axes in mode_axes)
     assert mean_axes.dataLim.height == pytest.approx(np.ptp(model.mean[:, 2]))
     assert heights == pytest.approx(sorted(np.ptp(model.instance([sd])[:, 2]) for sd in (-1.5, 1.5)))

@@ -14,6 +14,8 @@ import shapemc
 from populations import blobs, wobbles
 from shapemc.io.meshes import write_mesh
 from shapemc.models.domain import Structure
+from shapemc.report.case_view import CaseView
+from shapemc.report.drawing import ANATOMICAL_VIEWS
 from shapemc.report.page import write_report
 
 BROWSER_FLAGS = [
@@ -138,26 +140,35 @@ def test_the_sliders_combine_and_show_the_volume_of_each_structure(show, two_str
     assert page.volumes() == pytest.approx(litres([2.5, 0, -2]), abs=0.0051)
     assert page.volumes() != pytest.approx(litres([2.5]), abs=0.0051)
     assert not np.array_equal(page.picture(), mean_picture)
-    page.find_all("#reset")[0].click()
+    page.find_all(".explorer .reset")[0].click()
     assert np.array_equal(page.picture(), mean_picture)
 
 
 def test_the_named_views_show_the_patient_from_that_side(show, two_structures):
     page = show(two_structures)
     signs = {}
-    for button in page.find_all("#sides button"):
+    letters = {}
+    for button in page.find_all(".explorer .views button"):
         button.click()
         signs[button.text] = np.sign(blue_offset(page.picture())).tolist()
+        letters[button.text] = tuple(page.texts(".explorer .letters b"))
     # From the front the patient's right is on the left; from their right, their front is on the right.
-    expected = {"Front": [1, -1], "Back": [1, 1], "Right": [1, 1], "Left": [1, -1], "Top": [1, -1], "Bottom": [-1, -1]}
-    assert signs == expected
+    assert signs == {
+        "Anterior": [1, -1],
+        "Posterior": [1, 1],
+        "From the right": [1, 1],
+        "From the left": [1, -1],
+        "Superior": [-1, 1],
+        "Inferior": [-1, -1],
+    }
+    assert letters == {view.name: view.letters for view in ANATOMICAL_VIEWS}
 
 
 def test_the_nearer_surface_hides_the_farther_one(show, two_structures):
     mean = two_structures.mean - np.repeat([[0, 0, 0], [120, -100, 40]], 150, axis=0)
     page = show(replace(two_structures, mean=mean))
     front = page.picture()
-    page.find_all("#sides button")[1].click()
+    page.find_all(".explorer .views button")[1].click()
     assert not (front[..., 0] > front[..., 2]).any()
     assert (page.picture()[..., 0] > page.picture()[..., 2]).any()
 
@@ -173,7 +184,8 @@ def test_dragging_rotates_the_model(show, two_structures, browser):
 def test_names_with_markup_are_shown_as_text(show, two_structures, browser):
     structures = (Structure(MARKUP_NAMES[0], 0, 150), Structure(MARKUP_NAMES[1], 150, 300))
     model = replace(two_structures, domain=replace(two_structures.domain, structures=structures))
-    page = show(model, MARKUP_NAMES, [{"case": name, "status": "check", "notes": name} for name in MARKUP_NAMES])
+    views = [CaseView(name, model.mean, np.arange(300) < 9) for name in MARKUP_NAMES]
+    page = show(model, views, [{"case": name, "status": "check", "notes": name} for name in MARKUP_NAMES])
     assert page.texts("#quality .name") == page.texts("#quality td:nth-child(3)") == MARKUP_NAMES
     assert [text.rpartition(":")[0] for text in page.texts("figure:last-child circle title")] == MARKUP_NAMES
     assert page.texts("#volumes span") == [f"Volume, {name}" for name in MARKUP_NAMES[:2]]
@@ -226,4 +238,6 @@ def test_builds_and_evaluations_report_their_cases_but_no_path(show, tmp_path):
         assert len(page.find_all("figure svg")) == charts
         assert "Research software" in page.texts("header")[0]
         assert not any(word in text for word in ("ward_seven", tmp_path.name, "://"))
-    assert float(page.texts("#scores td")[2]) == pytest.approx(evaluation.score("pca", 2).completion, rel=0.005)
+    assert float(page.texts("#scores td")[2].split()[0]) == pytest.approx(
+        evaluation.score("pca", 2).completion, rel=0.005
+    )

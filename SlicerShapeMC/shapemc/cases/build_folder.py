@@ -47,6 +47,7 @@ from shapemc.models.cohort import Cohort
 from shapemc.models.domain import Domain
 from shapemc.models.model import Model
 from shapemc.progress import Progress, no_progress
+from shapemc.report.case_view import CaseView, views_of_cohort
 from shapemc.report.page import write_report
 
 REPORT_NAME = "report.html"
@@ -65,7 +66,7 @@ def write_build(
     cohort: Cohort,
     quality: Sequence[QualityRow],
     *,
-    mirrored: Collection[str] = (),
+    views: Sequence[CaseView] = (),
     progress: Progress = no_progress,
 ) -> None:
     """Write the model, the report, the tables, the atlas, and each case's shape or vectors.
@@ -75,20 +76,22 @@ def write_build(
         model: learned from the cohort.
         cohort: the cases' shapes or, for motion, their displacements.
         quality: the rows of `cases.csv`.
-        mirrored: the names of the cases that were reflected for the model. They are reflected back for their files.
+        views: what the report shows of each case. A case that was mirrored for the model is reflected back for its
+            file. The default is what the cohort gives by itself.
         progress: told of each case that is written.
     """
     domain = cohort.domain
     quality_rows = [asdict(row) for row in quality]
     model.save(folder / MODEL_NAME)
     write_table(folder / QUALITY_TABLE_NAME, quality_rows)
-    write_report(folder / REPORT_NAME, model, cohort.names, quality_rows)
+    write_report(folder / REPORT_NAME, model, views or views_of_cohort(cohort), quality_rows)
     if domain.kind != "motion":
         assert model.scores is not None
         write_table(folder / SCORE_TABLE_NAME, score_rows(cohort.names, model.scores))
         if domain.atlas is not None:
             write_mesh(shape_to_mesh(domain.atlas, domain), folder / ATLAS_NAME, structure_numbers(domain))
 
+    mirrored = {view.name for view in views if view.is_mirrored}
     for index, name in enumerate(cohort.names):
         progress("Writing", index, len(cohort))
         # One case is saved at a time, so that the user can cancel between them.

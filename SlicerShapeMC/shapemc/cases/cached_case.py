@@ -5,7 +5,8 @@ memory. So `cache_case` calls `read_case` only if the cache does not know the ca
 
 - the dense surfaces, which the atlas and the registration load when they need them;
 - a small `CaseSummary`, which stays in memory so that the cases can be compared with each other;
-- for a CT, the segmentation of its lungs, which the build copies to its folder.
+- for a CT, the segmentation of its lungs, which the build copies to its folder, and a coarse box of its voxels, from
+  which the report's slices are drawn.
 """
 
 from dataclasses import dataclass, replace
@@ -16,13 +17,22 @@ import numpy as np
 import SimpleITK as sitk
 
 from shapemc.arrays import Bools, Floats, Ints
-from shapemc.cases.cache import ResultCache, cache_key, file_digest
+from shapemc.cases.cache import (
+    GEOMETRY_TYPES,
+    RECORD_ERRORS,
+    ResultCache,
+    cache_key,
+    file_digest,
+    read_record,
+    write_record,
+)
 from shapemc.cases.contours import contour_dependencies, contour_paths
 from shapemc.cases.reader import Case, ReadSettings, read_case, with_scan
 from shapemc.cases.sources import CaseSource, case_stem, lobe_files
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.ct_preview import CtPreview
 from shapemc.imaging.images import grid_of
 from shapemc.imaging.surfaces import StructureSurface
 from shapemc.io.files import existing_path, file_ending, visible_files
@@ -128,6 +138,17 @@ class CachedCase:
         """The file of the lungs that were found in the CT, if the case is from one."""
         return _segmentation_path(self.cache, self.key)
 
+    @property
+    def has_ct_preview(self) -> bool:
+        return self.cache.path("ct", self.key).is_file()
+
+    def ct_preview(self) -> CtPreview | None:
+        """Load the box of the case's CT, or return None if the cache has none that can be read."""
+        try:
+            return read_record(self.cache.path("ct", self.key), (*GEOMETRY_TYPES, CtPreview))
+        except RECORD_ERRORS:
+            return None
+
     def surfaces(self) -> tuple[StructureSurface, ...]:
         """Load the dense surface of each structure. The source is read again only if the cache has lost them."""
 
@@ -141,17 +162,21 @@ class CachedCase:
         return tuple(surfaces)
 
 
-def cache_case(source: CaseSource, settings: ReadSettings, cache: ResultCache) -> CachedCase:
+def cache_case(
+    source: CaseSource, settings: ReadSettings, cache: ResultCache, *, with_ct_preview: bool = True
+) -> CachedCase:
     """Return the case, which is read and stored only if the cache does not hold it yet."""
     with error_context(str(source)):
         key = cache_key(_content(source.data, settings), settings)
 
         def read_and_store() -> CaseSummary:
-            case = read_case(source.data, settings, keep_source_image=False)
+            case = read_case(source.data, settings, keep_source_image=False, with_ct_preview=with_ct_preview)
             if case.points is not None:
                 return CaseSummary(case.points, np.nan_to_num(case.points).ravel(), case.faces, case.observed)
             if case.labels is not None:  # the source was a CT, and these are its lungs
                 write_image(case.labels, _segmentation_path(cache, key))
+            if case.ct_preview is not None:
+                write_record(case.ct_preview, cache.path("ct", key))
             cache.get_or_compute("surfaces", key, lambda: _in_single_precision(case.surfaces), StructureSurface)
             return _summarize_surfaces(case)
 
@@ -161,7 +186,7 @@ def cache_case(source: CaseSource, settings: ReadSettings, cache: ResultCache) -
 
 def read_cached_case(source: CaseSource, settings: ReadSettings, cache: ResultCache, *, scan: Any = None) -> Case:
     """Return a case's surfaces through the cache, with the CT and the grid of `scan` if that is given."""
-    cached = cache_case(source, settings, cache)
+    cached = cache_case(source, settings, cache, with_ct_preview=False)
     return with_scan(Case(cached.summary.names, cached.surfaces()), scan)
 
 

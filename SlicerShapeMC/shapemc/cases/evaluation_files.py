@@ -30,6 +30,7 @@ from shapemc.io.tables import write_table
 from shapemc.models.cohort import Cohort
 from shapemc.models.learn import training_set
 from shapemc.models.model import Model
+from shapemc.report.case_view import views_of_cohort
 from shapemc.report.page import write_report
 
 RECORD_NAME = "evaluation.json"
@@ -142,7 +143,7 @@ def write_evaluation(folder: Path, evaluation: Evaluation, model: Model, cases: 
     write_table(folder / "tradeoff.csv", record["tradeoff"])
     with atomic_write(folder / RECORD_NAME) as draft:
         draft.write_text(json.dumps(record), encoding="utf-8")
-    write_report(folder / REPORT_NAME, model, cases.cohort.names, cases.quality_rows, evaluation)
+    write_report(folder / REPORT_NAME, model, views_of_cohort(cases.cohort), cases.quality_rows, evaluation)
 
 
 def is_evaluation(source: object) -> bool:

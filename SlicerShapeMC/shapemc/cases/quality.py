@@ -19,7 +19,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from shapemc.arrays import Floats
+from shapemc.arrays import Bools, Floats
 from shapemc.cases.cache import cache_key
 from shapemc.cases.cached_case import CachedCase
 from shapemc.cases.correspondence import CohortOptions, Correspondence
@@ -48,6 +48,8 @@ MAX_RAS_TRACE = -0.6
 
 # The cause of skipping a case may quote a file's name, so an anonymous build gives this text in its place.
 ANONYMOUS_CAUSE = "Run without `skip_bad` to see why."
+
+POOR_FIT = "poor fit"
 
 Concerns = Mapping[str, float]  # the level of each note; NaN if it was not measured
 
@@ -148,7 +150,9 @@ class Quality(QualityRow):
 def review_cohort(correspondence: Correspondence, options: CohortOptions) -> tuple[Cohort, list[Quality]]:
     """Return the cohort with the faults of its automatic segmentations unobserved, and its quality table."""
     cohort = correspondence.cohort
-    screened_cohort, missing_volumes = _screen_for_faults(correspondence, options)
+    is_on_fault, missing_volumes = search_for_faults(correspondence, options)
+    is_from_ct = np.array([case.summary.is_from_ct for case in correspondence.cases])
+    screened_cohort = replace(cohort, observed=cohort.observed & ~(is_on_fault & is_from_ct[:, None]))
     unusualness_of_case = unusualness(cohort)
     measured = [
         _measure_case(correspondence, index, unusualness_of_case[index], missing_volumes[index])
@@ -157,11 +161,11 @@ def review_cohort(correspondence: Correspondence, options: CohortOptions) -> tup
     return screened_cohort, quality_table(Quality, measured, correspondence.skipped, anonymize=options.anonymize)
 
 
-def _screen_for_faults(correspondence: Correspondence, options: CohortOptions) -> tuple[Cohort, Floats]:
-    """Return the screened cohort, and the (cases,) mm³ of dents. Those are NaN unless the surfaces are closed."""
+def search_for_faults(correspondence: Correspondence, options: CohortOptions) -> tuple[Bools, Floats]:
+    """Return (cases, points) flags on the faults, and the (cases,) mm³ of dents, or NaN if the surfaces are open."""
     cohort = correspondence.cohort
     if not correspondence.landmarks or not Mesh(cohort.shapes[0], np.asarray(cohort.domain.faces)).is_closed:
-        return cohort, np.full(len(cohort), np.nan)
+        return np.zeros_like(cohort.observed), np.full(len(cohort), np.nan)
 
     is_from_ct = np.array([case.summary.is_from_ct for case in correspondence.cases])
     cache = correspondence.cases[0].cache
@@ -169,9 +173,7 @@ def _screen_for_faults(correspondence: Correspondence, options: CohortOptions) -
     cache.keep_only("faults", [key])
     with worker_pool(options.jobs, None, options.progress) as pool:
         search = partial(find_faults_in_cohort, cohort, is_from_ct, pool)
-        is_on_fault, missing_volumes = cache.get_or_compute("faults", key, search)
-    is_distrusted = is_on_fault & is_from_ct[:, None]  # (cases, points)
-    return replace(cohort, observed=cohort.observed & ~is_distrusted), missing_volumes
+        return cache.get_or_compute("faults", key, search)
 
 
 def _measure_case(
@@ -223,7 +225,7 @@ def _registration_concerns(case: CachedCase, landmarks: PropagatedLandmarks, dom
     distance_95 = max(landmarks.to_case[1], landmarks.from_case[1])
     has_folds = landmarks.self_intersecting_points > 0 or landmarks.least_jacobian <= 0
     return {
-        "poor fit": distance_95 / max_distance,
+        POOR_FIT: distance_95 / max_distance,
         "folds": FOLD_LEVEL if has_folds else 0.0,
         "detached pieces left out": case.summary.dropped_share / MAX_DROPPED_SHARE,
         _orientation_note(case.orientation): 1.0 if is_rotated(case.orientation) else 0.0,

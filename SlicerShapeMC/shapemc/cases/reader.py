@@ -12,6 +12,7 @@ What the reader does depends on the source:
 Settings that were made for a model also check that the case has the model's structures, and put them in its order.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -28,6 +29,7 @@ from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Space
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
+from shapemc.imaging.ct_preview import CtPreview
 from shapemc.imaging.images import as_labels, grid_of
 from shapemc.imaging.lung_labels import LEFT_LUNG, LOBES, RIGHT_LUNG, lobe_from_name, lung_from_name
 from shapemc.imaging.masks import Mask
@@ -51,6 +53,8 @@ MIN_NEIGHBOUR_COVER = 0.5
 
 # Nor is a small flat end a cut. The tails of 2 of 40 real, whole hippocampi end in faces of 43 and 57 voxels.
 MIN_CUT_FACE_VOXELS = 100
+
+PREVIEW_VOXELS = 150  # about this many along the longest side of the structures, which gives 2 mm for lungs
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +105,7 @@ class Case:
         masks: the voxels of each structure, if the structures came from an image.
         labels: the label image that holds the masks. For a CT it is the segmentation of its lungs.
         ct: the CT, if the source was one, or was DICOM contours that lie with their CT.
+        ct_preview: a coarse box of that CT around the structures, if it was asked for.
         grid: the grid of the source, if that was an image.
         ends_abruptly: whether a mask was taken as cut off at a flat face, where the scan itself goes on.
         notes: if the source has DICOM contours, a sentence that says whether they or the CT were used.
@@ -114,6 +119,7 @@ class Case:
     masks: tuple[Mask, ...] = ()
     labels: sitk.Image | None = None
     ct: sitk.Image | None = None
+    ct_preview: CtPreview | None = None
     grid: Grid | None = None
     ends_abruptly: bool = False
     notes: tuple[str, ...] = ()
@@ -133,7 +139,14 @@ class Case:
         return self.surfaces
 
 
-def read_case(source: Any, settings: ReadSettings, *, mask: Any = None, keep_source_image: bool = True) -> Case:
+def read_case(
+    source: Any,
+    settings: ReadSettings,
+    *,
+    mask: Any = None,
+    keep_source_image: bool = True,
+    with_ct_preview: bool = False,
+) -> Case:
     """Return the selected structures of an image or a mesh, or the points of a source that has no surface.
 
     Args:
@@ -142,6 +155,7 @@ def read_case(source: Any, settings: ReadSettings, *, mask: Any = None, keep_sou
         mask: a label image or a mesh from which to take the structures. The source then supplies only the CT and its
             grid, and may be None.
         keep_source_image: False saves memory. The case then has no `ct`, and has `labels` only if the source was a CT.
+        with_ct_preview: also return the `ct_preview`, for pictures of slices.
     """
     if mask is not None:
         return with_scan(read_case(mask, settings), source)
@@ -151,7 +165,7 @@ def read_case(source: Any, settings: ReadSettings, *, mask: Any = None, keep_sou
         elif isinstance(source, np.ndarray) and source.ndim == 3:
             raise InputError("An array of voxels has no spacing or orientation. Give a SimpleITK or nibabel image.")
         elif is_image(source):
-            case = _read_image_case(source, settings, keep_source_image)
+            case = _read_image_case(source, settings, keep_source_image, with_ct_preview)
         else:
             case = _case_of_points(read_points(source, settings.space))
         return case if settings.model is None else _match_to_model(case, settings.model)
@@ -178,7 +192,7 @@ def with_scan(case: Case, scan: Any) -> Case:
 # Images
 
 
-def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: bool) -> Case:
+def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: bool, with_ct_preview: bool) -> Case:
     selections = (settings.selection, *settings.fallback_selections)
     contours = read_contour_case(source, selections)
     if contours is None:
@@ -199,6 +213,7 @@ def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: boo
         masks=tuple(masks.values()),
         labels=labels if is_ct or keep_source_image else None,
         ct=(image if is_ct else scan_under(labels)) if keep_source_image else None,
+        ct_preview=_ct_preview(image, labels, masks.values()) if with_ct_preview else None,
         grid=grid_of(image),
         ends_abruptly=any(region is not None for region in regions),
         notes=() if contours is None else (contours.note,),
@@ -209,6 +224,16 @@ def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: boo
         StructureSurface.from_mask(mask, region or scan) for mask, region in zip(case.masks, regions, strict=True)
     ]
     return replace(case, surfaces=tuple(surfaces))
+
+
+def _ct_preview(image: sitk.Image, labels: sitk.Image, masks: Iterable[Mask]) -> CtPreview | None:
+    """Return the CT around the masks, or None if there is no CT. Contours stay usable if their CT cannot be read."""
+    try:
+        ct = scan_under(labels) if image is labels else image
+        corners = np.concatenate([mask.grid.corners() for mask in masks])
+        return None if ct is None else CtPreview.around(ct, corners, np.ptp(corners, axis=0).max() / PREVIEW_VOXELS)
+    except InputError:
+        return None
 
 
 def read_case_image(source: Any) -> sitk.Image:

@@ -57,8 +57,17 @@ def save_shape(
         write_mesh(mesh.with_points(pad_to_3d(mesh.points)), path, point_data)
 
 
-def write_shape(shape: Floats, domain: Domain, path: FilePath, spacing: float | None = None) -> None:
-    """Write a (points, 2 or 3) shape of a model, in LPS mm. A label map gets a new grid with this spacing in mm."""
+def write_shape(
+    shape: Floats,
+    domain: Domain,
+    path: FilePath,
+    spacing: float | None = None,
+    point_data: Mapping[str, NDArray[Any]] | None = None,
+) -> None:
+    """Write a (points, 2 or 3) shape of a model, in LPS mm.
+
+    A label map gets a new grid with this spacing in mm. Only `.vtp` and `.vtk` files hold the `point_data`.
+    """
     ending = checked_ending(path, SHAPE_FORMATS)
     if domain.faces is None and ending in (*WRITTEN_IMAGES, ".stl"):
         raise InputError(f"{path}: The model has points but no surface. Write {', '.join(WRITTEN_POINTS)} or .vtp.")
@@ -67,7 +76,7 @@ def write_shape(shape: Floats, domain: Domain, path: FilePath, spacing: float | 
     elif ending in WRITTEN_IMAGES:
         write_image(shape_to_labels(shape, domain, _grid_around(shape, spacing)), path)
     else:
-        write_mesh(shape_to_mesh(shape, domain), path, structure_numbers(domain))
+        write_mesh(shape_to_mesh(shape, domain), path, {**structure_numbers(domain), **(point_data or {})})
 
 
 def shape_to_mesh(shape: Floats, domain: Domain) -> Mesh:

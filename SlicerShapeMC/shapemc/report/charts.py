@@ -186,7 +186,9 @@ def _tradeoff_chart(evaluation: Evaluation) -> Chart:
         title="Generalization against specificity",
         caption=(
             f"Models of {evaluation.tradeoff[0].cases} cases are allowed ever more freedom, from the top down. "
-            "Nearer the lower left is better."
+            "Nearer the lower left is better. The values differ from the table's, because along the curve each model's "
+            "standard deviations are scaled from 0 to 1.5 times, and a fit must stay within three of them. The table "
+            "has the unscaled model, and no limit on the fit."
         ),
         x_label=with_unit("Specificity", evaluation.unit),
         y_label=with_unit("Generalization", evaluation.unit),

@@ -28,6 +28,7 @@ SLICE_VIEWS = (
     replace(FROM_THE_LEFT, name="Sagittal"),
 )
 
+SAMPLES_PER_VOXEL = 1.2
 LINE_WIDTH = 3  # pixels, before the picture is reduced
 LETTER_SIZE = 0.05  # as a share of the picture's side
 LETTER_COLOUR = (255, 255, 255)
@@ -40,14 +41,17 @@ class Outline(NamedTuple):
     colour: Colour
 
 
-def draw_slice(ct: CtPreview, camera: Camera, outlines: Sequence[Outline] = ()) -> Image.Image:
+def draw_slice(ct: CtPreview | None, camera: Camera, outlines: Sequence[Outline] = ()) -> Image.Image:
     """Return an RGB picture of one slice, with orientation letters, for `Drawing.add_picture` or for a file.
 
-    Later outlines cover earlier ones. Whatever lies outside `ct` is black.
+    Later outlines cover earlier ones. Whatever lies outside `ct` is black, and so is all of it without a CT.
     """
-    side = camera.pixels // SUPERSAMPLING
-    grey = Image.fromarray(_sample_plane(ct.levels, ct.grid, camera, side, order=1))
-    picture = grey.resize((camera.pixels, camera.pixels), Image.Resampling.NEAREST).convert("RGB")
+    grey = Image.new("L", (1, 1))
+    if ct is not None:
+        # Finer samples than the voxels would add nothing that enlarging the picture does not.
+        side = int(np.clip(SAMPLES_PER_VOXEL * camera.width / ct.grid.spacing.min(), 1, camera.pixels // SUPERSAMPLING))
+        grey = Image.fromarray(_sample_plane(ct.levels, ct.grid, camera, side, order=1))
+    picture = grey.resize((camera.pixels, camera.pixels), Image.Resampling.BILINEAR).convert("RGB")
     pen = ImageDraw.Draw(picture)
     for shape, colour in outlines:
         if isinstance(shape, Mask):

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from shapemc.arrays import Floats, Ints, lengths
+from shapemc.arrays import Floats, Ints, dot_products, lengths
 from shapemc.geometry.mesh import Mesh
+from shapemc.io.points import pad_to_3d
 from shapemc.models.domain import CUBIC_MM_PER_LITRE
 from shapemc.models.model import Model
 
@@ -46,8 +47,12 @@ class DisplayGeometry:
         moves: Whether that change moves the points. The intensities of an image only colour them.
         variation: (n,) the root mean square change over all the model's modes.
         structures: (n,) the structure of each point, numbered from 0.
-        faces: (t, 3) the points of each triangle. There may be none.
+        faces: (t, 3) the points of each triangle, which faces outward. There may be none.
         lines: (e, 2) the points of each segment of a contour. There may be none.
+        positive_directions: (n, 3) unit vectors along which a change counts as positive: the outward normals of a
+            surface, or the direction of a larger scalar. It is None for other models, whose changes have no sign.
+        model_points: (n,) the number that each point has in the model.
+        values_to_3d: (dims, 3) turns a change of the model's values into a 3D vector.
     """
 
     points: Floats
@@ -57,11 +62,25 @@ class DisplayGeometry:
     structures: Ints
     faces: Ints
     lines: Ints
+    positive_directions: Floats | None
+    model_points: Ints
+    values_to_3d: Floats
 
     @property
     def is_flat(self) -> bool:
         """Whether all points lie in the plane z = 0."""
         return not self.points[:, 2].any()
+
+    @property
+    def sign_words(self) -> tuple[str, str]:
+        """What a negative and a positive change are called."""
+        return ("lower", "higher") if len(self.values_to_3d) == 1 else ("inward", "outward")
+
+    def change_sizes(self, change: Floats) -> Floats:
+        """Return the (..., n) signed sizes of a (..., n, 3) change, or its lengths if it has no sign."""
+        if self.positive_directions is None:
+            return lengths(change)
+        return np.sum(change * self.positive_directions, axis=-1)
 
 
 def display_geometry(model: Model, modes: int, max_points: int | None = None) -> DisplayGeometry:
@@ -70,19 +89,23 @@ def display_geometry(model: Model, modes: int, max_points: int | None = None) ->
     point_count, dims = model.mean.shape
     site_dims = domain.sites(model.mean).shape[1]
     points, values_to_3d = _place_in_3d(model)
-    structures = np.zeros(point_count, int)
-    for number, structure in enumerate(domain.structures):
-        structures[structure.rows] = number
+    structures = _structure_of_points(model)
 
     representatives, cluster_of_point = _cluster_vertices(points, structures, max_points or point_count)
     faces = np.empty((0, 3), int)
     lines = np.empty((0, 2), int)
     is_flat = not points[:, 2].any()
     if domain.faces is not None:
-        faces = _without_collapsed_cells(cluster_of_point[domain.faces])
+        faces = _without_collapsed_cells(cluster_of_point[_outward_faces(points, domain.faces, structures)])
     elif is_flat and (domain.positions is None or site_dims == 1):
         groups = structures if domain.parts is None else domain.parts
         lines = _without_collapsed_cells(cluster_of_point[_contour_segments(points, groups)])
+
+    positive_directions = None
+    if dims == 1:
+        positive_directions = np.tile(values_to_3d, (len(representatives), 1))
+    elif len(faces) and dims == site_dims == 3 and not is_flat:
+        positive_directions = Mesh(points[representatives], faces).point_normals
 
     basis = model.basis.reshape(point_count, dims, -1)[representatives]
     squared_mode_lengths = np.einsum("ndk,ndk->nk", basis, basis)
@@ -95,7 +118,22 @@ def display_geometry(model: Model, modes: int, max_points: int | None = None) ->
         structures=structures[representatives],
         faces=faces,
         lines=lines,
+        positive_directions=positive_directions,
+        model_points=representatives,
+        values_to_3d=values_to_3d,
     )
+
+
+def displacement_arrays(model: Model, shape: Floats) -> dict[str, Floats]:
+    """Return point data for a (points, 2 or 3) instance of a shape model, in LPS mm.
+
+    `displacement` is the vector from the mean. A surface also gets its part along the mean's outward normal.
+    """
+    arrays = {"displacement": pad_to_3d(shape - model.mean)}
+    if model.domain.faces is not None and model.mean.shape[1] == 3:
+        faces = _outward_faces(model.mean, model.domain.faces, _structure_of_points(model))
+        arrays["outward_displacement"] = dot_products(arrays["displacement"], Mesh(model.mean, faces).point_normals)
+    return arrays
 
 
 def structure_litres(model: Model) -> list[float]:
@@ -106,6 +144,26 @@ def structure_litres(model: Model) -> list[float]:
     if not all(_encloses_volume(mesh) for mesh in meshes):
         return []
     return [abs(mesh.volume) / CUBIC_MM_PER_LITRE for mesh in meshes]
+
+
+def _structure_of_points(model: Model) -> Ints:
+    structures = np.zeros(len(model.mean), int)
+    for number, structure in enumerate(model.domain.structures):
+        structures[structure.rows] = number
+    return structures
+
+
+def _outward_faces(points: Floats, faces: Ints, structures: Ints) -> Ints:
+    """Return the (t, 3) faces, reversed in each structure whose normals point towards its centre on the whole."""
+    mesh = Mesh(points, faces)
+    outward_faces = faces.copy()
+    structure_of_face = structures[faces[:, 0]]
+    for structure in np.unique(structure_of_face):
+        selected = structure_of_face == structure
+        centres = mesh.face_centres[selected]
+        if np.vdot(centres - centres.mean(axis=0), mesh.face_vectors[selected]) < 0:
+            outward_faces[selected] = faces[selected, ::-1]
+    return outward_faces
 
 
 def _place_in_3d(model: Model) -> tuple[Floats, Floats]:

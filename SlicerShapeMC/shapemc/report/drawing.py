@@ -133,6 +133,12 @@ def colour_bar(low: float, high: float, width: int, height: int) -> Image.Image:
     return Image.fromarray(np.tile(colours.astype(np.uint8), (height * PIXELS_PER_UNIT, 1, 1)))
 
 
+def shaded_colours(mesh: Mesh, colours: Floats, view: View) -> Floats:
+    """Return the (points, 3) RGB colours of a mesh, dimmed where its surface turns away from the viewer."""
+    brightness = AMBIENT_LIGHT + (1 - AMBIENT_LIGHT) * np.abs(mesh.point_normals @ view.axes[2])
+    return colours * brightness[:, None]
+
+
 def render_surface(mesh: Mesh, colours: Floats, marked: Bools, camera: Camera) -> Image.Image:
     """Return a shaded picture of a mesh with (points, 3) RGB colours, and a line around the `marked` points."""
     positions, nearness = camera.project(mesh.points)
@@ -158,8 +164,7 @@ def render_surface(mesh: Mesh, colours: Floats, marked: Bools, camera: Camera) -
     weights = np.abs(following[..., 0] * preceding[..., 1] - following[..., 1] * preceding[..., 0]) + 1e-6
     weights /= weights.sum(axis=1, keepdims=True)
 
-    brightness = AMBIENT_LIGHT + (1 - AMBIENT_LIGHT) * np.abs(mesh.point_normals @ camera.view.axes[2])
-    point_values = np.column_stack([colours * brightness[:, None], marked]).astype(np.float32)
+    point_values = np.column_stack([shaded_colours(mesh, colours, camera.view), marked]).astype(np.float32)
     pixel_values = np.einsum("nc,ncv->nv", weights, point_values[mesh.faces][faces])
     picture = np.full((camera.pixels, camera.pixels, 3), 255, np.uint8)
     picture[rows, columns] = pixel_values[:, :3]

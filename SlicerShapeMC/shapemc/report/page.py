@@ -1,68 +1,46 @@
 """`report.html`: one page that holds its own data, style and script, and that can load nothing else.
 
-This module fills the template assets/page.html. The tables and charts are plain HTML and SVG. Only the picture of the
-model needs the script (assets/painter.js and assets/viewer.js), which reads the model from JSON inside the page.
+This module fills the template assets/page.html. The tables, the charts and the text on each case are plain HTML and
+SVG. The script draws the model and the chosen case from JSON inside the page, sorts the tables, and saves the charts.
 """
 
 import json
 from base64 import b64encode
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from html import escape
 from pathlib import Path
 from string import Template
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shapemc import __version__
 from shapemc.analysis.evaluation import Evaluation, length_unit
+from shapemc.geometry.affine import fit_pose
 from shapemc.io.files import FilePath, atomic_write
-from shapemc.io.tables import parse_number
-from shapemc.models.domain import CUBIC_MM_PER_LITRE
 from shapemc.models.model import Model
-from shapemc.report.charts import METHOD_STYLES, Chart, evaluation_charts, score_chart, variance_chart, with_unit
-from shapemc.report.display_geometry import MAX_DISPLAY_POINTS, display_geometry, structure_litres
-from shapemc.report.svg import chart_html
+from shapemc.report.case_notes import Row, unseen_name
+from shapemc.report.case_section import case_section
+from shapemc.report.case_view import SUSPECT_COLOUR, UNSEEN_COLOUR, CaseView
+from shapemc.report.charts import METHOD_STYLES, score_chart, variance_chart
+from shapemc.report.display_geometry import MAX_DISPLAY_POINTS, DisplayGeometry, display_geometry, structure_litres
+from shapemc.report.drawing import ANATOMICAL_VIEWS, SIGNED_COLOURS
+from shapemc.report.evaluation_section import evaluation_section
+from shapemc.report.svg import chart_grid_html
+from shapemc.report.wording import volume_unit
 
 ASSETS = Path(__file__).with_name("assets")
+SCRIPTS = ("painter.js", "scene.js", "stage.js", "explorer.js", "cases.js", "page.js")  # Each uses those before it.
 SLIDER_COUNT = 8  # The number of leading modes that the page holds.
-
-# The smallest volumes, in litres, that are shown in litres and in millilitres. Smaller ones are shown in mm³.
-MIN_VOLUME_IN_LITRES = 0.5
-MIN_VOLUME_IN_MILLILITRES = 1e-4
-
-STATUS_LABELS = {"ok": "OK", "check": "Check", "skipped": "Skipped"}
-
-
-class NumberColumn(NamedTuple):
-    """How the report shows a column of numbers."""
-
-    heading: str
-    tooltip: str
-    number_format: str
-
-
-# The columns of cases.csv that the report shows.
-QUALITY_COLUMNS = {
-    "volume_l": NumberColumn("Volume", "Inside the fitted surface", ".2f"),
-    "model_to_case_mean_mm": NumberColumn("Mean fit (mm)", "From the fitted surface to the case", ".2f"),
-    "case_to_model_95_mm": NumberColumn("95% within (mm)", "From the case to the fitted surface", ".2f"),
-    "tidal_litres": NumberColumn("Breath (L)", "From exhale to inhale", ".2f"),
-    "motion_mm": NumberColumn("Motion (mm)", "The mean displacement", ".1f"),
-    "landmark_error_mm": NumberColumn("Landmark error (mm)", "Of the registration", ".2f"),
-    "unobserved_percent": NumberColumn("Not seen (%)", "Landmarks beyond the scan", ".1f"),
-    "unusualness": NumberColumn("Unusualness", "Distance from the average shape; 1 is typical", ".2f"),
-}
 
 
 def write_report(
     path: FilePath,
     model: Model,
-    names: Sequence[str] = (),
-    quality: Sequence[Mapping[str, Any]] = (),
+    cases: Sequence[CaseView] = (),
+    quality: Sequence[Row] = (),
     evaluation: Evaluation | None = None,
 ) -> None:
     """Write the report of a model.
@@ -70,48 +48,46 @@ def write_report(
     Args:
         path: The HTML file to write.
         model: The model to show.
-        names: The names of its training cases. Without them, the cases are numbered.
+        cases: Its training cases, in the order of its scores. Without them, the cases are only numbered dots.
         quality: The rows of `cases.csv`, with numbers or with their text.
         evaluation: The comparison of learning methods, if one was made.
 
     Example:
-        >>> write_report("report.html", shapemc.learn(cohort), cohort.names)
+        >>> write_report("report.html", shapemc.learn(cohort), views_of_cohort(cohort))
     """
+    view_of_name = {view.name: view for view in cases}
+    rows = quality or [{"case": view.name, "status": "ok"} for view in cases]
+    names = [view.name for view in cases]
     charts = [variance_chart(model)]
     if model.scores is not None:
         names = names or [f"Case {index + 1}" for index in range(len(model.scores))]
-        flagged_names = {row["case"] for row in quality if row.get("status") == "check"}
+        flagged_names = {row["case"] for row in rows if row.get("status") == "check"}
         charts.append(score_chart(model.scores[:, :2].tolist(), names, flagged_names))
 
     # The page's content security policy lets only the script with this hash run.
-    script = _read_asset("painter.js") + _read_asset("viewer.js")
+    script = "".join(map(_read_asset, SCRIPTS))
     script_hash = b64encode(sha256(script.encode()).digest()).decode()
-    # A name that contains "</script>" must not end the element that holds the JSON.
-    scene_json = json.dumps(_viewer_data(model)).replace("<", "\\u003c")
+    scene = _scene(model, [view_of_name.get(row["case"]) for row in rows])
+    has_ct = any(view.slices is not None and view.slices.has_ct for view in cases)
+    stage = _read_asset("stage.html")
 
     page = Template(_read_asset("page.html")).substitute(
         title=escape(_title(model)),
         summary=_summary(model, len(names)),
-        evaluation=_evaluation_section(evaluation) if evaluation else "",
-        quality=_quality_section(quality) if quality else "",
-        charts=_chart_grid(charts),
+        stage=stage,
+        shares_of=model.shares_of,
+        evaluation=evaluation_section(evaluation) if evaluation else "",
+        cases=case_section(model, rows, view_of_name, stage) if rows else "",
+        charts=chart_grid_html(charts, {row["case"]: number for number, row in enumerate(rows)}),
         version=__version__,
+        contents="names, shapes and slices of their CTs" if has_ct else "names and shapes",
         style=_read_asset("page.css"),
-        scene=scene_json,
+        scene=json.dumps(scene).replace("<", "\\u003c"),  # A name that holds "</script>" must not end the element.
         script=script,
         script_hash=script_hash,
     )
     with atomic_write(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
-
-
-def volume_unit(litres: float) -> tuple[str, float]:
-    """Return the name of the unit that suits a volume, and how many of that unit make a litre."""
-    if litres >= MIN_VOLUME_IN_LITRES:
-        return "L", 1.0
-    if litres >= MIN_VOLUME_IN_MILLILITRES:
-        return "mL", 1e3
-    return "mm³", CUBIC_MM_PER_LITRE
 
 
 def _read_asset(name: str) -> str:
@@ -146,111 +122,16 @@ def _summary(model: Model, case_count: int) -> str:
     return " · ".join(facts)
 
 
-# The sections with tables.
+# The data for the pictures.
 
 
-def _evaluation_section(evaluation: Evaluation) -> str:
-    introduction = (
-        f"The {evaluation.cases} cases were split at random ({evaluation.draws}×). Each method learned from some and "
-        "was tested on the others. Lower is better in every chart, and the bars show one standard error."
-    )
-    if "prior" in evaluation.methods:
-        introduction += (
-            " The prior alone learns no patterns of variation from the cases, so the gap to it is what those add."
-        )
-    content = _chart_grid(evaluation_charts(evaluation)) + _score_table(evaluation)
-    return _section("How well it fits new cases", introduction, content)
-
-
-def _score_table(evaluation: Evaluation) -> str:
-    """Return a table with a row for each number of training cases and each method."""
-    number_headings = [with_unit(name, evaluation.unit) for name in ("Completion", "Generalization", "Specificity")]
-    number_headings += ["Modes for 95%", "Modes in all"]
-    header = ["<th>Training cases</th>", "<th>Method</th>"]
-    header += [f'<th class="number">{heading}</th>' for heading in number_headings]
-
-    body = []
-    for score in sorted(evaluation.scores, key=lambda score: score.cases):
-        cells = [f"<td>{score.cases}</td>", f"<td>{METHOD_STYLES[score.method].name}</td>"]
-        cells += [_number_cell(error, "#.3g") for error in (score.completion, score.generalization, score.specificity)]
-        cells += [_number_cell(count, ".0f") for count in (score.compactness, score.modes)]
-        body.append(cells)
-    return _table("scores", header, body)
-
-
-def _quality_section(rows: Sequence[Mapping[str, Any]]) -> str:
-    status_counts = Counter(row.get("status") for row in rows)
-    if status_counts["check"]:
-        introduction = f"Check {status_counts['check']} of {len(rows)}, from the top."
-    else:
-        introduction = "No case was flagged."
-    if status_counts["skipped"]:
-        introduction += f" {status_counts['skipped']} could not be used."
-    return _section("Cases", introduction, _quality_table(rows))
-
-
-def _quality_table(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Return a table of the rows of `cases.csv`. A column in which nothing was measured is left out."""
-    header = ["<th>Case</th>", "<th>Status</th>", "<th>What to check</th>"]
-    body = [_case_cells(row) for row in rows]
-    for key, column in QUALITY_COLUMNS.items():
-        values = [parse_number(str(row.get(key))) for row in rows]
-        measured_values = [value for value in values if value is not None]
-        if not measured_values:
-            continue
-        heading = column.heading
-        if key == "volume_l":
-            unit, units_per_litre = volume_unit(max(measured_values))
-            heading = with_unit(heading, unit)
-            values = [None if litres is None else litres * units_per_litre for litres in values]
-
-        header.append(f'<th class="number" title="{column.tooltip}">{heading}</th>')
-        for cells, value in zip(body, values, strict=True):
-            cells.append(_number_cell(value, column.number_format))
-    return _table("quality", header, body)
-
-
-def _case_cells(row: Mapping[str, Any]) -> list[str]:
-    """Return the cells with a case's name, status and notes."""
-    status = row["status"] if row.get("status") in STATUS_LABELS else "check"
-    # The reason for skipping a case quotes the path of its file, which must not be shared with the page.
-    notes = "could not be used" if status == "skipped" else row.get("notes", "")
-    return [
-        f'<td class="name">{escape(row["case"])}</td>',
-        f'<td><b class="{status}">{STATUS_LABELS[status]}</b></td>',
-        f"<td>{escape(notes)}</td>",
-    ]
-
-
-def _number_cell(value: float | None, number_format: str) -> str:
-    text = "" if value is None else format(value, number_format)
-    return f'<td class="number">{text}</td>'
-
-
-def _table(element_id: str, header_cells: list[str], body_rows: list[list[str]]) -> str:
-    header = f"<tr>{''.join(header_cells)}</tr>"
-    body = "".join(f"<tr>{''.join(cells)}</tr>" for cells in body_rows)
-    return f'<div class="table"><table id="{element_id}"><thead>{header}</thead><tbody>{body}</tbody></table></div>'
-
-
-def _section(title: str, introduction: str, content: str) -> str:
-    return f'<section><h2>{title}</h2><p class="lead">{introduction}</p>{content}</section>'
-
-
-def _chart_grid(charts: Iterable[Chart]) -> str:
-    figures = "".join(chart_html(chart) for chart in charts)
-    return f'<div class="charts">{figures}</div>'
-
-
-# The data for the picture.
-
-
-def _viewer_data(model: Model) -> dict[str, Any]:
-    """Return the object that viewer.js reads as `scene`. The mean is centred on the origin."""
+def _scene(model: Model, views: Sequence[CaseView | None]) -> dict[str, Any]:
+    """Return the object that scene.js reads, with a view or None for each row. The mean is centred on the origin."""
     geometry = display_geometry(model, SLIDER_COUNT, MAX_DISPLAY_POINTS)
     centre = (geometry.points.min(axis=0) + geometry.points.max(axis=0)) / 2
     litres = structure_litres(model)
     volume_unit_name, units_per_litre = volume_unit(sum(litres))
+    directions = geometry.positive_directions
     return {
         "points": _encode_array(geometry.points - centre),
         "modes": [_encode_array(mode) for mode in geometry.modes],
@@ -258,6 +139,8 @@ def _viewer_data(model: Model) -> dict[str, Any]:
         "structures": _encode_array(geometry.structures),
         "faces": _encode_array(geometry.faces),
         "lines": _encode_array(geometry.lines),
+        "positiveDirections": None if directions is None else _encode_array(directions),
+        "signWords": geometry.sign_words,
         "shares": (100 * model.shares[:SLIDER_COUNT]).tolist(),
         "names": _structure_names(model),
         "volumes": [units_per_litre * volume for volume in litres],
@@ -265,6 +148,28 @@ def _viewer_data(model: Model) -> dict[str, Any]:
         "unit": length_unit(model.domain, model.mean.shape[1]),
         "moves": geometry.moves,
         "flat": geometry.is_flat,
+        "views": [{"name": view.name, "right": view.right, "up": view.up} for view in ANATOMICAL_VIEWS],
+        "colours": {"signed": SIGNED_COLOURS.tolist(), "suspect": SUSPECT_COLOUR, "unseen": UNSEEN_COLOUR},
+        "cases": [None if view is None else _case_data(view, model, geometry) for view in views],
+    }
+
+
+def _case_data(view: CaseView, model: Model, geometry: DisplayGeometry) -> Mapping[str, Any]:
+    """Return a case's change from the mean and its marks. A point that was never placed lies at the mean."""
+    points = geometry.model_points
+    shape = view.shape[points]
+    mean = model.mean[points]
+    seen_shape = np.where(view.unseen[points, None], np.nan, shape)
+    if np.isnan(seen_shape).all():  # The few seen points are not among those that the picture has.
+        seen_shape = mean
+    change = np.nan_to_num(fit_pose(seen_shape, mean, model.align)(shape) - mean)
+    suspect = np.zeros(len(points), bool) if view.suspect is None else view.suspect[points]
+    return {
+        "change": _encode_array(change @ geometry.values_to_3d),
+        "suspect": b64encode(np.packbits(suspect).tobytes()).decode(),
+        "unseen": b64encode(np.packbits(view.unseen[points]).tobytes()).decode(),
+        "unseenName": unseen_name(view),
+        "isMirrored": view.is_mirrored,
     }
 
 

@@ -1,6 +1,5 @@
 """What a study found, for people: sentences, tables, a figure with anatomical views, and `report.html`."""
 
-import re
 from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
@@ -24,15 +23,12 @@ from shapemc.report.drawing import (
     render_surface,
     signed_colours,
 )
+from shapemc.report.wording import part_of_structure
 
 Rows = list[dict[str, Any]]
 
 MAX_REGIONS_IN_SUMMARY = 5
 COLOUR_QUANTILE = 0.995
-
-# A region lies on one side of its structure when it is this far from the centre, in standard deviations along an axis.
-SIDE_THRESHOLD = 0.8
-SIDE_NAMES = (("right", "left"), ("anterior", "posterior"), ("inferior", "superior"))  # towards -LPS and +LPS
 
 # The layout of the figure, in CSS pixels. Three views side by side fill the 180 mm of a journal's page.
 VIEW_SIZE = 190
@@ -167,17 +163,7 @@ def _location(study: StudyResults, region: Region) -> str:
     rows = next(
         (structure.rows for structure in study.domain.structures if structure.name == region.structure), slice(None)
     )
-    offsets = (sites[region.peak] - np.nanmean(sites[rows], axis=0)) / np.nanstd(sites[rows], axis=0)
-    sides = [
-        names[int(offset > 0)]
-        for names, offset in zip(SIDE_NAMES, offsets, strict=True)
-        if abs(offset) > SIDE_THRESHOLD
-    ]
-    # In an organ of one side of the body, right and left are called lateral and medial.
-    body_side = re.match("right|left", region.structure.casefold())
-    if body_side and sides and sides[0] in SIDE_NAMES[0]:
-        sides[0] = "lateral" if sides[0] == body_side[0] else "medial"
-    where = f"{' '.join(sides) or 'central'} part"
+    where = part_of_structure(sites[region.peak], sites[rows], region.structure)
     return f"{where} of {region.structure}" if len(study.domain.structures) > 1 else where
 
 

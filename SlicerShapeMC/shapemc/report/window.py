@@ -18,7 +18,7 @@ from shapemc.models.domain import CUBIC_MM_PER_LITRE
 from shapemc.models.model import Model
 from shapemc.report.charts import BLUE, with_unit
 from shapemc.report.display_geometry import display_geometry, structure_litres
-from shapemc.report.page import volume_unit
+from shapemc.report.wording import volume_unit
 
 SLIDER_COUNT = 5
 SLIDER_LIMIT = 3  # standard deviations

@@ -12,6 +12,7 @@ from warnings import warn
 
 from shapemc.cases.build_folder import locked_output, write_build, write_segmentations, write_transforms
 from shapemc.cases.cache import temporary_cache
+from shapemc.cases.case_views import make_case_views
 from shapemc.cases.contours import contour_notes
 from shapemc.cases.correspondence import DEFAULT_POINTS, CohortOptions, establish_correspondence, loaded_deformations
 from shapemc.cases.quality import Quality, review_cohort, skipped_case_notes
@@ -167,8 +168,8 @@ def build(
         model = learn(cohort, progress=progress, **learning)
 
         # The results are written as drafts, and replace those of an earlier build only when all are complete.
-        mirrored = {case.name for case in correspondence.cases if case.is_mirrored}
-        write_build(output.drafts, model, cohort, quality, mirrored=mirrored, progress=progress)
+        views = make_case_views(correspondence, quality, options)
+        write_build(output.drafts, model, cohort, quality, views=views, progress=progress)
         write_segmentations(output.drafts, correspondence.cases)
         if save_transforms:
             write_transforms(output.drafts, cohort, progress)

@@ -8,7 +8,7 @@ from shapemc.io.files import FilePath
 from shapemc.io.models import load
 from shapemc.models.model import COHORT_VARIANCE, Model
 from shapemc.report.display_geometry import structure_litres
-from shapemc.report.page import volume_unit
+from shapemc.report.wording import volume_unit
 
 LISTED_MODES = 5
 VARIANCE_SHARE = 0.95  # The usual level at which a model's compactness is reported.

@@ -35,6 +35,7 @@ from shapemc.models.model import Model
 from shapemc.parallel import worker_pool
 from shapemc.progress import Progress, no_progress
 from shapemc.report.charts import evaluation_charts
+from shapemc.report.display_geometry import displacement_arrays
 
 FIGURE_FORMATS = (".png", ".pdf", ".svg")
 MODEL_FORMATS = (".h5", ".swproj", ".shapemc")
@@ -112,7 +113,7 @@ def export(
         model.save(path)
     else:
         shape = model.instance(() if coefficients is None else coefficients)
-        write_shape(shape, model.domain, path, spacing)
+        write_shape(shape, model.domain, path, spacing, displacement_arrays(model, shape))
     return [path]
 
 
@@ -225,7 +226,7 @@ def _write_folder(
 ) -> list[Path]:
     with adding_results(folder, inputs) as drafts:
         for name, shape in shapes.items():
-            write_shape(shape, model.domain, drafts / name, spacing)
+            write_shape(shape, model.domain, drafts / name, spacing, displacement_arrays(model, shape))
         for name, rows in tables.items():
             write_table(drafts / name, rows)
     return [folder / name for name in (*shapes, *tables)]

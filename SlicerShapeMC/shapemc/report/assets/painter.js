@@ -13,8 +13,9 @@ const DIFFUSE_LIGHT = 0.66;
 const HIGHLIGHT_LEVEL = 22; // What the highlight adds to each of red, green and blue.
 const HIGHLIGHT_EXPONENT = 24;
 
-// A pixel whose barycentric coordinates are no further below zero is inside the triangle. This leaves no cracks.
+// A pixel that lies no further outside a triangle, in pixels, is inside it. This leaves no cracks.
 const EDGE_TOLERANCE = 1e-6;
+const OPAQUE = 255 << 24; // A pixel's four bytes are red, green, blue and opacity, from the lowest to the highest.
 
 // The sizes of dots and lines, as shares of the canvas's height. Dots shrink with the square root of their number.
 const MAX_DOT_RADIUS = 0.007;
@@ -31,19 +32,42 @@ function clamp(value, low, high) {
   return Math.max(low, Math.min(high, value));
 }
 
-/** Draws triangles with Gouraud shading. A depth buffer keeps the nearest triangle at each pixel. */
-function paintSurface(context, screen, colours, faces) {
-  const { width, height } = context.canvas;
-  const image = context.createImageData(width, height);
-  const depthBuffer = new Float32Array(width * height).fill(Infinity);
+/**
+ * Draws triangles with Gouraud shading. A depth buffer keeps the nearest triangle at each pixel.
+ * `facing` is 1 for a closed surface that faces outward, -1 for its mirror image, and 0 for an open surface.
+ */
+function paintSurface(context, screen, colours, faces, facing) {
+  const { image, pixels, depths } = emptyBuffers(context);
   const shadedColours = shadeColours(colours, pointNormals(screen, faces));
   for (let face = 0; face < faces.length; face += 3) {
     const a = 3 * faces[face];
     const b = 3 * faces[face + 1];
     const c = 3 * faces[face + 2];
-    paintTriangle(image, depthBuffer, screen, shadedColours, a, b, c);
+    const doubleArea =
+      (screen[b] - screen[a]) * (screen[c + 1] - screen[a + 1]) -
+      (screen[b + 1] - screen[a + 1]) * (screen[c] - screen[a]);
+    // The far side of a closed surface is hidden. There the corners run clockwise on the screen.
+    if (doubleArea !== 0 && facing * doubleArea <= 0) {
+      paintTriangle(image.width, image.height, pixels, depths, screen, shadedColours, a, b, c, doubleArea);
+    }
   }
   context.putImageData(image, 0, 0);
+}
+
+const buffersOfCanvas = new WeakMap();
+
+/** Returns a transparent image, its pixels as one number each, and their depths. They are reused, which is faster. */
+function emptyBuffers(context) {
+  const { width, height } = context.canvas;
+  let buffers = buffersOfCanvas.get(context.canvas);
+  if (buffers?.image.width !== width || buffers.image.height !== height) {
+    const image = context.createImageData(width, height);
+    buffers = { image, pixels: new Int32Array(image.data.buffer), depths: new Float32Array(width * height) };
+    buffersOfCanvas.set(context.canvas, buffers);
+  }
+  buffers.pixels.fill(0);
+  buffers.depths.fill(Infinity);
+  return buffers;
 }
 
 /** Returns a normal for each point: the sum of the cross products of its triangles. It is not of unit length. */
@@ -80,52 +104,72 @@ function shadeColours(colours, normals) {
     const brightness = AMBIENT_LIGHT + DIFFUSE_LIGHT * cosine;
     const highlight = HIGHLIGHT_LEVEL * cosine ** HIGHLIGHT_EXPONENT;
     for (let channel = i; channel < i + 3; channel++) {
-      shadedColours[channel] = colours[channel] * brightness + highlight;
+      shadedColours[channel] = clamp(colours[channel] * brightness + highlight, 1, 254);
     }
   }
   return shadedColours;
 }
 
-/** Fills the pixels of one triangle. `a`, `b` and `c` are the offsets of its corners in `screen` and `colours`. */
-function paintTriangle(image, depthBuffer, screen, colours, a, b, c) {
+/** Fills one triangle, row by row. `a`, `b` and `c` are the offsets of its corners in `screen` and `colours`. */
+function paintTriangle(width, height, pixels, depths, screen, colours, a, b, c, doubleArea) {
   const ax = screen[a];
   const ay = screen[a + 1];
-  const bx = screen[b];
-  const by = screen[b + 1];
-  const cx = screen[c];
-  const cy = screen[c + 1];
-  const doubleArea = (bx - ax) * (cy - ay) - (by - ay) * (cx - ax);
-  if (!doubleArea) {
-    return;
-  }
+  const top = Math.max(0, Math.ceil(Math.min(ay, screen[b + 1], screen[c + 1])));
+  const bottom = Math.min(height - 1, Math.floor(Math.max(ay, screen[b + 1], screen[c + 1])));
 
-  const { width, height, data: pixels } = image;
-  const left = Math.max(0, Math.ceil(Math.min(ax, bx, cx)));
-  const right = Math.min(width - 1, Math.max(ax, bx, cx));
-  const top = Math.max(0, Math.ceil(Math.min(ay, by, cy)));
-  const bottom = Math.min(height - 1, Math.max(ay, by, cy));
+  // The barycentric weights of b and c change by these amounts for one pixel to the right, and for one down.
+  const bPerX = (screen[c + 1] - ay) / doubleArea;
+  const bPerY = (ax - screen[c]) / doubleArea;
+  const cPerX = (ay - screen[b + 1]) / doubleArea;
+  const cPerY = (screen[b] - ax) / doubleArea;
+  const depthStep = interpolatedChange(screen, a + 2, b + 2, c + 2, bPerX, cPerX);
+  const redStep = interpolatedChange(colours, a, b, c, bPerX, cPerX);
+  const greenStep = interpolatedChange(colours, a + 1, b + 1, c + 1, bPerX, cPerX);
+  const blueStep = interpolatedChange(colours, a + 2, b + 2, c + 2, bPerX, cPerX);
+
   for (let y = top; y <= bottom; y++) {
-    for (let x = left; x <= right; x++) {
-      // These are the barycentric coordinates of the pixel.
-      const weightA = ((bx - x) * (cy - y) - (by - y) * (cx - x)) / doubleArea;
-      const weightB = ((cx - x) * (ay - y) - (cy - y) * (ax - x)) / doubleArea;
-      const weightC = 1 - weightA - weightB;
-      if (weightA < -EDGE_TOLERANCE || weightB < -EDGE_TOLERANCE || weightC < -EDGE_TOLERANCE) {
-        continue;
+    // The row's pixels are those between the places where the triangle's edges cross it.
+    let left = Infinity;
+    let right = -Infinity;
+    for (let edge = 0; edge < 3; edge++) {
+      const start = edge === 0 ? a : edge === 1 ? b : c;
+      const end = edge === 0 ? b : edge === 1 ? c : a;
+      const fraction = (y - screen[start + 1]) / (screen[end + 1] - screen[start + 1]);
+      if (fraction >= 0 && fraction <= 1) {
+        const crossing = screen[start] + fraction * (screen[end] - screen[start]);
+        left = Math.min(left, crossing);
+        right = Math.max(right, crossing);
       }
-      const pixel = y * width + x;
-      const depth = weightA * screen[a + 2] + weightB * screen[b + 2] + weightC * screen[c + 2];
-      if (depth >= depthBuffer[pixel]) {
-        continue;
+    }
+    const first = Math.max(0, Math.ceil(left - EDGE_TOLERANCE));
+    const last = Math.min(width - 1, Math.floor(right + EDGE_TOLERANCE));
+    if (first > last) {
+      continue;
+    }
+
+    const weightB = (first - ax) * bPerX + (y - ay) * bPerY;
+    const weightC = (first - ax) * cPerX + (y - ay) * cPerY;
+    let depth = screen[a + 2] + interpolatedChange(screen, a + 2, b + 2, c + 2, weightB, weightC);
+    let red = colours[a] + interpolatedChange(colours, a, b, c, weightB, weightC);
+    let green = colours[a + 1] + interpolatedChange(colours, a + 1, b + 1, c + 1, weightB, weightC);
+    let blue = colours[a + 2] + interpolatedChange(colours, a + 2, b + 2, c + 2, weightB, weightC);
+    const lastPixel = (y * width + last) | 0;
+    for (let pixel = (y * width + first) | 0; pixel <= lastPixel; pixel++) {
+      if (depth < depths[pixel]) {
+        depths[pixel] = depth;
+        pixels[pixel] = OPAQUE | (blue << 16) | (green << 8) | red;
       }
-      depthBuffer[pixel] = depth;
-      for (let channel = 0; channel < 3; channel++) {
-        pixels[4 * pixel + channel] =
-          weightA * colours[a + channel] + weightB * colours[b + channel] + weightC * colours[c + channel];
-      }
-      pixels[4 * pixel + 3] = 255;
+      depth += depthStep;
+      red += redStep;
+      green += greenStep;
+      blue += blueStep;
     }
   }
+}
+
+/** Returns how much the value differs from that at `a`, where `b` and `c` have these barycentric weights. */
+function interpolatedChange(values, a, b, c, weightB, weightC) {
+  return weightB * (values[b] - values[a]) + weightC * (values[c] - values[a]);
 }
 
 /** Draws the segments of contours, and then a dot for each point, from the farthest to the nearest. */
