@@ -139,10 +139,12 @@ def test_one_roi_of_both_lungs_is_split(chest, tmp_path):
     assert masks["left-lung"].volume == pytest.approx(expected["left-lung"].volume, rel=0.02)
 
 
-def test_a_models_own_labels_are_not_taken_for_the_numbers_of_rois(ct_folder):
+def test_a_lung_model_takes_neither_the_roi_with_its_label_nor_a_lone_tumour(ct_folder):
     write_rtstruct(ct_folder / "rs", {"Body": box(15), "Lung R": box(5)}, ct_folder)
     settings = ReadSettings(Selection.parse("right-lung", 1), fallback_selections=(Selection(),))
     assert read_case(ct_folder, settings).masks[0].grid.size[0] == 11
+    with pytest.raises(InputError, match=r"no ROI for right-lung.*'GTV'"):
+        read_case(write_rtstruct(ct_folder / "rs", {"GTV": box(5)}, ct_folder), settings)
 
 
 @pytest.mark.parametrize("command", ["segment", "fit", "correct", "edit"])

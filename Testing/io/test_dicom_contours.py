@@ -96,6 +96,15 @@ def test_contours_without_their_ct_or_with_a_part_of_it_are_read_whole(tmp_path,
     assert not voxels(labels)[[0, -1]].any()
 
 
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_contours_with_a_part_of_their_ct_are_written_whole(tmp_path, ending):
+    folder = write_ct(blank_ct(), tmp_path / "ct", [4, 6, 7, 8])
+    labels = read_image(write_rtstruct(tmp_path / "rs.dcm", {"organ": BOX}, folder))
+    write_image(labels, tmp_path / f"out{ending}")
+    assert np.array_equal(voxels(read_image(tmp_path / f"out{ending}")), voxels(labels))
+    assert "Error" not in run("dciodvfy", tmp_path / f"out{ending}")
+
+
 def test_oblique_contours_keep_their_volume_and_crossed_ones_are_refused(tmp_path):
     rotation = np.linalg.qr(np.random.default_rng(1).normal(size=(3, 3)))[0]
     oblique = [polygon @ rotation for polygon in BOX]
@@ -184,6 +193,19 @@ def test_labels_come_back_the_same_in_any_orientation_and_axis_order(tmp_path, e
         result = read_image(tmp_path / f"out{ending}")
         assert np.array_equal(voxels(result), voxels(labels))
         assert [segment.name for segment in segments_of(result)] == names
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_labels_come_back_the_same_on_slices_from_a_tilted_gantry(ct_folder, ending):
+    for k, path in enumerate(sorted(ct_folder.iterdir())):
+        dataset = dcmread(path)
+        dataset.ImagePositionPatient[1] += round(0.57 * k, 2)
+        dataset.save_as(path)
+    ct = read_image(ct_folder)
+    labels = ct * 0
+    labels[5:30, 12:30, 2:18] = 1
+    write_image(labels, ct_folder / f"out{ending}", ct=ct)
+    assert np.array_equal(voxels(read_image(ct_folder / f"out{ending}")), voxels(labels))
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

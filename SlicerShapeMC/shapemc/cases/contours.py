@@ -70,7 +70,7 @@ def read_contour_case(source: Any, selections: Sequence[Selection]) -> ContourCa
     files = [ContourFile.open(contour_path) for contour_path in paths]
     has_scan = path.is_dir() and holds_volume(path)
     by_name = [replace(selection, labels=()) for selection in selections]
-    if path.is_dir() and by_name[0].is_lungs and (has_scan or by_name[0].names):
+    if by_name[0].is_lungs and (has_scan or by_name[0].names):
         by_name = [replace(by_name[0], names=by_name[0].names or (RIGHT_LUNG,))]  # A lone tumour is not the lung.
 
     for selection in by_name:
@@ -148,15 +148,24 @@ def contour_dependencies(path: Path) -> list[Path]:
     return paths + [slice_path for slice_path in slice_paths if slice_path.parent != path.absolute()]
 
 
+def without_contours(scan: Any) -> Any:
+    """Return a source that stands for the CT itself: one of its slices if it is a CT's folder that has contours."""
+    if not contour_paths(scan) or not existing_path(scan).is_dir():
+        return scan
+    from shapemc.io.dicom import find_series, holds_volume  # pydicom is slow to import
+
+    folder = existing_path(scan)
+    return folder / find_series(folder).members[0][0].path.name if holds_volume(folder) else scan
+
+
 def scan_under(labels: sitk.Image) -> sitk.Image | None:
     """Return the CT on which contours were drawn, or None if it was not found with them or lacks some of its slices."""
     series = series_of(labels)
     if series is None or len(series.members) < MIN_SLICES or series.members[0][0].modality != "CT":
         return None
     from shapemc.io.dicom import read_volume  # pydicom is slow to import
-    from shapemc.io.dicom_contours import reaches_beyond
 
-    return None if reaches_beyond(labels, series) else read_volume(series)
+    return None if series.missing_heights else read_volume(series)
 
 
 def contour_notes(cases: Iterable["CachedCase"]) -> list[str]:

@@ -165,11 +165,13 @@ class Series:
         members: The slices in the order of their heights.
         heights: (slices,) the distance in mm of each slice from the first one, along their normal.
         grid: Its third axis is the normal. It covers all slices, which a tilted gantry shifts within their planes.
+        missing_heights: The heights of further slices, which contours show to exist but whose files are not here.
     """
 
     members: list[Member]
     heights: Floats
     grid: Grid
+    missing_heights: tuple[float, ...] = ()
 
     def __repr__(self) -> str:
         return f"Series({len(self.members)} slices)"
@@ -430,8 +432,8 @@ def _join_acquisitions(acquisitions: list[list[Member]], normal: Floats) -> list
     covered_ranges = np.empty((0, 2))
     for acquisition in sorted(acquisitions, key=lambda one: (-len(one), _heights(one, normal).min())):
         heights = _heights(acquisition, normal)
-        is_covered = ((covered_ranges[:, :1] <= heights) & (heights <= covered_ranges[:, 1:])).any(axis=0)
-        kept += compress(acquisition, ~is_covered)
+        is_in_range = (covered_ranges[:, :1] <= heights) & (heights <= covered_ranges[:, 1:])
+        kept += [acquisition[index] for index in np.flatnonzero(~is_in_range.any(axis=0))]
         covered_ranges = np.vstack([covered_ranges, [heights.min(), heights.max()]])
 
     kept.sort(key=lambda member: member[1].origin @ normal)

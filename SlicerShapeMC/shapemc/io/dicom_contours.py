@@ -6,7 +6,7 @@ The files that are written here are ShapeMC's only results that carry the patien
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,14 @@ import pydicom
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
+from shapemc.arrays import Floats
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import as_labels, grid_of, image_from_array, labels_in_use, resample_nearest
 from shapemc.io.dicom import Series, Slice, read_header
-from shapemc.io.dicom_header import valid_name
-from shapemc.io.dicom_layout import Roi, normal_of
+from shapemc.io.dicom_header import target_slices, valid_name
+from shapemc.io.dicom_layout import MAX_DISTANCE_FROM_SLICE, Roi, normal_of
 from shapemc.io.dicom_polygons import crop_to_patch
 from shapemc.io.dicom_rtstruct import make_rtstruct, read_rois, roi_names
 from shapemc.io.dicom_search import series_under
@@ -35,6 +36,7 @@ from shapemc.io.segmentations import Segment, segments_of, with_segments
 STANDARD_NAMES = {"right lung": "Lung_R", "right-lung": "Lung_R", "left lung": "Lung_L", "left-lung": "Lung_L"}
 
 SAME_PIXELS_TOLERANCE = 0.05  # voxels. A slice that is this close to a plane of the labels needs no resampling.
+SAMPLING_STEP = 4  # voxels within a slice. A sample this coarse shows quickly how far a structure reaches.
 
 
 # Reading
@@ -75,7 +77,10 @@ class ContourFile:
                 rois, grid = read_segments(self.dataset, self.path, names, series)
             else:
                 rois, grid = read_rois(self.dataset, names, series)
-        return with_series(_as_segmentation(rois, grid), series)
+        labels = _as_segmentation(rois, grid)
+        if series is not None and _reaches_beyond(labels, series):
+            series = _with_missing_slices(series, grid)
+        return with_series(labels, series)
 
 
 @contextmanager
@@ -86,6 +91,16 @@ def _reporting_damage(path: Path) -> Iterator[None]:
         raise
     except Exception as error:  # pydicom has no single exception for damage, and it parses a value on first use.
         raise InputError(f"The DICOM file {path.name} is damaged or cut short. Export the contours again.") from error
+
+
+def _with_missing_slices(series: Series, grid: Grid) -> Series:
+    """Return a series of which only a part is here, with a missing slice at each other plane of its contours' grid."""
+    indices = np.outer(np.arange(grid.size[2]), [0, 0, 1.0])
+    heights = (grid.to_world(indices) - series.grid.to_world.offset) @ normal_of(series.grid)
+    distances = np.abs(heights[:, None] - series.heights).min(axis=1)
+    return replace(
+        series, missing_heights=tuple(heights[distances > MAX_DISTANCE_FROM_SLICE * grid.spacing[2]].tolist())
+    )
 
 
 def _as_segmentation(rois: list[Roi], grid: Grid) -> sitk.Image:
@@ -144,7 +159,7 @@ def write_contours(labels: sitk.Image, path: FilePath, series: Series) -> None:
     dataset = make_dataset(rois, series)
     with atomic_write(path) as draft:
         dataset.save_as(draft, enforce_file_format=True)
-    if reaches_beyond(labels, series):
+    if _reaches_beyond(labels, series):
         warnings.warn(
             f"{path} holds only the part that lies on the CT's slices. Write a .seg.nrrd file to keep the rest.",
             stacklevel=3,
@@ -152,14 +167,14 @@ def write_contours(labels: sitk.Image, path: FilePath, series: Series) -> None:
 
 
 def _rois_on_slices(labels: sitk.Image, segments: list[Segment], series: Series) -> list[Roi]:
-    """Return one ROI for each name among the segments, whose planes are the slices of the series. None is empty."""
+    """Return one ROI for each name among the segments, whose planes are the `target_slices`. None is empty."""
     segments_by_name: dict[str, list[Segment]] = {}
     for segment in segments:
         segments_by_name.setdefault(valid_name(STANDARD_NAMES.get(segment.name, segment.name)), []).append(segment)
 
     rois = [Roi(name, []) for name in segments_by_name]
-    for index, (_, dicom_slice) in enumerate(series.members):
-        layers = _labels_on_slice(labels, dicom_slice)
+    for index, target in enumerate(target_slices(series)):
+        layers = _labels_on_slice(labels, target.geometry)
         if not layers.any():
             continue
         for roi in rois:
@@ -186,14 +201,18 @@ def _labels_on_slice(labels: sitk.Image, dicom_slice: Slice) -> NDArray[Any]:
     return pixels.reshape(*slice_grid.shape[1:], -1)
 
 
-def reaches_beyond(labels: sitk.Image, series: Series) -> bool:
-    """Return whether a labelled voxel lies more than one slice beyond the first or the last slice of the series."""
+def _reaches_beyond(labels: sitk.Image, series: Series) -> bool:
+    """Return whether labelled voxels lie a whole slice or more beyond the first or the last slice of the series."""
     grid = grid_of(labels)
-    planes_of_corners = series.grid.indices(grid.corners())[:, 2]
-    if planes_of_corners.min() > -1 + SAME_PIXELS_TOLERANCE and planes_of_corners.max() < series.grid.size[2] - 0.5:
+    slice_heights = np.r_[series.heights, series.missing_heights]
+    reach = series.grid.spacing[2] * (1 - SAME_PIXELS_TOLERANCE)
+
+    def is_any_beyond(points: Floats) -> bool:
+        heights = (points - series.grid.to_world.offset) @ normal_of(series.grid)
+        return bool(((heights < slice_heights.min() - reach) | (heights > slice_heights.max() + reach)).any())
+
+    if not is_any_beyond(grid.corners()):
         return False
     layers = sitk.GetArrayViewFromImage(labels).reshape(*grid.shape, -1)
-    indices = np.argwhere(layers[:, ::4, ::4].any(axis=-1))[:, ::-1] * [4, 4, 1]
-    heights = (grid.to_world(indices) - series.grid.to_world.offset) @ normal_of(series.grid)
-    reach = series.grid.spacing[2] * (1 - SAME_PIXELS_TOLERANCE)
-    return bool(((heights < -reach) | (heights > series.heights[-1] + reach)).any())
+    sampled_indices = np.argwhere(layers[:, ::SAMPLING_STEP, ::SAMPLING_STEP].any(axis=-1))[:, ::-1]
+    return is_any_beyond(grid.to_world(sampled_indices * [SAMPLING_STEP, SAMPLING_STEP, 1]))

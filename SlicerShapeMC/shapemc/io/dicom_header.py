@@ -1,15 +1,16 @@
 """The tags that an RTSTRUCT and a SEG share: the CT's patient and study, and a new series from research software."""
 
+from dataclasses import replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import pydicom
 from pydicom import Dataset
-from pydicom.uid import generate_uid
+from pydicom.uid import UID, generate_uid
 
 from shapemc import __version__
 from shapemc.errors import InputError
-from shapemc.io.dicom import MANUFACTURER, Member, Series
+from shapemc.io.dicom import MANUFACTURER, DicomFile, Series, Slice
 
 # The standard requires these tags, but they may be empty.
 REQUIRED_COPIED_TAGS = (
@@ -34,17 +35,35 @@ LAB_COLOURS = ([45644, 15811, 46051], [28498, 49770, 33612], [56682, 33066, 4254
 def dataset_of(**tags: Any) -> Dataset:
     """Return a dataset with these tags, given by their keywords."""
     dataset = Dataset()
-    dataset.update(tags)
+    for keyword, value in tags.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 
-def image_reference(member: Member) -> Dataset:
-    """Return the item of a sequence that refers to one slice."""
-    file, dicom_slice = member
-    reference = dataset_of(ReferencedSOPClassUID=file.class_uid, ReferencedSOPInstanceUID=file.instance_uid)
-    if len(file.slices) > 1:
-        reference.ReferencedFrameNumber = dicom_slice.frame + 1
-    return reference
+class TargetSlice(NamedTuple):
+    """A slice on which structures are written. It has no file if that part of the series is not here."""
+
+    geometry: Slice
+    file: DicomFile | None
+
+    def references(self) -> list[Dataset]:
+        """Return the items of a sequence that refers to the slice: one, or none if it has no file."""
+        if self.file is None:
+            return []
+        item = dataset_of(ReferencedSOPClassUID=self.file.class_uid, ReferencedSOPInstanceUID=self.file.instance_uid)
+        if len(self.file.slices) > 1:
+            item.ReferencedFrameNumber = self.geometry.frame + 1
+        return [item]
+
+
+def target_slices(series: Series) -> list[TargetSlice]:
+    """Return the slices of the series in their order, including those whose files are missing."""
+    _, lowest = series.members[0]
+    normal = lowest.normal
+    slices = [TargetSlice(dicom_slice, file) for file, dicom_slice in series.members]
+    for height in series.missing_heights:
+        slices.append(TargetSlice(replace(lowest, origin=lowest.origin + height * normal), None))
+    return sorted(slices, key=lambda target: float(target.geometry.origin @ normal))
 
 
 def valid_name(name: str) -> str:
@@ -53,7 +72,7 @@ def valid_name(name: str) -> str:
     return printable.encode()[:MAX_NAME_BYTES].decode(errors="ignore").strip() or "structure"
 
 
-def new_instance(series: Series, modality: str, class_uid: str, syntax: str, names: list[str]) -> Dataset:
+def new_instance(series: Series, modality: str, class_uid: str, syntax: UID, names: list[str]) -> Dataset:
     """Return the only instance of a new series in the study of `series`. It will hold structures with these names."""
     first_file, _ = series.members[0]
     source = pydicom.dcmread(first_file.path, stop_before_pixels=True, force=True)

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 from pydicom import DataElement, Dataset
+from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 from pydicom.uid import ImplicitVRLittleEndian, RTStructureSetStorage
 
 from shapemc.arrays import Floats
 from shapemc.errors import InputError
 from shapemc.geometry.grid import Grid
-from shapemc.io.dicom import Member, Series
-from shapemc.io.dicom_header import DESCRIPTION, RGB_COLOURS, dataset_of, image_reference, new_instance
+from shapemc.io.dicom import Series
+from shapemc.io.dicom_header import DESCRIPTION, RGB_COLOURS, TargetSlice, dataset_of, new_instance, target_slices
 from shapemc.io.dicom_layout import Layout, Roi, inferred_layout, layout_on_series, normal_of
 from shapemc.io.dicom_polygons import crop_to_patch, fill_polygons, trace_polygons
 
@@ -36,8 +37,8 @@ MARGIN_PIXELS = 8
 
 def roi_names(dataset: Dataset) -> dict[int, str]:
     """Return the name of each ROI that has a closed contour, by its number."""
-    stored = dataset.get_item("ROIContourSequence")
-    if stored is None or (isinstance(stored.value, bytes) and len(stored.value) < stored.length):  # type: ignore[union-attr]
+    stored: object = dataset.get_item("ROIContourSequence")
+    if stored is None or (isinstance(stored, RawDataElement) and len(stored.value or b"") < stored.length):
         raise EOFError("The contours end early.")
     names = {int(roi.ROINumber): str(roi.get("ROIName") or "") for roi in dataset.StructureSetROISequence}
     return {
@@ -148,7 +149,7 @@ def _fill_roi(name: str, polygons: list[Floats], layout: Layout, is_xor: bool) -
 
 
 def make_rtstruct(rois: Sequence[Roi], series: Series) -> Dataset:
-    """Return a structure set of ROIs whose planes are the slices of the series."""
+    """Return a structure set of ROIs whose planes are the series' `target_slices`."""
     # With explicit value representations, a contour could not be longer than 64 kB.
     dataset = new_instance(series, "RTSTRUCT", RTStructureSetStorage, ImplicitVRLittleEndian, [r.name for r in rois])
     dataset.OperatorsName = ""
@@ -158,7 +159,8 @@ def make_rtstruct(rois: Sequence[Roi], series: Series) -> Dataset:
     dataset.StructureSetTime = dataset.SeriesTime
     dataset.ApprovalStatus = "UNAPPROVED"
 
-    references = [image_reference(member) for member in series.members]
+    slices = target_slices(series)
+    references = [item for target in slices for item in target.references()]
     series_item = dataset_of(SeriesInstanceUID=series.members[0][0].series_uid, ContourImageSequence=references)
     study_item = dataset_of(
         ReferencedSOPClassUID=STUDY_CLASS_UID,
@@ -182,9 +184,7 @@ def make_rtstruct(rois: Sequence[Roi], series: Series) -> Dataset:
         )
         drawing = dataset_of(ReferencedROINumber=number, ROIDisplayColor=RGB_COLOURS[(number - 1) % len(RGB_COLOURS)])
         drawing.ContourSequence = [
-            _contour_item(polygon, series.members[index], references[index])
-            for index, patch in roi.patches
-            for polygon in trace_polygons(patch)
+            _contour_item(polygon, slices[index]) for index, patch in roi.patches for polygon in trace_polygons(patch)
         ]
         observation = dataset_of(
             ObservationNumber=number,
@@ -198,14 +198,13 @@ def make_rtstruct(rois: Sequence[Roi], series: Series) -> Dataset:
     return dataset
 
 
-def _contour_item(polygon: Floats, member: Member, reference: Dataset) -> Dataset:
+def _contour_item(polygon: Floats, target: TargetSlice) -> Dataset:
     """Return the contour of an (n, 2) polygon in the pixel indices of one slice."""
-    _, dicom_slice = member
-    coordinates = (dicom_slice.origin + polygon @ dicom_slice.axes.T).ravel().tolist()
+    coordinates = (target.geometry.origin + polygon @ target.geometry.axes.T).ravel().tolist()
     text = ("%.4f\\" * len(coordinates) % tuple(coordinates))[:-1].encode()
-    item = dataset_of(
-        ContourImageSequence=[reference], ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(polygon)
-    )
+    item = dataset_of(ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(polygon))
+    if target.file is not None:
+        item.ContourImageSequence = target.references()
     # The file does not state value representations, so pydicom may copy the text as bytes, which is much faster.
     item.add(DataElement(CONTOUR_DATA, "OB", text + b" " * (len(text) % 2)))
     return item

@@ -17,7 +17,7 @@ from shapemc.errors import InputError
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
 from shapemc.io.dicom import MANUFACTURER, Series, Slice, frame_tags, list_slices
-from shapemc.io.dicom_header import DESCRIPTION, LAB_COLOURS, dataset_of, image_reference, new_instance
+from shapemc.io.dicom_header import DESCRIPTION, LAB_COLOURS, TargetSlice, dataset_of, new_instance, target_slices
 from shapemc.io.dicom_layout import Layout, Roi, inferred_layout, layout_on_series, normal_of
 from shapemc.io.dicom_pixels import iterate_frames
 from shapemc.io.dicom_polygons import crop_to_patch
@@ -82,7 +82,7 @@ def read_segments(dataset: Dataset, path: Path, names: dict[int, str], series: S
             pixels_by_number = {number: frame > threshold} if number in names else {}
 
         column_shift, row_shift, _ = np.round(layout.grid.indices(dicom_slice.origin)).astype(int).tolist()
-        planes = layout.planes_at(dicom_slice.origin @ normal_of(layout.grid))
+        planes = layout.planes_at(float(dicom_slice.origin @ normal_of(layout.grid)))
         for number, inside in pixels_by_number.items():
             patch = crop_to_patch(inside)
             if patch is not None:
@@ -122,7 +122,7 @@ def _choose_layout(slices: list[Slice], series: Series | None, stated_spacing: f
 
 
 def make_seg(rois: Sequence[Roi], series: Series) -> Dataset:
-    """Return a binary segmentation of ROIs whose planes are the slices of the series. Empty frames are left out."""
+    """Return a binary segmentation of ROIs whose planes are the series' `target_slices`, without empty frames."""
     dataset = new_instance(series, "SEG", SegmentationStorage, ExplicitVRLittleEndian, [roi.name for roi in rois])
     dataset.ImageType = ["DERIVED", "PRIMARY"]
     dataset.ContentDate = dataset.SeriesDate
@@ -140,7 +140,7 @@ def make_seg(rois: Sequence[Roi], series: Series) -> Dataset:
     ]
     series_uid = series.members[0][0].series_uid
     dataset.ReferencedSeriesSequence = [dataset_of(SeriesInstanceUID=series_uid, ReferencedInstanceSequence=instances)]
-    _add_geometry(dataset, rois, series)
+    _add_geometry(dataset, rois, target_slices(series))
     _add_pixels(dataset, rois, series.members[0][1].size)
     return dataset
 
@@ -169,7 +169,7 @@ def _segment_item(number: int, name: str) -> Dataset:
     )
 
 
-def _add_geometry(dataset: Dataset, rois: Sequence[Roi], series: Series) -> None:
+def _add_geometry(dataset: Dataset, rois: Sequence[Roi], slices: list[TargetSlice]) -> None:
     """Add the tags that give each frame its segment, its position and the slice of the CT that it lies on."""
     organization_uid = generate_uid(prefix=None)
     dataset.DimensionOrganizationSequence = [dataset_of(DimensionOrganizationUID=organization_uid)]
@@ -183,9 +183,10 @@ def _add_geometry(dataset: Dataset, rois: Sequence[Roi], series: Series) -> None
         )
     ]
 
-    axes = series.members[0][1].axes
+    axes = slices[0].geometry.axes
     pixel_spacing = np.linalg.norm(axes, axis=0)
-    [slice_spacing] = _decimals(series.grid.spacing[2:])
+    heights = np.array([target.geometry.origin for target in slices]) @ slices[0].geometry.normal
+    [slice_spacing] = _decimals(np.median(np.diff(heights), keepdims=True))
     measures = dataset_of(
         PixelSpacing=_decimals(pixel_spacing[::-1]), SliceThickness=slice_spacing, SpacingBetweenSlices=slice_spacing
     )
@@ -202,14 +203,14 @@ def _add_geometry(dataset: Dataset, rois: Sequence[Roi], series: Series) -> None
     for number, roi in enumerate(rois, 1):
         identification = dataset_of(ReferencedSegmentNumber=number)
         for index, _ in roi.patches:
-            source = image_reference(series.members[index])
-            source.PurposeOfReferenceCodeSequence = [purpose]
+            derivations = []
+            for source in slices[index].references():
+                source.PurposeOfReferenceCodeSequence = [purpose]
+                derivations.append(dataset_of(SourceImageSequence=[source], DerivationCodeSequence=[derivation_code]))
             group = dataset_of(
-                DerivationImageSequence=[
-                    dataset_of(SourceImageSequence=[source], DerivationCodeSequence=[derivation_code])
-                ],
+                DerivationImageSequence=derivations,
                 FrameContentSequence=[dataset_of(DimensionIndexValues=[number, position_numbers[index]])],
-                PlanePositionSequence=[dataset_of(ImagePositionPatient=_decimals(series.members[index][1].origin))],
+                PlanePositionSequence=[dataset_of(ImagePositionPatient=_decimals(slices[index].geometry.origin))],
                 SegmentIdentificationSequence=[identification],
             )
             frame_groups.append(group)
