@@ -98,9 +98,8 @@ def _with_missing_slices(series: Series, grid: Grid) -> Series:
     indices = np.outer(np.arange(grid.size[2]), [0, 0, 1.0])
     heights = (grid.to_world(indices) - series.grid.to_world.offset) @ normal_of(series.grid)
     distances = np.abs(heights[:, None] - series.heights).min(axis=1)
-    return replace(
-        series, missing_heights=tuple(heights[distances > MAX_DISTANCE_FROM_SLICE * grid.spacing[2]].tolist())
-    )
+    is_missing = distances > MAX_DISTANCE_FROM_SLICE * grid.spacing[2]
+    return replace(series, missing_heights=tuple(heights[is_missing].tolist()))
 
 
 def _as_segmentation(rois: list[Roi], grid: Grid) -> sitk.Image:

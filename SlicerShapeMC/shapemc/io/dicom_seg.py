@@ -140,7 +140,9 @@ def make_seg(rois: Sequence[Roi], series: Series) -> Dataset:
     ]
     series_uid = series.members[0][0].series_uid
     dataset.ReferencedSeriesSequence = [dataset_of(SeriesInstanceUID=series_uid, ReferencedInstanceSequence=instances)]
-    _add_geometry(dataset, rois, target_slices(series))
+    slices = target_slices(series)
+    dataset.SourceImageSequence = [item for target in slices for item in target.references()]
+    _add_geometry(dataset, rois, slices)
     _add_pixels(dataset, rois, series.members[0][1].size)
     return dataset
 
