@@ -54,7 +54,7 @@ def test_a_bump_is_found_in_its_place_with_its_sign_and_height(height, direction
     assert (region.direction, region.contrast, region.is_relative) == (direction, "patient minus control", False)
     assert DISTANCES[region.peak] < 15
     assert study.effect[BUMP_POINT] == pytest.approx(height, rel=0.3)  # alignment absorbs a little
-    assert (study.point_p[DISTANCES > 120] > 0.05).mean() > 0.95
+    assert all(other.is_relative for other in study.regions[1:])
     difference = study.group_means["patient"] - study.group_means["control"]
     assert np.allclose(difference, study.effects["patient minus control"].vectors)
 
