@@ -169,15 +169,23 @@ class FitState:
         """Return the most probable state given the observations, with the instance linearized at this state."""
         root_precisions = np.sqrt(observations.precisions)
         design = self.jacobian(observations.indices, observations.directions * root_precisions[:, None])
-        prior_mean, prior_precisions = self._prior_of_step()
+        return self.step_with_design(design, root_precisions * observations.gaps)
+
+    def step_with_design(self, design: Floats, gaps: Floats) -> "FitState":
+        """Return the state after one step, given the (n, k + p) Jacobian of n gaps whose errors are standard normal."""
+        prior_mean, prior_precisions = self.prior_of_step()
         posterior = condition(
             design,
-            root_precisions * observations.gaps,
+            gaps,
             prior_mean=prior_mean,
             prior_precisions=prior_precisions,
             damping=ROUNDING_DAMPING,
         )
-        coefficient_step, pose_step = np.split(posterior.mean, [self.model.rank])
+        return self.moved_by(posterior.mean, posterior)
+
+    def moved_by(self, step: Floats, posterior: Posterior | None = None) -> "FitState":
+        """Return the state with a (k + p,) step added to its coefficients and its pose."""
+        coefficient_step, pose_step = np.split(step, [self.model.rank])
         pose = self._pose_change(pose_step).then(self.pose)
         return replace(self, pose=pose, coefficients=self.coefficients + coefficient_step, posterior=posterior)
 
@@ -217,7 +225,7 @@ class FitState:
         """Return the (n,) posterior standard deviations of the quantities that have this (n, k + p) Jacobian."""
         return np.linalg.norm(self.covariance_factor(jacobian), axis=0)
 
-    def _prior_of_step(self) -> tuple[Floats, Floats]:
+    def prior_of_step(self) -> tuple[Floats, Floats]:
         """Return the (k + p,) mean and the (k + p,) precisions of the Gaussian prior of a step from this state."""
         # If the model has a kernel density, `bound` replaces it by a Gaussian that touches it at these coefficients.
         centre, deviations = self.model.prior.gaussian_lower_bound(self.coefficients)
