@@ -25,7 +25,7 @@ from shapemc.imaging.painted_slices import outlines_of, slice_normal
 from shapemc.registration.matching import STRUCTURE_SEPARATION
 
 OUTLINE_NOISE = 0.25  # pixels; about the standard deviation of a uniform rounding error
-NORMAL_SCALE = 1.0  # the weight of normals in the search for partners
+NORMAL_SCALE = 2.0  # the weight of normals in the search for partners
 CANDIDATE_FACES = 4
 MIN_STRAY_DISTANCE = 1.0  # a crossing of a plane that is this far from the outline is pulled towards it
 

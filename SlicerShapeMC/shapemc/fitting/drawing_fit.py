@@ -57,7 +57,7 @@ START_SHIFT = 0.5  # radii of the model; the mean is also tried shifted, as the 
 # The covariance of the detail field is a Matérn kernel of smoothness 3/2.
 DETAIL_DEVIATION = 0.3
 DETAIL_LENGTH = 3.0
-DETAIL_NORMAL_SCALE = 1.0  # the weight of normals in the kernel's distance, which lets a thin part change its thickness
+DETAIL_NORMAL_SCALE = 3.0  # the weight of normals in the kernel's distance, which lets a thin part change its thickness
 
 
 @dataclass(frozen=True, eq=False)
