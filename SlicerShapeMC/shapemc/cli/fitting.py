@@ -1,6 +1,7 @@
 """The commands that apply a model to one case: `fit` and `edit`."""
 
 from argparse import ArgumentParser
+from collections.abc import Sequence
 from typing import Any
 
 import shapemc
@@ -18,17 +19,22 @@ def add_to(commands: Commands) -> None:
 
 def _add_fit(commands: Commands) -> None:
     parser = add_command(commands, "fit", run_fit)
-    add_model_and_case(parser, "a CT, a label map, a mesh, part of a surface, or landmarks")
+    add_model_and_case(parser, "a CT, a label map (whole, or painted on a few slices), a mesh, curves or points")
+    parser.add_argument("curves", nargs="*", metavar="CURVE", help="further files of curves or points on the same case")
+    parser.add_argument(
+        "--reference", metavar="CT", help="the image on whose grid a label map is written (default: the input)"
+    )
     parser.add_argument(
         "--indices", type=whole_numbers, metavar="3,17,80", help="the number of the model's point for each landmark"
     )
 
 
-def run_fit(model: str, source: str, out: list[str], **options: Any) -> None:
-    """Fit a model to a new case, and predict the part that was not observed."""
-    shapemc.check_outputs(out, [model], case=source)
+def run_fit(model: str, source: str, out: list[str], curves: Sequence[str] = (), **options: Any) -> None:
+    """Fit a model to a new case or to a few painted slices, and predict the part that was not observed."""
+    # The reference, if there is one, decides which formats can be written.
+    shapemc.check_outputs(out, [model, source, *curves], case=options.get("reference") or source)
     with progress_bars() as progress:
-        result = shapemc.fit(model, source, progress=progress, **options)
+        result = shapemc.fit(model, [source, *curves] if curves else source, progress=progress, **options)
     for path in out:
         result.save(path)
     for note in result.notes:
@@ -41,6 +47,8 @@ def run_fit(model: str, source: str, out: list[str], **options: Any) -> None:
         print(
             f"Predicted {len(deviations)} of {len(result.observed)} points, to ±{deviations.mean():.2g} mm on average."
         )
+    if result.next_slice is not None:
+        print(result.next_slice)
     print(f"Wrote {', '.join(out)}")
 
 

@@ -26,12 +26,12 @@ from shapemc.arrays import TINY, Bools, Floats, Ints, dot_products
 from shapemc.fitting.solver import FitState
 from shapemc.geometry.closest_points import kd_tree
 
-CANDIDATE_POINTS = 700  # of the model, which a click can match
+CANDIDATE_POINTS = 900  # of the model, which a click can match
 CHAINS = 16
 BURN_IN = 25  # iterations, in which the noise falls to its final value
 KEPT_ITERATIONS = 35
 INITIAL_NOISE = 3.0
-FINAL_NOISE = 0.8  # covers the distance between the candidate points, and the detail that the model lacks
+FINAL_NOISE = 0.7  # covers the distance between the candidate points, and the detail that the model lacks
 
 STRAY_PROBABILITY = 1e-3  # that a click was not meant to lie on the surface
 STRAY_REGION = 4.0  # radii of the shape; the side of the cube in which a stray click may lie

@@ -17,6 +17,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from shapemc.arrays import Floats, Ints, dot_products, lengths, unit_vectors
+from shapemc.geometry.affine import Affine
 from shapemc.geometry.closest_points import barycentric_points, closest_barycentric_weights, kd_tree
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
@@ -27,6 +28,8 @@ from shapemc.registration.matching import STRUCTURE_SEPARATION
 OUTLINE_NOISE = 0.25  # pixels; about the standard deviation of a uniform rounding error
 NORMAL_SCALE = 2.0  # the weight of normals in the search for partners
 CANDIDATE_FACES = 4
+NORMAL_BINNING = 0.7  # a component of a normal rounds to ±1 if the normal is within 45° of that axis
+MIN_THINNING_FACTOR = 1.1
 MIN_STRAY_DISTANCE = 1.0  # a crossing of a plane that is this far from the outline is pulled towards it
 
 
@@ -123,11 +126,25 @@ class Drawing:
         """(3,) the centre of the bounding box of the points."""
         return (self.points.min(axis=0) + self.points.max(axis=0)) / 2
 
+    def without_planes(self) -> "Drawing":
+        """Return the drawing without what its slices say about where the surface is not."""
+        return replace(self, planes=())
+
+    def turned(self, matrix: Floats) -> "Drawing":
+        """Return the drawing after a rotation or a reflection by a (3, 3) matrix, which keeps its centre in place."""
+        turn = Affine(matrix, self.centre - matrix @ self.centre)
+        planes = [
+            PaintedPlane(plane.structure, turn(plane.origin), matrix @ plane.normal, kd_tree(turn(plane.outline.data)))
+            for plane in self.planes
+        ]
+        scan = None if self.scan is None else Grid(self.scan.size, self.scan.to_world.then(turn))
+        return replace(self, points=turn(self.points), normals=self.normals @ matrix.T, planes=tuple(planes), scan=scan)
+
     def thinned(self, spacing: float, max_count: int) -> "Drawing":
         """Return the drawing with its points about `spacing` mm apart, or farther if there would be too many."""
         while True:
             # One point is kept in each cube. The two sides of a thin part, and two structures, are kept apart.
-            cells = [np.floor((self.points - self.centre) / spacing), np.rint(self.normals * 0.7)]
+            cells = [np.floor((self.points - self.centre) / spacing), np.rint(self.normals * NORMAL_BINNING)]
             if self.structures is not None:
                 cells.append(self.structures[:, None])
             keys = np.ravel_multi_index(*_as_multi_index(np.hstack(cells)))
@@ -135,7 +152,7 @@ class Drawing:
             if len(kept) <= max_count:
                 structures = None if self.structures is None else self.structures[kept]
                 return replace(self, points=self.points[kept], normals=self.normals[kept], structures=structures)
-            spacing *= max(np.sqrt(len(kept) / max_count), 1.1)
+            spacing *= max(np.sqrt(len(kept) / max_count), MIN_THINNING_FACTOR)
 
     def match(self, mesh: Mesh, point_structures: Ints, spacing: float) -> DrawingMatches:
         """Match the drawing with a mesh, whose (points,) belong to these structures. `spacing` is in mm.

@@ -1,219 +1,218 @@
 """Fitting a model through a drawing: painted slices, curves or clicked points.
 
-The surface is an instance of the model plus a *detail field*, which is a smooth displacement with a Gaussian process
-prior. The detail field stands for what the model cannot express, and it takes the surface through what was drawn.
-It also makes the errors of neighbouring points correlated, so that a long outline does not count as more evidence
-than it is.
-
-1. Strongly regularized iterative closest point (ICP) fits start from several positions, and the most probable is kept.
-   A refit starts from the last fit instead.
-2. The same is done for the drawing's half turn and its mirror images, which show a wrong space or the wrong side.
-3. Further ICP steps estimate the coefficients and the pose by generalized least squares, and the detail field by
-   Gaussian process regression on what they leave.
-4. The posterior gives the uncertainty of each point and of the volume, and the slice that would reduce it most.
+1. A drawing of the wrong size is refused.
+2. A coarse fit finds the position. It is repeated on the drawing's half turn and on its mirror images, which reveals
+   points in RAS, a patient who lies the other way round, and the other side of the body. A refit skips this step if the
+   last fit is still near the drawing.
+3. Slices and curves are followed by ICP steps (see `drawing_solver`). The few points of clicks leave their matches in
+   doubt, so their posterior is sampled instead (see `clicks`).
+4. The posterior gives the uncertainty of each point and of the volume.
 
 Lengths are in landmark spacings (see `solver`) unless marked as mm. The constants were set by trial, on the
 development cases of benchmarks/fitting.py.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 
-from shapemc.arrays import Floats, Ints, dot_products
-from shapemc.fitting.drawing import Drawing, DrawingMatches
-from shapemc.fitting.solver import REFERENCE_POINTS, FitState
+from shapemc.arrays import Floats
+from shapemc.errors import InputError
+from shapemc.fitting.clicks import sample_posterior
+from shapemc.fitting.drawing import Drawing
+from shapemc.fitting.drawing_solver import (
+    COARSE_STEPS,
+    FINE_STEPS,
+    MAX_DRAWN_POINTS,
+    MIDDLE_STEPS,
+    DetailedState,
+    DrawingStep,
+    centred_mean,
+    coarse_fit,
+    landmark_spacing,
+    normal_uncertainty,
+    point_structures,
+    refine,
+)
+from shapemc.fitting.solver import Z_90, FitState, FittedShape
+from shapemc.fitting.working_model import extend_with_local_modes, to_single_precision
 from shapemc.geometry.affine import Affine
-from shapemc.geometry.mesh import Mesh
+from shapemc.geometry.closest_points import kd_tree
 from shapemc.models.model import Model
-from shapemc.registration.matching import geman_mcclure_weights
+from shapemc.progress import Progress
 from shapemc.registration.surface_samples import rms_radius
 
+MAX_CLICKS = 60  # more points are treated as a curve
+CLICK_STEPS = (DrawingStep(noise=0.02, outlier_distance=10.0, point_spacing=0.1),) * 3
+REFIT_STEPS = (MIDDLE_STEPS[-2], MIDDLE_STEPS[-1], FINE_STEPS[0], FINE_STEPS[-1])
+MAX_REFIT_GAP = 3.0  # a refit starts anew if over a tenth of the drawing is farther than this from the last fit
+OBSERVED_DISTANCE = 1.0  # a point of the surface that is nearer to the drawing counts as observed
 
-class DrawingStep(NamedTuple):
-    """The settings of one ICP step, in landmark spacings.
+# The radius of the drawing, divided by that of the model's mean.
+MIN_SIZE = 0.15
+MAX_SIZE = 2.0
+MIN_POINTS_FOR_SIZE = 6
 
-    Attributes:
-        noise: the standard deviation of the independent error of each gap.
-        outlier_distance: the gap at which a match has a quarter of its full weight.
-        point_spacing: the distance between the points of the drawing that are used.
+# Orientations. Another one is believed if it lowers the cost of the coarse fit by this much, and by this factor.
+HALF_TURN = np.diag([-1.0, -1.0, 1.0])  # It also turns RAS into LPS.
+MIRRORS = (np.diag([-1.0, 1.0, 1.0]), np.diag([1.0, -1.0, 1.0]))
+MIN_COST_GAIN = 6.0
+MAX_COST_RATIO = 0.7
+MAX_COEFFICIENT = 10  # standard deviations; a fit that needs more is refused
+MAX_MEDIAN_DETAIL = 1.0  # so is one that leaves half of the drawing farther from the instance
+
+MISSED_DISTANCE = 1.0  # the user is told if the surface stays this far from over `MAX_MISSED_SHARE` of the drawing
+MAX_MISSED_SHARE = 0.03
+
+# The posterior's standard deviation of the volume is multiplied by these factors. They are the root mean square of the
+# standardized errors of left-out training cases, which `benchmarks/fitting.py calibrate` measures.
+OUTLINE_VOLUME_FACTOR = 1.0
+CLICK_VOLUME_FACTOR = 1.0
+VOLUME_ERROR_FLOOR = 0.003  # of the volume; the voxels of a mask and its smooth surface differ by about this much
+
+
+def fit_drawing(
+    model: Model, drawing: Drawing, progress: Progress, start: DetailedState | None = None, *, may_be_ras: bool = False
+) -> FittedShape:
+    """Fit a model of surfaces through a drawing. The result's state has the model's own modes first, and maybe more.
+
+    Args:
+        model: the shape model.
+        drawing: what was drawn.
+        progress: a function that is called with (stage, done, total).
+        start: the last fit to the same case, if this is a refit.
+        may_be_ras: whether the points were only assumed to be in LPS.
     """
+    if not len(drawing.points):
+        raise InputError("What was painted has no outline inside the scan. Paint a whole slice of the structure.")
+    progress("Fitting", 0, 2)
+    working_model = to_single_precision(extend_with_local_modes(model)) if start is None else start.state.model
+    _check_size(working_model, drawing)
+    are_clicks = not drawing.planes and len(drawing.points) <= MAX_CLICKS
+    notes: list[str] = []
+    if start is not None and not are_clicks and _is_near(start, drawing):
+        fit, steps = start, REFIT_STEPS
+    else:
+        fit = DetailedState.without_detail(_oriented_start(working_model, drawing, may_be_ras, notes))
+        steps = MIDDLE_STEPS + FINE_STEPS
+    progress("Fitting", 1, 2)
 
-    noise: float
-    outlier_distance: float
-    point_spacing: float
-
-
-COARSE_STEPS = tuple(DrawingStep(noise, 2 * noise, 4.0) for noise in (5.0, 3.5, 2.5, 1.8, 1.3))
-MIDDLE_STEPS = tuple(DrawingStep(noise, 3.0, 2.0) for noise in (1.0, 0.7, 0.5, 0.3))
-FINE_STEPS = (DrawingStep(0.2, 2.0, 1.4), DrawingStep(0.1, 1.5, 1.4), DrawingStep(0.04, 1.0, 0.9))
-MAX_DRAWN_POINTS = 1000  # that one step uses
-
-START_SHIFT = 0.5  # radii of the model; the mean is also tried shifted, as the drawing may cover only one side
-
-# The covariance of the detail field is a Matérn kernel of smoothness 3/2.
-DETAIL_DEVIATION = 0.3
-DETAIL_LENGTH = 3.0
-DETAIL_NORMAL_SCALE = 3.0  # the weight of normals in the kernel's distance, which lets a thin part change its thickness
-
-
-@dataclass(frozen=True, eq=False)
-class DetailedState:
-    """An instance with its detail field, and what is needed to compute its uncertainty.
-
-    Attributes:
-        state: the instance.
-        detail: (points, 3) the displacement of each of its points, in mm.
-        regression: the regression of the last step, or None before any.
-    """
-
-    state: FitState
-    detail: Floats
-    regression: "DetailRegression | None" = None
-
-    @classmethod
-    def without_detail(cls, state: FitState) -> "DetailedState":
-        return cls(state, np.zeros_like(state.points))
-
-    @cached_property
-    def mesh(self) -> Mesh:
-        """The surface, in the case's frame."""
-        return self.state.mesh.with_points(self.state.points + self.detail)
+    deviations = None
+    if are_clicks:
+        posterior = sample_posterior(fit.state, drawing.points, landmark_spacing(fit.state))
+        if posterior.is_stray.mean() > 0.5:
+            raise _refusal()
+        notes += [_stray_note(point) for point in drawing.points[posterior.is_stray]]
+        drawing = Drawing.from_points(drawing.points[~posterior.is_stray])
+        fit = refine(DetailedState.without_detail(posterior.state), drawing, CLICK_STEPS, moves_instance=False)
+        deviations = posterior.deviations
+    else:
+        fit = refine(fit, drawing, steps)
+    notes += _check_result(fit, drawing)
+    fitted = _finish(fit, drawing, deviations)
+    progress("Fitting", 2, 2)
+    return fitted._replace(notes=tuple(notes))
 
 
-class DetailRegression(NamedTuple):
-    """The terms of one step with n matches. L is the Cholesky factor of the covariance of their errors.
-
-    Attributes:
-        factor: (n, n) L.
-        design: (n, k + p) L⁻¹ times the Jacobian of the gaps.
-        kernel: (n, points) the covariance of the detail field between the matches and the mesh's points.
-        normals: (n, 3) the directions of the gaps.
-        cost: −2 times the logarithm of the marginal likelihood of the gaps, up to a constant.
-    """
-
-    factor: Floats
-    design: Floats
-    kernel: Floats
-    normals: Floats
+def _check_size(model: Model, drawing: Drawing) -> None:
+    """Refuse a drawing that is far smaller or larger than the mean, unless the model has no size of its own."""
+    if model.align == "similarity" or len(drawing.points) < MIN_POINTS_FOR_SIZE:
+        return
+    size = rms_radius(drawing.points) / rms_radius(model.mean)
+    if not MIN_SIZE < size < MAX_SIZE:
+        raise InputError(
+            f"The drawing is far outside the model: it is {size:.2g} times as wide as the model's mean. "
+            "Check the organ and the units, and draw across the whole structure."
+        )
 
 
-def landmark_spacing(state: FitState) -> float:
-    """Return the distance in mm between `REFERENCE_POINTS` points on each structure of the model's mean."""
-    model = state.model
-    area = Mesh(np.asarray(model.mean, float), np.asarray(model.domain.faces)).area
-    scale = np.cbrt(abs(np.linalg.det(state.pose.matrix)))
-    return float(scale * np.sqrt(area / REFERENCE_POINTS / max(len(model.domain.structures), 1)))
-
-
-def point_structures(model: Model) -> Ints:
-    """Return the (points,) number of the structure that each point of the model belongs to."""
-    sizes = [structure.stop - structure.start for structure in model.domain.structures] or [len(model.mean)]
-    return np.repeat(np.arange(len(sizes)), sizes)
-
-
-class CoarseFit(NamedTuple):
-    """A strongly regularized fit, and −2 times its log-probability up to a constant."""
-
-    state: FitState
-    cost: float
-
-
-def centred_mean(model: Model, drawing: Drawing) -> FitState:
-    """Return the model's mean in its own orientation, with the centre of its bounding box on that of the drawing."""
-    scale = 1.0
-    if model.align == "similarity" and rms_radius(drawing.points) > 0:
-        scale = rms_radius(drawing.points) / rms_radius(model.mean)
-    centre = (model.mean.min(axis=0) + model.mean.max(axis=0)) / 2
-    pose = Affine(scale * np.eye(3), drawing.centre - scale * centre)
-    return FitState(model, pose, np.zeros(model.rank), keeps_orientation=True)
-
-
-def coarse_fit(model: Model, drawing: Drawing) -> CoarseFit:
-    """Return the most probable of the coarse fits that start from several positions."""
-    centred = centred_mean(model, drawing)
-    spacing = landmark_spacing(centred)
-    structures = point_structures(model)
-    drawing = drawing.thinned(COARSE_STEPS[0].point_spacing * spacing, MAX_DRAWN_POINTS)
-
-    # Along an axis on which the drawing is much shorter than the mean, its position in the structure is unknown.
-    slack = (np.ptp(centred.points, axis=0) - np.ptp(drawing.points, axis=0)) / 2
-    shifts = [np.zeros(3)]
-    for axis in np.flatnonzero(slack > START_SHIFT * centred.radius):
-        shifts += [sign * 0.6 * slack[axis] * np.eye(3)[axis] for sign in (-1, 1)]
-
-    fits = []
-    for shift in shifts:
-        state = replace(centred, pose=centred.pose.then(Affine(np.eye(3), shift)))
-        for settings in COARSE_STEPS:
-            matches = drawing.match(state.mesh, structures, spacing)
-            root_precisions = _noise_deviations(matches, settings, spacing) ** -1
-            design = state.jacobian(matches.nearest_points, matches.normals * root_precisions[:, None])
-            state = state.step_with_design(design, matches.gaps * root_precisions)
-        gaps = drawing.match(state.mesh, structures, spacing).gaps / spacing
-        fits.append(CoarseFit(state, float(np.sum(4 * np.log1p(gaps**2 / 0.75)) + state.prior_cost)))
-    return min(fits, key=lambda fit: fit.cost)
-
-
-def refine(fit: DetailedState, drawing: Drawing, steps: tuple[DrawingStep, ...]) -> DetailedState:
-    """Return the fit after these ICP steps, which also estimate the detail field."""
+def _gaps(fit: DetailedState, drawing: Drawing) -> Floats:
+    """Return the distances from a sample of the drawing's points to the fitted surface, in landmark spacings."""
     spacing = landmark_spacing(fit.state)
-    structures = point_structures(fit.state.model)
-    thinned = {step.point_spacing: drawing.thinned(step.point_spacing * spacing, MAX_DRAWN_POINTS) for step in steps}
-    for settings in steps:
-        matches = thinned[settings.point_spacing].match(fit.mesh, structures, spacing)
-        deviations = np.hypot(_noise_deviations(matches, settings, spacing), drawing.noise)
-        fit = _detailed_step(fit, matches, deviations, spacing)
-    return fit
+    sample = drawing.thinned(spacing, MAX_DRAWN_POINTS // 2).without_planes()
+    return np.abs(sample.match(fit.mesh, point_structures(fit.state.model), spacing).gaps) / spacing
 
 
-def _noise_deviations(matches: DrawingMatches, settings: DrawingStep, spacing: float) -> Floats:
-    """Return the (n,) standard deviations in mm of the gaps' independent errors. Outliers get large ones."""
-    weights = geman_mcclure_weights(matches.gaps, settings.outlier_distance * spacing)
-    return settings.noise * spacing / np.sqrt(weights)
+def _is_near(fit: DetailedState, drawing: Drawing) -> bool:
+    return bool(np.quantile(_gaps(fit, drawing), 0.9) < MAX_REFIT_GAP)
 
 
-def _detailed_step(fit: DetailedState, matches: DrawingMatches, deviations: Floats, spacing: float) -> DetailedState:
-    """Return the fit after one step, in which the gaps' independent errors have these (n,) deviations in mm."""
-    state = fit.state
-    normals = matches.normals.astype(np.float32)
-    # The detail field is estimated anew, so the gaps are measured from the instance without it.
-    gaps = matches.gaps + dot_products(matches.interpolate(fit.detail), matches.normals)
+def _oriented_start(model: Model, drawing: Drawing, may_be_ras: bool, notes: list[str]) -> FitState:
+    """Return a coarse fit in the orientation that suits the drawing, and add to the `notes` if that is unusual."""
+    spacing = landmark_spacing(centred_mean(model, drawing))
+    drawing = drawing.thinned(COARSE_STEPS[0].point_spacing * spacing, MAX_DRAWN_POINTS)
+    upright = coarse_fit(model, drawing)
+    if upright.cost < MIN_COST_GAIN:
+        return upright.state
+    turned = coarse_fit(model, drawing.turned(HALF_TURN))
+    is_turned = _is_clearly_lower(turned.cost, upright.cost)
 
-    positions = (state.points - state.points.mean(axis=0)) / spacing
-    features = np.hstack([positions, DETAIL_NORMAL_SCALE * state.mesh.point_normals]) / DETAIL_LENGTH
-    match_features = matches.interpolate(features)
-    variance = (DETAIL_DEVIATION * spacing) ** 2
-    covariance = variance * _matern(match_features, match_features) * (normals @ normals.T)
-    covariance[np.diag_indices(len(gaps))] += deviations**2
-    factor = cholesky(covariance, lower=True, check_finite=False)
-
-    jacobian = state.jacobian(matches.nearest_points, matches.normals)
-    design = solve_triangular(factor, jacobian, lower=True, check_finite=False)
-    whitened_gaps = solve_triangular(factor, gaps.astype(np.float32), lower=True, check_finite=False)
-    new_state = state.step_with_design(design, whitened_gaps)
-
-    # What the new instance leaves of the gaps is measured, because the step is linear only to first order.
-    remaining = gaps - dot_products(matches.interpolate(new_state.points - state.points), matches.normals)
-    whitened = solve_triangular(factor, remaining.astype(np.float32), lower=True, check_finite=False)
-    amplitudes = solve_triangular(factor, whitened, lower=True, trans="T", check_finite=False)
-    kernel = variance * _matern(match_features, features)
-    detail = kernel.T @ (amplitudes[:, None] * normals)
-    return DetailedState(new_state, detail.astype(float), DetailRegression(factor, design, kernel, normals))
+    mirrored_cost = min(coarse_fit(model, drawing.turned(mirror)).cost for mirror in MIRRORS)
+    if _is_clearly_lower(mirrored_cost, min(upright.cost, turned.cost)):
+        spaces = " If the points are not in LPS or RAS, convert them." if may_be_ras else ""
+        raise InputError(
+            "The drawing is far outside the model: its mirror image fits far better, so it is probably from the other "
+            f"side of the body. Use a model of that side.{spaces}"
+        )
+    if not is_turned:
+        return upright.state
+    if may_be_ras:
+        raise InputError(
+            "The points state no coordinate system, and they fit the model far better as RAS than as LPS. "
+            "Say which they are in: give RAS or LPS as the `space`."
+        )
+    notes.append("The drawing fits only after a half turn about the body's axis. Check the orientation of its scan.")
+    half_turn = Affine(HALF_TURN, drawing.centre - HALF_TURN @ drawing.centre)
+    return replace(turned.state, pose=turned.state.pose.then(half_turn), keeps_orientation=False)
 
 
-def _matern(first: Floats, second: Floats) -> Floats:
-    """Return the (m, n) Matérn 3/2 kernel between (m, d) and (n, d) features, in single precision."""
-    first = first.astype(np.float32)
-    second = second.astype(np.float32)
-    distances = first @ (-6 * second.T)
-    distances += 3 * dot_products(first, first)[:, None]
-    distances += 3 * dot_products(second, second)
-    np.sqrt(distances.clip(0, out=distances), out=distances)
-    kernel = np.exp(-distances)
-    distances += 1
-    kernel *= distances
-    return kernel
+def _is_clearly_lower(cost: float, other_cost: float) -> bool:
+    return cost < min(other_cost - MIN_COST_GAIN, MAX_COST_RATIO * other_cost)
+
+
+def _check_result(fit: DetailedState, drawing: Drawing) -> list[str]:
+    """Refuse a fit that is far outside the model, and return a note if the surface misses a part of the drawing."""
+    instance_gaps = _gaps(DetailedState.without_detail(fit.state), drawing)
+    if np.median(instance_gaps) > MAX_MEDIAN_DETAIL or np.abs(fit.state.coefficients).max() > MAX_COEFFICIENT:
+        raise _refusal()
+    gaps = _gaps(fit, drawing)
+    missed_share = np.mean(gaps > MISSED_DISTANCE)
+    if missed_share <= MAX_MISSED_SHARE:
+        return []
+    largest_gap = gaps.max() * landmark_spacing(fit.state)
+    return [
+        f"The model cannot follow {missed_share:.0%} of what was drawn, and misses it by up to {largest_gap:.2g} mm. "
+        "Check the drawing for stray marks and unfinished slices."
+    ]
+
+
+def _refusal() -> InputError:
+    return InputError("What was drawn lies far outside the model. Check the organ, the side, the space and the units.")
+
+
+def _stray_note(point: Floats) -> str:
+    position = ", ".join(f"{coordinate:.0f}" for coordinate in point)
+    return f"The point at LPS ({position}) is far from any shape that the other points allow, so it was left out."
+
+
+def _finish(fit: DetailedState, drawing: Drawing, deviations: Floats | None) -> FittedShape:
+    """Return the fit with its uncertainty. `deviations` are the samples of the posterior of clicks."""
+    mesh = fit.mesh
+    factor, detail_variances = normal_uncertainty(fit, deviations)
+    litres = fit.state.model.domain.litres(mesh.points)
+    # The volume changes by each point's share of the area, times its displacement along the normal.
+    posterior_error = np.linalg.norm(factor @ mesh.point_areas) / 1e6
+    calibration = OUTLINE_VOLUME_FACTOR if deviations is None else CLICK_VOLUME_FACTOR
+    half_width = Z_90 * float(np.hypot(calibration * posterior_error, VOLUME_ERROR_FLOOR * litres))
+
+    reach = OBSERVED_DISTANCE * max(landmark_spacing(fit.state), mesh.spacing)
+    distances, _ = kd_tree(drawing.points).query(mesh.points, distance_upper_bound=reach)
+    return FittedShape(
+        state=fit.state,
+        detailed=mesh,
+        observed=np.isfinite(distances),
+        uncertainty=np.sqrt(np.einsum("mp,mp->p", factor, factor) + detail_variances),
+        volume=litres,
+        volume_interval=(max(litres - half_width, 0.0), litres + half_width),
+        normal_factor=factor,
+    )

@@ -1,7 +1,9 @@
 """Fitting a model to points without a surface, and correcting such points, in 2D or 3D.
 
 - If it is known which of the model's points they are, Gauss-Newton steps fit the pose and the coefficients directly.
-- Otherwise iterative closest point (ICP) fits are run from several starting poses, and the most probable one is kept.
+- Otherwise, a model with a surface is fitted through them as through any drawing (see `drawing_fit`).
+- For a model without a surface, iterative closest point (ICP) fits are run from several starting poses, and the most
+  probable one is kept.
 - To correct a shape that has all the model's points, the outliers of a robust fit are found. They are replaced by the
   points of a fit to the others, bent with a thin plate to join their neighbours.
 
@@ -14,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths
+from shapemc.arrays import Bools, Floats, Ints, lengths
 from shapemc.errors import InputError
 from shapemc.fitting.fault_detection import FAULT_SCORE, detect_faults, suspicion_on_meshes
-from shapemc.fitting.solver import FitState, FittedShape, Observations, point_uncertainty, volume_interval
+from shapemc.fitting.solver import FitState, FittedShape, point_uncertainty, volume_interval
 from shapemc.fitting.thin_plate import solve_thin_plate
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.closest_points import kd_tree
@@ -47,11 +49,6 @@ LONG_ICP_POINTS = 1000
 LONG_ICP_ITERATIONS = 24
 INITIAL_MATCHING_NOISE = 0.1  # radii; is added to the noise, because the first matches are mostly wrong
 MATCHING_NOISE_DECAY = 0.7  # its factor for each iteration of the long ICP
-SLIDING_NOISE = 0.1  # radii; the standard deviation by which a surface may slide along all its tangent planes together
-
-# Points without correspondence may be matched wrongly, which widens the volume's interval. With up to this many points,
-# the whole volume counts as predicted. With more, the predicted fraction falls in inverse proportion to their number.
-SPARSE_POINT_COUNT = 10
 
 # A fit beyond these limits is refused.
 MAX_MEDIAN_RESIDUAL = 0.15  # radii
@@ -66,19 +63,20 @@ MAX_REPLACED_FRACTION = 0.4  # of the points; a shape that needs more is refused
 MAX_MEDIAN_COORDINATE_ERROR = 0.1  # radii; a shape that the robust fit misses by more is refused
 
 
-def fit_points(model: Model, points: Floats, indices: ArrayLike | None = None) -> FittedShape:
+def fit_points(model: Model, points: Floats, indices: ArrayLike | None = None) -> FittedShape | None:
     """Fit the model to (n, dims) points in mm. Points that are NaN were not placed, and are ignored.
 
     `indices` (n,) says which of the model's points they are. Without it, they are taken to be in the model's order if
-    they are as many as the model's and fit well in that order.
+    they are as many as the model's and fit well in that order. If they are not, and the model has a surface in 3D,
+    the result is None: the points are a drawing.
     """
     is_placed = np.asarray(~np.isnan(points).any(axis=1))
     placed = points[is_placed]
     state = _fit_if_corresponding(model, points, is_placed, indices)
-    predicted_fraction = 0.0
     if state is None:
+        if model.domain.faces is not None and points.shape[1] == 3:
+            return None
         state = fit_unordered_points(model, placed)
-        predicted_fraction = min(1, SPARSE_POINT_COUNT / len(placed))
 
     distances, nearest = kd_tree(state.points).query(placed)
     if np.median(distances) > MAX_MEDIAN_RESIDUAL * state.radius or np.abs(state.coefficients).max() > MAX_COEFFICIENT:
@@ -92,7 +90,7 @@ def fit_points(model: Model, points: Floats, indices: ArrayLike | None = None) -
         observed=observed,
         uncertainty=point_uncertainty(state),
         volume=litres,
-        volume_interval=volume_interval(state, litres, predicted_fraction * litres),
+        volume_interval=volume_interval(state, litres, unobserved_litres=0.0),
     )
 
 
@@ -200,26 +198,12 @@ def _icp(state: FitState, points: Floats, iterations: int, min_matching_noise: f
 
     The points have no normals, so this search cannot use the features of `registration.matching`.
     """
-    has_surface = state.model.domain.faces is not None and points.shape[1] == 3
     for iteration in range(iterations):
         residuals, nearest = kd_tree(state.points).query(points)
-        offsets = points - state.points[nearest]
-        if has_surface:
-            normals = state.mesh.point_normals[nearest]
-            gaps = dot_products(offsets, normals)
-            residuals = np.abs(gaps)
         decayed_noise = INITIAL_MATCHING_NOISE * MATCHING_NOISE_DECAY**iteration
         matching_noise = max(min_matching_noise, decayed_noise) * state.radius
         precisions = np.full(len(points), _precision(state, np.hypot(residuals, matching_noise)))
-
-        if has_surface:
-            # A few tangent planes alone would let the surface slide away, so weak point-to-point terms are added.
-            sliding_precisions = np.full(len(points), (SLIDING_NOISE * state.radius) ** -2 / len(points))
-            point_to_plane = Observations(nearest, normals, gaps, precisions)
-            observations = point_to_plane.concatenate(Observations.from_offsets(nearest, offsets, sliding_precisions))
-        else:
-            observations = Observations.from_offsets(nearest, offsets, precisions)
-        state = state.gauss_newton_step(observations)
+        state = state.step_towards(nearest, points, precisions)
 
     # For Gaussian noise of unknown variance, −2 log-likelihood is the number of points times the log of that variance.
     variance = np.mean(residuals**2) + (MIN_NOISE * state.radius) ** 2

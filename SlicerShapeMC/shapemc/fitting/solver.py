@@ -411,7 +411,10 @@ class FitProblem:
 
 
 class FittedShape(NamedTuple):
-    """A finished fit, to a surface or to points. `shapemc.Fit` explains the attributes."""
+    """A finished fit, to a surface or to points. `shapemc.Fit` explains the attributes.
+
+    A fit to a drawing also has the (m, points) `normal_factor` W, for which Wᵀ W is the covariance along the normals.
+    """
 
     state: FitState
     detailed: Mesh
@@ -419,6 +422,8 @@ class FittedShape(NamedTuple):
     uncertainty: Floats
     volume: float
     volume_interval: tuple[float, float]
+    notes: tuple[str, ...] = ()
+    normal_factor: Floats | None = None
 
 
 def point_uncertainty(state: FitState, reported_points: Floats | None = None) -> Floats:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from shapemc.arrays import Bools, Floats, lengths, unit_vectors
+from shapemc.arrays import Bools, Floats, Ints, lengths, unit_vectors
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.masks import Mask
@@ -48,6 +48,9 @@ MIN_OBLIQUE_SHARE = 0.02  # of the mask's voxels
 OUTLINE_BLUR = 0.7  # pixels
 OUTLINE_MARGIN = 3  # pixels
 MAX_FILLED_HOLE = 0.01  # of the area of the largest slice; such a hole is a vessel, or a spot that the brush missed
+MIN_CROSSING_SINE = 0.25  # two slices cross if the sine of the angle between them is larger
+
+SAME_VOXEL_TOLERANCE = 1e-3  # voxels, or mm
 
 
 class Outline(NamedTuple):
@@ -242,7 +245,7 @@ def outlines_of(slices: Sequence[Mask], scan: Grid) -> list[Outline]:
         points, normals = _outline(painted, MAX_FILLED_HOLE * largest_area)
         is_surface = (scan.border_distances(points) > scan.spacing / 4).all(axis=(1, 2))
         for other in slices:
-            if lengths(np.cross(slice_normal(painted), slice_normal(other))) > MAX_FLANK_RATIO:
+            if lengths(np.cross(slice_normal(painted), slice_normal(other))) > MIN_CROSSING_SINE:
                 is_surface &= np.abs(other.grid.indices(points)[:, 2]) > 1
         outlines.append(Outline(points[is_surface], normals[is_surface]))
     return outlines
@@ -282,3 +285,27 @@ def _outline(painted: Mask, max_hole_area: float) -> Outline:
     normals = unit_vectors(-slopes @ np.linalg.inv(to_world.matrix)[:2])
     points = to_world.offset + (positions[:, ::-1] - OUTLINE_MARGIN) @ to_world.matrix[:, :2].T
     return Outline(points, normals)
+
+
+def restore_painted_slices(voxels: Ints, grid: Grid, label: int, mask: Mask, slices: Sequence[Mask]) -> None:
+    """Make a label of the [k, j, i] voxels agree with what was painted, in place.
+
+    Nothing changes unless the voxels of the painted `mask` are also voxels of the grid.
+    """
+    start = grid.indices(mask.grid.to_world.offset)
+    has_same_axes = np.allclose(mask.grid.to_world.matrix, grid.to_world.matrix, atol=SAME_VOXEL_TOLERANCE)
+    if not has_same_axes or np.abs(start - start.round()).max() > SAME_VOXEL_TOLERANCE:
+        return
+    for painted in slices:
+        across = np.linalg.solve(grid.to_world.matrix, painted.grid.to_world.matrix[:, 2])
+        axes = np.flatnonzero(np.abs(across) > SAME_VOXEL_TOLERANCE)
+        if len(axes) == 1:  # An oblique slice has no layer of its own to clear.
+            index = round(grid.indices(painted.grid.to_world.offset)[axes[0]])
+            layer = np.moveaxis(voxels, 2 - axes[0], 0)[max(index, 0) : max(index + 1, 0)]
+            layer[layer == label] = 0
+
+    first = start.round().astype(int)[::-1]
+    low = np.clip(first, 0, grid.shape)
+    high = np.clip(first + mask.inside.shape, 0, grid.shape)
+    inside = mask.inside[tuple(map(slice, low - first, high - first))]
+    voxels[tuple(map(slice, low, high))][inside] = label
