@@ -62,6 +62,7 @@ set(MODULE_SCRIPTS
   shapemc/cases/contours.py
   shapemc/cases/correspondence.py
   shapemc/cases/covariates.py
+  shapemc/cases/curves.py
   shapemc/cases/evaluation_files.py
   shapemc/cases/quality.py
   shapemc/cases/reader.py
@@ -83,10 +84,15 @@ set(MODULE_SCRIPTS
   shapemc/cli/studies.py
   shapemc/errors.py
   shapemc/fitting/__init__.py
+  shapemc/fitting/clicks.py
+  shapemc/fitting/drawing.py
+  shapemc/fitting/drawing_fit.py
+  shapemc/fitting/drawing_solver.py
   shapemc/fitting/editing.py
   shapemc/fitting/fault_detection.py
   shapemc/fitting/fault_repair.py
   shapemc/fitting/initial_alignment.py
+  shapemc/fitting/next_slice.py
   shapemc/fitting/points.py
   shapemc/fitting/screening.py
   shapemc/fitting/solver.py
@@ -114,6 +120,7 @@ set(MODULE_SCRIPTS
   shapemc/imaging/lung_segmentation.py
   shapemc/imaging/masks.py
   shapemc/imaging/morphology.py
+  shapemc/imaging/painted_slices.py
   shapemc/imaging/phantom.py
   shapemc/imaging/surfaces.py
   shapemc/interop.py

@@ -12,7 +12,7 @@ from scipy.interpolate import CubicHermiteSpline
 
 from shapemc.arrays import Floats, lengths
 from shapemc.errors import InputError, error_context
-from shapemc.geometry.affine import Space
+from shapemc.geometry.affine import Space, in_lps
 from shapemc.io.files import file_ending
 from shapemc.io.markups import read_all_markups
 from shapemc.io.meshes import is_mesh
@@ -31,15 +31,16 @@ def read_curves(source: Any, space: Space | None) -> Floats | None:
     elif isinstance(source, str | PathLike) and file_ending(source) in (".mrk.json", ".json"):
         with error_context(source):
             markups = read_all_markups(source)
-        if len(markups) < 2 and not any(kind.endswith("Curve") for kind, _ in markups):
-            return None
-        parts = [_points_of_markup(kind, points) for kind, points in markups]
+            if len(markups) < 2 and not any(markup.kind.endswith("Curve") for markup in markups):
+                return None
+            parts = [_points_of_markup(kind, in_lps(points, stated or "LPS")) for kind, points, stated in markups]
     else:
         return None
     if any(part.shape[1] != 3 for part in parts):
         raise InputError("The model is in 3D, but some of these points are in 2D. Give 3D points.")
     points = np.concatenate(parts)
-    if not np.isfinite(points).all(axis=1).any():
+    points = points[np.isfinite(points).all(axis=1)]
+    if not len(points):
         raise InputError("None of the points was placed. Place at least one.")
     return points
 
@@ -50,9 +51,7 @@ def states_its_space(source: Any) -> bool:
         return all(states_its_space(item) for item in source)
     if not isinstance(source, str | PathLike):
         return is_mesh(source)
-    if is_mesh(source) or file_ending(source) == ".mrk.json":
-        return True
-    if read_curves(source, None) is not None:
+    if is_mesh(source) or read_curves(source, None) is not None:
         return True
     return np.array_equal(read_points(source, "LPS"), read_points(source, "RAS"), equal_nan=True)
 

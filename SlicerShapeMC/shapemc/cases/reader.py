@@ -6,6 +6,7 @@ What the reader does depends on the source:
   lungs first if the image is a CT. Each mask is then contoured to a smooth, dense surface. The part of that surface
   that lies where the scan ends, or where the segmentation stops abruptly, is marked as border. It is not anatomy.
 - DICOM contours, or a CT's folder that has them: `cases.contours` gives the masks, which are contoured likewise.
+- A mask that was painted on only a few slices has no surface. `fit` gets its slices, and all other work refuses it.
 - A mesh: it is repaired and closed. The lids that close its holes are marked as border.
 - Points, or a mesh whose points are already in correspondence: the points are taken as they are.
 
@@ -33,6 +34,7 @@ from shapemc.imaging.ct_preview import CtPreview
 from shapemc.imaging.images import as_labels, grid_of
 from shapemc.imaging.lung_labels import LEFT_LUNG, LOBES, RIGHT_LUNG, lobe_from_name, lung_from_name
 from shapemc.imaging.masks import Mask
+from shapemc.imaging.painted_slices import find_painted_slices, slices_of_solid
 from shapemc.imaging.surfaces import StructureSurface, segmented_region
 from shapemc.io.dicom_source import with_source
 from shapemc.io.files import expand_home, visible_files, visible_folders
@@ -66,6 +68,7 @@ class ReadSettings:
         space: "LPS" or "RAS", for meshes and points that do not state theirs.
         in_correspondence: take a mesh's points as they are, and do not make a surface of it.
         abrupt_end_is_cut: whether a mask that stops at a wide, flat face counts as cut off there.
+        allow_painted_slices: whether a mask may be painted on only a few slices.
         fallback_selections: selections to try in turn on an image that does not hold `selection`.
         model: the model that the case must suit, if any.
     """
@@ -76,6 +79,7 @@ class ReadSettings:
     abrupt_end_is_cut: bool = True
     fallback_selections: tuple[Selection, ...] = ()
     model: Model | None = None
+    allow_painted_slices: bool = False
 
     @classmethod
     def for_model(
@@ -97,12 +101,13 @@ class ReadSettings:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """One case as it was read, in LPS mm. It has either `surfaces` or `points`, and never both.
+    """One case as it was read, in LPS mm. It has just one of `surfaces`, `painted_slices` and `points`.
 
     Attributes:
         names: the name of each structure.
         surfaces: the dense surface of each structure.
         masks: the voxels of each structure, if the structures came from an image.
+        painted_slices: the slices of each structure, if the masks were painted on only a few.
         labels: the label image that holds the masks. For a CT it is the segmentation of its lungs.
         ct: the CT, if the source was one, or was DICOM contours that lie with their CT.
         ct_preview: a coarse box of that CT around the structures, if it was asked for.
@@ -126,6 +131,7 @@ class Case:
     points: Floats | None = None
     faces: Ints | None = None
     observed: Bools | None = None
+    painted_slices: tuple[list[Mask], ...] = ()
 
     def __repr__(self) -> str:
         if self.points is not None:
@@ -204,6 +210,11 @@ def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: boo
     is_ct = labels is not image
     with_source(labels, image)
     scan = scan_grid_of(labels)
+    painted_slices = _painted_slices(masks, scan, settings)
+    if painted_slices:
+        notes = () if contours is None else (contours.note,)
+        case = Case(tuple(masks), masks=tuple(masks.values()), labels=labels, grid=grid_of(image), notes=notes)
+        return replace(case, painted_slices=painted_slices)
     regions = [
         _region_within_abrupt_ends(mask, labels, scan) if settings.abrupt_end_is_cut else None
         for mask in masks.values()
@@ -224,6 +235,21 @@ def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: boo
         StructureSurface.from_mask(mask, region or scan) for mask, region in zip(case.masks, regions, strict=True)
     ]
     return replace(case, surfaces=tuple(surfaces))
+
+
+def _painted_slices(masks: dict[str, Mask], scan: Grid, settings: ReadSettings) -> tuple[list[Mask], ...]:
+    """Return the slices of each structure if any was painted on only a few, and otherwise nothing."""
+    found = {name: find_painted_slices(mask, scan) for name, mask in masks.items()}
+    for name, slices in found.items():
+        if slices and not settings.allow_painted_slices:
+            raise InputError(
+                f"The mask of {name} is drawn on separate slices with gaps between them, so it is not a whole "
+                "structure. Complete it first: `shapemc fit` does that with a model, and so does Slicer's "
+                '"Fill between slices".'
+            )
+    if not any(found.values()):
+        return ()
+    return tuple(slices or slices_of_solid(masks[name]) for name, slices in found.items())
 
 
 def _ct_preview(image: sitk.Image, labels: sitk.Image, masks: Iterable[Mask]) -> CtPreview | None:
@@ -409,13 +435,13 @@ def _match_to_model(case: Case, model: Model) -> Case:
     if case.points is not None and model.domain.kind != "motion":
         return replace(case, points=_points_in_dimensions(case.points, model.mean.shape[1]))
 
-    surfaces = case.require_surfaces()
+    structure_count = len(case.painted_slices or case.require_surfaces())
     model_names = tuple(structure.name for structure in model.domain.structures)
     if model.domain.kind != "motion" and (model.domain.faces is None or model.mean.shape[1] != 3):
         raise InputError("The model has points but no surface, so it takes points only. Give a point file.")
-    if len(surfaces) != max(len(model_names), 1):
+    if structure_count != max(len(model_names), 1):
         described = " and ".join(model_names) or "one structure"
-        raise InputError(f"The model describes {described}, but the choice has {len(surfaces)}. Choose the same.")
+        raise InputError(f"The model describes {described}, but the choice has {structure_count}. Choose the same.")
 
     if set(case.names) != set(model_names):
         for name, model_name in zip(case.names, model_names, strict=False):
@@ -428,7 +454,8 @@ def _match_to_model(case: Case, model: Model) -> Case:
     return replace(
         case,
         names=model_names,
-        surfaces=tuple(surfaces[index] for index in order),
+        surfaces=tuple(case.surfaces[index] for index in order) if case.surfaces else (),
+        painted_slices=tuple(case.painted_slices[index] for index in order) if case.painted_slices else (),
         masks=tuple(case.masks[index] for index in order) if case.masks else (),
     )
 

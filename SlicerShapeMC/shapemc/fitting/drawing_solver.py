@@ -50,8 +50,8 @@ MIDDLE_STEPS = tuple(DrawingStep(noise, 3.0, 2.0) for noise in (1.0, 0.7, 0.5, 0
 FINE_STEPS = (DrawingStep(0.2, 2.0, 1.4), DrawingStep(0.1, 1.5, 1.4), DrawingStep(0.04, 1.0, 0.9))
 MAX_DRAWN_POINTS = 1000  # that one step uses
 
-# A drawing may cover only one side of the structure. If the mean extends farther than this many radii beyond it along an
-# axis, the mean is also tried shifted by a part of that length.
+# A drawing may cover only one side of the structure. If the mean extends farther than this many radii beyond it along
+# an axis, the mean is also tried shifted by a part of that length.
 MIN_START_SLACK = 0.5
 START_SHIFT = 0.6
 

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,30 +26,43 @@ FCSV_STATUS_COLUMN = 14  # Since Slicer 5, this column (counted from 0) holds th
 FCSV_PLACED_STATUSES = ("", "2")
 
 
+class Markup(NamedTuple):
+    """One markup: its type, such as "Fiducial" or "ClosedCurve", its (n, 3) control points in mm, and their space."""
+
+    kind: str
+    points: Floats
+    space: str | None
+
+
 def read_markups(path: FilePath) -> tuple[Floats, str | None]:
     """Return the (n, 2 or 3) points of a JSON file in mm, and the coordinate system if the format states one.
 
     A point that was skipped or not yet placed is NaN.
     """
+    markups = read_all_markups(path)
+    if len(markups) != 1:
+        raise InputError(f"The file holds {len(markups)} markups. Save one point list to a file.")
+    return markups[0].points, markups[0].space
+
+
+def read_all_markups(path: FilePath) -> list[Markup]:
+    """Return every point list and curve of a JSON file."""
     text = read_text(path)
     try:
         content = json.loads(text)
         if isinstance(content, list):  # Scalismo writes a list of landmarks, each with an "id" and "coordinates".
-            return np.array([landmark["coordinates"] for landmark in content], float), None
+            return [Markup("Fiducial", np.array([landmark["coordinates"] for landmark in content], float), None)]
 
-        markups = content["markups"]
-        if len(markups) != 1:
-            raise InputError(f"The file holds {len(markups)} markups. Save one point list to a file.")
-        markup = markups[0]
-
-        positions = []
-        for control_point in markup["controlPoints"]:
-            is_placed = IS_PLACED[control_point.get("positionStatus", "defined")]
-            positions.append(control_point["position"] if is_placed else UNOBSERVED_POINT)
-        # "coordinateUnits" is not read. Slicer writes the unit of its display there, and the positions always in mm.
-        return np.array(positions, float).reshape(len(positions), 3), str(markup.get("coordinateSystem", "LPS"))
-    except InputError:
-        raise
+        markups = []
+        for markup in content["markups"]:
+            positions = []
+            for control_point in markup["controlPoints"]:
+                is_placed = IS_PLACED[control_point.get("positionStatus", "defined")]
+                positions.append(control_point["position"] if is_placed else UNOBSERVED_POINT)
+            # "coordinateUnits" is not read. Slicer writes the unit of its display there, and positions always in mm.
+            points = np.array(positions, float).reshape(len(positions), 3)
+            markups.append(Markup(str(markup.get("type")), points, str(markup.get("coordinateSystem", "LPS"))))
+        return markups
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(
             f"This is not a Slicer markups file, nor a Scalismo landmark file ({error!r}). Save it again."

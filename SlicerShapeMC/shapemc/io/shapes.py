@@ -7,7 +7,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
-from shapemc.arrays import Floats
+from shapemc.arrays import Floats, Ints
 from shapemc.errors import InputError
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
@@ -96,9 +96,25 @@ def structure_numbers(domain: Domain) -> dict[str, Any]:
 
 def shape_to_labels(shape: Floats, domain: Domain, grid: Grid) -> sitk.Image:
     """Return a (points, 3) shape as a label map on the grid. Its structures are the named labels 1, 2 and so on."""
+    return named_labels(shape_to_voxels(shape, domain, grid), domain, grid)
+
+
+def shape_to_voxels(shape: Floats, domain: Domain, grid: Grid) -> Ints:
+    """Return a (points, 3) shape as [k, j, i] labels on the grid, with its structures numbered from 1."""
     labels = np.zeros(grid.shape, np.uint8)
     for label, mesh in enumerate(domain.meshes(shape), 1):
-        labels[Mask.from_mesh(mesh, grid).inside] = label
+        # Only the box around the structure is filled, which is a small part of a whole scan.
+        indices = grid.indices(mesh.points)
+        start = np.floor(indices.min(axis=0)).clip(0, grid.size).astype(int)
+        stop = (np.ceil(indices.max(axis=0)) + 1).clip(0, grid.size).astype(int)
+        if (stop > start).all():
+            box = grid.subgrid(start.astype(float), tuple((stop - start).tolist()))
+            labels[tuple(map(slice, start[::-1], stop[::-1]))][Mask.from_mesh(mesh, box).inside] = label
+    return labels
+
+
+def named_labels(labels: Ints, domain: Domain, grid: Grid) -> sitk.Image:
+    """Return the image of [k, j, i] labels, in which the labels 1, 2 and so on are named after the structures."""
     names = [structure.name for structure in domain.structures] or ["structure"]
     return with_segments(image_from_array(grid, labels), dict(enumerate(names, 1)))
 
