@@ -88,13 +88,16 @@ def short_notes(row: Row, view: CaseView | None, model: Model) -> str:
     return "; ".join(f"{note} ({details})" if note == MISSING_TISSUE else note for note in _notes(row))
 
 
-def region_sentences(view: CaseView, model: Model) -> list[str]:
+def region_sentences(row: Row, view: CaseView, model: Model) -> list[str]:
     """Return where the suspect and the unseen points of a case lie."""
     sentences = []
     for kind, marked in (("Suspect", view.suspect), (unseen_name(view), view.unseen)):
         if marked is not None and marked.any():
-            where = "".join(f", in the {place}" for place in places(marked, view, model)[:MAX_NAMED_PLACES])
-            sentences.append(f"{kind}: {np.count_nonzero(marked):,} of {len(marked):,} points{where}.")
+            count = f"{np.count_nonzero(marked):,} of {len(marked):,} points"
+            where = " and the ".join(places(marked, view, model)[:MAX_NAMED_PLACES])
+            sentences.append(f"{kind}: {count}, in the {where}." if where else f"{kind}: {count}.")
+    if view.suspect is None and MISSING_TISSUE in _notes(row):
+        sentences.append("The report of the build itself marks the suspect region.")
     return sentences
 
 
@@ -140,7 +143,7 @@ def actions(row: Row, view: CaseView | None) -> list[str]:
                 "The model did not learn from the suspect points. The case's segmentation, shape and volume were not "
                 "repaired."
             )
-        sentences.append("The command shapemc correct can repair the segmentation.")
+        sentences.append("The command “shapemc correct” can repair the segmentation.")
     return sentences or [USED_AS_IT_IS]
 
 
@@ -149,10 +152,7 @@ def cause_without_folders(cause: str) -> str:
 
     A folder's name may hold spaces. So in each part between colons, all from the first path to the last slash goes.
     """
-    parts = cause.split(": ")
-    if len(parts) > 1 and re.search(r"[/\\]", parts[0]):
-        parts = parts[1:]  # This is the case's own path.
-    return ": ".join(re.sub(r"(?s)[^\s(]*[/\\](.*[/\\])?", "", part) for part in parts)
+    return ": ".join(re.sub(r"(?s)[^\s(]*[/\\](.*[/\\])?", "", part) for part in cause.split(": "))
 
 
 def _notes(row: Row) -> list[str]:

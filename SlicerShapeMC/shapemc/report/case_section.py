@@ -19,7 +19,7 @@ from shapemc.report.charts import with_unit
 from shapemc.report.html_parts import number_cell, section_html, table_html, text_cell
 from shapemc.report.wording import volume_unit
 
-STATUS_LABELS = {"ok": "OK", "check": "Check", "skipped": "Skipped"}
+STATUS_LABELS = {"ok": "OK", "check": "Check", "skipped": "Skipped", "unchecked": "Not checked"}
 MIN_SHORTENED_PREFIX = 12  # characters; leaving out fewer would gain too little room
 
 
@@ -50,6 +50,8 @@ def case_section(model: Model, rows: Sequence[Row], views: Mapping[str, CaseView
     """Return the section for rows of `cases.csv`. `stage` is the HTML of the picture that shows the chosen case."""
     counts = Counter(map(_status, rows))
     introduction = f"Check {counts['check']} of {len(rows)}." if counts["check"] else "No case was flagged."
+    if counts["unchecked"]:
+        introduction = "These cases came without a build, so their quality was not checked."
     if counts["skipped"]:
         introduction += f" {counts['skipped']} could not be used."
     introduction += ' <span class="screen">Choose a row to see its case below, or a heading to sort the table.</span>'
@@ -141,7 +143,7 @@ def _article(number: int, row: Row, view: CaseView | None, model: Model) -> str:
     ]
     parts.append(_titled_list("Why it was skipped" if status == "skipped" else "Why it was flagged", reasons))
     if view is not None:
-        parts.append(_titled_list("Where", map(escape, case_notes.region_sentences(view, model))))
+        parts.append(_titled_list("Where", map(escape, case_notes.region_sentences(row, view, model))))
     parts.append(_titled_list("What the build did", map(escape, case_notes.actions(row, view))))
     if status != "skipped":
         argument = name if re.fullmatch(r"[\w.-]+", name) else f'"{name}"'
@@ -162,7 +164,7 @@ def _titled_list(title: str, items: Iterable[str]) -> str:
 def _slices(view: CaseView) -> str:
     if view.slices is None:
         return ""
-    keys = {"the segmentation": SEGMENTATION_COLOUR, "the landmarks' mesh, which covers it": LANDMARK_COLOUR}
+    keys = {"the segmentation": SEGMENTATION_COLOUR, "the landmarks' mesh, drawn over it": LANDMARK_COLOUR}
     if view.suspect is not None and view.suspect.any():
         keys["suspect"] = SUSPECT_COLOUR
     if view.unseen.any():

@@ -12,7 +12,7 @@ from shapemc.arrays import Bools, Floats, Ints
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.ct_preview import CtPreview
 from shapemc.models.cohort import Cohort
-from shapemc.report.ct_slices import SLICE_VIEWS, Outline, draw_slice
+from shapemc.report.ct_slices import LINE_WIDTH, SLICE_VIEWS, Outline, draw_slice
 from shapemc.report.drawing import Camera
 
 # Colours of Okabe and Ito's palette, as RGB.
@@ -21,6 +21,8 @@ UNSEEN_COLOUR = (86, 180, 233)
 SEGMENTATION_COLOUR = (0, 190, 130)
 LANDMARK_COLOUR = (240, 228, 66)
 
+MARK_WIDTH = 2 * LINE_WIDTH
+SLICE_GAP = 4  # pixels between two slices
 SLICE_SIZE = 96  # drawing units, which gives 288 pixels
 SLICE_WIDTH_OVER_EXTENT = 1.2  # A slice is this much wider than the shape's longest side.
 
@@ -71,7 +73,10 @@ class CaseView:
 
 def views_of_cohort(cohort: Cohort) -> list[CaseView]:
     """Return the views that a cohort gives by itself, without the cases' files."""
-    return list(map(CaseView, cohort.names, cohort.shapes, ~cohort.observed))
+    # Only surfaces are searched for faults. A cohort does not say which of their unobserved points were suspect.
+    suspect = None if cohort.domain.kind == "surface" else np.zeros(cohort.observed.shape[1], bool)
+    cases = zip(cohort.names, cohort.shapes, cohort.observed, strict=True)
+    return [CaseView(name, shape, ~observed, suspect) for name, shape, observed in cases]
 
 
 def marked_regions(marked: Bools, faces: Ints | None) -> list[Ints]:
@@ -97,7 +102,7 @@ def draw_case_slices(
     for marked, colour in ((view.unseen, UNSEEN_COLOUR), (view.suspect, SUSPECT_COLOUR)):
         if marked is not None:
             is_marked_face = marked[landmarks.faces].sum(axis=1) >= 2
-            outlines.append(Outline(Mesh(landmarks.points, landmarks.faces[is_marked_face]), colour))
+            outlines.append(Outline(Mesh(landmarks.points, landmarks.faces[is_marked_face]), colour, MARK_WIDTH))
 
     centre = (landmarks.points.min(axis=0) + landmarks.points.max(axis=0)) / 2
     width = SLICE_WIDTH_OVER_EXTENT * float(np.ptp(landmarks.points, axis=0).max())
@@ -106,7 +111,10 @@ def draw_case_slices(
         normal = slice_view.axes[2]
         centre_in_plane = centre + normal * (normal @ (position - centre))
         pictures.append(draw_slice(ct, Camera(slice_view, centre_in_plane, width, SLICE_SIZE), outlines))
-    return Slices(_small_jpeg(Image.fromarray(np.hstack(pictures))), position, width, has_ct=ct is not None)
+    gap = np.full((pictures[0].height, SLICE_GAP, 3), 255, np.uint8)
+    axial, coronal, sagittal = map(np.asarray, pictures)
+    strip = Image.fromarray(np.hstack([axial, gap, coronal, gap, sagittal]))
+    return Slices(_small_jpeg(strip), position, width, has_ct=ct is not None)
 
 
 def _small_jpeg(picture: Image.Image) -> Ints:

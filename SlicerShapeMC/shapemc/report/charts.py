@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from shapemc.analysis.evaluation import Evaluation
 from shapemc.models.model import Model
 
@@ -110,12 +112,9 @@ def variance_chart(model: Model) -> Chart:
     """Return a chart of the share of the variance in each leading mode, and of the running total."""
     percentages = 100 * model.shares[:MAX_CHARTED_MODES]
     mode_numbers = list(range(1, len(percentages) + 1))
-    caption = "How much of the variation between the cases lies along each of the leading modes."
-    if model.shares_of == "model":
-        caption = "The model does not hold its cases' scores, so these are shares of the model's own variance."
     return Chart(
         title="Variance",
-        caption=caption,
+        caption=share_note(model, MAX_CHARTED_MODES),
         x_label="Mode",
         y_label=f"Share of the {model.shares_of}'s variance (%)",
         series=[
@@ -123,6 +122,16 @@ def variance_chart(model: Model) -> Chart:
             Series("Together", GREY, x=mode_numbers, y=percentages.cumsum().tolist()),
         ],
     )
+
+
+def share_note(model: Model, modes: int) -> str:
+    """Return sentences that say what the percentages of the first `modes` are shares of."""
+    if model.shares_of == "model":
+        return "Percentages are shares of the model's own variance, because it does not hold its cases' scores."
+    note = "Percentages are shares of the cohort's variance."
+    if (np.diff(model.shares[:modes]) > 0).any():
+        note += " They do not always fall, because the modes are in the order of the model's own variance."
+    return note
 
 
 def score_chart(scores: Sequence[Sequence[float]], names: Sequence[str], flagged_names: set[str]) -> Chart:

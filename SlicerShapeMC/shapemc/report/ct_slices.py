@@ -35,10 +35,11 @@ LETTER_COLOUR = (255, 255, 255)
 
 
 class Outline(NamedTuple):
-    """A surface in LPS mm, which need not be closed, or a mask, with the RGB colour of its outline."""
+    """A surface in LPS mm, which need not be closed, or a mask, with the RGB colour and the width of its outline."""
 
     shape: Mesh | Mask
     colour: Colour
+    width: int = LINE_WIDTH
 
 
 def draw_slice(ct: CtPreview | None, camera: Camera, outlines: Sequence[Outline] = ()) -> Image.Image:
@@ -53,13 +54,13 @@ def draw_slice(ct: CtPreview | None, camera: Camera, outlines: Sequence[Outline]
         grey = Image.fromarray(_sample_plane(ct.levels, ct.grid, camera, side, order=1))
     picture = grey.resize((camera.pixels, camera.pixels), Image.Resampling.BILINEAR).convert("RGB")
     pen = ImageDraw.Draw(picture)
-    for shape, colour in outlines:
+    for shape, colour, width in outlines:
         if isinstance(shape, Mask):
             inside = _sample_plane(shape.inside.view(np.uint8), shape.grid, camera, camera.pixels, order=0) > 0
-            picture.paste(colour, mask=Image.fromarray(border_of(inside, LINE_WIDTH)))
+            picture.paste(colour, mask=Image.fromarray(border_of(inside, width)))
         else:
             for segment in _cut_segments(shape, camera).tolist():
-                pen.line(segment, colour, LINE_WIDTH)
+                pen.line(segment, colour, width)
     picture = picture.reduce(SUPERSAMPLING)
     _draw_letters(picture, camera.view.letters)
     return picture
@@ -98,9 +99,11 @@ def _draw_letters(picture: Image.Image, letters: Sequence[str]) -> None:
     """Write the letters at the left, right, top and bottom edges."""
     size = LETTER_SIZE * picture.width
     font = ImageFont.load_default(size)
+    radius = 0.6 * size
     near = 0.7 * size
     far = picture.width - near
     middle = picture.width / 2
     pen = ImageDraw.Draw(picture)
-    for letter, position in zip(letters, ((near, middle), (far, middle), (middle, near), (middle, far)), strict=True):
-        pen.text(position, letter, LETTER_COLOUR, font, "mm", stroke_width=1, stroke_fill="black")
+    for letter, (x, y) in zip(letters, ((near, middle), (far, middle), (middle, near), (middle, far)), strict=True):
+        pen.ellipse((x - radius, y - radius, x + radius, y + radius), "black")
+        pen.text((x, y), letter, LETTER_COLOUR, font, "mm")

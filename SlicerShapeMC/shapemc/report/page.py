@@ -24,7 +24,7 @@ from shapemc.models.model import Model
 from shapemc.report.case_notes import Row, unseen_name
 from shapemc.report.case_section import case_section
 from shapemc.report.case_view import SUSPECT_COLOUR, UNSEEN_COLOUR, CaseView
-from shapemc.report.charts import METHOD_STYLES, score_chart, variance_chart
+from shapemc.report.charts import METHOD_STYLES, score_chart, share_note, variance_chart
 from shapemc.report.display_geometry import MAX_DISPLAY_POINTS, DisplayGeometry, display_geometry, structure_litres
 from shapemc.report.drawing import ANATOMICAL_VIEWS, SIGNED_COLOURS
 from shapemc.report.evaluation_section import evaluation_section
@@ -56,7 +56,7 @@ def write_report(
         >>> write_report("report.html", shapemc.learn(cohort), views_of_cohort(cohort))
     """
     view_of_name = {view.name: view for view in cases}
-    rows = quality or [{"case": view.name, "status": "ok"} for view in cases]
+    rows = quality or [{"case": view.name, "status": "unchecked"} for view in cases]
     names = [view.name for view in cases]
     charts = [variance_chart(model)]
     if model.scores is not None:
@@ -75,7 +75,7 @@ def write_report(
         title=escape(_title(model)),
         summary=_summary(model, len(names)),
         stage=stage,
-        shares_of=model.shares_of,
+        share_note=escape(share_note(model, SLIDER_COUNT)),
         evaluation=evaluation_section(evaluation) if evaluation else "",
         cases=case_section(model, rows, view_of_name, stage) if rows else "",
         charts=chart_grid_html(charts, {row["case"]: number for number, row in enumerate(rows)}),
@@ -160,8 +160,8 @@ def _case_data(view: CaseView, model: Model, geometry: DisplayGeometry) -> Mappi
     shape = view.shape[points]
     mean = model.mean[points]
     seen_shape = np.where(view.unseen[points, None], np.nan, shape)
-    if np.isnan(seen_shape).all():  # The few seen points are not among those that the picture has.
-        seen_shape = mean
+    if np.count_nonzero(~view.unseen[points]) < model.min_known_points:  # These are too few to give a pose.
+        seen_shape = np.where(np.isnan(shape), mean, shape)
     change = np.nan_to_num(fit_pose(seen_shape, mean, model.align)(shape) - mean)
     suspect = np.zeros(len(points), bool) if view.suspect is None else view.suspect[points]
     return {

@@ -45,7 +45,7 @@ function putOnStage(stage, number) {
   const [suspect, unseen] = [data.suspect, data.unseen].map(decodeFlags);
   const shape = { ...data, change: decodeArray(data.change), suspect, unseen };
   const marks = [suspect, unseen].find((flags) => flags.includes(1));
-  stage.radius = Math.max(modelStage.radius, largestSize(vectorLengths(movedPoints(shape.change))));
+  stage.radius = Math.max(...[mean, movedPoints(shape.change)].map((points) => largestSize(vectorLengths(points)))) || 1;
   stage.homeView = marks && !scene.flat ? bestView(shape, marks, stage.radius) : scene.views[0];
   stage.camera = cameraOfView(stage.homeView);
   stage.menu.selectedIndex = marks ? 0 : stage.menu.length - 1;

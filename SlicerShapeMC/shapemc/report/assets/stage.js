@@ -3,7 +3,7 @@
 //
 // A "shape" has a `change` from the mean, and `isMirrored` if it must be reflected from left to right.
 
-const RADIUS_ON_CANVAS = 0.5; // The stage's radius as a share of the canvas's shorter side, before any zoom.
+const RADIUS_ON_CANVAS = 0.52; // The stage's radius as a share of the canvas's shorter side, before any zoom.
 const SUPERSAMPLING = 2; // The canvas has this many pixels for each one on the page, which gives smooth edges.
 const DEGREES_PER_PIXEL = 0.5;
 const DEGREES_PER_KEY = 10;
