@@ -151,7 +151,7 @@ def make_report_buttons(section: Section, report_name: str, get_node: Callable[[
     logic = section.logic
 
     def open_report() -> None:
-        # The report holds the cases' names. The jobs' folder is private, and is removed when the scene closes.
+        # The report holds patient data. The jobs' folder is private, and is removed when the scene closes.
         path = Path(mkdtemp(dir=logic.jobs.folder)) / "report.html"
         logic.save_report(get_node(), path)
         if not desktop.open_in_browser(path):
@@ -164,7 +164,9 @@ def make_report_buttons(section: Section, report_name: str, get_node: Callable[[
         f"Open {report_name} report", "Show the report in the web browser. It needs no network.", open_report
     )
     save_button = section.make_button(
-        f"Save {report_name} report…", "Save the report as one web page. It contains the cases' names.", save_report
+        f"Save {report_name} report…",
+        "Save the report as one web page. It contains the cases' names, shapes and any CT slices.",
+        save_report,
     )
     return open_button, save_button
 

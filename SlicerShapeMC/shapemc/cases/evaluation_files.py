@@ -19,6 +19,7 @@ import numpy as np
 from shapemc.analysis.evaluation import Evaluation, Score, TradeOff
 from shapemc.cases.build_folder import REPORT_NAME, is_build_folder, read_build
 from shapemc.cases.cache import ResultCache
+from shapemc.cases.case_views import make_case_views
 from shapemc.cases.contours import contour_notes
 from shapemc.cases.correspondence import CohortOptions, establish_correspondence
 from shapemc.cases.quality import review_cohort, skipped_case_notes
@@ -30,7 +31,7 @@ from shapemc.io.tables import write_table
 from shapemc.models.cohort import Cohort
 from shapemc.models.learn import training_set
 from shapemc.models.model import Model
-from shapemc.report.case_view import views_of_cohort
+from shapemc.report.case_view import CaseView, views_of_cohort
 from shapemc.report.page import write_report
 
 RECORD_NAME = "evaluation.json"
@@ -49,6 +50,7 @@ class EvaluationCases:
         quality_rows: their rows of `cases.csv`, if they were ever reviewed.
         notes: sentences for the user about files and cases that were left out.
         paths: the input files, which no result may overwrite.
+        views: what the report shows of each case, if the cases were read from their files.
     """
 
     cohort: Cohort
@@ -56,6 +58,7 @@ class EvaluationCases:
     quality_rows: Sequence[Mapping[str, Any]] = ()
     notes: Sequence[str] = ()
     paths: set[Path] = field(default_factory=set)
+    views: Sequence[CaseView] = ()
 
 
 def load_evaluation_cases(data: Any, options: CohortOptions, cache: ResultCache) -> EvaluationCases:
@@ -101,6 +104,7 @@ def _register_cases(inputs: Any, options: CohortOptions, cache: ResultCache) -> 
         quality_rows=[asdict(row) for row in quality],
         notes=notes + contour_notes(correspondence.cases) + skipped_case_notes(quality),
         paths=input_paths(sources) | set(paths_among(options.template, options.fields)),
+        views=make_case_views(correspondence, quality, options),
     )
 
 
@@ -143,7 +147,8 @@ def write_evaluation(folder: Path, evaluation: Evaluation, model: Model, cases: 
     write_table(folder / "tradeoff.csv", record["tradeoff"])
     with atomic_write(folder / RECORD_NAME) as draft:
         draft.write_text(json.dumps(record), encoding="utf-8")
-    write_report(folder / REPORT_NAME, model, views_of_cohort(cases.cohort), cases.quality_rows, evaluation)
+    views = cases.views or views_of_cohort(cases.cohort)
+    write_report(folder / REPORT_NAME, model, views, cases.quality_rows, evaluation)
 
 
 def is_evaluation(source: object) -> bool:
