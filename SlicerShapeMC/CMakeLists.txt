@@ -115,6 +115,7 @@ set(MODULE_SCRIPTS
   shapemc/imaging/__init__.py
   shapemc/imaging/ct.py
   shapemc/imaging/ct_preview.py
+  shapemc/imaging/field_of_view.py
   shapemc/imaging/images.py
   shapemc/imaging/lung_labels.py
   shapemc/imaging/lung_segmentation.py

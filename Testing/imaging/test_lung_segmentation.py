@@ -7,7 +7,11 @@ import pytest
 import SimpleITK as sitk
 from scipy import ndimage
 
+import shapemc
+from shapemc.cases.reader import ReadSettings, read_case
+from shapemc.cases.structures import Selection
 from shapemc.errors import InputError
+from shapemc.geometry.affine import Affine
 from shapemc.imaging.ct import WorkingGrid
 from shapemc.imaging.lung_segmentation import LEFT, RIGHT, grow_regions, segment
 from shapemc.imaging.phantom import chest_phantom
@@ -244,6 +248,59 @@ def test_gas_below_a_thin_diaphragm_is_left_out(hu, truth):
     assert_lungs_are_found(to_image(hu), truth)
 
 
+def test_a_wide_opening_from_a_lung_to_the_room_does_not_make_room_air_into_lung(hu, truth):
+    z, y, x = np.indices(hu.shape)
+    opening = (np.hypot(z - 65, x - 42) < 3.5) & (y < 50) & (truth == 0)
+    hu[opening] = np.random.default_rng(0).normal(-1000, 15, opening.sum())
+    labels = segment_to_array(to_image(hu))
+    for side in (RIGHT, LEFT):
+        assert dice(labels == side, truth == side) > 0.97
+
+
+def cut_by_circle(hu, truth, row, radius):
+    """Pad the slices outside a circle, in place. Its centre's row and its radius are in voxels."""
+    y, x = np.indices(hu.shape[1:])
+    is_outside = np.hypot(y - row, x - 65) > radius
+    hu[:, is_outside] = -2048
+    truth[:, is_outside] = 0
+
+
+def test_lungs_are_found_in_the_small_view_of_a_cardiac_ct(hu, truth):
+    cut_by_circle(hu, truth, 41, 32)
+    assert_lungs_are_found(to_image(hu), truth, min_dice=0.96)
+
+
+@pytest.mark.parametrize("orientation", ["LPS", "AIR"])
+def test_the_cut_of_a_round_view_is_a_border_also_in_the_saved_segmentation(hu, truth, orientation, tmp_path):
+    cut_by_circle(hu, truth, 53, 37)
+    ct = sitk.DICOMOrient(to_image(hu), orientation)
+    shapemc.write_image(shapemc.segment_lungs(ct), tmp_path / "a.seg.nrrd")
+    for source in (ct, tmp_path / "a.seg.nrrd"):
+        (surface,) = read_case(source, ReadSettings(Selection.parse("right-lung", None))).surfaces
+        points = surface.mesh.points
+        depths = 37 * SPACING_MM - np.linalg.norm(points[:, :2] - SPACING_MM * np.array([65, 53]), axis=1)
+        assert surface.border_fraction > 0.1
+        assert surface.on_border[depths < 3].all()
+        assert not surface.on_border[depths > 8].any()
+
+    motion = Affine(np.eye(3)[[2, 0, 1]], np.array([5.0, 6, 7]))
+    moved_distances = surface.scan.moved(motion).border_distances(motion(points))
+    assert moved_distances == pytest.approx(surface.scan.border_distances(points))
+    assert surface.scan.clamp(np.array([[0.0, 159, 100]]))[0] == pytest.approx([87, 159, 100], abs=4)
+
+
+def test_a_view_that_cuts_no_lung_is_not_recorded(hu, truth):
+    cut_by_circle(hu, truth, 53, 55)
+    assert segment(to_image(hu)).GetMetaDataKeys() == ()
+
+
+def test_a_fine_scan_without_its_spacing_is_refused_although_lungs_are_found(phantom):
+    voxels = sitk.GetArrayFromImage(sitk.Expand(phantom.ct, (3, 3, 1), sitk.sitkNearestNeighbor))
+    with pytest.raises(InputError, match=r"lungs would be .* lost its spacing"):
+        segment(to_image(voxels, spacing=1))
+    assert segment_to_array(to_image(voxels.repeat(3, axis=0), spacing=1)).max() == LEFT
+
+
 # Images that are not chest CTs
 
 
@@ -268,6 +325,12 @@ def with_mr_contrast(hu):
     [
         (lambda hu, truth: to_image(truth), "label map"),
         (lambda hu, truth: to_image(with_mr_contrast(hu)), "an MR"),
+        (
+            lambda hu, truth: to_image(np.select([hu > 200, hu > -30, hu > -400], [200, 1000, 1250], 10) + hu % 9),
+            "an MR",
+        ),
+        (lambda hu, truth: to_image(hu[:, ::-1, ::-1]), "prone"),
+        (lambda hu, truth: to_image(hu, spacing=1), "lost its spacing"),
         (lambda hu, truth: to_image((hu + 1000) / 2000), "rescaled"),
         (lambda hu, truth: to_image(np.zeros_like(hu)), "empty"),
         (lambda hu, truth: to_image(np.full_like(hu, np.nan)), "empty"),

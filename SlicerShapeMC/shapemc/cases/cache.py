@@ -25,13 +25,13 @@ from numpy.typing import NDArray
 
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.deformation import AtlasToCase, BSplineStep
-from shapemc.geometry.grid import Grid
+from shapemc.geometry.grid import BoundedGrid, Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.io.files import FilePath, atomic_write
 
 KEY_LENGTH = 32  # hexadecimal digits, which is 128 bits
 RESULT_NAME = re.compile(rf".+-(?P<key>[0-9a-f]{{{KEY_LENGTH}}})\..+")  # kind-key.ending
-GEOMETRY_TYPES = (Affine, AtlasToCase, Grid, Mesh, BSplineStep)  # the dataclasses that any record may hold
+GEOMETRY_TYPES = (Affine, AtlasToCase, Grid, BoundedGrid, Mesh, BSplineStep)  # any record may hold these dataclasses
 
 # What reading a missing, truncated or otherwise damaged record can raise.
 RECORD_ERRORS = (OSError, BadZipFile, EOFError, ValueError, KeyError, TypeError, NotImplementedError)

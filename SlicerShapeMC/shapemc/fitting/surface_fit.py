@@ -218,6 +218,5 @@ def _voxel_and_predicted_volume(
 
 def _volume_beyond_scan(mesh: Mesh, scan: Grid) -> float:
     """Return the volume in mm³ that a closed mesh loses when its points are clamped to the scan."""
-    clamped_indices = scan.indices(mesh.points).clip(-0.5, np.array(scan.size) - 0.5)
-    clamped = mesh.with_points(scan.to_world(clamped_indices))
+    clamped = mesh.with_points(scan.clamp(mesh.points))
     return max(mesh.volume - clamped.volume, 0.0)

@@ -3,7 +3,7 @@
 A voxel has the indices (i, j, k), as in ITK. A NumPy array on a grid is indexed in the opposite order, [k, j, i].
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -109,7 +109,50 @@ class Grid:
             size: The number of voxels of the new grid along (i, j, k).
             step: The spacing of the new grid, in voxels of this grid.
         """
-        return Grid(size, Affine(self.to_world.matrix * step, self.to_world(start)))
+        return replace(self, size=size, to_world=Affine(self.to_world.matrix * step, self.to_world(start)))
+
+    def moved(self, motion: Affine) -> "Grid":
+        """Return the grid after a rotation, a reflection or a translation.
+
+        Args:
+            motion: A map of LPS mm that keeps distances.
+        """
+        return Grid(self.size, self.to_world.then(motion))
+
+    def clamp(self, points: Floats) -> Floats:
+        """Return the (n, 3) points in LPS mm, with those outside the grid moved onto its border."""
+        return self.to_world(self.indices(points).clip(-0.5, np.array(self.size) - 0.5))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BoundedGrid(Grid):
+    """The grid of a scan that shows only a convex part of it, such as a round field of view.
+
+    Attributes:
+        planes: The (m, 4) outward unit normal n and the offset d, in LPS mm, of each plane n · x = d around that part.
+    """
+
+    planes: Floats
+
+    def depths_in_view(self, points: Floats) -> Floats:
+        """Return the distances in mm from the (n, 3) points to the nearest plane. They are negative outside."""
+        return (self.planes[:, 3] - points @ self.planes[:, :3].T).min(axis=1)
+
+    def border_distances(self, points: Floats) -> Floats:
+        """Return the distances of `Grid.border_distances`, or that to the nearest plane where it is smaller."""
+        return np.minimum(super().border_distances(points), self.depths_in_view(points)[:, None, None])
+
+    def moved(self, motion: Affine) -> "BoundedGrid":
+        """Return the grid and its planes after a map that keeps distances."""
+        normals = self.planes[:, :3] @ motion.matrix.T
+        planes = np.column_stack([normals, self.planes[:, 3] + normals @ motion.offset])
+        return BoundedGrid(self.size, self.to_world.then(motion), planes)
+
+    def clamp(self, points: Floats) -> Floats:
+        """Return the (n, 3) points in LPS mm, each moved onto the grid and onto the plane that it lies most beyond."""
+        points = super().clamp(points)
+        heights = points @ self.planes[:, :3].T - self.planes[:, 3]
+        return points - heights.max(axis=1, keepdims=True).clip(0) * self.planes[heights.argmax(axis=1), :3]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@
 3. `hounsfield_units` averages each block, and removes the offset of 1000 or 1024 with which some files store HU. It
    refuses an image whose values are not those of a CT.
 4. `WorkingGrid.paint` interpolates a result from the blocks back to the voxels.
+5. `check_lung_size` refuses an image that was saved without its voxel size.
 
 The steps between 3 and 4 are in `lung_segmentation`.
 """
@@ -19,6 +20,7 @@ from numpy.typing import NDArray
 
 from shapemc.arrays import Floats, Ints
 from shapemc.errors import InputError
+from shapemc.imaging.morphology import bounding_box
 
 # Unless a comment gives another origin, the settings below were set by trial during development.
 
@@ -45,6 +47,19 @@ WATER_LIKE_RANGE_HU = 250  # on either side of water
 MIN_WATER_LIKE_FRACTION = 0.55
 MIN_MATTER_HU_WITH_OFFSET = -750  # stricter, because an image without negative values may be an MR
 MAX_LABEL_MAP_VALUES = 128  # an image with fewer distinct values is called a label map in the error message
+
+# Recognizing an MR whose muscle happens to be near 1000. Under the skin lies fat, which is bright in an MR. In the 14
+# CTs of benchmarks/segmentation.py, at most 1% of the voxels there are above this value.
+MAX_UNDER_SKIN_HU = 150
+MAX_BRIGHT_UNDER_SKIN = 0.25  # the fraction above that value from which an image is refused
+MAX_ROOM_AIR_HU = -950
+UNDER_SKIN_DEPTH_MM = 4
+UNDER_SKIN_SLICES = 16  # about this many are examined
+
+# The extent of an adult's two lungs along (superior, posterior, left). In the same 14 CTs, it is 189 to 315, 168 to 234
+# and 238 to 306 mm.
+MIN_LUNG_EXTENT_MM = (140, 120, 190)
+MAX_LUNG_EXTENT_MM = (400, 270, 350)
 
 REMEDY = "Give a chest CT in Hounsfield units, or a segmentation of the lungs."
 
@@ -97,6 +112,17 @@ class WorkingGrid:
     def reorient(self, voxels: NDArray[Any]) -> NDArray[Any]:
         """Return a view, with the working axes, of a [k, j, i] array on the scan's grid."""
         return voxels.transpose(self.axis_order)[self.flips]
+
+    def scan_indices(self, blocks: Floats, scan_shape: tuple[int, ...]) -> Floats:
+        """Return the scan's continuous indices (i, j, k) at (n, 3) indices of blocks. Its array has `scan_shape`."""
+        positions = (blocks + 0.5) * self.block_shape - 0.5
+        indices = np.empty_like(positions)
+        for axis, scan_axis in enumerate(self.axis_order):
+            is_reversed = self.flips[axis].step < 0
+            indices[:, scan_axis] = (
+                scan_shape[scan_axis] - 1 - positions[:, axis] if is_reversed else positions[:, axis]
+            )
+        return indices[:, ::-1]
 
     def block_means(self, voxels: NDArray[Any]) -> Floats:
         """Return the mean in each block of a [k, j, i] array on the scan's grid. Incomplete blocks are left out."""
@@ -161,7 +187,27 @@ def hounsfield_units(ct: sitk.Image, grid: WorkingGrid) -> Floats:
     hu = grid.block_means(voxels) - offset
     np.fmax(hu, MIN_HU, out=hu)  # unlike `np.clip`, this also replaces NaN
     np.fmin(hu, MAX_HU, out=hu)
+    if offset:  # An MR has no negative values, so only an image with an offset can be one.
+        _check_tissue_under_skin(hu, grid.spacing)
     return hu
+
+
+def _check_tissue_under_skin(hu: Floats, spacing: Floats) -> None:
+    """Raise `InputError` if much of the tissue just under the skin at the front would be as dense as bone."""
+    slices = hu[:: len(hu) // UNDER_SKIN_SLICES + 1]
+    depth = min(max(round(UNDER_SKIN_DEPTH_MM / spacing[1]), 1), slices.shape[1] - 1)
+    windows = np.lib.stride_tricks.sliding_window_view(slices, depth + 1, axis=1)
+    is_solid = windows.min(axis=-1) > MAX_AERATED_HU  # A blanket or a tube is thinner than this.
+    slice_indices, columns = np.nonzero(is_solid.any(axis=1))
+    skin_rows = is_solid.argmax(axis=1)[slice_indices, columns]
+    under_skin = slices[slice_indices, skin_rows + depth, columns]
+    # Where the field of view has cut off the chest wall, lung lies before the first tissue, and not pure air.
+    before_skin = slices[slice_indices, skin_rows // 2, columns]
+    is_bright = under_skin[before_skin < MAX_ROOM_AIR_HU] > MAX_UNDER_SKIN_HU
+    if np.count_nonzero(is_bright) > MAX_BRIGHT_UNDER_SKIN * len(under_skin):
+        raise InputError(
+            f"The fat under the skin is brighter than muscle, so the image is not a CT. It may be an MR. {REMEDY}"
+        )
 
 
 def hounsfield_offset(ct: sitk.Image) -> float:
@@ -202,3 +248,39 @@ def _check_ct_values(values: Floats, offset: float) -> None:
         f"The image's values ({values.min():g} to {values.max():g}) do not show air and soft tissue 1000 units apart, "
         f"as those of a CT do. It may be {kind}. {REMEDY}"
     )
+
+
+def size_remark(ct: sitk.Image) -> str:
+    """Return sentences that blame the voxel size if it seems to be wrong, and otherwise an empty string."""
+    extent = np.multiply(ct.GetSize(), ct.GetSpacing())
+    if not _has_default_geometry(ct) and extent.max() >= MIN_LUNG_EXTENT_MM[2]:
+        return ""
+    spacing = " × ".join(f"{length:.3g}" for length in ct.GetSpacing())
+    size = " × ".join(f"{length:.0f}" for length in extent)
+    return (
+        f"With its voxel size of {spacing} mm, the image measures {size} mm. If it has lost its spacing, as when it is "
+        "saved from an array, save it again with the spacing of the original scan."
+    )
+
+
+def check_lung_size(ct: sitk.Image, labels: Ints, spacing: Floats) -> None:
+    """Raise `InputError` if the header holds no geometry, and the lungs do not have the size of an adult's.
+
+    `labels` are the CT's labels 1 and 2 with the working axes, and `spacing` is their (3,) voxel size in mm.
+    """
+    if not _has_default_geometry(ct):
+        return
+    box = bounding_box(labels)
+    extent = np.array([side.stop - side.start for side in box]) * spacing
+    is_whole = np.array([side.start > 0 and side.stop < size for side, size in zip(box, labels.shape, strict=True)])
+    is_whole[2] &= (labels == 1).any() and (labels == 2).any()
+    if (extent > MAX_LUNG_EXTENT_MM).any() or (is_whole & (extent < MIN_LUNG_EXTENT_MM)).any():
+        height, depth, width = extent
+        raise InputError(
+            f"The lungs would be {width:.0f} mm wide, {depth:.0f} mm deep and {height:.0f} mm high. {size_remark(ct)}"
+        )
+
+
+def _has_default_geometry(ct: sitk.Image) -> bool:
+    """Return whether the image has the voxel size and the origin that libraries give to a bare array."""
+    return ct.GetSpacing() == (1, 1, 1) and ct.GetOrigin() == (0, 0, 0)

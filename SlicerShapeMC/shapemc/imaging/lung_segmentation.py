@@ -11,6 +11,9 @@ The method uses anatomical rules and no trained weights. Its steps are:
 5. Close the air of each lung to include its vessels, and place its surface within the voxels by partial volume.
 6. Interpolate each lung back to the CT's own grid (see `ct`).
 
+A scan is refused if its spine lies at the front (step 3), or if it has lost its voxel size (see `ct`). If a round field
+of view cuts a lung, the result records the outline of that field (see `field_of_view`).
+
 All arrays are on the working grid, whose axes point (superior, posterior, left). docs/segmentation.md gives the
 measured accuracy and the limits of the method.
 """
@@ -23,9 +26,10 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from shapemc.arrays import Bools, Floats, Ints
+from shapemc.arrays import TINY, Bools, Floats, Ints
 from shapemc.errors import InputError
-from shapemc.imaging.ct import MAX_AERATED_HU, WorkingGrid, check_volume, hounsfield_units
+from shapemc.imaging.ct import MAX_AERATED_HU, WorkingGrid, check_lung_size, check_volume, hounsfield_units, size_remark
+from shapemc.imaging.field_of_view import record_field_of_view
 from shapemc.imaging.morphology import (
     Components,
     blur,
@@ -59,6 +63,8 @@ IN_SLICE_SPACING = np.array([np.inf, 1, 1])  # makes `dilate` and `erode` count 
 # Step 2: the body and its air
 BODY_EROSION_MM = 3.0  # removes the thin shells of the couch, blankets and tubes
 MIN_ENCLOSING_SIDES = 3  # of the four sides in an axial slice; the field of view may have cut off the fourth
+MAX_SMALL_VIEW_MM = 260  # a narrower field of view, as in a cardiac CT, may have cut off two sides
+MATTRESS_RISE_MM = 40  # a mattress also has body on two sides, up to this far in front of the patient's back
 CAVITY_EROSION_MM = 6.0  # the air that survives this erosion defines the box of the chest
 CHEST_MARGIN_MM = (60, 30, 30)  # along the three axes; the thin recesses of the lungs reach this far beyond that air
 
@@ -83,6 +89,9 @@ CLEARLY_TISSUE_HU = -930  # or else denser than this
 MIN_OTHER_LUNG_VOLUME_RATIO = 0.5  # to the main core, for a core of any density beside it
 MAX_OTHER_LUNG_OFFSET_MM = 40  # between the heights of the centres of those two cores
 
+# Step 3: a core that is open to the room, as through a tracheostomy. Each of its two parts has MIN_MAIN_CORE_ML.
+MIN_LUNG_ABOVE_ROOM_HU = 25  # the part inside the body is this much denser than the pure air outside it
+
 # Step 3: the midline
 SPINE_SEARCH_MARGIN_MM = 50  # to the right and the left of the lungs
 MIN_BONE_HU = 100  # the bone score of a voxel rises from 0 at this value
@@ -91,6 +100,16 @@ SPINE_BLUR_MM = 15  # about the radius of a vertebral body, so that thin ribs sc
 MIN_BODY_HU = -200  # for finding the middle of the body
 OFF_CENTRE_PENALTY = 0.05  # is subtracted from the bone score at the following distance from the middle of the body,
 OFF_CENTRE_DISTANCE_MM = 100  # and grows with the square of the distance
+
+# Step 3: the spine must lie at the back. In the 14 scans of the benchmark, the area of bone there is 2.1 or more times
+# that at the front, where contrast agent in the heart looks like bone.
+SPINE_HALF_WIDTH_MM = 20  # on either side of the midline
+SPINE_DEPTH_FRACTIONS = (0.05, 0.35)  # of the lungs' extent from front to back, measured from the nearer end
+SPINE_HU = 150
+SPINE_AREA_QUANTILE = 0.2  # over the slices; the spine runs through nearly all of them, and the heart does not
+MIN_SPINE_AREA_MM2 = 100
+MIN_SPINE_AREA_RATIO = 1.5  # of the front to the back, from which a scan is refused
+MIN_HEIGHT_BEYOND_HEART_MM = 160  # lungs of this height have enough slices without the heart and the large vessels
 
 # Step 3: airways
 MIN_AIRWAY_AREA_MM2 = 25  # of an axial cross-section
@@ -135,8 +154,12 @@ def segment(ct: sitk.Image) -> sitk.Image:
     """
     check_volume(ct)
     grid = WorkingGrid.from_scan(ct)
-    chest = _find_chest(hounsfield_units(ct, grid), grid.spacing)
-    seeds = _find_seeds(chest)
+    try:
+        chest = _find_chest(hounsfield_units(ct, grid), grid.spacing)
+        seeds = _find_seeds(chest)
+    except _NoLungs as error:
+        remedy = size_remark(ct) or "Give a CT that shows the chest, or a segmentation of the lungs."
+        raise InputError(f"No lungs were found: {error}. {remedy}") from None
 
     delays = np.clip(chest.contrast / HU_PER_DELAY, 1, MAX_DELAY).astype(np.uint8)
     regions = grow_regions(seeds, chest.air, delays)
@@ -148,15 +171,17 @@ def segment(ct: sitk.Image) -> sitk.Image:
     left_air = regions == LEFT
     left_wall = dilate_one_voxel(left_air) & (chest.contrast > WALL_CONTRAST_HU)
     right_lung = _write_lung(labels, RIGHT, right_air, chest, grid, forbidden=left_air | left_wall)
-    _write_lung(labels, LEFT, left_air, chest, grid, forbidden=dilate_one_voxel(right_lung))
+    left_lung = _write_lung(labels, LEFT, left_air, chest, grid, forbidden=dilate_one_voxel(right_lung))
+    check_lung_size(ct, grid.reorient(labels), grid.spacing / grid.block_shape)
 
     image = sitk.GetImageFromArray(labels)
     image.CopyInformation(ct)
+    record_field_of_view(image, grid, chest.in_view, right_lung | left_lung, chest.start)
     return image
 
 
-def _no_lungs_error(cause: str) -> InputError:
-    return InputError(f"No lungs were found: {cause}. Give a CT that shows the chest, or a segmentation of the lungs.")
+class _NoLungs(Exception):
+    """The scan shows no lungs. The message gives the cause."""
 
 
 # Step 2: the air inside the body, and its walls
@@ -164,7 +189,7 @@ def _no_lungs_error(cause: str) -> InputError:
 
 @dataclass(frozen=True, eq=False)
 class _Chest:
-    """The box of the working grid that contains the body's large air spaces. All arrays have the shape of that box.
+    """The box of the working grid that contains the body's large air spaces. The 3D arrays have that shape.
 
     Attributes:
         hu: The CT in HU.
@@ -172,6 +197,7 @@ class _Chest:
         enclosed: The voxels that the body surrounds.
         contrast: The HU of each voxel above the mean of the air near it.
         open_air: The air without walls and vessels.
+        in_view: The (rows, columns) pixels of the whole working grid that are no padding in most slices of the box.
         spacing: The (3,) voxel size in mm.
         start: The (3,) index of the box's first voxel on the working grid.
     """
@@ -181,6 +207,7 @@ class _Chest:
     enclosed: Bools
     contrast: Floats
     open_air: Bools
+    in_view: Bools
     spacing: Floats
     start: Ints
 
@@ -191,11 +218,17 @@ def _find_chest(hu: Floats, spacing: Floats) -> _Chest:
     is_aerated = hu < MAX_AERATED_HU
     air = is_aerated & in_view
     body = _erode_at_least_one_voxel(~is_aerated & in_view, BODY_EROSION_MM, spacing)
-    enclosed = _enclosed_by(body)
+    side_counts = _count_enclosing_sides(body)
+    enclosed = side_counts >= MIN_ENCLOSING_SIDES
+    if np.count_nonzero(in_view.any(axis=(0, 1))) * spacing[2] < MAX_SMALL_VIEW_MM:
+        _, body_rows, _ = bounding_box(body)
+        is_lung_like = air & (_mean_of_nearby_air(hu, air, spacing) > PURE_AIR_HU)
+        is_lung_like[:, max(body_rows.stop - int(MATTRESS_RISE_MM / spacing[1]), 0) :] = False
+        enclosed |= is_lung_like & (side_counts == MIN_ENCLOSING_SIDES - 1)
 
     cavities = erode(air & enclosed, CAVITY_EROSION_MM, spacing)
     if not cavities.any():
-        raise _no_lungs_error("the scan shows no body with air inside it")
+        raise _NoLungs("the scan shows no body with air inside it")
     box = bounding_box(cavities, margin=np.ceil(CHEST_MARGIN_MM / spacing).astype(int))
 
     hu = hu[box].copy()
@@ -207,6 +240,7 @@ def _find_chest(hu: Floats, spacing: Floats) -> _Chest:
         enclosed=enclosed[box].copy(),
         contrast=contrast,
         open_air=air & (contrast < WALL_CONTRAST_HU),
+        in_view=2 * in_view[box[0]].sum(axis=0, dtype=np.int16) > len(hu),
         spacing=spacing,
         start=box_start(box),
     )
@@ -237,8 +271,8 @@ def _erode_at_least_one_voxel(mask: Bools, radius: float, spacing: Floats) -> Bo
     return erode(mask, max(radius, spacing[1:].max()), spacing)
 
 
-def _enclosed_by(body: Bools) -> Bools:
-    """Return the voxels that have body on enough of their four sides: anterior, posterior, right and left."""
+def _count_enclosing_sides(body: Bools) -> Ints:
+    """Return on how many of its four sides each voxel has body: anterior, posterior, right and left."""
     side_counts = np.zeros(body.shape, np.uint8)
     for axis in (1, 2):
         # Find the first and the last body voxel of each line along this axis. A maximum over weighted voxels is
@@ -253,7 +287,7 @@ def _enclosed_by(body: Bools) -> Bools:
         indices = indices[:, None] if axis == 1 else indices
         side_counts += indices >= np.expand_dims(first, axis)
         side_counts += indices < np.expand_dims(after_last, axis)
-    return side_counts >= MIN_ENCLOSING_SIDES
+    return side_counts
 
 
 def _contrast_to_nearby_air(hu: Floats, air: Bools, spacing: Floats) -> Floats:
@@ -262,9 +296,13 @@ def _contrast_to_nearby_air(hu: Floats, air: Bools, spacing: Floats) -> Floats:
     A wall that is thinner than a voxel raises the HU by less than the densities of lungs differ between patients. No
     fixed threshold on the HU finds such a wall, but a threshold on this contrast does.
     """
+    return blur(hu, NOISE_BLUR_MM, spacing) - _mean_of_nearby_air(hu, air, spacing)
+
+
+def _mean_of_nearby_air(hu: Floats, air: Bools, spacing: Floats) -> Floats:
     air_means = local_mean(hu * air, AIR_MEAN_WIDTH_MM, spacing)
     air_means /= np.maximum(local_mean(air, AIR_MEAN_WIDTH_MM, spacing), MIN_AIR_FRACTION)
-    return blur(hu, NOISE_BLUR_MM, spacing) - air_means
+    return air_means
 
 
 # Step 3: seeds
@@ -280,13 +318,13 @@ class _Coordinates(NamedTuple):
 
 def _find_seeds(chest: _Chest) -> Ints:
     """Return an array with RIGHT, LEFT, AIRWAY and GAS deep inside each of these, and 0 elsewhere."""
-    cores = Components(_erode_at_least_one_voxel(chest.open_air, CORE_EROSION_MM, chest.spacing), chest.spacing)
-    core_hu = cores.means(chest.hu)
-    is_lung = _is_lung_core(chest, cores, core_hu)
+    cores, core_hu, enclosed_fractions = _find_cores(chest)
+    is_lung = _is_lung_core(chest, cores, core_hu, enclosed_fractions)
     lung_cores = cores.mask(is_lung)
     lung_hu = float(np.average(core_hu[is_lung], weights=cores.voxel_counts[is_lung]))
 
     coordinates = _coordinates(chest, lung_cores)
+    _check_spine_is_at_back(chest, coordinates, lung_cores)
     airways = _find_airways(chest, coordinates, lung_cores, lung_hu)
 
     # Bowel gas is darker than the lungs. So is a bulla, but a bulla has lung below it.
@@ -302,16 +340,39 @@ def _find_seeds(chest: _Chest) -> Ints:
     return seeds
 
 
-def _is_lung_core(chest: _Chest, cores: Components, core_hu: Floats) -> Bools:
-    """Return, for each core, whether it belongs to a lung. `core_hu` holds the mean HU of each core."""
+def _find_cores(chest: _Chest) -> tuple[Components, Floats, Floats]:
+    """Return the cores, the mean HU of each, and the fraction of each that the body encloses.
+
+    A tracheostomy, a tube or a wound can join a lung to the air of the room. Such a core is cut where the body ends.
+    """
+    core_voxels = _erode_at_least_one_voxel(chest.open_air, CORE_EROSION_MM, chest.spacing)
+    cores = Components(core_voxels, chest.spacing)
+    core_hu = cores.means(chest.hu)
+    inside = cores.means(chest.enclosed)
+    has_two_parts = np.minimum(inside, 1 - inside) * cores.volumes_ml > MIN_MAIN_CORE_ML
+    if not has_two_parts.any():
+        return cores, core_hu, inside
+
+    inside_hu = cores.means(chest.hu * chest.enclosed) / np.maximum(inside, TINY)
+    outside_hu = (core_hu - inside * inside_hu) / np.maximum(1 - inside, TINY)
+    is_open = has_two_parts & (outside_hu < PURE_AIR_HU) & (inside_hu > outside_hu + MIN_LUNG_ABOVE_ROOM_HU)
+    if not is_open.any():
+        return cores, core_hu, inside
+
+    just_outside = dilate_one_voxel(chest.enclosed) & ~chest.enclosed
+    cores = Components(core_voxels & ~(cores.mask(is_open) & just_outside), chest.spacing)
+    return cores, cores.means(chest.hu), cores.means(chest.enclosed)
+
+
+def _is_lung_core(chest: _Chest, cores: Components, core_hu: Floats, enclosed_fractions: Floats) -> Bools:
+    """Return, for each core, whether it belongs to a lung. The two arrays are those of `_find_cores`."""
     # A candidate lies inside the body, and either contains tissue or is too large to be bowel gas.
-    enclosed_fractions = cores.means(chest.enclosed)
     is_well_enclosed = enclosed_fractions > MIN_ENCLOSED_FRACTION_IF_DARK
     is_too_large_for_gas = is_well_enclosed & (cores.volumes_ml > MAX_GAS_POCKET_ML)
     contains_tissue = (enclosed_fractions > MIN_ENCLOSED_FRACTION) & (core_hu > PURE_AIR_HU)
     candidate_volumes = np.where(is_too_large_for_gas | contains_tissue, cores.volumes_ml, 0)
     if candidate_volumes.max(initial=0) < MIN_MAIN_CORE_ML:
-        raise _no_lungs_error("there is too little air inside the body, or it is gas without lung tissue")
+        raise _NoLungs("there is too little air inside the body, or it is gas without lung tissue")
 
     # The largest candidate is a lung. Another candidate is lung too if it is not tiny, not far below that main core,
     # and not much darker.
@@ -357,6 +418,34 @@ def _spine_column(hu: Floats, spacing: Floats) -> int:
     middle = np.average(columns, weights=body_voxel_counts + 1e-9)  # the weights must not all be zero
     penalties = OFF_CENTRE_PENALTY * ((columns - middle) * spacing[2] / OFF_CENTRE_DISTANCE_MM) ** 2
     return int(np.argmax(column_scores - penalties))
+
+
+def _check_spine_is_at_back(chest: _Chest, coordinates: _Coordinates, lung_cores: Bools) -> None:
+    """Refuse a scan whose header has front and back exchanged. Its right and left cannot be trusted either."""
+    slices, rows, _ = bounding_box(lung_cores)
+    is_central = abs(coordinates.left.ravel()) <= SPINE_HALF_WIDTH_MM
+    is_bone = chest.hu[slices, rows][:, :, is_central] > SPINE_HU
+    nearest, farthest = (round(fraction * is_bone.shape[1]) for fraction in SPINE_DEPTH_FRACTIONS)
+    front_area, back_area = (
+        np.quantile(side[:, nearest:farthest].sum(axis=(1, 2)), SPINE_AREA_QUANTILE) * chest.spacing[1:].prod()
+        for side in (is_bone, is_bone[:, ::-1])
+    )
+    if front_area < max(MIN_SPINE_AREA_MM2, MIN_SPINE_AREA_RATIO * back_area):
+        return
+
+    # A short scan may show the heart in all its slices. It is refused only if it has no spine at the back at all.
+    if len(is_bone) * chest.spacing[0] < MIN_HEIGHT_BEYOND_HEART_MM and back_area >= MIN_SPINE_AREA_MM2:
+        return
+
+    # The small field of view of a cardiac CT may leave the spine out, and show a heart full of contrast agent.
+    back_rows, back_columns = np.nonzero(lung_cores[:, rows.stop - farthest : rows.stop].any(axis=0))
+    back_pixels = (back_rows + chest.start[1] + rows.stop - farthest + 1, back_columns + chest.start[2] + 1)
+    well_in_view = erode(np.pad(chest.in_view, 1), 2 * max(CORE_EROSION_MM, *chest.spacing[1:]), chest.spacing[1:])
+    if well_in_view[back_pixels].all():
+        raise InputError(
+            "The spine lies at the front of the image, so its orientation is wrong. The patient may have lain prone "
+            "under a header that says supine. Correct the image's orientation, or convert the DICOM series again."
+        )
 
 
 def _find_airways(chest: _Chest, coordinates: _Coordinates, lung_cores: Bools, lung_hu: float) -> Bools:

@@ -18,7 +18,7 @@ from scipy import ndimage
 from shapemc.arrays import Bools
 from shapemc.errors import InputError
 from shapemc.geometry.closest_points import kd_tree
-from shapemc.geometry.grid import Grid
+from shapemc.geometry.grid import BoundedGrid, Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.mesh_repair import component_volumes, repair_mesh
 from shapemc.imaging.masks import Mask, contour
@@ -124,6 +124,9 @@ def _points_on_scan_border(mesh: Mesh, mask: Mask, scan: Grid | None, sigma: flo
     no_points = np.zeros(len(mesh.points), bool)
     if scan is None:
         return no_points
+    if isinstance(scan, BoundedGrid):
+        is_near_edge_of_view = scan.depths_in_view(mesh.points) < sigma
+        return is_near_edge_of_view | _points_on_scan_border(mesh, mask, Grid(scan.size, scan.to_world), sigma)
     # This (2, 3) array tells which of the six faces of the scan the mask touches.
     touches_face = scan.border_distances(mask.grid.corners()).min(axis=0) < scan.spacing
     # A file that was cropped to the structure touches it on every side, but cuts nothing off.

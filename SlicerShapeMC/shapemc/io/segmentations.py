@@ -14,6 +14,7 @@ import SimpleITK as sitk
 from shapemc.errors import InputError
 from shapemc.geometry.affine import RAS_TO_LPS, Affine
 from shapemc.geometry.grid import Grid
+from shapemc.imaging.field_of_view import with_field_of_view
 from shapemc.imaging.images import grid_of
 from shapemc.io.dicom_source import with_source
 
@@ -53,7 +54,12 @@ def scan_grid_of(image: sitk.Image) -> Grid:
     """Return the grid of the scan that was segmented, or the image's own grid if that is not known.
 
     Slicer may crop a segmentation to its segments, and then only the header tells where the scan ended.
+    The grid is bounded by the scan's field of view, if the header records that it cuts the lungs.
     """
+    return with_field_of_view(_reference_grid(image), image)
+
+
+def _reference_grid(image: sitk.Image) -> Grid:
     image_grid = grid_of(image)
     reference = REFERENCE_GEOMETRY.search(_header_field(image, "Segmentation_ConversionParameters"))
     if reference is None:
@@ -82,6 +88,8 @@ def with_segments(labels: sitk.Image, names: Mapping[int, str], layers: Mapping[
     `layers` gives the layer of each label if the image has several.
     """
     segmentation = with_source(sitk.Image(labels), labels)
+    for key in labels.GetMetaDataKeys():  # SimpleITK empties the header of a copy when the copy is first changed.
+        segmentation.SetMetaData(key, labels.GetMetaData(key))
     extent = " ".join(f"0 {size - 1}" for size in labels.GetSize())
     for index, (label, name) in enumerate(names.items()):
         fields = {

@@ -97,7 +97,7 @@ class SurfaceSamples:
             normals=(self.normals @ rotation.matrix.T).astype(np.float32),
             structures=self.structures,
             on_border=self.on_border,
-            scan=None if self.scan is None else Grid(self.scan.size, self.scan.to_world.then(rotation)),
+            scan=None if self.scan is None else self.scan.moved(rotation),
         )
 
     def inside_scan(self, points: Floats) -> Bools:
