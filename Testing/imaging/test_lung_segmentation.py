@@ -286,7 +286,8 @@ def test_the_cut_of_a_round_view_is_a_border_also_in_the_saved_segmentation(hu, 
     motion = Affine(np.eye(3)[[2, 0, 1]], np.array([5.0, 6, 7]))
     moved_distances = surface.scan.moved(motion).border_distances(motion(points))
     assert moved_distances == pytest.approx(surface.scan.border_distances(points))
-    assert surface.scan.clamp(np.array([[0.0, 159, 100]]))[0] == pytest.approx([87, 159, 100], abs=4)
+    clamped = surface.scan.clamp(np.array([[60.0, 159, 100], [150, 159, 100]]))
+    assert clamped == pytest.approx(np.array([[84, 159, 100], [150, 159, 100]]), abs=4)
 
 
 def test_a_view_that_cuts_no_lung_is_not_recorded(hu, truth):

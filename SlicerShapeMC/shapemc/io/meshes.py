@@ -268,7 +268,7 @@ def _last_number_seems_cut(content: bytes, polydata: vtkPolyData, mesh: Mesh) ->
     faces_at_corner = mesh.faces[(mesh.faces == last_polygon[-1]).any(axis=1)]
     faces_by_edge = [np.count_nonzero(faces_at_corner == neighbour) for neighbour in last_polygon[[0, -2]]]
     touches_only_at_corner = faces_by_edge == [1, 1] and np.count_nonzero(corners == last_polygon[-1]) > 1
-    return max(faces_by_edge) > 2 or bool(touches_only_at_corner)
+    return bool(max(faces_by_edge) > 2 or touches_only_at_corner)
 
 
 def _check_stl_length(content: bytes) -> None:
