@@ -15,6 +15,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/jobs/worker.py
   ShapeMCLib/jobs/workspace.py
   ShapeMCLib/logic.py
+  ShapeMCLib/measured_motion.py
   ShapeMCLib/model_files.py
   ShapeMCLib/motion_model.py
   ShapeMCLib/nodes/__init__.py
@@ -185,6 +186,7 @@ set(MODULE_SCRIPTS
   shapemc/motion/envelope.py
   shapemc/motion/fields.py
   shapemc/motion/learning.py
+  shapemc/motion/measured_motion.py
   shapemc/motion/measuring.py
   shapemc/motion/pair_registration.py
   shapemc/motion/phase_scans.py
@@ -192,8 +194,8 @@ set(MODULE_SCRIPTS
   shapemc/motion/predicting.py
   shapemc/motion/prediction.py
   shapemc/motion/prediction_files.py
-  shapemc/motion/registration_files.py
   shapemc/motion/result_files.py
+  shapemc/motion/tracking.py
   shapemc/parallel.py
   shapemc/progress.py
   shapemc/registration/__init__.py

@@ -34,7 +34,7 @@ def shape_example_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def motion_example_folder(tmp_path_factory):
-    """Three breaths in `cases.csv`, their build in `motion_out`, and a new patient's `inhale` and `exhale` scans."""
+    """Three breaths in `cases.csv`, their build in `motion_out`, and a new patient's two scans and tumour."""
     folder = tmp_path_factory.mktemp("motion_examples")
     with chdir(folder):
         rows = ["case,inhale,exhale"]
@@ -47,6 +47,10 @@ def motion_example_folder(tmp_path_factory):
         shapemc.motion.build("cases.csv", "motion_out", spacing=16)
         for phase, depth in (("inhale", 1.0), ("exhale", 0.0)):
             shapemc.write_image(chest_phantom(9, spacing=3, inhale=depth).ct, f"{phase}.nii.gz")
+        tumour = shapemc.read_image("inhale.nii.gz") * 0
+        i, j, k = tumour.TransformPhysicalPointToIndex((-70, 15, -25))
+        tumour[i : i + 5, j : j + 5, k : k + 5] = 1
+        shapemc.write_image(tumour, "tumour.seg.nrrd")
     return folder
 
 

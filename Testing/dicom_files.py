@@ -29,13 +29,11 @@ def write_ct(ct, folder, slices=None, **tags):
         dataset = make_dataset(
             SOPClassUID=CTImageStorage,
             Modality="CT",
-            SeriesNumber=1,
-            InstanceNumber=k + 1,
             ImagePositionPatient=np.round(ct.TransformIndexToPhysicalPoint((0, 0, k)), 4).tolist(),
             ImageOrientationPatient=np.reshape(ct.GetDirection(), (3, 3)).T[:2].round(8).ravel().tolist(),
             PixelSpacing=list(ct.GetSpacing()[1::-1]),
             SliceThickness=ct.GetSpacing()[2],
-            **(series_tags | PATIENT | tags),
+            **({"SeriesNumber": 1, "InstanceNumber": k + 1} | series_tags | PATIENT | tags),
         )
         dataset.set_pixel_data(sitk.GetArrayViewFromImage(ct)[k].astype(np.int16), "MONOCHROME2", 16)
         save(dataset, folder / f"{k:03}.dcm")

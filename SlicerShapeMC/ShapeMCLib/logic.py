@@ -17,6 +17,7 @@ from ShapeMCLib.editing import EDIT_ROLE, EditSession, add_editable_instance, ed
 from ShapeMCLib.evaluating import evaluation_task
 from ShapeMCLib.exploring import play_mode, stop_playback
 from ShapeMCLib.jobs.runner import JobRunner
+from ShapeMCLib.measured_motion import MeasuredMotionNodes, measurement_task
 from ShapeMCLib.motion_model import add_motion_case, add_motion_model, motion_build_task, motion_cases
 from ShapeMCLib.nodes.scene import Node, WrapperCache, find_nodes, observe, require_role
 from ShapeMCLib.reviewing import Review, correction_task, fit_task
@@ -212,6 +213,15 @@ class ShapeMCLogic:
         return self._wrappers.get(surface, EditSession)
 
     # Breathing motion
+
+    def measure_motion(self, scans: Node | Sequence[Node] | FilePath, **options: Any) -> MeasuredMotionNodes:
+        """Register the phases of one patient, and follow a tumour and points through them.
+
+        Args:
+            scans: (inhale, exhale), the sequence of a 4D CT, a list of its phases, or its DICOM folder or 4D file.
+            options: The keywords of `shapemc.motion.measure`. `tumour` is a segmentation, and `points` a point list.
+        """
+        return self.jobs.run(measurement_task(scans, **options))
 
     def build_motion(
         self, cases: Iterable[Node | Sequence[Node]] | None = None, *, moves: str = "exhale", **options: Any

@@ -76,10 +76,10 @@ def test_a_4d_scan_gives_a_field_from_its_fullest_phase_to_each_phase(patient, t
     for path, phase in zip(paths, (patient.exhale, patient.inhale, patient.exhale), strict=True):
         sitk.WriteImage(phase.labels, path)
     assert main(["motion", "register", *paths, "-o", str(tmp_path / "field.nii.gz")]) == 0
-    assert f"fullest in {paths[1]}" in capsys.readouterr().out
+    assert "fullest in b." in capsys.readouterr().out
 
-    at_first_phase = shapemc.propagate(patient.at_inhale, tmp_path / "field-1.nii.gz")
-    at_second_phase = shapemc.propagate(patient.at_inhale, tmp_path / "field-2.nii.gz")
+    at_first_phase = shapemc.propagate(patient.at_inhale, tmp_path / "field-a.nii.gz")
+    at_second_phase = shapemc.propagate(patient.at_inhale, tmp_path / "field-b.nii.gz")
     assert np.linalg.norm(at_first_phase - patient.at_exhale, axis=1).mean() < 3
     assert np.array_equal(at_second_phase, patient.at_inhale)
 

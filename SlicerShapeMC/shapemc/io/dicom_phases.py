@@ -95,7 +95,6 @@ class TaggedSlice:
         instance: The instance number of the file and the number of the frame, or None.
         is_projection: Whether it combines several phases.
         is_cine: Whether the scanner took it in a series of images at one position of the couch.
-        patient: The patient's identifier, which is only compared.
     """
 
     member: Member
@@ -104,7 +103,6 @@ class TaggedSlice:
     instance: tuple[float, int] | None
     is_projection: bool
     is_cine: bool
-    patient: str
 
 
 Volume = list[TaggedSlice]
@@ -125,7 +123,7 @@ def find_dicom_phases(paths: Sequence[Path]) -> tuple[dict[str, Series], int]:
             volumes += parts
             if len(parts) > 1:
                 split_stacks.append(parts)
-    if len({volume[0].patient for volume in volumes}) > 1:
+    if len({volume[0].member[0].patient_id for volume in volumes}) > 1:
         raise InputError("These DICOM files are of several patients. Give the folder of one patient's 4D CT.")
 
     phases = _name_by_percentage(volumes) or _name_by_order(volumes, split_stacks)
@@ -171,7 +169,6 @@ def _tag_slice(member: Member, header: pydicom.Dataset) -> TaggedSlice:
         instance=None if instance_number is None else (instance_number, frame),
         is_projection=bool(PROJECTION_WORDS.search(f"{description} {comments} {header.get('ImageType')}")),
         is_cine="CINE" in str(header.get("ScanOptions")),
-        patient=str(header.get("PatientID") or ""),
     )
 
 

@@ -31,6 +31,7 @@ from shapemc.io.transforms import read_transform
 from shapemc.motion import checks
 from shapemc.motion.cases import MotionCase
 from shapemc.motion.pair_registration import register_pair, surface_gap
+from shapemc.motion.phase_scans import find_phases
 from shapemc.motion.phases import LandmarkPairs, Phase, voxels_in_lungs
 
 # The grid on which a supplied field is resampled. These were set by trial during development.
@@ -136,15 +137,15 @@ def _choose_phases(case: MotionCase, settings: ReadSettings, cache: ResultCache)
 
     The lungs of every phase stay in the cache, so the two chosen phases are not segmented a second time.
     """
-    scans = case.phase_scans()
+    scans = find_phases(case.phases)
     litres = []
-    for number, scan in enumerate(scans, start=1):
-        lungs = read_cached_case(lungs_source(f"Phase {number}", scan), settings, cache)
+    for number, name in enumerate(scans.names, start=1):
+        lungs = read_cached_case(lungs_source(f"Phase {number}", scans.read(name)), settings, cache)
         litres.append(Phase.from_case(lungs).litres)
     inhale = int(np.argmax(litres))
     exhale = int(np.argmin(litres))
-    note = f"Of {len(scans)} phases, number {inhale + 1} is inhale and number {exhale + 1} is exhale."
-    return MotionCase(case.case, inhale=scans[inhale], exhale=scans[exhale]), note
+    note = f"Of {len(litres)} phases, number {inhale + 1} is inhale and number {exhale + 1} is exhale."
+    return MotionCase(case.case, inhale=scans.read(scans.names[inhale]), exhale=scans.read(scans.names[exhale])), note
 
 
 def lungs_source(name: str, data: Any) -> CaseSource:

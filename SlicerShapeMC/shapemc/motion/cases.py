@@ -10,7 +10,6 @@ from typing import Any
 from shapemc.cases.sources import find_cases
 from shapemc.errors import InputError, error_context
 from shapemc.io.tables import read_table
-from shapemc.motion.phases import list_phases
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,8 +31,8 @@ class MotionCase:
         landmarks: a table of pairs of points in mm, or a tuple of the (n, 3) inhale points and the (n, 3) exhale
             points. If `exhale_landmarks` is given, these are the inhale points alone.
         exhale_landmarks: the exhale points, if they have a file of their own.
-        phases: all the phases of a 4D CT, in place of the other inputs. They are a list of CTs or lung masks, a 4D
-            SimpleITK image, a folder with a file or a DICOM folder for each phase, or a pattern such as "p01/*.nrrd".
+        phases: all the phases of a 4D CT, in place of the other inputs. They are a DICOM folder, a 4D image or its
+            file, a folder or a pattern such as "p01/*.nrrd" with a file for each phase, or a list of CTs or lung masks.
             The phase with the largest lungs is taken as inhale, and the phase with the smallest lungs as exhale.
 
     Example:
@@ -75,18 +74,6 @@ class MotionCase:
 
     def __repr__(self) -> str:
         return f"MotionCase({self.case!r}, with {', '.join(self._inputs())})"
-
-    def phase_scans(self) -> list[Any]:
-        """Return the scan of each of the `phases`. The files of a folder or a pattern are sorted by name."""
-        if not isinstance(self.phases, str | PathLike):
-            return list_phases(self.phases)
-        sources, _ = find_cases(self.phases)
-        if len(sources) < 2:
-            raise InputError(
-                f"{self.phases}: Fewer than two phases were found. Give a folder or a pattern that has one file, or "
-                "one DICOM folder, for each phase."
-            )
-        return [source.data for source in sources]
 
     def input_paths(self) -> list[tuple[str, Path]]:
         """Return the column and the path of each input that is a file or a folder, every phase included."""

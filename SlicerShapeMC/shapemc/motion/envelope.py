@@ -9,15 +9,24 @@ The swept space corresponds to the internal target volume of radiotherapy. The s
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 from scipy import fft, ndimage
 from scipy.special import chdtri
 
 from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths
+from shapemc.cases.contours import read_masks
+from shapemc.cases.structures import Labels, Selection
+from shapemc.errors import InputError, error_context
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
+from shapemc.imaging.images import as_labels, labels_in_use
 from shapemc.imaging.masks import Mask
+from shapemc.io.images import read_image
+from shapemc.io.segmentations import segments_of
 from shapemc.motion.fields import MotionModes
 
 SWEPT_LABEL = 1
@@ -28,6 +37,38 @@ MAX_SEGMENT_POINTS = 500  # voxels that represent the segment when its motion an
 MIN_STEP_LENGTH = 1.5  # mm; with smaller voxels than this, a step is longer than one voxel
 WARP_THRESHOLD = 0.4  # on the interpolated mask; it is below 0.5 so that successive steps leave no gap
 _JITTER = 1e-9 * np.eye(3)  # makes a singular covariance invertible
+
+
+def read_segment(source: Any, structure: str | None, labels: Labels) -> Mask:
+    """Return the selected segment of a label map, a segmentation or DICOM contours. By default there must be one."""
+    selection = Selection.parse(structure, labels)
+    with error_context(source):
+        if not selection.names:
+            source = read_image(source)
+            choices = [segment.name for segment in segments_of(source)]
+            label_voxels = as_labels(sitk.GetArrayViewFromImage(source))
+            if not choices and label_voxels is not None:
+                choices = [str(label) for label in labels_in_use(label_voxels)]
+            if not choices:
+                raise InputError("It holds no segment. Give a label map or a segmentation of the tumour.")
+            if len(choices) > 1:
+                raise InputError(f"It holds the segments {', '.join(choices)}. Choose one, by its name or label.")
+        masks, _ = read_masks(source, selection)
+    return next(iter(masks.values()))
+
+
+def swept_space(segment: Mask, fields: Sequence[DisplacementField]) -> Mask:
+    """Return the space that a segment sweeps as it moves from each field to the next. The fields share one grid."""
+    points = segment.grid.to_world(_voxel_indices(segment.inside))
+    points = points[:: len(points) // MAX_SEGMENT_POINTS + 1]
+    step_length = max(segment.grid.spacing.min(), MIN_STEP_LENGTH)
+    steps = [fields[0]]
+    for first, second in pairwise(fields):
+        count = int(np.ceil(lengths(second(points) - first(points)).max() / step_length))
+        for fraction in np.linspace(0, 1, count + 1)[1:]:
+            steps.append(DisplacementField(first.vectors + fraction * (second.vectors - first.vectors), first.grid))
+    labels, grid = _sweep(segment, steps, np.zeros((len(steps), 3, 3)))
+    return Mask(labels == SWEPT_LABEL, grid)
 
 
 def motion_envelope(segment: Mask, modes: MotionModes, confidence: float) -> tuple[Ints, Grid]:

@@ -3,9 +3,7 @@
 These functions read and check the input. The registration itself is in `pair_registration`.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +21,12 @@ from shapemc.io.points import read_point_pairs
 from shapemc.io.transforms import write_field
 from shapemc.motion import checks
 from shapemc.motion.pair_registration import register_pair, surface_gap, with_surroundings
-from shapemc.motion.phases import Phase, list_phases, lung_read_settings
-from shapemc.parallel import one_blas_thread, worker_pool
+from shapemc.motion.phase_scans import PhaseScans, find_phases
+from shapemc.motion.phases import LandmarkPairs, Phase, lung_read_settings
+from shapemc.parallel import WorkerPool, one_blas_thread, worker_pool
 from shapemc.progress import Progress, no_progress
 
-# The header of every registered field carries this text.
+# The header of every registered field carries this text, with the names of its own phases.
 FIELD_DESCRIPTION = "ShapeMC registration: moves points from inhale to exhale"
 
 ZERO_FIELD_SPACING = 50  # mm; any spacing represents a field of zeros, and a coarse one keeps its file small
@@ -41,6 +40,8 @@ class Breath:
         to_exhale: the field that moves points from inhale to exhale. It resamples the exhale scan onto the inhale one.
         tidal_volume: the volume that the lungs lose under that field, in litres.
         surface_gap: the mean distance that the field leaves between the surfaces of the two phases, in mm.
+        start: the name of the phase at which `to_exhale` starts.
+        end: the name of the phase at which it ends. In a 4D CT, this phase takes the place of exhale.
 
     Example:
         >>> breath = shapemc.motion.register("breaths/p1_inhale.nrrd", "breaths/p1_exhale.nrrd")
@@ -53,6 +54,8 @@ class Breath:
     to_exhale: DisplacementField
     tidal_volume: float
     surface_gap: float
+    start: str = "inhale"
+    end: str = "exhale"
 
     def __repr__(self) -> str:
         return f"Breath(tidal volume {self.tidal_volume:.2f} L, surfaces {self.surface_gap:.1f} mm apart)"
@@ -68,7 +71,8 @@ class Breath:
 
     def save(self, path: FilePath) -> None:
         """Write `to_exhale` as NRRD, NIfTI or MetaImage."""
-        write_field(self.to_exhale, path, "modeling", FIELD_DESCRIPTION)
+        description = FIELD_DESCRIPTION.replace("inhale to exhale", f"{self.start} to {self.end}")
+        write_field(self.to_exhale, path, "modeling", description)
 
 
 @one_blas_thread()
@@ -106,20 +110,14 @@ def register(
     """
     settings = lung_read_settings(structure, labels, space)
     pairs = None if landmarks is None else read_point_pairs(landmarks, space)
-    scans_and_masks = [(inhale, mask), (exhale, exhale_mask)]
     with worker_pool(None, None, progress) as pool:
-        fixed, moving = pool.map("Finding the lungs", partial(_prepare_phase, settings), scans_and_masks)
+        fixed, moving = read_pair([(inhale, mask), (exhale, exhale_mask)], settings, pool)
     with error_context(exhale):
-        checks.check_before_registration(fixed, moving, pairs)
-        field = with_surroundings(register_pair(fixed, moving, pairs, progress), fixed, moving, pairs)
-        breath = _describe_breath(field, fixed, moving)
-        checks.check_surface_gap(breath.surface_gap)
-        checks.check_phase_order(1 - breath.tidal_volume / fixed.litres)
-    return breath
+        return register_checked_pair(fixed, moving, pairs, progress)
 
 
 def register_phases(
-    phases: Sequence[Any] | sitk.Image,
+    phases: Any,
     *,
     structure: StructureNames = None,
     labels: Labels = None,
@@ -129,7 +127,7 @@ def register_phases(
     """Register the phase of a 4D CT that has the largest lungs to every phase.
 
     Args:
-        phases: a CT or a lung mask for each phase, or their paths, or one 4D SimpleITK image.
+        phases: a 4D CT, in any of the forms that `measure` takes.
         structure: as in `register`.
         labels: as in `register`.
         space: as in `register`.
@@ -143,22 +141,56 @@ def register_phases(
         >>> inhale, len(breaths)
         (1, 2)
     """
-    scans = list_phases(phases)
-    settings = lung_read_settings(structure, labels, space)
+    scans = find_phases(phases)
     with worker_pool(None, None, progress) as pool:
-        scans_and_masks = [(scan, None) for scan in scans]
-        prepared = pool.map("Finding the lungs", partial(_prepare_phase, settings), scans_and_masks)
-        inhale = max(prepared, key=lambda phase: phase.litres)
-        for scan, phase in zip(scans, prepared, strict=True):
-            with error_context(scan):
-                checks.check_phases_overlap(inhale, phase)
-        breaths = pool.map("Registering the phases", partial(_breath_between, inhale), prepared)
-    return prepared.index(inhale), breaths
+        prepared = read_phases(scans, lung_read_settings(structure, labels, space), pool)
+        return register_from_fullest(scans, prepared, pool)
 
 
-def _prepare_phase(settings: ReadSettings, scan_and_mask: tuple[Any, Any]) -> Phase:
+def read_pair(scans_and_masks: list[tuple[Any, Any]], settings: ReadSettings, pool: WorkerPool) -> list[Phase]:
+    """Return inhale and exhale, ready for registration, from the scan and the optional mask of each."""
+    return pool.map("Finding the lungs", lambda inputs: _prepare_phase(settings, *inputs), scans_and_masks)
+
+
+def register_checked_pair(fixed: Phase, moving: Phase, landmarks: LandmarkPairs | None, progress: Progress) -> Breath:
+    """Return the motion from inhale to exhale, and refuse phases that are swapped or are not of one patient."""
+    checks.check_before_registration(fixed, moving, landmarks)
+    lung_field = register_pair(fixed, moving, landmarks, progress)
+    breath = _describe_breath(with_surroundings(lung_field, fixed, moving, landmarks), fixed, moving)
+    checks.check_surface_gap(breath.surface_gap)
+    checks.check_phase_order(1 - breath.tidal_volume / fixed.litres)
+    return breath
+
+
+def read_phases(scans: PhaseScans, settings: ReadSettings, pool: WorkerPool) -> list[Phase]:
+    """Return each phase of a 4D CT, ready for registration."""
+
+    def read_phase(name: str) -> Phase:
+        with error_context(scans.label(name)):
+            return _prepare_phase(settings, scans.read(name), mask=None)
+
+    return pool.map("Finding the lungs", read_phase, scans.names)
+
+
+def register_from_fullest(scans: PhaseScans, phases: list[Phase], pool: WorkerPool) -> tuple[int, list[Breath]]:
+    """Return the index of the phase with the largest lungs, and the motion from it to each phase."""
+    fullest = int(np.argmax([phase.litres for phase in phases]))
+    names = scans.names
+    for name, phase in zip(names, phases, strict=True):
+        with error_context(scans.label(name)):
+            checks.check_phases_overlap(phases[fullest], phase)
+
+    def register_phase(index: int) -> Breath:
+        breath = _breath_between(phases[fullest], phases[index])
+        with error_context(scans.label(names[index])):
+            checks.check_surface_gap(breath.surface_gap)
+        return replace(breath, start=names[fullest], end=names[index])
+
+    return fullest, pool.map("Registering the phases", register_phase, range(len(phases)))
+
+
+def _prepare_phase(settings: ReadSettings, scan: Any, mask: Any) -> Phase:
     """Return the phase of a scan and its optional mask, ready for registration."""
-    scan, mask = scan_and_mask
     with error_context(scan):
         phase = Phase.from_case(read_case(scan, settings, mask=mask))
     # These properties are cached. Computing them here makes use of the thread that each phase has.

@@ -109,11 +109,12 @@ GAP_NORMAL_SCALE = 3.0  # mm, the weight of normals in the matching of `surface_
 
 # The intensity term.
 LUNG_MARGIN = 5.0  # mm around the lungs in which the air fraction is compared too, and the tissue image is not
-VOXEL_WEIGHT = 1 / 10  # the weight of a voxel relative to a landmark; the errors of neighbouring voxels are correlated
+VOXEL_WEIGHT = 1 / 8  # the weight of a voxel relative to a landmark; the errors of neighbouring voxels are correlated
 MAX_VOXEL_SAMPLES = 150_000  # above this number, only the voxels that are steeper than their neighbours are used
 STEEPNESS_WIDTH = 3  # voxels, the width of the cube of those neighbours
+EDGE_THRESHOLD = 5  # times the median squared gradient; the residuals of steeper voxels are scaled down
 NEIGHBOURHOOD_WIDTH = 0.8  # node spacings, the standard deviation of the Gaussian that averages density and residuals
-MIN_NOISE = 0.003  # a floor on the local standard deviation of the residuals, as an air fraction
+MIN_NOISE = 0.015  # a floor on the local standard deviation of the residuals, as an air fraction
 
 # The body around the lungs.
 UPPER_FRACTION = 0.2  # the upper part of the lungs' surface whose motion starts the registration of the body
@@ -468,7 +469,7 @@ class IntensityTerm:
         # An edge is blurred differently in each phase, so its residual grows with its gradient even when it is
         # aligned. The residuals and the gradients are therefore scaled down at steep edges.
         squared_gradients = dot_products(gradients, gradients)
-        self._edge_scales = 1 / np.sqrt(1 + squared_gradients / median_squared_gradient)
+        self._edge_scales = 1 / np.sqrt(1 + squared_gradients / (EDGE_THRESHOLD * median_squared_gradient))
         self._gradients = gradients * self._edge_scales[:, None]
 
         voxel_indices = np.stack(np.unravel_index(voxels, fixed.grid.shape)[::-1], axis=1)

@@ -13,7 +13,7 @@ from typing import Any
 
 from shapemc.cases.sources import distinct_names, find_cases, names_for
 from shapemc.errors import InputError, error_context
-from shapemc.io.dicom import Series, read_volume
+from shapemc.io.dicom import Series, find_series, holds_volume, read_volume
 from shapemc.io.dicom_phases import PROJECTION_WORDS, find_dicom_phases
 from shapemc.io.files import (
     MIN_SLICES,
@@ -49,7 +49,20 @@ class PhaseScans:
     def read(self, name: str) -> Any:
         """Return the scan of a phase in a form that `read_case` takes."""
         scan = self.scans[name]
+        if _is_path(scan) and expand_home(scan).is_dir() and holds_volume(expand_home(scan)):
+            # Usually only one phase has contours. The lungs of all phases are found in the CT, so that they compare.
+            scan = find_series(expand_home(scan))
         return read_volume(scan) if isinstance(scan, Series) else scan
+
+    def paths(self) -> list[Path]:
+        """Return the files and folders that hold the scans, apart from a 4D file."""
+        paths = []
+        for scan in self.scans.values():
+            if isinstance(scan, Series):
+                paths += [file.path for file, _ in scan.members]
+            elif _is_path(scan):
+                paths.append(expand_home(scan))
+        return list(dict.fromkeys(paths))
 
     def label(self, name: str) -> Any:
         """Return what stands for a phase in a message: its path if it has one, and otherwise its name."""
@@ -105,7 +118,7 @@ def _phases_of_image(image: Any) -> PhaseScans:
 
 
 def _phases_of_list(scans: list[Any]) -> PhaseScans:
-    """Return the scans in the order given. Many DICOM files, as a shell pattern gives them, are slices and not scans."""
+    """Return the scans in the order given. Many DICOM files, as a shell pattern gives them, are slices."""
     if not all(map(_is_path, scans)):
         return PhaseScans(dict(zip(_frame_names(range(1, len(scans) + 1)), scans, strict=True)))
     paths = [existing_path(scan) for scan in scans]

@@ -10,8 +10,6 @@ Registration compares two CTs through two images, which are cropped to a box aro
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from os import PathLike
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -20,14 +18,12 @@ from scipy import ndimage
 from shapemc.arrays import Bools, Floats
 from shapemc.cases.reader import Case, ReadSettings
 from shapemc.cases.structures import Labels, Selection, StructureNames
-from shapemc.errors import InputError
 from shapemc.geometry.affine import Space
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.interpolation import apply_along_axes, gaussian_matrix
 from shapemc.imaging.images import grid_of
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.surfaces import StructureSurface
-from shapemc.io.images import is_image
 from shapemc.registration.surface_samples import SurfaceSamples
 
 LandmarkPairs = tuple[Floats, Floats]
@@ -144,15 +140,6 @@ def lung_read_settings(structure: StructureNames, labels: Labels, space: Space |
     if not selection.names:
         selection = Selection.parse("lungs")
     return ReadSettings(selection, space)
-
-
-def list_phases(phases: Any) -> list[Any]:
-    """Return the scan of each phase, from a sequence of scans or a 4D SimpleITK image."""
-    if isinstance(phases, sitk.Image) and phases.GetDimension() == 4:
-        phases = [phases[:, :, :, index] for index in range(phases.GetSize()[3])]
-    if isinstance(phases, str | PathLike) or is_image(phases) or len(phases) < 2:
-        raise InputError("Give at least two scans: inhale and exhale, or each phase of a 4D CT by itself.")
-    return list(phases)
 
 
 def depths_in_grid(grid: Grid, points: Floats) -> Floats:
