@@ -1,9 +1,21 @@
-"""The time of a default evaluation, and the time that it takes to write report.html and the size of that file."""
+"""The time of a default evaluation, and the cost of report.html: its share of a build, its size, and a redraw.
 
+Usage: python benchmarks/report.py [evaluations] [reports] [build]
+
+The last needs chromium and chromedriver. It also writes report.png, a picture of the page, into the current folder.
+"""
+
+import sys
 import time
+from base64 import b64decode
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from scipy.spatial import ConvexHull
@@ -17,6 +29,20 @@ from shapemc.report.page import write_report
 SEMI_AXES = (50, 70, 110)  # mm
 WAVE_AMPLITUDE = 4  # mm
 SYNTHETIC_CASES = 10
+
+CT_NAMES = ("lung1_001", "lung1_002", "interobs_05", "radiogenomics_R01-001", "cip_ct64", "slicer_ctchest4")
+CREDIT = (
+    "Data: NSCLC-Radiomics (Aerts et al. 2014) and its Interobserver1 set (Wee et al.), CC BY-NC 3.0; NSCLC "
+    "Radiogenomics (Bakr et al. 2018), CC BY 3.0; a test scan of the Chest Imaging Platform; 3D Slicer's CTChest."
+)
+REDRAWS = 20
+
+# The functions that do a build's work for its report, by their modules.
+REPORT_FUNCTIONS = {
+    "shapemc.cases.reader": "_ct_preview",
+    "shapemc.workflows.build": "make_case_views",
+    "shapemc.cases.build_folder": "write_report",
+}
 
 
 def time_evaluations() -> None:
@@ -47,6 +73,69 @@ def time_reports() -> None:
         print(f"report of {point_count:,} points and {model.rank} modes: {wall_seconds:.3f} s, {kilobytes:.0f} kB")
 
 
+def build_with_cost(inputs: list[Path], out: Path, **options: Any) -> None:
+    """Build on one thread, and print the CPU time of the whole and of the work for the report."""
+    report_times = []
+
+    def timed(function: Callable[..., Any], *arguments: Any) -> Any:
+        start = time.process_time()
+        result = function(*arguments)
+        report_times.append(time.process_time() - start)
+        return result
+
+    with ExitStack() as stack:
+        for module_name, name in REPORT_FUNCTIONS.items():
+            module = import_module(module_name)
+            stack.enter_context(patch.object(module, name, partial(timed, getattr(module, name))))
+        start = time.process_time()
+        shapemc.build(inputs, out, jobs=1, **options)
+        total = time.process_time() - start
+    kilobytes = (out / "report.html").stat().st_size / 1e3
+    print(f"{out.name}: {total:.1f} s of CPU, {sum(report_times) / total:.1%} of it for a page of {kilobytes:.0f} kB")
+
+
+def time_redraws(browser: Any) -> None:
+    """Print the CPU time of the page's thread for one redraw."""
+
+    def thread_seconds() -> float:
+        metrics = browser.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
+        return float(next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime"))
+
+    browser.execute_cdp_cmd("Performance.enable", {})
+    for zoom in (8, 3, 1):
+        script = f"modelStage.camera.zoom = {zoom}; for (let i = 0; i < {REDRAWS}; i++) modelStage.draw();"
+        browser.execute_script(script)  # The first run lets the browser compile the code.
+        start = thread_seconds()
+        browser.execute_script(script)
+        print(f"a redraw at zoom {zoom}: {1e3 * (thread_seconds() - start) / REDRAWS:.0f} ms of CPU")
+
+
+def save_picture(browser: Any) -> None:
+    """Write the page from its top to the end of the cases, with the data's credit."""
+    script = """
+        const section = byId("case").parentElement;
+        addElement(section, "p", { className: "note", textContent: arguments[0] });
+        return [document.documentElement.clientWidth, section.getBoundingClientRect().bottom + 16];
+    """
+    width, height = browser.execute_script(script, CREDIT)
+    clip = {"x": 0, "y": 0, "width": width, "height": height, "scale": 0.8}
+    screenshot = browser.execute_cdp_cmd("Page.captureScreenshot", {"captureBeyondViewport": True, "clip": clip})
+    Path("report.png").write_bytes(b64decode(screenshot["data"]))
+
+
+def time_builds() -> None:
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "Testing"))
+    with TemporaryDirectory() as folder:
+        of_cts = Path(folder, "both lungs of six CTs")
+        build_with_cost([DATA / "chest_ct" / f"{name}.nrrd" for name in CT_NAMES], of_cts, structure="lungs")
+        build_with_cost([of_cts / "segmentations"], Path(folder, "their segmentations"), structure="lungs")
+        with import_module("chromium").start_chromium() as browser:
+            browser.get((of_cts / "report.html").as_uri())
+            time_redraws(browser)
+            save_picture(browser)
+
+
 if __name__ == "__main__":
-    time_evaluations()
-    time_reports()
+    parts = {"evaluations": time_evaluations, "reports": time_reports, "build": time_builds}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

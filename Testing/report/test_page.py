@@ -1,16 +1,17 @@
 """The report, in a real browser with no graphics card."""
 
 import io
-import os
-import shutil
+import re
 from base64 import b64decode
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
 
 import shapemc
+from chromium import has_chromium, start_chromium
 from populations import blobs, wobbles
 from shapemc.io.meshes import write_mesh
 from shapemc.models.domain import Structure
@@ -18,17 +19,6 @@ from shapemc.report.case_view import CaseView
 from shapemc.report.drawing import ANATOMICAL_VIEWS
 from shapemc.report.page import write_report
 
-BROWSER_FLAGS = [
-    "headless",
-    "disable-gpu",
-    "disable-quic",
-    "no-first-run",
-    "disable-background-networking",
-    "disable-component-update",
-    "disable-sync",
-    "disable-3d-apis",
-    "window-size=1240,950",
-]
 RIGHT_ARROW = "\ue014"
 LEFT_ARROW = "\ue012"
 # Names that would run as a script, or break the page, if they were not escaped.
@@ -43,18 +33,10 @@ MARKUP_NAMES = [
 
 @pytest.fixture(scope="module")
 def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
-    program = shutil.which("chromium")
-    driver = shutil.which("chromedriver")
-    if not (program and driver):
+    pytest.importorskip("selenium")
+    if not has_chromium():
         pytest.skip("chromium and chromedriver are not on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    for flag in BROWSER_FLAGS:
-        options.add_argument(f"--{flag}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")  # Chromium does not start as root without it.
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
+    with start_chromium() as session:
         yield session
 
 
@@ -80,11 +62,14 @@ class Page:
     def volumes(self):
         return [float(text.split()[0]) for text in self.texts("#volumes output")]
 
-    def picture(self):
+    def click(self, selector, index=0):
+        self.find_all(selector)[index].click()
+
+    def picture(self, canvas="canvas"):
         """Return the canvas as (rows, columns, RGBA). It is transparent where nothing is drawn."""
         self.texts("canvas")
-        script = "return document.querySelector('canvas').toDataURL().split(',')[1]"
-        return imread(io.BytesIO(b64decode(self.browser.execute_script(script))))
+        script = "return document.querySelector(arguments[0]).toDataURL().split(',')[1]"
+        return imread(io.BytesIO(b64decode(self.browser.execute_script(script, canvas))))
 
 
 @pytest.fixture
@@ -128,7 +113,7 @@ def blue_offset(picture):
     return blue_centre - orange_centre
 
 
-def test_the_sliders_combine_and_show_the_volume_of_each_structure(show, two_structures):
+def test_the_sliders_combine_and_show_volumes_until_all_is_reset(show, two_structures):
     def litres(coefficients):
         return [mesh.volume / 1e6 for mesh in two_structures.domain.meshes(two_structures.instance(coefficients))]
 
@@ -140,7 +125,9 @@ def test_the_sliders_combine_and_show_the_volume_of_each_structure(show, two_str
     assert page.volumes() == pytest.approx(litres([2.5, 0, -2]), abs=0.0051)
     assert page.volumes() != pytest.approx(litres([2.5]), abs=0.0051)
     assert not np.array_equal(page.picture(), mean_picture)
-    page.find_all(".explorer .reset")[0].click()
+    page.click(".explorer .views button", 2)
+    page.click(".explorer .zoom-in")
+    page.click(".explorer .reset")
     assert np.array_equal(page.picture(), mean_picture)
 
 
@@ -229,15 +216,146 @@ def test_builds_and_evaluations_report_their_cases_but_no_path(show, tmp_path):
         write_mesh(shapemc.Mesh(shape, faces), folder / f"p{number}.vtp")
     (folder / "torn.vtp").write_text("cut short")
     options = {"in_correspondence": True, "skip_bad": True}
-    shapemc.build(folder, tmp_path / "built", method="pca", **options)
+    built = shapemc.build(folder, tmp_path / "built", method="pca", **options)
     evaluation = shapemc.evaluate(folder, tmp_path / "scored", methods=["pca", "fem"], **options)
     for out, charts in (("built", 2), ("scored", 7)):
         page = show(tmp_path / out)
         text = (tmp_path / out / "report.html").read_text(encoding="utf-8")
         assert sorted(page.texts("#quality .name")) == ["p0", "p1", "p2", "p3", "torn"]
         assert len(page.find_all("figure svg")) == charts
+        assert page.texts("#quality td")[:3] == ["torn", "Skipped", built.quality[0].notes]
         assert "Research software" in page.texts("header")[0]
         assert not any(word in text for word in ("ward_seven", tmp_path.name, "://"))
     assert float(page.texts("#scores td")[2].split()[0]) == pytest.approx(
         evaluation.score("pca", 2).completion, rel=0.005
     )
+
+
+def test_the_colour_scale_reaches_the_largest_change(show, two_structures):
+    page = show(two_structures)
+    page.click(".explorer option", 1)
+    page.slide(0, 3)
+    page.slide(1, 3)
+    largest = np.linalg.norm(two_structures.instance([3, 3]) - two_structures.mean, axis=1).max()
+    end_of_scale = float(page.texts(".explorer .legend")[0].removeprefix("0").split()[0])
+    assert largest <= end_of_scale <= 1.1 * largest
+
+
+def test_the_sliders_and_the_shape_agree_after_the_back_button(show, two_structures, browser):
+    page = show(two_structures)
+    page.slide(0, 2)
+    browser.execute_script("addEventListener('unload', () => {})")  # This makes the browser load the page again.
+    browser.get("about:blank")
+    browser.back()
+    volumes = page.volumes()
+    deviations = float(page.find_all("#sliders input")[0].get_property("value"))
+    meshes = two_structures.domain.meshes(two_structures.instance([deviations]))
+    assert volumes == pytest.approx([mesh.volume / 1e6 for mesh in meshes], abs=0.0051)
+
+
+def test_two_fingers_zoom(show, two_structures, browser):
+    page = show(two_structures)
+    area = page.picture()[..., 3].sum()
+    box = page.find_all("canvas")[0].rect
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    for kind, offsets in (("touchStart", (-100, 100)), ("touchMove", (-50, 50)), ("touchEnd", ())):
+        fingers = [{"x": x + offset, "y": y, "id": finger} for finger, offset in enumerate(offsets)]
+        browser.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+    assert page.picture()[..., 3].sum() == pytest.approx(area / 4, rel=0.03)
+
+
+def test_a_chart_is_saved_as_a_file_that_needs_no_page(show, two_structures, browser, tmp_path):
+    from selenium.webdriver.support.wait import WebDriverWait
+
+    page = show(two_structures)
+    browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
+    for button, name in enumerate(("variance.svg", "variance.png")):
+        page.click(".save button", button)
+        WebDriverWait(browser, 20, 0.05).until(lambda _, name=name: (tmp_path / name).exists())
+    svg = ElementTree.parse(tmp_path / "variance.svg").getroot()
+    texts = [text.text for text in svg.iter("{http://www.w3.org/2000/svg}text")]
+    assert {"Variance", "Each mode", "Share of the cohort's variance (%)"} <= set(texts)
+    is_bar_colour = np.abs(255 * imread(tmp_path / "variance.png")[..., :3] - (0, 114, 178)).max(axis=2) < 2
+    assert is_bar_colour.mean() > 0.01
+
+
+# The cases
+
+PREFIX = "Thorax_study_2024_"
+
+
+@pytest.fixture
+def case_page(show, two_structures):
+    """Case 9 is suspect at the back of its left lung, 10 is cut off below its right lung, and 11 is fine and large."""
+    mean = two_structures.mean
+    nothing = np.zeros(300, bool)
+    is_behind = np.r_[nothing[:150], mean[150:, 1] > np.quantile(mean[150:, 1], 0.85)]
+    is_below = np.r_[mean[:150, 2] < np.quantile(mean[:150, 2], 0.15), nothing[:150]]
+    views = [
+        CaseView(f"{PREFIX}9", mean, nothing, is_behind, learns_from_suspect=False),
+        CaseView(f"{PREFIX}10", mean, is_below, nothing),
+        CaseView(f"{PREFIX}11", mean * [1, 1, 1.5], nothing, nothing),
+        CaseView(f"{PREFIX}12", mean, nothing, nothing, is_mirrored=True),
+        CaseView(f"{PREFIX}13", mean, nothing, nothing),
+    ]
+    cells = [
+        {"status": "check", "notes": "may be missing tissue", "missing_tissue_ml": 42.0, "volume_l": 10.5},
+        {"status": "check", "notes": "cut off by the scan", "unobserved_percent": 7.5, "volume_l": 2.0},
+        {"status": "ok", "volume_l": None},
+        {"status": "check", "notes": "mirrored", "volume_l": 3.0},
+        {"status": "ok", "volume_l": 9.0},
+    ]
+    return show(two_structures, views, [{"case": view.name, **row} for view, row in zip(views, cells, strict=True)])
+
+
+def test_a_row_or_a_dot_shows_its_case_with_the_marked_region_in_view(case_page):
+    def orange_and_blue_shares():
+        picture = case_page.picture("#case canvas")
+        red, _, blue, _ = picture[picture[..., 3] > 0].T
+        return np.mean(red - blue > 0.25), np.mean(blue - red > 0.25)
+
+    orange, blue = orange_and_blue_shares()
+    assert (orange > 0.03, blue) == (True, 0)
+    assert case_page.texts("#case .letters b") == ["L", "R", "S", "I"]
+    text = case_page.find_all("#case")[0].text
+    for words in ("42 mL", "posterior part of the left lung", "did not learn from the suspect", f"--exclude {PREFIX}9"):
+        assert words in text
+
+    case_page.click("#quality tbody tr", 1)
+    orange, blue = orange_and_blue_shares()
+    assert (orange, blue > 0.1) == (0, True)
+    text = case_page.find_all("#case")[0].text
+    assert ("inferior part of the right lung" in text, "7.5%" in text, "42 mL" in text) == (True, True, False)
+
+    case_page.click('circle[data-case="2"]')
+    assert case_page.texts("article.chosen h3") == [f"{PREFIX}11 OK"]
+    assert case_page.texts("tr.chosen .name") == ["…11"]
+    assert "outward" in case_page.texts("#case .key .legend")[0]
+
+
+def test_a_mirrored_case_is_shown_on_its_own_side(case_page):
+    silhouettes = []
+    for row in (3, 4):
+        case_page.click("#quality tbody tr", row)
+        silhouettes.append(case_page.picture("#case canvas")[..., 3])
+    mirrored, plain = silhouettes
+    assert np.abs(mirrored[:, ::-1] - plain).sum() < 0.03 * plain.sum() < np.abs(mirrored - plain).sum()
+
+
+def test_the_table_sorts_by_numbers_and_names(case_page):
+    def names_after_choosing(heading):
+        case_page.click("#quality th", heading)
+        return [name.removeprefix("…") for name in case_page.texts("#quality .name")]
+
+    assert names_after_choosing(3) == ["10", "12", "13", "9", "11"]
+    assert names_after_choosing(3) == ["9", "13", "12", "10", "11"]
+    assert names_after_choosing(0) == ["9", "10", "11", "12", "13"]
+    assert case_page.find_all("[title]") == []
+
+
+def test_printing_keeps_proportions_and_shows_each_flagged_case(case_page, browser):
+    pdf = b64decode(browser.execute_cdp_cmd("Page.printToPDF", {})["data"])
+    assert len(re.findall(rb"/Type /Page\b", pdf)) in (2, 3)  # This depends on the fonts.
+    assert len(case_page.find_all("article canvas")) == 3
+    assert case_page.picture('article[data-case="1"] canvas')[..., 3].mean() > 0.1
+    assert case_page.find_all("canvas")[0].value_of_css_property("object-fit") == "contain"

@@ -47,7 +47,8 @@ COLOUR_BAR_SIZE = (3.2, 0.12)
 COLOUR_BAR_BOTTOM = 0.75
 
 IMAGE_VIEW = View("", (1, 0, 0), (0, -1, 0), ("", "", "", ""))  # for flat models, with y pointing down
-SHAPE_MARGIN = 1.06  # Each picture is this much larger than the largest shape in its row.
+DOT_BRIGHTNESS = 0.9  # Dots are darkened, so that the palest ones show on white.
+SHAPE_MARGIN = 1.12  # Each picture is this much larger than the largest shape in its row.
 MAX_VECTOR_DOTS = 500  # More dots are saved as pixels, which keeps a PDF or SVG file small.
 
 
@@ -151,7 +152,7 @@ def _label_view(axes: Any, view: View) -> None:
     style = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "center", "va": "center"}
     axes.annotate(view.name, (0, 0.5), (-26, 0), rotation=90, fontsize=11, **style)
     edges = ((0, 0.5), (1, 0.5), (0.5, 1), (0.5, 0))
-    offsets = ((-3, 0), (0, 0), (0, 4), (0, -6))
+    offsets = ((-3, 0), (-2, 0), (0, 4), (0, -6))
     for letter, edge, offset in zip(view.letters, edges, offsets, strict=True):
         axes.annotate(letter, edge, offset, fontsize=9, **style)
 
@@ -195,5 +196,5 @@ def _draw_shape(axes: Any, geometry: DisplayGeometry, shape: Floats, colours: Fl
         x, y = points[far_to_near, :2].T
         is_dense = len(points) > MAX_VECTOR_DOTS
         style = {"s": 6, "linewidths": 0, "rasterized": True} if is_dense else {"s": 12, "linewidths": 0.3}
-        axes.scatter(x, y, c=colours[far_to_near] / 255, edgecolors="0.4", **style)
+        axes.scatter(x, y, c=DOT_BRIGHTNESS * colours[far_to_near] / 255, edgecolors="0.4", **style)
     axes.set_axis_off()
