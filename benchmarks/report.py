@@ -7,7 +7,6 @@ The last needs chromium and chromedriver. It also writes report.png, a picture o
 
 import sys
 import time
-from base64 import b64decode
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -118,9 +117,11 @@ def save_picture(browser: Any) -> None:
         return [document.documentElement.clientWidth, section.getBoundingClientRect().bottom + 16];
     """
     width, height = browser.execute_script(script, CREDIT)
-    clip = {"x": 0, "y": 0, "width": width, "height": height, "scale": 0.8}
-    screenshot = browser.execute_cdp_cmd("Page.captureScreenshot", {"captureBeyondViewport": True, "clip": clip})
-    Path("report.png").write_bytes(b64decode(screenshot["data"]))
+    window = {"width": width, "height": round(height), "deviceScaleFactor": 0.8, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setScrollbarsHidden", {"hidden": True})
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", window)
+    browser.execute_async_script("requestAnimationFrame(() => requestAnimationFrame(arguments[0]))")
+    browser.save_screenshot("report.png")
 
 
 def time_builds() -> None:

@@ -31,7 +31,7 @@ def test_fields_and_points_without_faces_are_drawn(scaled_shapes, dims, tmp_path
     model = shapemc.learn(scaled_shapes[..., :dims], positions=None if dims == 2 else scaled_shapes[0], method="pca")
     shapemc.export(model, tmp_path / "modes.png")
     red, _, blue, _ = imread(tmp_path / "modes.png").T
-    redness_above_colour_bar = (red - blue)[:, : red.shape[1] - 300]
+    redness_above_colour_bar = (red - blue)[:, : red.shape[1] - 350]
     assert (redness_above_colour_bar > 0.4).any()
 
 

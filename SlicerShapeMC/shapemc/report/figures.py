@@ -41,10 +41,10 @@ MAX_SHAPE_HEIGHT = 2.4
 LEFT_MARGIN = 0.55
 RIGHT_MARGIN = 0.25
 TOP_MARGIN = 0.85
-BOTTOM_MARGIN = 1.15
+BOTTOM_MARGIN = 1.35
 ROW_GAP = 0.4
 COLOUR_BAR_SIZE = (3.2, 0.12)
-COLOUR_BAR_BOTTOM = 0.75
+COLOUR_BAR_BOTTOM = 0.95
 
 IMAGE_VIEW = View("", (1, 0, 0), (0, -1, 0), ("", "", "", ""))  # for flat models, with y pointing down
 DOT_BRIGHTNESS = 0.9  # Dots are darkened, so that the palest ones show on white.
@@ -191,7 +191,7 @@ def _draw_shape(axes: Any, geometry: DisplayGeometry, shape: Floats, colours: Fl
         axes.add_collection(TriMesh(triangles, facecolors=colours / 255, rasterized=True), autolim=False)
         axes.update_datalim(points[:, :2])
     else:
-        axes.add_collection(LineCollection(points[geometry.lines, :2], color="0.3", linewidth=1, zorder=0))
+        axes.add_collection(LineCollection(list(points[geometry.lines, :2]), color="0.3", linewidth=1, zorder=0))
         far_to_near = np.argsort(points[:, 2])
         x, y = points[far_to_near, :2].T
         is_dense = len(points) > MAX_VECTOR_DOTS
