@@ -65,8 +65,11 @@ set(MODULE_SCRIPTS
   shapemc/cases/covariates.py
   shapemc/cases/curves.py
   shapemc/cases/evaluation_files.py
+  shapemc/cases/lung_checks.py
+  shapemc/cases/outliers.py
   shapemc/cases/quality.py
   shapemc/cases/reader.py
+  shapemc/cases/repeats.py
   shapemc/cases/result_files.py
   shapemc/cases/score_tables.py
   shapemc/cases/sources.py
@@ -202,6 +205,7 @@ set(MODULE_SCRIPTS
   shapemc/registration/affine.py
   shapemc/registration/atlas.py
   shapemc/registration/bspline.py
+  shapemc/registration/comparison.py
   shapemc/registration/matching.py
   shapemc/registration/surface_samples.py
   shapemc/report/__init__.py

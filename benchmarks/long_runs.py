@@ -58,7 +58,9 @@ def compare_cohort_sizes(folder: Path) -> None:
             write_rescaled(path, input_folder / f"{copy}-{path.name}", random.uniform(0.96, 1.04, 3))
 
     small_seconds, small_gigabytes = measured_command([*BUILD_COMMAND, input_folders[0], "-o", folder / "small"])
-    large_seconds, large_gigabytes = measured_command([*BUILD_COMMAND, *input_folders, "-o", folder / "large"])
+    large_seconds, large_gigabytes = measured_command(
+        [*BUILD_COMMAND, *input_folders, "--allow-repeats", "-o", folder / "large"]
+    )
     print(
         f"{len(LOBE_MAPS)} cases: {small_seconds:.1f} s, {small_gigabytes:.2f} GB; "
         f"{COPIES * len(LOBE_MAPS)} cases: {large_seconds:.1f} s, {large_gigabytes:.2f} GB"
@@ -67,7 +69,7 @@ def compare_cohort_sizes(folder: Path) -> None:
 
 
 def write_rescaled(source: Path, destination: Path, factors: np.ndarray) -> None:
-    """Copy an axis-aligned NRRD file with other voxel sizes, so that the build does not refuse it as a duplicate.
+    """Copy an axis-aligned NRRD file with other voxel sizes, so that it is not an exact copy.
 
     Only the header is edited, which avoids compressing the voxels again.
     """

@@ -1,7 +1,7 @@
 """Building a shape model from the scene's cases, and adding the results to the scene."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -59,7 +59,8 @@ def build_task(
         folder = shape_model.folder
         cohort_nodes = add_cohort(build.cohort, transforms, add_folder("Fitted cases", folder, expanded=False))
         shape_model.atlas = cohort_nodes.atlas
-        shape_model.quality_table = add_table_of_rows(build.quality, f"{shape_model.node.GetName()} quality", folder)
+        quality_rows = [row.columns() for row in build.quality]
+        shape_model.quality_table = add_table_of_rows(quality_rows, f"{shape_model.node.GetName()} quality", folder)
         attach(shape_model.node, REPORT_REFERENCE, (build.folder / REPORT_NAME).read_bytes(), folder)
         _record_results(cases, build.quality, cohort_nodes, shape_model.node)
         return shape_model, build.quality
@@ -131,7 +132,7 @@ def _record_results(
         if not is_in_scene(case.node):  # The user removed it during the build.
             continue
         set_visible(case.fit, False)
-        case.quality = asdict(row)
+        case.quality = row.columns()
         case.sort_position = position
         case.fit = cohort_nodes.shapes.get(row.case)  # A case that was skipped has no fit.
         case.model = None if case.fit is None else model_node

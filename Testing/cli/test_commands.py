@@ -70,7 +70,7 @@ def test_a_cause_that_cases_share_is_said_once_with_the_flag_that_mends_it(tmp_p
         sitk.WriteImage(image + 2 * (image == 0), tmp_path / f"{seed}.nrrd")
     assert main(["build", str(tmp_path), "-o", str(tmp_path / "out")]) == 2
     message = capsys.readouterr().err
-    assert message.count("--labels, such as 1,2") == 1 and all(f"{seed}.nrrd" in message for seed in range(3))
+    assert message.count("give them as --labels") == 1 and all(f"{seed}.nrrd" in message for seed in range(3))
     assert "skip-bad" not in message  # nothing would be left
 
 

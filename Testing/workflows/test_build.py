@@ -93,7 +93,7 @@ def test_saving_in_another_format_and_axis_order_makes_no_difference(built, path
     for path, copy, axis_order in zip(paths, copies, ("RAS", "ASL", "IRP"), strict=True):
         sitk.WriteImage(sitk.DICOMOrient(sitk.ReadImage(path), axis_order), copy)
     cohort = shapemc.correspond(copies, points=300)
-    assert_same_but_for_pose(built.model, shapemc.learn(cohort, method="pca"), 0.3)
+    assert np.abs(cohort.shapes - built.cohort.shapes).max() < 0.05
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -1,7 +1,6 @@
 """Table nodes, and the chart nodes that plot them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -34,10 +33,9 @@ def add_table(columns: Mapping[str, Iterable[Any]], name: str, folder: int = 0) 
 
 
 def add_table_of_rows(rows: Sequence[Any], name: str, folder: int = 0) -> Node:
-    """Add a table node with one row for each dataclass instance, and one column for each of their fields."""
-    columns = {}
-    for field in fields(rows[0]):
-        columns[field.name] = [getattr(row, field.name) for row in rows]
+    """Add a table node with one row for each mapping or dataclass instance, and a column for each key or field."""
+    mappings = [row if isinstance(row, dict) else vars(row) for row in rows]
+    columns = {key: [mapping[key] for mapping in mappings] for key in mappings[0]}
     return add_table(columns, name, folder)
 
 

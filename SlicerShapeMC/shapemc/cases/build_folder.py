@@ -20,7 +20,7 @@ import shutil
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +81,7 @@ def write_build(
         progress: told of each case that is written.
     """
     domain = cohort.domain
-    quality_rows = [asdict(row) for row in quality]
+    quality_rows = [row.columns() for row in quality]
     model.save(folder / MODEL_NAME)
     write_table(folder / QUALITY_TABLE_NAME, quality_rows)
     write_report(folder / REPORT_NAME, model, views or views_of_cohort(cohort), quality_rows)

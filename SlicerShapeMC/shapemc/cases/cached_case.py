@@ -43,8 +43,8 @@ from shapemc.registration.affine import is_mirrored
 from shapemc.registration.surface_samples import SurfaceSamples
 
 # The summary's samples are thinned from a denser set. Both numbers were set by trial during development.
-DENSE_SAMPLES = 4000
-SUMMARY_SAMPLES = 400
+DENSE_SAMPLES = 4800
+SUMMARY_SAMPLES = 1200
 
 DETACHED_HEADER_ENDINGS = (".mhd", ".nhdr", ".seg.nhdr")  # formats whose voxels are in other files
 NO_ROTATION = Affine(np.eye(3), np.zeros(3))
@@ -60,7 +60,7 @@ class CaseSummary:
         faces: for a case of points, its (t, 3) triangles if it has any.
         observed: for a case of points, (n,) flags. It is None for surfaces, and the attributes below are for those.
         names: the name of each structure.
-        samples: a few hundred points on the surfaces, with their normals.
+        samples: about a thousand points on each surface, with their normals.
         pieces: the number of connected pieces of each structure.
         handles: the number of handles (the genus) of each structure.
         volume: of all structures, in mm³.
@@ -69,6 +69,7 @@ class CaseSummary:
         ends_abruptly: whether a mask was taken as cut off at a flat face.
         is_from_ct: whether ShapeMC segmented the case itself.
         has_contours: whether the source has DICOM contours. They were used unless the case is from the CT.
+        has_unit_voxels: whether its voxels are cubes of 1 mm, which is what a file that lost its spacing has.
     """
 
     points: Floats
@@ -85,6 +86,7 @@ class CaseSummary:
     ends_abruptly: bool = False
     is_from_ct: bool = False
     has_contours: bool = False
+    has_unit_voxels: bool = False
 
     @property
     def size(self) -> float:
@@ -127,6 +129,11 @@ class CachedCase:
         """The summary's samples, of a case that has surfaces."""
         assert self.summary.samples is not None
         return self.summary.samples
+
+    @property
+    def oriented_samples(self) -> SurfaceSamples:
+        """The summary's samples, rotated or reflected into the orientation of the cohort's typical case."""
+        return self.samples.rotated(self.orientation.inverse())
 
     @property
     def is_mirrored(self) -> bool:
@@ -226,6 +233,7 @@ def _summarize_surfaces(case: Case) -> CaseSummary:
         ends_abruptly=case.ends_abruptly,
         is_from_ct=case.labels is not None,
         has_contours=bool(case.notes),
+        has_unit_voxels=case.grid is not None and np.allclose(case.grid.spacing, 1),
     )
 
 

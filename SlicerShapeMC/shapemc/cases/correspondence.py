@@ -14,7 +14,7 @@ This is the atlas-based landmark propagation of section 3.2 of the patch-based p
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from os import PathLike
@@ -27,8 +27,8 @@ from shapemc.cases.cache import ResultCache, cache_key
 from shapemc.cases.cached_case import CachedCase
 from shapemc.cases.reader import ReadSettings, read_case
 from shapemc.cases.sources import CaseSource, case_stem, safe_name
-from shapemc.cases.structures import UNNAMED, Labels, Selection, StructureNames
-from shapemc.cases.validation import most_common, read_and_check_cases, sorted_by_volume
+from shapemc.cases.structures import Labels, Selection, StructureNames
+from shapemc.cases.validation import read_and_check_cases, sorted_by_volume, structure_names
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import MIRROR, Affine, Space
 from shapemc.geometry.deformation import AtlasToCase, PointMap
@@ -74,6 +74,8 @@ class CohortOptions:
     exclude: Iterable[str] = ()
     skip_bad: bool = False
     mirror: bool = False
+    allow_unusual: bool = False
+    allow_repeats: bool = False
     anonymize: bool = False
     jobs: int | None = None
     executor: Executor | str | None = None
@@ -114,14 +116,21 @@ def establish_correspondence(
     sources: Sequence[CaseSource], options: CohortOptions, cache: ResultCache
 ) -> Correspondence:
     """Read, check and register the cases. Work that the cache holds is not done again."""
-    selection = Selection.parse(options.structure, options.labels)
+    selection = replace(Selection.parse(options.structure, options.labels), allow_missing_lobes=options.allow_unusual)
     settings = ReadSettings(selection, options.space, options.in_correspondence)
     # The template is read first, so that a fault in it is reported before the long work.
     template = None if options.template is None else _read_template(options.template, settings, options.points)
 
     with worker_pool(options.jobs, options.executor, options.progress) as pool:
         cases, skipped = read_and_check_cases(
-            sources, settings, cache, pool, skip_bad=options.skip_bad, mirror=options.mirror
+            sources,
+            settings,
+            cache,
+            pool,
+            skip_bad=options.skip_bad,
+            mirror=options.mirror,
+            allow_unusual=options.allow_unusual,
+            allow_repeats=options.allow_repeats,
         )
         if not cases[0].has_surfaces:
             return Correspondence(_cohort_of_point_sets(cases, selection), cases, skipped)
@@ -158,8 +167,7 @@ def _cohort_of_point_sets(cases: list[CachedCase], selection: Selection) -> Coho
 
 def _domain_of_atlas(atlas: Template, cases: list[CachedCase], selection: Selection) -> Domain:
     """Return the atlas's faces and points, with the name, the labels and the run of points of each structure."""
-    known_names = [case.summary.names for case in cases if case.summary.names != (UNNAMED,)]
-    names = most_common(known_names) if known_names else (UNNAMED,)
+    names = structure_names(cases)
     structures = []
     start = 0
     for index, (name, mesh) in enumerate(zip(names, atlas.meshes, strict=True)):

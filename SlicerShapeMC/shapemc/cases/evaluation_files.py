@@ -37,7 +37,7 @@ from shapemc.report.page import write_report
 RECORD_NAME = "evaluation.json"
 
 # The other options say how to read or register cases, so they cannot apply to cases that are in correspondence.
-OPTIONS_FOR_ANY_CASES = ("exclude", "skip_bad", "jobs", "executor", "progress")
+OPTIONS_FOR_ANY_CASES = ("exclude", "skip_bad", "allow_repeats", "jobs", "executor", "progress")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ def cases_in_correspondence(data: Any) -> EvaluationCases | None:
     if isinstance(data, Cohort):
         return EvaluationCases(data)
     if isinstance(getattr(data, "cohort", None), Cohort):  # the result of a shape or motion build
-        return EvaluationCases(data.cohort, data.model.align, [asdict(row) for row in data.quality])
+        return EvaluationCases(data.cohort, data.model.align, [row.columns() for row in data.quality])
 
     entries = data if isinstance(data, list | tuple) else [data]
     if entries and all(isinstance(entry, np.ndarray | list | tuple) for entry in entries):
@@ -101,7 +101,7 @@ def _register_cases(inputs: Any, options: CohortOptions, cache: ResultCache) -> 
     cohort, quality = review_cohort(correspondence, options)
     return EvaluationCases(
         cohort,
-        quality_rows=[asdict(row) for row in quality],
+        quality_rows=[row.columns() for row in quality],
         notes=notes + contour_notes(correspondence.cases) + skipped_case_notes(quality),
         paths=input_paths(sources) | set(paths_among(options.template, options.fields)),
         views=make_case_views(correspondence, quality, options),

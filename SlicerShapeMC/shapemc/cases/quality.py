@@ -13,9 +13,9 @@
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,11 +23,13 @@ from shapemc.arrays import Bools, Floats
 from shapemc.cases.cache import cache_key
 from shapemc.cases.cached_case import CachedCase
 from shapemc.cases.correspondence import CohortOptions, Correspondence
+from shapemc.cases.sources import distinct_names
+from shapemc.cases.structures import normalized_name
 from shapemc.fitting.screening import find_faults_in_cohort
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.mesh import Mesh
 from shapemc.models.cohort import Cohort
-from shapemc.models.domain import Domain
+from shapemc.models.domain import CUBIC_MM_PER_LITRE, Domain
 from shapemc.models.outliers import unusualness
 from shapemc.parallel import worker_pool
 from shapemc.registration.affine import is_mirrored, is_rotated
@@ -70,6 +72,10 @@ class QualityRow:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.case!r}, status={self.status!r}, notes={self.notes!r})"
+
+    def columns(self) -> dict[str, Any]:
+        """Return the row's values by the names of their columns in `cases.csv`."""
+        return asdict(self)
 
 
 Row = TypeVar("Row", bound=QualityRow)
@@ -127,6 +133,8 @@ class Quality(QualityRow):
         unobserved_percent: the share of the landmarks that the scan does not show.
         missing_tissue_ml: the volume of suspected dents, such as a tumour that the segmentation lost.
         unusualness: the distance from the mean shape, without pose and size, over the cohort's median distance.
+        structure_volumes_l: if there are several structures, the litres of each by its name. Each has a column of its
+            own, such as `volume_right_upper_lobe_l`.
 
     Example:
         >>> worst = shapemc.build("scans", "out", points=300).quality[0]
@@ -145,6 +153,14 @@ class Quality(QualityRow):
     unobserved_percent: float | None = None
     missing_tissue_ml: float | None = None
     unusualness: float | None = None
+    structure_volumes_l: Mapping[str, float | None] = field(default_factory=dict, hash=False)
+
+    def columns(self) -> dict[str, Any]:
+        """Return the row's values by the names of their columns in `cases.csv`."""
+        columns = asdict(self)
+        volumes = columns.pop("structure_volumes_l")
+        names = distinct_names([normalized_name(name).replace(" ", "_") for name in volumes])
+        return columns | {f"volume_{name}_l": litres for name, litres in zip(names, volumes.values(), strict=True)}
 
 
 def review_cohort(correspondence: Correspondence, options: CohortOptions) -> tuple[Cohort, list[Quality]]:
@@ -158,7 +174,12 @@ def review_cohort(correspondence: Correspondence, options: CohortOptions) -> tup
         _measure_case(correspondence, index, unusualness_of_case[index], missing_volumes[index])
         for index in range(len(cohort))
     ]
-    return screened_cohort, quality_table(Quality, measured, correspondence.skipped, anonymize=options.anonymize)
+    rows = quality_table(Quality, measured, correspondence.skipped, anonymize=options.anonymize)
+
+    # A skipped case has the same columns as the others, but they are empty.
+    no_volumes = dict.fromkeys(rows[-1].structure_volumes_l)
+    rows = [replace(row, structure_volumes_l=row.structure_volumes_l or no_volumes) for row in rows]
+    return screened_cohort, rows
 
 
 def search_for_faults(correspondence: Correspondence, options: CohortOptions) -> tuple[Bools, Floats]:
@@ -191,6 +212,7 @@ def _measure_case(
         unobserved_percent=_rounded(100 * unobserved_share),
         missing_tissue_ml=_rounded(missing_volume / 1e3),
         unusualness=_rounded(case_unusualness),
+        structure_volumes_l=_structure_volumes(cohort.domain, cohort.shapes[index]),
     )
     concerns = {
         "unusual shape": case_unusualness / MAX_UNUSUALNESS,
@@ -211,6 +233,14 @@ def _measure_case(
         folded_points=landmarks.self_intersecting_points,
     )
     return row, concerns | _registration_concerns(case, landmarks, cohort.domain)
+
+
+def _structure_volumes(domain: Domain, shape: Floats) -> dict[str, float | None]:
+    """Return the litres of each structure by its name. A single structure needs no column besides `volume_l`."""
+    if len(domain.structures) < 2:
+        return {}
+    meshes = zip(domain.structures, domain.meshes(shape), strict=True)
+    return {structure.name: _rounded(abs(mesh.volume) / CUBIC_MM_PER_LITRE) for structure, mesh in meshes}
 
 
 def _unobserved_note(case: CachedCase) -> str:

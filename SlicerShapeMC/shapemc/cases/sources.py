@@ -9,7 +9,6 @@
 4. The cases that the user excludes are removed.
 """
 
-import json
 import re
 import unicodedata
 from collections import defaultdict
@@ -22,6 +21,7 @@ from os import PathLike
 from pathlib import Path, PurePath
 from typing import Any
 
+from shapemc.cases.result_files import KEPT_FOLDER, ResultFiles
 from shapemc.errors import InputError
 from shapemc.imaging.lung_labels import lung_from_name
 from shapemc.io.files import MIN_SLICES, expand_home, file_ending, is_dicom, visible_files, visible_folders
@@ -40,7 +40,7 @@ MANIFEST_PATTERN = "*-files.json"
 # What a build writes. These recognize its results when the manifest was deleted with the work folder.
 BUILD_FILES = (MODEL_NAME, "report.html", "cases.csv", "scores.csv", "atlas.vtp")
 FILES_OF_CASE = ("shapes/{}.vtp", "vectors/{}.vtp", "segmentations/{}.seg.nrrd", "transforms/{}.h5", "fields/{}.*")
-RESULT_FOLDERS = ("kept", "evaluation")
+RESULT_FOLDERS = (KEPT_FOLDER, "evaluation")
 
 # The endings that are removed from a file's name to give the case's name.
 KNOWN_ENDINGS = (*IMAGE_FORMATS, *MESH_FORMATS, *POINT_FORMATS, *TRANSFORM_FORMATS, ".dcm", ".seg.dcm")
@@ -170,7 +170,7 @@ def results_in(folder: Path) -> frozenset[Path]:
     """Return the files that ShapeMC wrote when this was its output folder. Other files there are the user's."""
     results = set()
     for manifest in (folder / WORK_FOLDER).glob(MANIFEST_PATTERN):
-        results |= {folder / name for name, _ in json.loads(manifest.read_bytes())}
+        results |= {folder / name for name, _ in ResultFiles(folder, manifest).entries()}
     if (folder / MODEL_NAME).is_file():
         results |= {folder / name for name in BUILD_FILES}
         with suppress(InputError):  # the table was deleted too

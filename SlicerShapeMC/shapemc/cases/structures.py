@@ -167,7 +167,7 @@ def _is_background(mask: Mask, image_grid: Grid) -> bool:
     if mask.grid.size != image_grid.size:
         return False
     corners = mask.inside[np.ix_([0, -1], [0, -1], [0, -1])]
-    return np.count_nonzero(corners) >= MIN_BACKGROUND_CORNERS
+    return bool(np.count_nonzero(corners) >= MIN_BACKGROUND_CORNERS)
 
 
 def _segment_ct(ct: sitk.Image, selection: Selection) -> sitk.Image:

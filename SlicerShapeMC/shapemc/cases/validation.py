@@ -1,12 +1,14 @@
 """Reading and checking all cases of a cohort, before any long work.
 
-Some mistakes would spoil a model without causing any error. `read_and_check_cases` finds them in three steps:
+Some mistakes would spoil a model without causing any error. `read_and_check_cases` finds them in four steps:
 
 1. Every case is read into the cache. A case that cannot be read has a fault.
-2. The cases are compared by their summaries. A case has a fault if it is of another kind or size than the others, if it
+2. The cases are compared by their summaries. A case has a fault if it is of another kind or unit than the others, if it
    is a copy of another case, or if its points are in another order.
-3. For surfaces, the most typical case is chosen, and the orientation of every case relative to it is found. A mirror
-   image has a fault, unless the user allows mirroring.
+3. For surfaces, the most typical case is chosen, and the orientation of every case relative to it is found.
+4. The oriented surfaces are compared. A case has a fault if the others do not explain its size or shape (`outliers`),
+   if it is a mirror image, if it repeats another patient (`repeats`), or if it is not the whole lung that it is taken
+   for (`lung_checks`). The user can allow each of these.
 
 All faults are reported in one message, so that the user can mend them together.
 """
@@ -23,23 +25,28 @@ from scipy.spatial.distance import cdist
 from shapemc.arrays import TINY, Floats, lengths
 from shapemc.cases.cache import ResultCache, cache_key
 from shapemc.cases.cached_case import CachedCase, cache_case
+from shapemc.cases.lung_checks import check_lungs, is_as_wide_as_both_lungs
+from shapemc.cases.outliers import SurfaceComparer, find_outliers
 from shapemc.cases.reader import ReadSettings
+from shapemc.cases.repeats import find_repeats
 from shapemc.cases.sources import CaseSource
+from shapemc.cases.structures import UNNAMED
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Affine, fit_pose
 from shapemc.geometry.closest_points import kd_tree
+from shapemc.imaging.lung_labels import LOBES_OF_LUNG
 from shapemc.parallel import WorkerPool
 from shapemc.registration.affine import find_orientation, is_rotated
+from shapemc.registration.surface_samples import POSE_SAMPLES
 
 MIN_CASES = 2  # one case has no variation
 MIN_PLACED_POINTS = 3  # fewer do not determine a pose
 
 # The thresholds below were set by trial during development.
 
-# Two examples of one organ differ in length by less than this factor. Points may be in the pixels of images of
-# different sizes, so they get a wider limit, which still catches another unit.
-MAX_SURFACE_SIZE_RATIO = 3.0
-MAX_POINT_SET_SIZE_RATIO = 6.0
+# A case is in another unit if its length differs from the median by this factor. Points may be in the pixels of images
+# of different sizes, so the limit is wide. `outliers` has a narrower one for surfaces.
+MAX_SIZE_RATIO = 6.0
 
 # Two cases are copies if their fingerprints differ by less than this share of the median size. It allows for the
 # rounding of coordinates in a file.
@@ -58,6 +65,10 @@ MAX_POINTS_FOR_ASSIGNMENT = 500
 # In choosing the typical case, shares of cut-off area are rounded to this step, so that a graze does not count.
 CUT_SHARE_STEP = 0.02
 
+MIRROR_IMAGE_CAUSE = (
+    "It is a mirror image of the others, like a left lung among right ones. Leave it out, or use `mirror`."
+)
+
 Value = TypeVar("Value", bound=Hashable)
 Faults = dict[CaseSource, str]  # for each case that cannot be used, the cause and a remedy
 
@@ -70,6 +81,8 @@ def read_and_check_cases(
     *,
     skip_bad: bool,
     mirror: bool,
+    allow_unusual: bool,
+    allow_repeats: bool,
 ) -> tuple[list[CachedCase], dict[str, str]]:
     """Return the usable cases in the order of their sources, and for the name of each other case its fault.
 
@@ -83,13 +96,10 @@ def read_and_check_cases(
             cases = [case for case in cases if case.source not in faults]
 
     if cases and cases[0].has_surfaces:
-        cases = _with_orientations(cases, pool)
-        if not mirror:
-            cause = (
-                "It is a mirror image of the others, like a left lung among right ones. Leave it out, or use `mirror`."
-            )
-            faults |= {case.source: cause for case in cases if case.is_mirrored}
-            cases = [case for case in cases if not case.is_mirrored]
+        cases, surface_faults = check_surfaces(
+            cases, pool, mirror=mirror, allow_unusual=allow_unusual, allow_repeats=allow_repeats
+        )
+        faults |= surface_faults
 
     faulty_sources = [source for source in sources if source in faults]
     check_usable([f"{source}: {faults[source]}" for source in faulty_sources], len(sources), skip_bad=skip_bad)
@@ -136,6 +146,8 @@ def _read_all(
     if len(flat_ended) > len(readable) / 2:
         read_as_whole = partial(_case_or_fault, replace(settings, abrupt_end_is_cut=False), cache)
         results.update(zip(flat_ended, pool.map("Reading", read_as_whole, flat_ended), strict=True))
+    if not settings.selection.names:
+        results |= _one_lung_of_masks_of_both(results, cache)
 
     cases = []
     faults = {}
@@ -146,6 +158,30 @@ def _read_all(
         else:
             faults[source] = result
     return cases, faults
+
+
+def _one_lung_of_masks_of_both(
+    results: dict[CaseSource, CachedCase | str], cache: ResultCache
+) -> dict[CaseSource, CachedCase]:
+    """Return the masks of both lungs, read again as the one lung that the other cases gave by default."""
+    readable = {source: result for source, result in results.items() if isinstance(result, CachedCase)}
+    names = structure_names(list(readable.values()))
+    if names[0] not in LOBES_OF_LUNG:
+        return {}
+    lungs = {}
+    for source, case in readable.items():
+        if case.summary.names == (UNNAMED,) and is_as_wide_as_both_lungs(case.samples):
+            settings = replace(case.settings, selection=replace(case.settings.selection, names=names))
+            lung = _case_or_fault(settings, cache, source)
+            if isinstance(lung, CachedCase) and lung.summary.volume < case.summary.volume:
+                lungs[source] = lung
+    return lungs
+
+
+def structure_names(cases: Sequence[CachedCase]) -> tuple[str, ...]:
+    """Return the names that most of the cases have for their structures, among those that have any."""
+    known_names = [case.summary.names for case in cases if case.summary.names not in ((), (UNNAMED,))]
+    return most_common(known_names) if known_names else (UNNAMED,)
 
 
 def _case_or_fault(settings: ReadSettings, cache: ResultCache, source: CaseSource) -> CachedCase | str:
@@ -187,10 +223,9 @@ def _check_sizes(cases: list[CachedCase]) -> Faults:
     """Find cases in another unit, or of a much larger or smaller organ."""
     sizes = [case.summary.size for case in cases]
     median_size = sorted(sizes)[len(sizes) // 2]
-    max_ratio = MAX_SURFACE_SIZE_RATIO if cases[0].has_surfaces else MAX_POINT_SET_SIZE_RATIO
     faults = {}
     for case, size in zip(cases, sizes, strict=True):
-        if not max(size, median_size) < max_ratio * min(size, median_size):
+        if not max(size, median_size) < MAX_SIZE_RATIO * min(size, median_size):
             faults[case.source] = (
                 f"Its size is {size:.3g} where the others' is {median_size:.3g}. "
                 "Check that all are one organ, in millimetres."
@@ -344,8 +379,9 @@ def _most_typical(cases: list[CachedCase]) -> CachedCase:
 
 def _relative_to(typical: CachedCase, cases: list[CachedCase], pool: WorkerPool) -> list[CachedCase]:
     def find_orientations() -> tuple[Affine, ...]:
-        all_samples = [case.samples for case in cases]
-        return tuple(pool.map("Checking", partial(find_orientation, typical.samples), all_samples))
+        all_samples = [case.samples.subsampled(POSE_SAMPLES) for case in cases]
+        template = typical.samples.subsampled(POSE_SAMPLES)
+        return tuple(pool.map("Checking", partial(find_orientation, template), all_samples))
 
     key = cache_key(typical.key, [case.key for case in cases])
     orientations = typical.cache.get_or_compute("orientations", key, find_orientations)
@@ -353,3 +389,48 @@ def _relative_to(typical: CachedCase, cases: list[CachedCase], pool: WorkerPool)
         replace(case, orientation=orientation, is_typical=case is typical)
         for case, orientation in zip(cases, orientations, strict=True)
     ]
+
+
+# Step 4: comparing the oriented surfaces
+
+
+def check_surfaces(
+    cases: list[CachedCase], pool: WorkerPool, *, mirror: bool, allow_unusual: bool, allow_repeats: bool
+) -> tuple[list[CachedCase], Faults]:
+    """Return the usable cases with their orientations, and the faults of the others."""
+    all_faults: Faults = {}
+    while cases:
+        cases = _with_orientations(cases, pool)
+        comparer = SurfaceComparer(sorted_by_volume(cases))
+        faults = {} if allow_unusual else find_outliers(comparer)
+        if comparer.typical.source in faults:  # the others were oriented to a wrong case, so they are judged again
+            faults = {comparer.typical.source: faults[comparer.typical.source]}
+        else:
+            if not mirror:
+                faults = {case.source: MIRROR_IMAGE_CAUSE for case in cases if case.is_mirrored} | faults
+            if not allow_unusual:
+                faults |= check_lungs(comparer, structure_names(cases), faults)
+            if not allow_repeats:
+                faults |= _check_for_repeats([case for case in cases if case.source not in faults])
+
+        all_faults |= faults
+        cases = [case for case in cases if case.source not in faults]
+        if comparer.typical.source not in faults:
+            break
+    return cases, all_faults
+
+
+def _check_for_repeats(cases: list[CachedCase]) -> Faults:
+    """Find patients who are there twice. The user's own segmentation is kept in preference to a CT."""
+    cases = sorted(cases, key=lambda case: (case.summary.is_from_ct, case.name))
+    is_from_ct = [case.summary.is_from_ct for case in cases]
+    repeats = find_repeats([case.samples for case in cases], [case.orientation for case in cases], is_from_ct)
+    faults = {}
+    for later, earlier in repeats.items():
+        is_own_mask = is_from_ct[later] != is_from_ct[earlier]
+        evidence = "which is the mask of this CT" if is_own_mask else "whose surface coincides with it"
+        faults[cases[later].source] = (
+            f"It is the same patient as {cases[earlier].name}, {evidence}. Give each patient once, or use "
+            "`allow_repeats` if these are repeated scans."
+        )
+    return faults

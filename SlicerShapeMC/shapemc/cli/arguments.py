@@ -28,8 +28,8 @@ def add_structure_options(parser: ArgumentParser) -> None:
         "--structure",
         action="append",
         metavar="NAME",
-        help="right-lung, left-lung, lungs, or the name of a segment; repeat it for several structures "
-        "(default: the only structure, or right-lung)",
+        help="right-lung, left-lung, lungs, lobes, or the name of a lobe or a segment; repeat it for several "
+        "structures (default: the only structure, or right-lung)",
     )
     add(
         "--labels",
@@ -63,6 +63,7 @@ def add_cohort_options(parser: ArgumentParser) -> None:
     add("--exclude", action="extend", nargs="+", metavar="CASE", help="leave these cases out, by name or by path")
     add("--skip-bad", action="store_true", help="continue without the cases that cannot be used, and list them")
     add("--mirror", action="store_true", help="reflect the cases that come from the other side of the body")
+    add_admission_options(add)
     add("--anonymize", action="store_true", help="number the cases instead of naming them")
     add("--jobs", type=int, metavar="J", help="how many cases to process at once (default: one a core, up to 4)")
     add(
@@ -71,6 +72,12 @@ def add_cohort_options(parser: ArgumentParser) -> None:
         metavar="ADDRESS",
         help="process the cases on a Dask cluster that can read the same files",
     )
+
+
+def add_admission_options(add: Callable[..., Any]) -> None:
+    """Add the options that admit cases which would stop a build. `add` is the `add_argument` of their group."""
+    add("--allow-unusual", action="store_true", help="admit cases whose size or shape the others do not explain")
+    add("--allow-repeats", action="store_true", help="admit nearly identical cases, such as repeated scans")
 
 
 def add_learning_options(parser: ArgumentParser) -> None:

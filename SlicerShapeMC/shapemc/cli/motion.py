@@ -6,7 +6,7 @@ The library is imported inside the commands, so that `--help` does not wait for 
 from argparse import ArgumentParser
 from typing import Any
 
-from shapemc.cli.arguments import Commands, add_command
+from shapemc.cli.arguments import Commands, add_admission_options, add_command
 from shapemc.cli.bars import progress_bars
 from shapemc.cli.motion_register import (
     LANDMARK_TABLE,
@@ -70,6 +70,7 @@ def _add_build_arguments(parser: ArgumentParser) -> None:
     add("--spacing", type=float, metavar="MM", help="the distance between the model's vectors (default: 8)")
     add("--exclude", action="extend", nargs="+", metavar="CASE", help="leave these cases out")
     add("--skip-bad", action="store_true", help="go on without the cases that cannot be used, and list them")
+    add_admission_options(add)
     add("--anonymize", action="store_true", help="number the cases instead of naming them")
     add("--jobs", type=int, metavar="J", help="the number of cases at a time (default: one for each core, up to 4)")
     add_structure_argument(parser)

@@ -28,7 +28,6 @@ LOBES_OF_LUNG = {
     LEFT_LUNG: ("left upper lobe", "left lower lobe"),
 }
 LOBES = (*LOBES_OF_LUNG[RIGHT_LUNG], *LOBES_OF_LUNG[LEFT_LUNG])
-LOBE_ABBREVIATIONS = dict(zip(("rul", "rml", "rll", "lul", "lll"), LOBES, strict=True))
 
 Convention = Mapping[int, str]  # for each label value, the name of its lung or lobe
 
@@ -44,7 +43,12 @@ CIP_REGIONS: Convention = {2: RIGHT_LUNG, 3: LEFT_LUNG, **CIP_LOBES, **CIP_THIRD
 CIP_REGION_MASK = 0xFF
 
 # The words in the name of a lung or a lobe.
-SIDE_WORDS = {"right": RIGHT_LUNG, "r": RIGHT_LUNG, "left": LEFT_LUNG, "l": LEFT_LUNG}
+SIDE_WORDS = dict.fromkeys(("right", "rt", "r"), RIGHT_LUNG) | dict.fromkeys(("left", "lt", "l"), LEFT_LUNG)
+ABBREVIATIONS = {
+    **dict(zip(("rul", "rml", "rll", "lul", "lll"), LOBES, strict=True)),
+    **{f"{side}lung": f"{side} lung" for side in SIDE_WORDS},
+    **{f"lung{side}": f"{side} lung" for side in SIDE_WORDS},
+}
 LOBE_WORDS = {"upper": "upper", "superior": "upper", "middle": "middle", "lower": "lower", "inferior": "lower"}
 ALLOWED_WORDS = {"lung", "lobe", "of", *LOBE_WORDS, *SIDE_WORDS}
 
@@ -184,10 +188,10 @@ def lobe_from_name(name: str) -> str | None:
 
 
 def _words(name: str) -> set[str]:
-    """Return the words of a name in lower case, with the abbreviation of a lobe written out."""
+    """Return the words of a name in lower case, with any abbreviation written out."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)  # splits "LeftLung" into two words
     words = re.findall(r"[a-z]+", name.casefold())
-    return {part for word in words for part in LOBE_ABBREVIATIONS.get(word, word).split()}
+    return {part for word in words for part in ABBREVIATIONS.get(word, word).split()}
 
 
 def split_lungs(mask: Mask) -> dict[str, Mask] | None:

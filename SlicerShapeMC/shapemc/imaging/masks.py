@@ -24,6 +24,11 @@ from shapemc.imaging.morphology import bounding_box, box_start
 GAUSSIAN_TRUNCATION = 3.5
 BLUR_MARGIN = 2  # around a blurred mask, in addition to one voxel, so that its contour is closed
 
+# Both steps are far above the errors of single precision. They move no voxel of a 512³ scan by more than 0.02 voxels.
+# As powers of two, they leave the spacings of most CTs, which are a field of view divided by 512, as they are.
+AXIS_ROUNDING_VOXELS = 2**-15
+ORIGIN_ROUNDING_VOXELS = 2**-6
+
 
 @dataclass(frozen=True, eq=False)
 class Mask:
@@ -88,6 +93,19 @@ class Mask:
         origin = self.grid.to_world.offset + matrix[:, order] @ (is_reversed * (np.array(inside.shape) - 1))
         to_world = Affine(matrix[:, order] * np.where(is_reversed, -1, 1), origin)
         return Mask(np.ascontiguousarray(inside.T), Grid(inside.shape, to_world))
+
+    def canonical(self) -> "Mask":
+        """Return the mask in a form that is the same for every file that holds these voxels.
+
+        The axes run along x, y and z. The grid is rounded, because NIfTI stores it in single precision.
+        """
+        mask = self.reoriented()
+        voxel_size = 2 ** np.round(np.log2(mask.grid.spacing.min()))
+        axis_step = AXIS_ROUNDING_VOXELS * voxel_size
+        origin_step = ORIGIN_ROUNDING_VOXELS * voxel_size
+        matrix = np.round(mask.grid.to_world.matrix / axis_step) * axis_step
+        origin = np.round(mask.grid.to_world.offset / origin_step) * origin_step
+        return Mask(mask.inside, Grid(mask.grid.size, Affine(matrix, origin)))
 
     def blur_and_resample(self, sigmas: Floats, spacing: float) -> tuple[Floats, Grid]:
         """Return the mask smoothed by a Gaussian, as [k, j, i] values from 0 to 1 on a new grid, and that grid.

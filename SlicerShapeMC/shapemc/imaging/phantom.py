@@ -323,6 +323,11 @@ def anatomy() -> tuple[Floats, Floats]:
     return hu, lungs
 
 
+def reference_lungs() -> Floats:
+    """Return the [z, y, x] implicit shape of the reference chest's lungs alone, which is faster than `anatomy`."""
+    return _lungs(_thoracic_cavity(), _abdomen(), _union(_heart(), _aorta()))
+
+
 def _thoracic_cavity() -> Floats:
     """Return the space inside the ribs: a tall superellipsoid on each side, the two overlapping at the midline."""
     lateral = _relative_distance(abs(X) - 47, below=100, above=91)

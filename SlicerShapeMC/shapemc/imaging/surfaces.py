@@ -70,7 +70,7 @@ class StructureSurface:
     @classmethod
     def from_mask(cls, mask: Mask, scan: Grid | None) -> "StructureSurface":
         """Return the smooth outer surface of a mask. `scan` is the grid that may cut it off, or None if none does."""
-        mask = mask.reoriented()  # so that the surface does not depend on the order of the file's axes
+        mask = mask.canonical()  # the slightest change of a surface changes how the atlas is meshed
         sigma = min(BLUR_MM, MAX_BLUR_TO_RADIUS * equivalent_radius(mask.volume))
         sigmas = np.maximum(sigma, MIN_BLUR_VOXELS * mask.grid.spacing)
         values, grid = mask.blur_and_resample(sigmas, spacing=sigmas.min())

@@ -118,6 +118,8 @@ def build(
     space: Space | None = None,
     exclude: Iterable[str] = (),
     skip_bad: bool = False,
+    allow_unusual: bool = False,
+    allow_repeats: bool = False,
     anonymize: bool = False,
     jobs: int | None = None,
     progress: Progress = no_progress,
@@ -138,6 +140,8 @@ def build(
         space: "LPS" or "RAS", for meshes and points that do not state theirs.
         exclude: the names of cases to leave out.
         skip_bad: whether to go on without the cases that cannot be used. By default they raise an `InputError`.
+        allow_unusual: whether to admit lungs whose size or shape at inhale the other cases do not explain.
+        allow_repeats: whether to admit cases whose lungs nearly coincide at inhale, such as two breaths of one patient.
         anonymize: whether to number the cases in all results, in place of naming them.
         jobs: the number of cases to work on at a time. By default it is one for each core, up to 4.
         progress: is called with the name of the stage, the steps done and the total. It may raise `Cancelled`.
@@ -177,6 +181,8 @@ def build(
             points=ATLAS_POINTS,
             space=space,
             skip_bad=skip_bad,
+            allow_unusual=allow_unusual,
+            allow_repeats=allow_repeats,
             jobs=jobs,
             progress=progress,
         )

@@ -6,6 +6,8 @@
 2. The two common mistakes: RAS coordinates taken for LPS, and the organ of the other side of the body.
 3. The rotations and reflections that map the template's principal axes onto the target's.
 
+A symmetric organ, such as a vertebra, is nearly its own mirror image. So a reflection needs more evidence there.
+
 `find_affine` then finds the affine map to a target that has the template's orientation.
 
 The *residual* of a pose is the mean squared point-to-plane distance that remains after ICP, in mm².
@@ -32,6 +34,12 @@ NOT_MUCH_WORSE = 1.2  # a left-right mirror image is preferred to the best rotat
 TYPICAL_RESIDUAL = 0.011
 
 MAX_PATIENT_TILT = np.radians(45)  # a larger rotation is not explained by how the patient lay in the scanner
+MAX_UNCORRECTED_TILT = np.radians(25)  # the few ICP iterations of `find_affine` do not always undo a larger rotation
+
+# A template is symmetric if it lies within this fraction of its radius from its mirror image (root mean square). Ten
+# vertebrae gave 0.037 to 0.056. Twelve each of lungs, three kinds of lobe, and hippocampi gave 0.067 or more.
+MAX_ASYMMETRY = 0.065
+
 CUT_OFF_STRETCHES = (1.1, 1.25, 1.5)  # how many times longer than its visible part a cut-off structure may be
 
 ORIENTATION_SAMPLES = 300  # of each structure, to compare orientations
@@ -56,14 +64,29 @@ def find_affine(template: SurfaceSamples, target: SurfaceSamples) -> Affine:
     """Return the affine map from the template to a target that has roughly the same orientation."""
     template = template.subsampled(POSE_SAMPLES)
     target = target.subsampled(POSE_SAMPLES)
-    similarity = _align_from_rotation(template, target, np.eye(3), SHORT_ICP)
-    return _icp(template, target, similarity.pose, LONG_ICP, affine=True).pose
+    return refine_to_affine(template, target, find_similarity(template, target))
+
+
+def find_similarity(template: SurfaceSamples, target: SurfaceSamples) -> Affine:
+    """Return the similarity transform to a target that has roughly the template's orientation. It uses all samples."""
+    return _align_from_rotation(template, target, np.eye(3), SHORT_ICP).pose
+
+
+def refine_to_affine(template: SurfaceSamples, target: SurfaceSamples, similarity: Affine) -> Affine:
+    """Return the affine map that ICP reaches from a similarity transform. It uses all samples."""
+    return _icp(template, target, similarity, LONG_ICP, affine=True).pose
+
+
+def moved_samples(samples: SurfaceSamples, pose: Affine) -> OrientedPoints:
+    """Return the samples after an affine map. Normals transform with the inverse transpose of its matrix."""
+    normals = unit_vectors(samples.normals @ np.linalg.inv(pose.matrix))
+    return OrientedPoints(pose(samples.points), normals, samples.structures)
 
 
 def find_orientation(template: SurfaceSamples, target: SurfaceSamples) -> Affine:
     """Return the rotation or reflection about the origin that gives the template the target's orientation.
 
-    The result is the identity unless another orientation fits much better.
+    The result is the identity unless the target is clearly tilted, or another orientation fits much better.
     """
     coarse_template = template.subsampled(ORIENTATION_SAMPLES)
     coarse_target = target.subsampled(ORIENTATION_SAMPLES)
@@ -76,7 +99,7 @@ def find_orientation(template: SurfaceSamples, target: SurfaceSamples) -> Affine
     mirrored = align(MIRROR.matrix)
     fits_well = unrotated.residual < TYPICAL_RESIDUAL * coarse_target.size**2
     if fits_well and unrotated.residual < MUCH_BETTER * min(rotated.residual, mirrored.residual):
-        return Affine.identity()
+        return _large_tilt(unrotated, target)
 
     # The principal axes of a cut-off structure are not those of the whole, so they are of no use.
     if not target.on_border.any():
@@ -84,12 +107,13 @@ def find_orientation(template: SurfaceSamples, target: SurfaceSamples) -> Affine
         rotated = _best([rotated, *map(align, _shortlist(template, target, rotations))])
         mirrored = _best([mirrored, *map(align, _shortlist(template, target, reflections))])
 
+    def affine_residual(candidate: _Alignment) -> float:
+        return _icp(coarse_template, coarse_target, candidate.pose, SHORT_ICP, affine=True).residual
+
     def is_better_as_affine(candidate: _Alignment) -> bool:
         # A lobe of unusual proportions, or a symmetric organ that leans the other way, can favour a wrong orientation.
         # That advantage disappears once the template may stretch and shear.
-        before = _icp(coarse_template, coarse_target, unrotated.pose, SHORT_ICP, affine=True)
-        after = _icp(coarse_template, coarse_target, candidate.pose, SHORT_ICP, affine=True)
-        return after.residual < CLEARLY_BETTER * before.residual
+        return affine_residual(candidate) < CLEARLY_BETTER * affine_residual(unrotated)
 
     # The organ of the other side is only a rough mirror image, so less evidence is needed for a left-right reflection.
     reflection = _without_scale_and_shift(mirrored.pose)
@@ -98,10 +122,34 @@ def find_orientation(template: SurfaceSamples, target: SurfaceSamples) -> Affine
     is_other_side = is_left_right and mirrored.residual < other_side_limit
     is_any_reflection = mirrored.residual < MUCH_BETTER * min(unrotated.residual, rotated.residual)
     if (is_other_side or is_any_reflection) and is_better_as_affine(mirrored):
-        return reflection
+        symmetry = _best_self_reflection(coarse_template)
+        if symmetry.residual > (MAX_ASYMMETRY * coarse_template.size) ** 2:
+            return reflection
+        # Two reflections make a rotation. If the organ is symmetric, that fits about as well as the reflection does.
+        rotated = _best([rotated, align(_without_scale_and_shift(symmetry.pose).then(reflection).matrix)])
+        if affine_residual(mirrored) < MUCH_BETTER * affine_residual(rotated):
+            return reflection
     if rotated.residual < MUCH_BETTER * unrotated.residual and is_better_as_affine(rotated):
         return _without_scale_and_shift(rotated.pose)
-    return Affine.identity()
+
+    # A rotation by less than a right angle exchanges no axes, so it is enough that it fits better.
+    is_acute = rotation_angle(_without_scale_and_shift(rotated.pose)) < np.pi / 2
+    is_tilted = rotation_angle(_without_scale_and_shift(unrotated.pose)) > MAX_UNCORRECTED_TILT
+    return _large_tilt(_best([unrotated, rotated]) if is_acute and is_tilted else unrotated, target)
+
+
+def _large_tilt(alignment: _Alignment, target: SurfaceSamples) -> Affine:
+    """Return the alignment's rotation if it is large, and otherwise the identity. A cut-off target has no sure tilt."""
+    rotation = _without_scale_and_shift(alignment.pose)
+    is_large = rotation_angle(rotation) > MAX_UNCORRECTED_TILT and not target.on_border.any()
+    return rotation if is_large else Affine.identity()
+
+
+def _best_self_reflection(samples: SurfaceSamples) -> _Alignment:
+    """Return the reflection that best maps a surface onto itself. A plane of symmetry is normal to a principal axis."""
+    axes = np.linalg.eigh(np.cov(samples.points.T)).eigenvectors.T
+    reflections = [np.eye(3) - 2 * np.outer(axis, axis) for axis in axes]
+    return _best([_align_from_rotation(samples, samples, reflection, LONG_ICP) for reflection in reflections])
 
 
 def is_mirrored(orientation: Affine) -> bool:
@@ -111,8 +159,12 @@ def is_mirrored(orientation: Affine) -> bool:
 
 def is_rotated(orientation: Affine) -> bool:
     """Return whether a rotation is larger than the tilt by which patients differ."""
-    # The trace of a rotation by the angle θ is 1 + 2 cos θ.
-    return bool(np.trace(orientation.matrix) < 1 + 2 * np.cos(MAX_PATIENT_TILT))
+    return rotation_angle(orientation) > MAX_PATIENT_TILT
+
+
+def rotation_angle(rotation: Affine) -> float:
+    """Return the angle of a rotation in radians. The trace of a rotation by the angle θ is 1 + 2 cos θ."""
+    return float(np.arccos(np.clip((np.trace(rotation.matrix) - 1) / 2, -1, 1)))
 
 
 def _align_from_rotation(
@@ -189,9 +241,7 @@ def _icp(
     # `fit_pose` never reflects, so a reflection in the start is applied separately.
     reflection = MIRROR if is_mirrored(pose) else Affine.identity()
     for _ in range(iterations):
-        # Normals transform with the inverse transpose of the matrix.
-        normals = unit_vectors(template.normals @ np.linalg.inv(pose.matrix))
-        matches = matcher.both_ways(OrientedPoints(pose(template.points), normals, template.structures))
+        matches = matcher.both_ways(moved_samples(template, pose))
         usable = matches.usable_at_border()
         if usable.sum() < MIN_MATCHES:
             return _Alignment(pose, np.inf)

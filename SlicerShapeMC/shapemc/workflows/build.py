@@ -73,6 +73,8 @@ def build(
     exclude: Iterable[str] = (),
     skip_bad: bool = False,
     mirror: bool = False,
+    allow_unusual: bool = False,
+    allow_repeats: bool = False,
     anonymize: bool = False,
     jobs: int | None = None,
     executor: Executor | str | None = None,
@@ -93,8 +95,8 @@ def build(
         inputs: a path, folder, pattern, image, mesh or array of points; a list of them; or a mapping from case names
             to them.
         out: the folder for the model, the report, the tables and each case's landmarks.
-        structure: "right-lung", "left-lung", "lungs", the name of a segment, or a list of these. The default is a
-            file's only structure, or else the right lung.
+        structure: "right-lung", "left-lung", "lungs", "lobes", the name of a lobe or a segment, or a list of these.
+            The default is a file's only structure, or else the right lung.
         labels: the label values that make up the structure, or a list of such lists for several structures.
         points: the number of landmarks on each structure.
         space: "LPS" or "RAS", for meshes and points that do not state theirs.
@@ -105,6 +107,8 @@ def build(
         exclude: the names or paths of cases to leave out.
         skip_bad: go on without the cases that cannot be used, and list them.
         mirror: reflect cases of the other side, such as left lungs among right ones.
+        allow_unusual: admit cases whose size or shape the others do not explain, and lungs that are not whole.
+        allow_repeats: admit cases whose surfaces nearly coincide, such as repeated scans of one patient.
         anonymize: number the cases in the order of their names, and use the numbers as names.
         jobs: the number of cases to work on at a time. The default is one for each core, up to four.
         executor: runs the work on each case in place of this process's threads. A string is the address of a Dask
@@ -137,6 +141,8 @@ def build(
         exclude=exclude,
         skip_bad=skip_bad,
         mirror=mirror,
+        allow_unusual=allow_unusual,
+        allow_repeats=allow_repeats,
         anonymize=anonymize,
         jobs=jobs,
         executor=executor,
@@ -190,6 +196,8 @@ def correspond(
     exclude: Iterable[str] = (),
     skip_bad: bool = False,
     mirror: bool = False,
+    allow_unusual: bool = False,
+    allow_repeats: bool = False,
     anonymize: bool = False,
     jobs: int | None = None,
     executor: Executor | str | None = None,
@@ -202,8 +210,8 @@ def correspond(
     Args:
         inputs: a path, folder, pattern, image, mesh or array of points; a list of them; or a mapping from case names
             to them.
-        structure: "right-lung", "left-lung", "lungs", the name of a segment, or a list of these. The default is a
-            file's only structure, or else the right lung.
+        structure: "right-lung", "left-lung", "lungs", "lobes", the name of a lobe or a segment, or a list of these.
+            The default is a file's only structure, or else the right lung.
         labels: the label values that make up the structure, or a list of such lists for several structures.
         points: the number of landmarks on each structure.
         space: "LPS" or "RAS", for meshes and points that do not state theirs.
@@ -214,6 +222,8 @@ def correspond(
         exclude: the names or paths of cases to leave out.
         skip_bad: go on without the cases that cannot be used, and list them.
         mirror: reflect cases of the other side, such as left lungs among right ones.
+        allow_unusual: admit cases whose size or shape the others do not explain, and lungs that are not whole.
+        allow_repeats: admit cases whose surfaces nearly coincide, such as repeated scans of one patient.
         anonymize: number the cases in the order of their names, and use the numbers as names.
         jobs: the number of cases to work on at a time. The default is one for each core, up to four.
         executor: runs the work on each case in place of this process's threads. A string is the address of a Dask
@@ -239,6 +249,8 @@ def correspond(
         exclude=exclude,
         skip_bad=skip_bad,
         mirror=mirror,
+        allow_unusual=allow_unusual,
+        allow_repeats=allow_repeats,
         anonymize=anonymize,
         jobs=jobs,
         executor=executor,

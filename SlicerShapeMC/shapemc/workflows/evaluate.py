@@ -32,6 +32,7 @@ from shapemc.cases.build_folder import locked_output
 from shapemc.cases.cache import temporary_cache
 from shapemc.cases.correspondence import DEFAULT_POINTS, CohortOptions
 from shapemc.cases.evaluation_files import evaluation_folder, load_evaluation_cases, read_evaluation, write_evaluation
+from shapemc.cases.repeats import find_repeats_in_cohort
 from shapemc.cases.sources import case_stem
 from shapemc.cases.structures import Labels, StructureNames
 from shapemc.errors import InputError
@@ -78,6 +79,8 @@ def evaluate(
     exclude: Iterable[str] = (),
     skip_bad: bool = False,
     mirror: bool = False,
+    allow_unusual: bool = False,
+    allow_repeats: bool = False,
     anonymize: bool = False,
     jobs: int | None = None,
     executor: Executor | str | None = None,
@@ -86,7 +89,7 @@ def evaluate(
     """Train each method on the same random draws of the cases, and score it on the cases that were left out.
 
     The keywords from `structure` on are those of `shapemc.build`. For cases that are already in correspondence, only
-    `exclude`, `jobs` and `progress` have an effect.
+    `exclude`, `allow_repeats`, `jobs` and `progress` have an effect.
 
     Args:
         data: a cohort or an array, as for `shapemc.learn`; an earlier build or its folder; or inputs, as for
@@ -103,8 +106,8 @@ def evaluate(
         positions: (points, d) where the values sit, if they are not coordinates themselves.
         part_count: for "pimc", the number of parts into which the shape is divided.
         sparsity: for "pimc", the share of each virtual sample that is observed.
-        structure: "right-lung", "left-lung", "lungs", the name of a segment, or a list of these. The default is a
-            file's only structure, or else the right lung.
+        structure: "right-lung", "left-lung", "lungs", "lobes", the name of a lobe or a segment, or a list of these.
+            The default is a file's only structure, or else the right lung.
         labels: the label values that make up the structure, or a list of such lists for several structures.
         points: the number of landmarks on each structure.
         space: "LPS" or "RAS", for meshes and points that do not state theirs.
@@ -115,6 +118,8 @@ def evaluate(
         exclude: the names or paths of cases to leave out.
         skip_bad: go on without the cases that cannot be used, and list them.
         mirror: reflect cases of the other side, such as left lungs among right ones.
+        allow_unusual: admit cases whose size or shape the others do not explain, and lungs that are not whole.
+        allow_repeats: admit cases whose surfaces nearly coincide, such as repeated scans of one patient.
         anonymize: number the cases in the order of their names, and use the numbers as names.
         jobs: the number of cases to work on at a time. The default is one for each core, up to four.
         executor: runs the work on each case in place of this process's threads. A string is the address of a Dask
@@ -140,6 +145,8 @@ def evaluate(
         exclude=exclude,
         skip_bad=skip_bad,
         mirror=mirror,
+        allow_unusual=allow_unusual,
+        allow_repeats=allow_repeats,
         anonymize=anonymize,
         jobs=jobs,
         executor=executor,
@@ -239,6 +246,8 @@ def _run_trials(
     # The splits are drawn from an order that depends on the shapes alone, and not on their names or poses.
     order = canonical_order(cohort.samples, scale_free=learning["align"] == "similarity")
     _refuse_copies(cohort, order, learning["align"])
+    if not options.allow_repeats:
+        _refuse_repeats(cohort)
     splits = list(random_draws(order, draws or min(FOLDS, len(cohort)), learning["seed"]))
 
     tradeoff_size = min(sizes, key=lambda size: (abs(size - TRADEOFF_SIZE), -size))
@@ -275,3 +284,14 @@ def _refuse_copies(cohort: Cohort, order: Ints, align: Align) -> None:
         if largest_difference <= COPY_TOLERANCE * np.nanmax(np.abs(samples[second])):
             names = " and ".join(sorted([cohort.names[first], cohort.names[second]]))
             raise InputError(f"{names} are the same case, which would test itself. Exclude one.")
+
+
+def _refuse_repeats(cohort: Cohort) -> None:
+    """Refuse a patient who is there twice, as in a build that allowed repeats or was made without that check."""
+    pairs = [sorted(cohort.names[index] for index in pair) for pair in find_repeats_in_cohort(cohort).items()]
+    if pairs:
+        names = "; ".join(" and ".join(pair) for pair in pairs)
+        raise InputError(
+            f"{names} are the same patient, who would be used both to train and to test. Exclude one of each pair. "
+            "If they are different patients, use `allow_repeats`."
+        )
