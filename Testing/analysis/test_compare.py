@@ -50,7 +50,7 @@ def compare(shapes, table=None, by="group", **options):
 def test_a_bump_is_found_in_its_place_with_its_sign_and_height(height, direction):
     study = compare(population() + height * IS_PATIENT[:, None, None] * BUMP)
     region = study.regions[0]
-    assert study.p == 1 / 200
+    assert region.p == 1 / 200 and study.p < 0.01
     assert (region.direction, region.contrast, region.is_relative) == (direction, "patient minus control", False)
     assert DISTANCES[region.peak] < 15
     assert study.effect[BUMP_POINT] == pytest.approx(height, rel=0.3)  # alignment absorbs a little
@@ -193,7 +193,7 @@ def test_the_command_goes_from_a_build_and_a_spreadsheet_to_a_report(tmp_path, c
     table = tmp_path / "patients.csv"
     table.write_text("\r\n".join(["Case;Group;Age", *reversed(rows)]), encoding="utf-8-sig")
     assert main(["compare", str(build), str(table), "--by", "group", "--adjust", "age"]) == 0
-    assert "The shape depends on group, after adjusting for age (p = 0.0005)" in capsys.readouterr().out
+    assert "The shape depends on group, after adjusting for age (p = 0.00056)" in capsys.readouterr().out
 
     folder = build / "study"
     _, arrays = read_mesh_with_data(folder / "map.vtp")

@@ -140,7 +140,7 @@ def run_study(
     if not sizes.all():
         raise InputError(f"{cohort.names[sizes.argmin()]} has a size of zero. Leave it out.")
     log_sizes = np.log(sizes)[:, None]
-    size_anova = anova(design, log_sizes, orders)[0]
+    size_anova = anova(design, log_sizes, orders)
     size_factors = np.exp(design.estimator @ log_sizes)[:, 0]
 
     normalized = _normalize(cohort.shapes, tested, sizes, size, is_shape)
@@ -148,7 +148,7 @@ def run_study(
     mean = np.where(np.isnan(mean), observed_mean(normalized), mean)  # a guess, where no case observed a point
     samples = normalized[:, tested]
     whole_data = _tangent_coordinates(samples) if is_shape and size == "remove" else samples.reshape(case_count, -1)
-    anova_rows, anova_statistics = anova(design, whole_data, orders)
+    anova_rows = anova(design, whole_data, orders)
 
     sites = domain.sites(mean)
     normals = None
@@ -164,7 +164,8 @@ def run_study(
 
     whole_p = anova_rows[design.tested].p
     if features.scales.any():
-        whole_p = _combined_p(anova_statistics, max_statistics)
+        # The weighted Bonferroni method gives each of the two tests its share of the error rate.
+        whole_p = min(whole_p / ANOVA_SHARE, float(point_p.min()) / (1 - ANOVA_SHARE), 1.0)
 
     effects = _effects(design, samples, normals, tested)
     regions = _regions(design, features, feature_f, feature_p, effects, sites, domain, normals is not None)
@@ -282,14 +283,6 @@ def _map_features(
             points.append(indices)
             scales.append(np.full(len(indices), scale))
     return _Features(np.concatenate(values, axis=2), np.concatenate(points), np.concatenate(scales))
-
-
-def _combined_p(anova_statistics: Floats, max_statistics: Floats) -> float:
-    """Combine two tests by their weighted smallest p-value, which is calibrated on the same permutations."""
-    anova_p = p_values(anova_statistics, anova_statistics)
-    map_p = p_values(max_statistics, max_statistics)
-    smallest = np.minimum(anova_p / ANOVA_SHARE, map_p / (1 - ANOVA_SHARE))
-    return float(np.mean(smallest <= smallest[0] * (1 + 1e-9)))
 
 
 # Step 5: effects and regions

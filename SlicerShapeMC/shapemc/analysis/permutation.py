@@ -54,13 +54,11 @@ def draw_permutations(blocks: Ints, count: int, seed: Seed) -> Ints:
     return orders
 
 
-def anova(design: Design, data: Floats, orders: Ints) -> tuple[dict[str, AnovaRow], Floats]:
+def anova(design: Design, data: Floats, orders: Ints) -> dict[str, AnovaRow]:
     """Return the sequential analysis of variance of (N, m) data, whose m columns are summed.
 
-    For aligned shapes this is Procrustes ANOVA (Goodall 1991).
-
-    Returns:
-        The rows by term, followed by "residual" and "total"; and the tested term's F under each of the `orders`.
+    For aligned shapes this is Procrustes ANOVA (Goodall 1991). The rows of the terms are followed by
+    "residual" and "total".
     """
     # Sums of squares do not change under a rotation of the columns, so N columns can replace any number.
     centred = data - data.mean(axis=0)
@@ -81,7 +79,7 @@ def anova(design: Design, data: Floats, orders: Ints) -> tuple[dict[str, AnovaRo
         rows[term] = row(basis.shape[1], term_ss, float(statistics[0]), float(p_values(statistics[0], statistics)))
     rows["residual"] = row(design.residual_df, float(np.sum(design.residuals(reduced) ** 2)))
     rows["total"] = row(len(data) - 1, total_ss)
-    return rows, statistics
+    return rows
 
 
 def max_statistic_test(

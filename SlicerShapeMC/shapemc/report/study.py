@@ -112,8 +112,8 @@ def method_sentences(study: StudyResults) -> list[str]:
             f"The differences from the mean were band-pass filtered at three widths, from {widths} {_unit(study)}, "
             f"and {component} was tested at each point and width.",
             *(["The unfiltered differences were tested too."] if study.size == "keep" or not _is_shape(study) else []),
-            "The p-value of the whole combines that map with Procrustes ANOVA, by the smaller of their p-values "
-            "with weights of 9 to 1, calibrated on the same permutations.",
+            "The p-value of the whole combines that map with Procrustes ANOVA, by the Bonferroni method "
+            "with weights of 9 to 1.",
         ]
     else:
         sentences.append("Each landmark was tested by Goodall's F. The p-value of the whole is Procrustes ANOVA's.")

@@ -53,6 +53,7 @@ class Study(StudyResults):
         size_anova: the test of the logarithm of size, by term.
         size_effects: for each coefficient, the factor by which size changes.
         notes: sentences for the user.
+        source_files: the table that the variables came from, which `save` never overwrites or moves.
 
     Example:
         >>> shapes = shapemc.load("out").sample(12)
@@ -60,6 +61,8 @@ class Study(StudyResults):
         >>> study.anova["age"].df
         1
     """
+
+    source_files: frozenset[Path] = frozenset()
 
     def __repr__(self) -> str:
         return f"Study({self.design.tested}, {len(self.names)} cases: p = {self.p:.2g}, {len(self.regions)} regions)"
@@ -116,7 +119,7 @@ class Study(StudyResults):
         folder = expand_home(folder)
         with locked_output(folder / "study" if is_build_folder(folder) else folder) as output:
             self._write_files(output.drafts)
-            output.publish(set(), "study")
+            output.publish(set(self.source_files), "study")
         return output.folder
 
     def _write_files(self, folder: Path) -> None:
@@ -213,7 +216,8 @@ def compare(
     rows = [cohort.names.index(name) for name in names]
     cohort = Cohort(names, cohort.shapes[rows].astype(float), cohort.observed[rows], cohort.domain)
     results = run_study(cohort, design, size, permutations, seed, progress)
-    return replace(Study(**vars(results)), notes=(*notes, *results.notes))
+    source_files = frozenset([expand_home(table)] if isinstance(table, str | PathLike) else [])
+    return replace(Study(**vars(results)), notes=(*notes, *results.notes), source_files=source_files)
 
 
 def _check_options(size: str, permutations: int, seed: int) -> None:
