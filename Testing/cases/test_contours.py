@@ -15,7 +15,7 @@ from dicom_files import as_clinic_file, blank_ct, square, write_ct, write_rtstru
 from shapemc import InputError
 from shapemc.cases.cache import ResultCache
 from shapemc.cases.cached_case import cache_case
-from shapemc.cases.contours import contour_paths, read_masks
+from shapemc.cases.contours import contour_paths, read_masks, without_contours
 from shapemc.cases.reader import ReadSettings, read_case
 from shapemc.cases.sources import CaseSource
 from shapemc.cases.structures import Selection
@@ -195,3 +195,23 @@ def test_the_examples_of_the_dicom_page_run(chest, shape_example_folder, tmp_pat
         assert main(shlex.split(line, comments=True)) == 0
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {"shapemc": shapemc})
     assert len(list(tmp_path.glob("*.dcm"))) == 5
+
+
+def test_the_scan_of_a_breath_stands_for_its_ct_unless_an_roi_is_named(ct_folder):
+    write_rtstruct(ct_folder / "rs", {"Lung R": box(5)}, ct_folder)
+    assert contour_paths(without_contours(ct_folder, Selection.parse("lungs"))) == []
+    assert without_contours(ct_folder, Selection.parse("Lung R")) == ct_folder
+
+
+def test_the_envelope_of_a_tumour_in_a_structure_set_is_written_on_its_series(chest, motion_example_folder, tmp_path):
+    folder = shutil.copytree(chest / "ct", tmp_path / "ct")
+    heights = [dcmread(path).ImagePositionPatient[2] for path in folder.iterdir()]
+    write_rtstruct(folder / "rs", {"GTV": [square(9, z, x=-70) for z in heights if abs(z + 20) < 9]}, folder)
+    arguments = [motion_example_folder / "motion_out", folder, "-o", tmp_path / "field.nrrd", "--tumour", folder]
+    assert main(["motion", "predict", *map(str, arguments), "--envelope", str(tmp_path / "envelope.dcm")]) == 0
+    envelope = shapemc.read_image(tmp_path / "envelope.dcm")
+    assert series_of(envelope).members[0][0].path.parent == folder
+    tumour = sitk.GetArrayFromImage(shapemc.read_image(folder / "rs")) > 0
+    is_swept = sitk.GetArrayViewFromImage(envelope) == 1
+    assert is_swept[tumour].all()
+    assert is_swept.sum() > 1.2 * tumour.sum()

@@ -25,6 +25,7 @@ from shapemc.io.segmentations import Segment
 
 if TYPE_CHECKING:
     from shapemc.cases.cached_case import CachedCase
+    from shapemc.io.dicom import Series
     from shapemc.io.dicom_contours import ContourFile
 
 WORDS_FOR_BOTH_LUNGS = {"both", "total", "whole", "bilateral"}  # as in "Lung_Total"
@@ -148,9 +149,21 @@ def contour_dependencies(path: Path) -> list[Path]:
     return paths + [slice_path for slice_path in slice_paths if slice_path.parent != path.absolute()]
 
 
-def without_contours(scan: Any) -> Any:
-    """Return a source that stands for the CT itself: one of its slices if it is a CT's folder that has contours."""
-    if not contour_paths(scan) or not existing_path(scan).is_dir():
+def series_of_contours(source: Any) -> "Series | None":
+    """Return the series that a label image remembers, or on which the DICOM contours at a path were drawn."""
+    if not contour_paths(source):
+        return series_of(source)
+    from shapemc.io.dicom_search import series_of_path  # pydicom is slow to import
+
+    return series_of_path(existing_path(source))
+
+
+def without_contours(scan: Any, selection: Selection) -> Any:
+    """Return the scan of a breath in a form whose lungs are segmented in the CT, unless an ROI was chosen by name.
+
+    A clinic draws the lungs on one phase, and differently from ShapeMC. The difference would be taken for motion.
+    """
+    if not selection.is_lungs or not contour_paths(scan) or not existing_path(scan).is_dir():
         return scan
     from shapemc.io.dicom import find_series, holds_volume  # pydicom is slow to import
 

@@ -47,7 +47,7 @@ def run_demo(**options: Any) -> None:
 def _add_segment(commands: Commands) -> None:
     add = add_command(commands, "segment", run_segment).add_argument
     add("ct", metavar="CT", help="a NIfTI, NRRD or MetaImage file, or a DICOM folder")
-    add("-o", "--out", required=True, metavar="FILE", help="the label map to write, such as lungs.seg.nrrd")
+    add("-o", "--out", required=True, metavar="FILE", help="the label map to write: lungs.seg.nrrd, or lungs.dcm")
 
 
 def run_segment(ct: str, out: str) -> None:

@@ -95,5 +95,6 @@ def _add_predict_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("more results, written beside the field").add_argument
     add("--maps", action="store_true", help="the uncertainty in mm, and the Jacobian (ventilation)")
     add("--points", metavar="FILE", help="the trajectories of these points of the CT")
-    add("--tumour", metavar="FILE", help="the envelope that this label map or segmentation sweeps")
+    add("--tumour", metavar="FILE", help="the envelope that this label map, segmentation or RTSTRUCT sweeps")
     add("--segment", metavar="NAME", help="the tumour's name or label, if that file holds several segments")
+    add("--envelope", metavar="FILE", help="the envelope's file; envelope.dcm is an RTSTRUCT, and .seg.dcm a SEG")

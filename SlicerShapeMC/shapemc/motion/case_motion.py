@@ -19,6 +19,7 @@ from scipy import ndimage
 from shapemc.arrays import lengths
 from shapemc.cases.cache import ResultCache, cache_key
 from shapemc.cases.cached_case import read_cached_case
+from shapemc.cases.contours import without_contours
 from shapemc.cases.reader import ReadSettings
 from shapemc.cases.sources import CaseSource
 from shapemc.errors import InputError, error_context
@@ -86,6 +87,7 @@ def _measure_case(case: MotionCase, settings: ReadSettings, cache: ResultCache) 
     has_field = case.field is not None or case.inverse_field is not None
 
     def read_lungs(scan: Any, mask: Any) -> Phase:
+        scan = without_contours(scan, settings.selection)
         source = lungs_source(case.case, scan if mask is None else mask)
         # Only a registration needs the voxels of the scan.
         return Phase.from_case(read_cached_case(source, settings, cache, scan=None if has_field else scan))

@@ -18,7 +18,7 @@ from scipy import fft, ndimage
 from scipy.special import chdtri
 
 from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths
-from shapemc.cases.contours import read_masks
+from shapemc.cases.contours import contour_paths, read_masks
 from shapemc.cases.structures import Labels, Selection
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.field import DisplacementField
@@ -44,7 +44,8 @@ def read_segment(source: Any, structure: str | None, labels: Labels) -> Mask:
     selection = Selection.parse(structure, labels)
     with error_context(source):
         if not selection.names:
-            source = read_image(source)
+            contours = contour_paths(source)
+            source = read_image(contours[0] if len(contours) == 1 else source)
             choices = [segment.name for segment in segments_of(source)]
             label_voxels = as_labels(sitk.GetArrayViewFromImage(source))
             if not choices and label_voxels is not None:

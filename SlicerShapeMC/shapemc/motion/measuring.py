@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
+from shapemc.cases.contours import without_contours
 from shapemc.cases.reader import ReadSettings, read_case
 from shapemc.cases.structures import Labels, StructureNames
 from shapemc.errors import error_context
@@ -192,7 +193,7 @@ def register_from_fullest(scans: PhaseScans, phases: list[Phase], pool: WorkerPo
 def _prepare_phase(settings: ReadSettings, scan: Any, mask: Any) -> Phase:
     """Return the phase of a scan and its optional mask, ready for registration."""
     with error_context(scan):
-        phase = Phase.from_case(read_case(scan, settings, mask=mask))
+        phase = Phase.from_case(read_case(without_contours(scan, settings.selection), settings, mask=mask))
     # These properties are cached. Computing them here makes use of the thread that each phase has.
     _ = phase.samples
     _ = phase.air

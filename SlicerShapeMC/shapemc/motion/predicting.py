@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from shapemc.arrays import Floats
+from shapemc.cases.contours import without_contours
 from shapemc.cases.reader import ReadSettings, read_case
 from shapemc.cases.structures import Labels
 from shapemc.errors import InputError, error_context
@@ -114,7 +115,8 @@ def predict(
     # The modes are extrapolated on a second thread while this one finds the lungs.
     with ThreadPoolExecutor(1) as second_thread:
         atlas_modes = second_thread.submit(MotionModes.from_model, model)
-        patient = Phase.from_case(read_case(scan, ReadSettings.for_model(model, labels=labels, space=space)))
+        settings = ReadSettings.for_model(model, labels=labels, space=space)
+        patient = Phase.from_case(read_case(without_contours(scan, settings.selection), settings))
     measurements = _measurements_from_scan(phase, pairs, diaphragm, tidal_volume, error)
     if measurements.landmarks is not None:
         with error_context(landmarks):

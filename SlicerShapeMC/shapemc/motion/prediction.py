@@ -9,21 +9,21 @@ import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from shapemc.arrays import Floats, Seed
-from shapemc.cases.structures import Labels, Selection, find_masks
+from shapemc.cases.contours import series_of_contours
+from shapemc.cases.structures import Labels
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Affine, Space
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.images import as_labels, image_from_array, labels_in_use
-from shapemc.imaging.masks import Mask
+from shapemc.imaging.images import image_from_array
+from shapemc.io.dicom_source import with_series
 from shapemc.io.files import FilePath
-from shapemc.io.images import read_image
 from shapemc.io.points import read_points
-from shapemc.io.segmentations import segments_of, with_segments
+from shapemc.io.segmentations import with_segments
 from shapemc.io.tables import write_table
 from shapemc.io.transforms import write_field
-from shapemc.motion.envelope import MARGIN_LABEL, SWEPT_LABEL, motion_envelope
+from shapemc.motion.envelope import MARGIN_LABEL, SWEPT_LABEL, motion_envelope, read_segment
 from shapemc.motion.fields import MotionModes
 from shapemc.motion.phases import MM3_PER_LITRE, depths_in_grid
 from shapemc.parallel import one_blas_thread
@@ -148,7 +148,7 @@ class Prediction:
         """Return a label map of the space that a segment sweeps (label 1) and a margin for the uncertainty (label 2).
 
         Args:
-            segment: a label map or a segmentation that was drawn on the scan, or its path.
+            segment: a label map, a segmentation or DICOM contours that were drawn on the scan, or their path.
             structure: the name of the segment, if there are several.
             labels: the label values of the segment, if there are several.
             confidence: the probability, according to the model, that a point of the segment stays in the two labels.
@@ -156,7 +156,7 @@ class Prediction:
         if not 0 < confidence < 1:
             raise InputError(f"confidence must lie between 0 and 1, not {confidence!r}.")
         with error_context(segment):
-            mask = _choose_segment(read_image(segment), Selection.parse(structure, labels))
+            mask = read_segment(segment, structure, labels)
             centre = mask.grid.corners().mean(axis=0, keepdims=True)
             if depths_in_grid(self.grid, centre)[0] < 0:
                 raise InputError("The segment lies far from the lungs. Give one that was drawn on this scan.")
@@ -165,7 +165,7 @@ class Prediction:
             SWEPT_LABEL: "swept space (population prediction)",
             MARGIN_LABEL: f"{100 * confidence:g}% margin (population prediction)",
         }
-        return with_segments(_image_with_disclaimer(voxels, grid), names)
+        return with_series(with_segments(_image_with_disclaimer(voxels, grid), names), series_of_contours(segment))
 
     def truncate(self, rank: int) -> "Prediction":
         """Return the prediction with only its `rank` principal modes, in the order of decreasing variance.
@@ -246,18 +246,3 @@ def _image_with_disclaimer(voxels: Any, grid: Grid) -> sitk.Image:
     image = image_from_array(grid, voxels)
     image.SetMetaData("ITK_FileNotes", DISCLAIMER)
     return image
-
-
-def _choose_segment(image: sitk.Image, selection: Selection) -> Mask:
-    """Return the mask of the selected segment. If none is selected, the image must hold exactly one."""
-    if not selection.names:
-        choices = [segment.name for segment in segments_of(image)]
-        label_voxels = as_labels(sitk.GetArrayViewFromImage(image))
-        if not choices and label_voxels is not None:
-            choices = [str(label) for label in labels_in_use(label_voxels)]
-        if not choices:
-            raise InputError("It holds no segment. Give a label map or a segmentation of the tumour.")
-        if len(choices) > 1:
-            raise InputError(f"It holds the segments {', '.join(choices)}. Choose one, by its name or label.")
-    masks, _ = find_masks(image, selection)
-    return next(iter(masks.values()))

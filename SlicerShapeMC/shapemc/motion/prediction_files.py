@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from shapemc.cases.contours import series_of_contours
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath
-from shapemc.io.images import write_image
+from shapemc.io.files import FilePath, checked_ending
+from shapemc.io.images import CONTOUR_FORMATS, WRITTEN_LABELS, series_for_contours, write_image
+from shapemc.io.output_checks import check_outputs
 from shapemc.models.model import Model
 from shapemc.motion.predicting import predict
 from shapemc.motion.prediction import Prediction
@@ -21,6 +23,7 @@ def write_prediction(
     points: Any = None,
     tumour: Any = None,
     segment: str = "",
+    envelope: FilePath | None = None,
     **options: Any,
 ) -> tuple[Prediction, list[Path]]:
     """Predict a patient's motion, and write the field and any further results.
@@ -31,8 +34,10 @@ def write_prediction(
         out: the file of the field, such as "field.nrrd".
         maps: whether to write the uncertainty in mm and the Jacobian, as images.
         points: points of the scan, or their file. Their trajectories are written as a table.
-        tumour: a label map or a segmentation on the scan. The envelope of its segment is written.
+        tumour: a label map, a segmentation or DICOM contours on the scan. The envelope of its segment is written.
         segment: the name or the label value of that segment, if `tumour` holds several.
+        envelope: the file of that envelope: a label map, or a DICOM RTSTRUCT (.dcm) or SEG (.seg.dcm). By default it
+            is a .seg.nrrd file beside the field.
         **options: the keywords of `predict`.
 
     Returns:
@@ -45,6 +50,8 @@ def write_prediction(
     """
     if segment and tumour is None:
         raise InputError("A segment is chosen, but not its file. Give `tumour` too.")
+    if envelope is not None and tumour is None:
+        raise InputError("An envelope needs a tumour. Give `tumour` too.")
     paths = {"field": Path(out)}
     if maps:
         paths["uncertainty"] = path_beside(out, "uncertainty")
@@ -52,17 +59,22 @@ def write_prediction(
     if points is not None:
         paths["trajectories"] = path_beside(out, "trajectories", ".csv")
     if tumour is not None:
-        paths["envelope"] = path_beside(out, "envelope", ".seg.nrrd")
+        paths["envelope"] = path_beside(out, "envelope", ".seg.nrrd") if envelope is None else Path(envelope)
     check_paths(out, list(paths.values()), inputs=[model, scan, points, tumour, *options.values()])
+    check_outputs(list(paths.values()))
+    dicom_source = None
+    if envelope is not None and checked_ending(envelope, WRITTEN_LABELS) in CONTOUR_FORMATS:
+        dicom_source = tumour if series_of_contours(tumour) else scan
+        series_for_contours(envelope, dicom_source)  # This refuses a source without a series, before the long work.
 
     prediction = predict(model, scan, **options)
     # The tumour and the points can still be refused, so their results come first.
     if tumour is not None:
         if segment.isdecimal():
-            envelope = prediction.envelope(tumour, labels=int(segment))
+            swept = prediction.envelope(tumour, labels=int(segment))
         else:
-            envelope = prediction.envelope(tumour, structure=segment or None)
-        write_image(envelope, paths["envelope"])
+            swept = prediction.envelope(tumour, structure=segment or None)
+        write_image(swept, paths["envelope"], ct=dicom_source)
     if points is not None:
         prediction.save_trajectories(points, paths["trajectories"], space=options.get("space"))
     if maps:
