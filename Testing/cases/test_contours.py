@@ -215,3 +215,16 @@ def test_the_envelope_of_a_tumour_in_a_structure_set_is_written_on_its_series(ch
     is_swept = sitk.GetArrayViewFromImage(envelope) == 1
     assert is_swept[tumour].all()
     assert is_swept.sum() > 1.2 * tumour.sum()
+
+
+def test_a_structure_set_drawn_on_three_slices_is_completed_by_a_fit(chest, shape_example_folder, tmp_path):
+    whole = sitk.GetArrayFromImage(shapemc.read_image(chest / "rs.dcm")) == 1
+    planes = np.quantile(np.flatnonzero(whole.any(axis=(1, 2))), [0.25, 0.5, 0.75]).astype(int)
+    drawn = sitk.GetImageFromArray((whole & np.isin(np.arange(len(whole)), planes)[:, None, None]).astype(np.uint8))
+    drawn.CopyInformation(shapemc.read_image(chest / "ct"))
+    folder = shutil.copytree(chest / "ct", tmp_path / "ct")
+    shapemc.write_image(drawn, folder / "rs.dcm", ct=folder)
+    as_clinic_file(folder / "rs.dcm", ["Lung R"])
+    shapemc.fit(shape_example_folder / "out", folder).save(tmp_path / "lung.dcm")
+    found = sitk.GetArrayFromImage(shapemc.read_image(tmp_path / "lung.dcm")) == 1
+    assert 2 * (found & whole).sum() / (found.sum() + whole.sum()) > 0.85

@@ -95,7 +95,7 @@ def _reporting_damage(path: Path) -> Iterator[None]:
 
 def _with_missing_slices(series: Series, grid: Grid) -> Series:
     """Return a series of which only a part is here, with a missing slice at each other plane of its contours' grid."""
-    indices = np.outer(np.arange(grid.size[2]), [0, 0, 1.0])
+    indices = np.outer(np.arange(grid.size[2]), [0, 0, 1]).astype(float)
     heights = (grid.to_world(indices) - series.grid.to_world.offset) @ normal_of(series.grid)
     distances = np.abs(heights[:, None] - series.heights).min(axis=1)
     is_missing = distances > MAX_DISTANCE_FROM_SLICE * grid.spacing[2]
