@@ -164,6 +164,7 @@ def test_a_motion_field_is_tested_without_alignment():
         ({"age": ["NA", *range(19)]}, {"adjust": "age"}, "age of case_001 is missing"),
         ({"age": [999, *range(50, 69)]}, {"adjust": "age"}, "age of case_001 is missing. It is 999"),
         ({"age": ["6o", *range(19)]}, {"adjust": "age"}, "'6o', which is not a number"),
+        ({"ml": ["1,200", *range(900, 919)]}, {"adjust": "ml"}, "'1,200', whose comma may separate thousands"),
         ({"site": ["a", "b"] * 10}, {"adjust": "site"}, "group is confounded with site"),
         ({"patient": np.arange(20) % 10}, {"paired": "patient"}, "group is confounded with patient"),
         ({"sex": ["f", "m", "m", "m"] * 5}, {"by": "group*sex"}, "a combination of its groups has no cases"),

@@ -320,7 +320,7 @@ def _regions(
     domain: Domain,
     is_surface: bool,
 ) -> list[Region]:
-    """Return the connected significant points that share a direction, most significant first and relative ones last."""
+    """Return the connected significant points that share a direction, largest first and relative ones last."""
     # Each significant point is represented by its most significant scale.
     by_f = np.argsort(-feature_f)
     significant = by_f[feature_p[by_f] <= SIGNIFICANCE_LEVEL]
@@ -372,7 +372,7 @@ def _regions(
     for index, region in enumerate(regions):
         if any(_lies_in_ring_of(region, other) for other in regions if not other.is_relative):
             regions[index] = replace(region, is_relative=True)
-    return sorted(regions, key=lambda region: (region.is_relative, region.p, -len(region.points)))
+    return sorted(regions, key=lambda region: (region.is_relative, -len(region.points), region.p))
 
 
 def _lies_in_ring_of(region: Region, other: Region) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -74,6 +75,7 @@ class Covariates:
         if len(set(map(_group_key, cells.values()))) < 2:
             raise InputError(f"All cases have the same {column}, so it explains nothing. Choose another column.")
         if not text_cases:
+            _check_thousands_separators(column, cells)
             _check_missing_codes(column, list(cells), values)
         if is_continuous or not (text_cases or group_order or _are_group_codes(values)):
             return Variable(column, values)
@@ -135,8 +137,9 @@ def _as_text(value: Any) -> str:
 
 def _group_key(cell: str) -> str:
     """Return a text that is equal for two spellings of one group, such as "Stage  II" and "stage ii", or 1 and 1.0."""
-    value = parse_number(str(cell))
-    return " ".join(str(cell).casefold().split()) if value is None else repr(value)
+    text = unicodedata.normalize("NFKC", cell)
+    value = parse_number(text)
+    return " ".join(text.casefold().split()) if value is None else repr(value)
 
 
 def _are_group_codes(values: Any) -> bool:
@@ -164,6 +167,17 @@ def _groups(column: str, cells: Mapping[str, str], order: Sequence[str], *, sing
 def _default_order(key: str) -> tuple[bool, str]:
     """Put a control group first, and the others in alphabetical order with 2 before 10."""
     return key not in REFERENCE_NAMES, re.sub(r"\d+", lambda digits: digits[0].zfill(12), key)
+
+
+def _check_thousands_separators(column: str, cells: Mapping[str, str]) -> None:
+    """Refuse a number such as 1,234, unless another number of the column shows that its comma is a decimal comma."""
+    with_comma = {case: cell for case, cell in cells.items() if "," in cell}
+    if with_comma and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in with_comma.values()):
+        case, cell = next(iter(with_comma.items()))
+        raise InputError(
+            f"The {column} of {case} is {cell!r}, whose comma may separate thousands or decimals. "
+            "Write the column with a decimal point, and without a separator of thousands."
+        )
 
 
 def _check_missing_codes(column: str, cases: Sequence[str], values: Any) -> None:

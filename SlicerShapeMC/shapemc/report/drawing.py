@@ -183,7 +183,7 @@ def render_points(points: Floats, vectors: Floats, colours: Floats, marked: Bool
     radius = line_width * np.clip(60 / np.sqrt(len(points)), 1.5, 4)  # smaller dots for more points
     picture = Image.new("RGB", (camera.pixels, camera.pixels), "white")
     pen = ImageDraw.Draw(picture)
-    for index in np.argsort(nearness):
+    for index in np.lexsort((nearness, marked)):  # marked points are drawn last, so that no other point hides them
         x, y = positions[index]
         colour = tuple(colours[index].astype(int).tolist())
         outline = OUTLINE_COLOUR if marked[index] else NO_VALUE_COLOUR

@@ -28,6 +28,7 @@ from shapemc.report.wording import part_of_structure
 Rows = list[dict[str, Any]]
 
 MAX_REGIONS_IN_SUMMARY = 5
+MAX_NUMBERED_LANDMARKS = 30  # More numbers would overlap.
 COLOUR_QUANTILE = 0.995
 
 # The layout of the figure, in CSS pixels. Three views side by side fill the 180 mm of a journal's page.
@@ -40,7 +41,7 @@ BAR_WIDTH = 260
 BAR_HEIGHT = 10
 
 PAGE_STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 56em; margin: 2em auto; padding: 0 1em; color: #222 }
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 64em; margin: 2em auto; padding: 0 1em; color: #222 }
 table { border-collapse: collapse; font-size: 14px; margin: 1em 0 }
 th, td { padding: .25em .7em; border-bottom: 1px solid #ccc; text-align: left }
 svg { width: 100%; max-width: 48em; break-inside: avoid }
@@ -52,7 +53,7 @@ svg { width: 100%; max-width: 48em; break-inside: avoid }
 
 
 def summary_sentences(study: StudyResults) -> list[str]:
-    """Return the result of a study: the shape as a whole, its size, and its most significant regions."""
+    """Return the result of a study: the shape as a whole, its size, and its largest regions."""
     design = study.design
     subject = "shape" if _is_shape(study) else "pattern of motion" if study.domain.kind == "motion" else "field"
     if study.size == "keep":
@@ -201,7 +202,7 @@ def anova_rows(study: StudyResults) -> Rows:
 
 
 def region_rows(study: StudyResults) -> Rows:
-    """Return a row for each significant region, most significant first."""
+    """Return a row for each significant region."""
     unit = _unit(study)
     rows = []
     for number, region in enumerate(study.regions, 1):
@@ -257,6 +258,8 @@ def effect_figure(study: StudyResults, contrast: str) -> Drawing:
         top = TITLE_HEIGHT + index // columns * CELL_HEIGHT + 34
         drawing.add_picture(middle - camera.size // 2, top, picture)
         _label_view(drawing, camera, middle, top)
+        if has_lines and len(sites) <= MAX_NUMBERED_LANDMARKS:
+            _number_landmarks(drawing, camera, sites, middle, top)
 
     caption = f"Outlined: p < {SIGNIFICANCE_LEVEL}, corrected for all points"
     caption += f". Lines show the effect times {magnification:g}." if has_lines else " and scales."
@@ -278,6 +281,12 @@ def _label_view(drawing: Drawing, camera: Camera, middle: float, top: float) -> 
     drawing.add_text(middle + half + 6, top + half + 4, right, size=10)
     drawing.add_text(middle, top - 3, upper, size=10)
     drawing.add_text(middle, top + camera.size + 11, lower, size=10)
+
+
+def _number_landmarks(drawing: Drawing, camera: Camera, sites: Floats, middle: float, top: float) -> None:
+    positions = camera.project(sites)[0] * camera.size / camera.pixels
+    for number, (x, y) in enumerate(positions.tolist(), 1):
+        drawing.add_text(middle - camera.size / 2 + x - 6, top + y - 4, str(number), size=9, anchor="end")
 
 
 def _add_legend(drawing: Drawing, low: float, high: float, unit: str, caption: str) -> None:
@@ -312,7 +321,7 @@ def study_page(study: StudyResults, figures: Sequence[Drawing]) -> str:
             "<h2>Regions</h2>",
             "<p>Each row describes the most significant point of a region. A region that is only relative may "
             "differ just from its surroundings. A strong effect often has such a ring of the opposite sign.</p>",
-            _html_table(region_rows(study)),
+            _html_table([_without_position(row) for row in region_rows(study)]),
         ]
     parts += [
         "<h2>Analysis of variance</h2>",
@@ -328,6 +337,11 @@ def study_page(study: StudyResults, figures: Sequence[Drawing]) -> str:
         "style-src 'unsafe-inline'\">"
         f"<title>{escape(title)}</title><style>{PAGE_STYLE}</style></head><body>{''.join(parts)}</body></html>"
     )
+
+
+def _without_position(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a region's row without its coordinates, which would make the table too wide for the page."""
+    return {name: value for name, value in row.items() if not name.startswith("position")}
 
 
 def _html_table(rows: Rows) -> str:

@@ -45,7 +45,7 @@ class Study(StudyResults):
         point_p: (points,) corrected for all points and scales. It is 1 where a point was not tested.
         tested: (points,) whether every case observed the point.
         effects: for each coefficient of the tested term, its `vectors`, `values` and 95% `interval`.
-        regions: the significant regions, most significant first.
+        regions: the significant regions, largest first. Those that are only relative come last.
         mean: (points, dims) the mean of all cases.
         group_means: the (points, dims) mean of each group, with the other variables at their means.
         names: the cases that were used.
