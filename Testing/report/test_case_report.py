@@ -10,25 +10,34 @@ import pytest
 from PIL import Image
 
 import shapemc
+from beans import bean
 from populations import blobs
 from shapemc.analysis.evaluation import Evaluation, Score
 from shapemc.imaging.phantom import chest_phantom
 from shapemc.report.case_notes import cause_without_folders
 from shapemc.report.case_section import shared_prefix
-from shapemc.report.case_view import MAX_SLICE_BYTES, SUSPECT_COLOUR, UNSEEN_COLOUR, CaseView, Slices
+from shapemc.report.case_view import (
+    MAX_SLICE_BYTES,
+    SEGMENTATION_COLOUR,
+    SUSPECT_COLOUR,
+    UNSEEN_COLOUR,
+    CaseView,
+    Slices,
+)
 from shapemc.report.display_geometry import MAX_DISPLAY_POINTS
 from shapemc.report.evaluation_section import verdict
 from shapemc.report.page import write_report
 
 
 def articles(folder):
-    """Return the text and the RGB slices of each case of a build's report, by its name."""
+    """Return the text and any RGB slices of each case of a build's report, by its name."""
     page = (folder / "report.html").read_text(encoding="utf-8")
     found = {}
     for article in re.findall(r"<article .*?</article>", page):
-        slices = Image.open(BytesIO(b64decode(re.search(r'base64,(.*?)"', article)[1])))
+        jpeg = re.search(r'base64,(.*?)"', article)
+        slices = jpeg and np.asarray(Image.open(BytesIO(b64decode(jpeg[1])))).astype(int)
         text = unescape(re.sub(r"<.*?>", "", article))
-        found[text.split()[0]] = text, np.asarray(slices).astype(int)
+        found[text.split()[0]] = text, slices
     return found
 
 
@@ -53,6 +62,18 @@ def test_an_anonymized_build_shows_slices_with_the_cut_off_part_and_no_name_or_t
     for _, slices in whole_cases:
         assert has_colour(slices, (195, 195, 195))  # soft tissue
         assert not has_colour(slices, UNSEEN_COLOUR)
+
+
+def test_a_poorly_fitted_mesh_gets_outlines_through_its_worst_place(tmp_path):
+    meshes = {f"bean_{seed}": bean(seed, 3) for seed in range(4)}
+    points = meshes["bean_0"].points.copy()
+    points[::3] += 0.5 * points.std(axis=0).mean() * meshes["bean_0"].point_normals[::3]
+    meshes["bean_0"] = meshes["bean_0"].with_points(points)
+    shapemc.build(meshes, tmp_path, points=200, method="pca")
+    text, slices = articles(tmp_path)["bean_0"]
+    assert "Poor fit. The landmarks do not follow" in text
+    assert has_colour(slices, SEGMENTATION_COLOUR)
+    assert articles(tmp_path)["bean_1"][1] is None
 
 
 def test_a_real_tumour_is_shown_with_its_amount_and_side(data, tmp_path):
