@@ -1,5 +1,7 @@
 """A build's folder and its quality table."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from beans import bean
 from shapemc.cases.build_folder import locked_output, read_build, write_build
 from shapemc.cases.quality import Quality, quality_table
 from shapemc.models.domain import Domain
+from shapemc.report.case_view import views_of_cohort
 
 
 def test_a_result_that_is_renamed_by_letter_case_is_not_lost(tmp_path):
@@ -26,7 +29,8 @@ def test_a_build_reads_back_as_it_was_written_also_with_a_mirrored_case(tmp_path
     cohort = shapemc.Cohort(("a", "b", "c"), shapes, observed, Domain(faces=bean(0, 2).faces))
     model = shapemc.learn(cohort, method="pca")
     quality = [Quality("b", "check", "mirrored"), Quality("a"), Quality("c")]
-    write_build(tmp_path, model, cohort, quality, mirrored={"b"})
+    views = [replace(view, is_mirrored=view.name == "b") for view in views_of_cohort(cohort)]
+    write_build(tmp_path, model, cohort, quality, views=views)
 
     stored = read_build(tmp_path)
     assert stored.cohort.names == cohort.names

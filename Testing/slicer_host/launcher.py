@@ -12,7 +12,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-BUNDLED_PACKAGES = ("numpy", "scipy", "vtkmodules", "SimpleITK", "pydicom")
+BUNDLED_PACKAGES = ("numpy", "scipy", "vtkmodules", "SimpleITK", "pydicom", "PIL")
 
 # The script does not use `exec`, so the shell stays alive as the parent of Python.
 # The option -S hides the installed packages.
