@@ -95,7 +95,7 @@ def test_a_wrong_case_among_right_lungs_is_refused_for_its_cause(check, make_cas
 
 
 def test_another_organ_is_refused_among_any_organs_unless_it_is_allowed(check):
-    ring = torus(24, 9)
+    ring = torus(28, 6)
     meshes = {f"p{seed}": bean(seed) for seed in range(5)} | {"ring": ring}
     with pytest.raises(InputError, match=r"1 of 6(?s:.*)ring: Its shape is unlike.*`allow_unusual`"):
         check(meshes, skip_bad=False)
