@@ -27,7 +27,7 @@ _PUBLIC_NAMES = {
     "InputError": "errors",
     "Mesh": "geometry.mesh",
     "Model": "models.model",
-    "NextSlice": "shapemc.fitting.next_slice",
+    "NextSlice": "fitting.next_slice",
     "Quality": "cases.quality",
     "Study": "workflows.compare",
     "TransferredLandmarks": "workflows.transfer",
@@ -79,6 +79,7 @@ if TYPE_CHECKING:
     from shapemc.fitting.editing import ascend as ascend
     from shapemc.fitting.editing import edit as edit
     from shapemc.fitting.editing import implausibility as implausibility
+    from shapemc.fitting.next_slice import NextSlice as NextSlice
     from shapemc.geometry.affine import Affine as Affine
     from shapemc.geometry.grid import Grid as Grid
     from shapemc.geometry.mesh import Mesh as Mesh
@@ -94,7 +95,6 @@ if TYPE_CHECKING:
     from shapemc.models.domain import Domain as Domain
     from shapemc.models.learn import learn as learn
     from shapemc.models.model import Model as Model
-    from shapemc.shapemc.fitting.next_slice import NextSlice as NextSlice
     from shapemc.workflows.build import Build as Build
     from shapemc.workflows.build import build as build
     from shapemc.workflows.build import correspond as correspond
