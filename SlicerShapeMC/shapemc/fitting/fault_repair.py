@@ -1,22 +1,27 @@
-"""Repair of the faults that `fault_detection` found, in a label map or in a mesh.
+"""Which voxels change in each region that `fault_detection` found, and how they are written to a label map or a mesh.
 
-For each fault, `_voxels_to_change` selects a voxel if all of these hold:
+`_voxels_to_change` selects a voxel of a region if all of these hold:
 
-1. The segmentation and the corrected surface disagree about it, in the fault's direction. For a dent, the voxel is
+1. The segmentation and the corrected surface disagree about it, in the region's direction. For a dent, the voxel is
    outside the segmentation and inside the corrected surface. For a leak it is the reverse.
-2. It lies in the fault's volume, or within the margin around that (`REGION_MARGIN`).
-3. It belongs to a connected piece of such voxels that has at least 5% of the size of the largest piece.
+2. It lies in the region's volume, or within the margin around that (`REGION_MARGIN`).
+3. The CT, if there is one, allows it (see `ct_evidence`). A dent takes no fat, no bone, and no air that belongs to an
+   airway or the bowel. A leak takes no aerated lung, unless that goes to a neighbouring lobe by rule 7.
+4. Its connected piece of such voxels touches the segmentation, and has over 5% of the size of the largest piece.
 
-For a dent, the empty pockets that the new voxels would enclose, or nearly enclose, are selected too.
+For a dent, the empty pockets that the new voxels would enclose are selected too. Then the CT may overrule the verdict:
 
-`repair_image` then writes the selected voxels to the label map:
+5. If rule 3 forbids most of a fault's voxels, the fault becomes a suggestion.
 
-4. Leaks are erased first.
-5. If an erased leak mostly borders on another structure of the model, that structure gets its voxels.
-6. Dents are filled with the nearest label of their structure. A voxel that has another label keeps it.
+The voxels of all regions are selected in advance, so that each can be reviewed. `Repair.apply` then writes those of the
+chosen regions, which by default are the faults:
 
-No other voxel changes. A mesh with faults is converted to fine voxels, repaired by rules 1 to 3, and converted back.
-The constants were set by trial, on the development cases of benchmarks/correction.py.
+6. Leaks are erased first.
+7. If a leak mostly borders on another structure of the model, that structure gets its voxels.
+8. Dents are filled with the nearest label of their structure. A voxel that has another label keeps it.
+
+No other voxel changes. A mesh is converted to fine voxels, repaired by rules 1 to 5, and converted back.
+The constants were set by trial, on the development cases of benchmarks/correction.py and benchmarks/tumours.py.
 """
 
 from collections.abc import Sequence
@@ -29,22 +34,23 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from shapemc.arrays import Bools, Floats, Ints
-from shapemc.fitting.fault_detection import CandidateRegion, DetectedFaults
+from shapemc.fitting.ct_evidence import LungEvidence
+from shapemc.fitting.fault_detection import Detection, Region
 from shapemc.geometry.closest_points import closest_points, kd_tree
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.images import grid_of, image_from_array
+from shapemc.imaging.images import copy_image, grid_of, image_from_array
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.morphology import dilate_one_voxel
 from shapemc.imaging.surfaces import StructureSurface
 
 MIN_PIECE_FRACTION = 0.05  # of the largest piece; smaller pieces are slivers between two nearly equal surfaces
 MAX_POCKET_OPENING = 0.5  # a pocket is filled if its opening is below this fraction of its contact with the filling
+MAX_FORBIDDEN_FRACTION = 0.5  # of a fault's voxels (rule 5)
 MIN_NEIGHBOUR_CONTACT = 0.5  # the fraction of a leak's outer boundary that another structure must touch to receive it
 
 # The size of the voxels to which a mesh is converted, in landmark spacings.
 MESH_VOXEL_SIZE = 0.15
-ESTIMATE_VOXEL_SIZE = 0.3  # if only the volume of the dents is needed
 
 # These save time when labels are looked up.
 BOUNDARY_STRIDE = 2  # a structure's boundary is searched at every second voxel along each axis
@@ -56,158 +62,262 @@ FACE_NEIGHBOURS = np.concatenate([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
 
 @dataclass(frozen=True, eq=False)
 class VoxelChange:
-    """The voxels that the repair of one fault adds to a structure or, if the fault is a leak, removes from it.
+    """The voxels that the repair of one region adds to a structure or, if the region is a leak, removes from it.
 
     Attributes:
-        fault: the fault.
+        structure: the number of the structure.
+        region: the region.
         voxels: (n, 3) indices [k, j, i] into the grid.
-        grid: the grid on which the repair was made.
+        grid: the grid on which the repair is made.
+        is_fault: whether the change is made without asking. This is the region's verdict after rule 5.
+        receiver: the number of the structure that gets the voxels of a leak, if any does.
     """
 
-    fault: CandidateRegion
+    structure: int
+    region: Region
     voxels: Ints
     grid: Grid
+    is_fault: bool
+    receiver: int | None = None
+
+    @property
+    def is_leak(self) -> bool:
+        return self.region.extent.is_leak
 
     @property
     def volume(self) -> float:
         """The volume of the voxels in mm³."""
         return len(self.voxels) * self.grid.voxel_volume
 
+    @property
+    def points(self) -> Floats:
+        """The (n, 3) centres of the voxels in LPS mm."""
+        return self.grid.to_world(self.voxels[:, ::-1].astype(float))
+
 
 class RepairedCase(NamedTuple):
-    """A case after the repair.
+    """A case after the chosen changes.
 
     Attributes:
         meshes: the surface of each structure.
-        changes: what was changed for each fault.
-        volume: the volume of all structures in mm³.
+        labels: the label map, if the case has one.
+        detections: for each structure. Their faults are exactly the regions that were changed.
+        volume: of all structures, in mm³.
+        added: the mm³ that were added to structures.
+        removed: the mm³ that were removed from structures.
     """
 
     meshes: list[Mesh]
-    changes: list[VoxelChange]
+    labels: sitk.Image | None
+    detections: list[Detection]
     volume: float
+    added: float
+    removed: float
 
 
-def repair_image(
-    image: sitk.Image, masks: Sequence[Mask], meshes: Sequence[Mesh], detections: Sequence[DetectedFaults]
-) -> RepairedCase:
-    """Repair the faults in a label map, in place. Other labels, other layers and the segments' names stay as they are.
+@dataclass(frozen=True, eq=False)
+class Repair:
+    """A case, and all the changes that can be made to it. The case itself is never changed.
 
-    `masks`, `meshes` and `detections` hold the voxels, the surface and the faults of each structure of the model.
+    Attributes:
+        meshes: the surface of each structure.
+        labels: the label map, or None for a case that is a mesh.
+        masks: the voxels of each structure. In a case that is a mesh, a structure without regions has none.
+        detections: the result of the search in each structure.
+        changes: one for each region in which any voxel would change, the largest first.
     """
-    if not any(detection.faults for detection in detections):
-        return RepairedCase(list(meshes), [], sum(mask.volume for mask in masks))
 
-    # All work is done in the part of the image that holds the structures and their corrected surfaces.
-    extremes = [detection.corrected_surface.points for detection in detections]
-    extremes += [mask.grid.corners() for mask in masks]
-    grid = _subgrid_around(np.vstack(extremes), grid_of(image))
-    box = _array_slices(grid, grid_of(image))
-    structure_voxels = [_mask_on_grid(mask, grid) for mask in masks]
-    planned = _plan_changes(structure_voxels, grid, detections)
+    meshes: Sequence[Mesh]
+    labels: sitk.Image | None
+    masks: dict[int, Mask]
+    detections: Sequence[Detection]
+    changes: list[VoxelChange]
 
-    labels = sitk.GetArrayViewFromImage(image)[box].copy()
-    changed_structures = {structure for structure, _ in planned}
-    writers = {structure: _LabelWriter(labels, masks[structure], grid) for structure in changed_structures}
+    @classmethod
+    def of_image(
+        cls,
+        labels: sitk.Image,
+        masks: Sequence[Mask],
+        meshes: Sequence[Mesh],
+        detections: Sequence[Detection],
+        evidence: Sequence[LungEvidence | None],
+    ) -> "Repair":
+        """Plan the repair of a label map. Each sequence has one item for each structure of the model."""
+        changes = []
+        if any(detection.regions for detection in detections):
+            # All work is done in the part of the image that holds the structures and their corrected surfaces.
+            extremes = [region.corrected_surface.points for detection in detections for region in detection.regions]
+            extremes += [mask.grid.corners() for mask in masks]
+            grid = _subgrid_around(np.vstack(extremes), grid_of(labels))
+            structures = {number: _mask_on_grid(mask, grid) for number, mask in enumerate(masks)}
+            for number, (detection, lung) in enumerate(zip(detections, evidence, strict=True)):
+                changes += _plan_changes(number, structures, grid, detection, lung)
+            # A trial on a copy finds the voxels of dents that have another label, and so cannot change.
+            changes = _write_changes(_labels_on_grid(labels, grid), masks, changes)
+        return cls(meshes, labels, dict(enumerate(masks)), detections, _largest_first(changes))
+
+    @classmethod
+    def of_meshes(
+        cls,
+        meshes: Sequence[Mesh],
+        detections: Sequence[Detection],
+        evidence: Sequence[LungEvidence | None],
+        voxel_size: float = MESH_VOXEL_SIZE,
+    ) -> "Repair":
+        """Plan the repair of one closed mesh for each structure. `voxel_size` is in landmark spacings."""
+        masks = {}
+        changes = []
+        for number, (mesh, detection, lung) in enumerate(zip(meshes, detections, evidence, strict=True)):
+            if detection.regions:
+                spacing = voxel_size * detection.spacing
+                extremes = np.concatenate([mesh.points, *(region.corrected_surface.points for region in detection.regions)])
+                grid = Grid.around(extremes, spacing, 2 * spacing)
+                masks[number] = Mask.from_mesh(mesh, grid)
+                changes += _plan_changes(number, {number: masks[number].inside}, grid, detection, lung)
+        return cls(meshes, None, masks, detections, _largest_first(changes))
+
+    @property
+    def faults(self) -> list[VoxelChange]:
+        """The changes that are made without asking."""
+        return [change for change in self.changes if change.is_fault]
+
+    def detections_with(self, chosen: Sequence[VoxelChange]) -> list[Detection]:
+        """Return the detections in which exactly the regions of the chosen changes are faults."""
+        return [detection.with_faults([change.region for change in chosen]) for detection in self.detections]
+
+    def mask_after(self, structure: int, changes: Sequence[VoxelChange]) -> Mask:
+        """Return the voxels of a structure after the changes. At least one of them must concern that structure."""
+        own_changes = [change for change in changes if structure in (change.structure, change.receiver)]
+        grid = own_changes[0].grid
+        inside = _mask_on_grid(self.masks[structure], grid)
+        for change in own_changes:
+            inside[tuple(change.voxels.T)] = not change.is_leak or change.receiver == structure
+        return Mask.from_labels(inside, grid, [1])
+
+    def apply(self, chosen: Sequence[VoxelChange]) -> RepairedCase:
+        """Return the case with the chosen changes.
+
+        In a label map, other labels, other layers and the segments' names stay as they are. A mesh that changes gets
+        new points. Outside the changed regions, those lie on the old surface.
+        """
+        labels = self.labels
+        if labels is not None and chosen:
+            grid = chosen[0].grid
+            part = _labels_on_grid(labels, grid)
+            chosen = _write_changes(part, list(self.masks.values()), chosen)
+            labels = copy_image(labels)
+            _paste(labels, _array_slices(grid, grid_of(labels)), image_from_array(grid, part))
+
+        detections = self.detections_with(chosen)
+        meshes = list(self.meshes)
+        masks = dict(self.masks)
+        for structure in _changed_structures(chosen):
+            masks[structure] = self.mask_after(structure, chosen)
+            meshes[structure] = StructureSurface.from_mask(masks[structure], None).mesh
+            if labels is None:
+                points = meshes[structure].points.copy()
+                is_unchanged = ~detections[structure].contains(points)
+                points[is_unchanged], _ = closest_points(self.meshes[structure], points[is_unchanged])
+                meshes[structure] = meshes[structure].with_points(points)
+        return RepairedCase(
+            meshes=meshes,
+            labels=labels,
+            detections=detections,
+            volume=sum(shape.volume for shape in (meshes if labels is None else masks.values())),
+            added=sum(change.volume for change in chosen if not change.is_leak or change.receiver is not None),
+            removed=sum(change.volume for change in chosen if change.is_leak),
+        )
+
+
+def _largest_first(changes: list[VoxelChange]) -> list[VoxelChange]:
+    return sorted((change for change in changes if len(change.voxels)), key=lambda change: -change.volume)
+
+
+def _changed_structures(changes: Sequence[VoxelChange]) -> set[int]:
+    receivers = {change.receiver for change in changes if change.receiver is not None}
+    return receivers | {change.structure for change in changes}
+
+
+# Rules 1 to 5: which voxels change.
+
+
+def _plan_changes(
+    structure: int, structures: dict[int, Bools], grid: Grid, detection: Detection, lung: LungEvidence | None
+) -> list[VoxelChange]:
+    """Return the change for each region of one structure. `structures` holds [k, j, i] masks on the grid."""
     changes = []
-    for structure, change in planned:
-        writer = writers[structure]
-        written = writer.erase(change.voxels) if change.fault.is_leak else writer.fill(change.voxels)
-        structure_voxels[structure][tuple(written.T)] = not change.fault.is_leak
-        changes.append(replace(change, voxels=written))
-    _paste(image, box, image_from_array(grid, labels))
-
-    new_masks = list(masks)
-    new_meshes = list(meshes)
-    for structure in changed_structures:
-        new_masks[structure] = Mask.from_labels(structure_voxels[structure], grid, [1])
-        new_meshes[structure] = StructureSurface.from_mask(new_masks[structure], None).mesh
-    return RepairedCase(new_meshes, changes, sum(mask.volume for mask in new_masks))
-
-
-def repair_meshes(meshes: Sequence[Mesh], detections: Sequence[DetectedFaults]) -> RepairedCase:
-    """Repair the faults in the closed mesh of each structure.
-
-    A mesh without faults is returned as it is. Any other gets new points. Outside the faults, those lie on the old
-    surface.
-    """
-    new_meshes = []
-    changes = []
-    for mesh, detection in zip(meshes, detections, strict=True):
-        if not detection.faults:
-            new_meshes.append(mesh)
-            continue
-        mask, mesh_changes = _voxelize_and_repair(mesh, detection, MESH_VOXEL_SIZE)
-        repaired = StructureSurface.from_mask(Mask.from_labels(mask.inside, mask.grid, [1]), None).mesh
-        points = repaired.points.copy()
-        is_healthy = ~detection.contains(points)
-        points[is_healthy], _ = closest_points(mesh, points[is_healthy])
-        new_meshes.append(repaired.with_points(points))
-        changes += mesh_changes
-    return RepairedCase(new_meshes, changes, sum(mesh.volume for mesh in new_meshes))
-
-
-def dent_volume(mesh: Mesh, detection: DetectedFaults) -> float:
-    """Return the volume in mm³ that filling the dents of a closed mesh would add."""
-    dents = detection.without_leaks()
-    if not dents.faults:
-        return 0.0
-    _, changes = _voxelize_and_repair(mesh, dents, ESTIMATE_VOXEL_SIZE)
-    return sum(change.volume for change in changes)
-
-
-def _voxelize_and_repair(mesh: Mesh, detection: DetectedFaults, voxel_size: float) -> tuple[Mask, list[VoxelChange]]:
-    """Return the repaired mask of a closed mesh, and the changes. `voxel_size` is in landmark spacings."""
-    spacing = voxel_size * detection.problem.spacing
-    grid = Grid.around(np.concatenate([mesh.points, detection.corrected_surface.points]), spacing, 2 * spacing)
-    mask = Mask.from_mesh(mesh, grid)
-    return mask, _repair_mask(mask.inside, grid, detection)
-
-
-# Rules 1 to 3: which voxels change.
-
-
-def _repair_mask(inside: Bools, grid: Grid, detection: DetectedFaults) -> list[VoxelChange]:
-    """Repair one structure's [k, j, i] voxels `inside` in place, fault by fault, and return the changes."""
-    changes = []
-    for fault in detection.faults:
-        bounds = Grid.around(fault.volume.bounding_box(detection.margin), 1.0, 0).corners()
-        local_grid = _subgrid_around(bounds, grid)
-        box = _array_slices(local_grid, grid)
-        local_voxels = _voxels_to_change(inside[box], local_grid, fault, detection)
-        voxels = local_voxels + [axis.start for axis in box]
-        inside[tuple(voxels.T)] = not fault.is_leak
-        changes.append(VoxelChange(fault, voxels, grid))
+    inside = structures[structure].copy()  # Each change is made in this copy, so that no two share a voxel.
+    for region in sorted(detection.regions, key=lambda region: region.verdict, reverse=True):
+        change = _voxels_to_change(structure, inside, structures, grid, region, detection, lung)
+        inside[tuple(change.voxels.T)] = not change.is_leak
+        changes.append(change)
     return changes
 
 
-def _voxels_to_change(segmented: Bools, grid: Grid, fault: CandidateRegion, detection: DetectedFaults) -> Ints:
-    """Return the (n, 3) indices [k, j, i] of the voxels to add for a dent, or to remove for a leak."""
-    corrected = Mask.from_mesh(detection.corrected_surface, grid).inside
-    disagreement = segmented & ~corrected if fault.is_leak else corrected & ~segmented
-    voxels: Ints = np.argwhere(disagreement)
-    positions = grid.to_world(voxels[:, ::-1].astype(float))
-    voxels = voxels[fault.volume.contains(positions, detection.margin)]
-    voxels = _without_small_pieces(voxels, grid.shape)
-    if fault.is_leak:
-        return voxels
-    return _with_enclosed_pockets(voxels, segmented, corrected)
+def _voxels_to_change(
+    structure: int,
+    inside: Bools,
+    structures: dict[int, Bools],
+    grid: Grid,
+    region: Region,
+    detection: Detection,
+    lung: LungEvidence | None,
+) -> VoxelChange:
+    """Apply rules 1 to 5 to one region of the structure whose present [k, j, i] voxels are `inside`."""
+    extent = region.extent
+    local_grid = _subgrid_around(Grid.around(extent.volume.bounding_box(detection.margin), 1.0, 0).corners(), grid)
+    box = _array_slices(local_grid, grid)
+    box_start = np.array([axis.start for axis in box])
+    segmented = inside[box]
+    corrected = Mask.from_mesh(region.corrected_surface, local_grid).inside
+
+    # Rule 1.
+    voxels: Ints = np.argwhere(segmented & ~corrected if extent.is_leak else corrected & ~segmented)
+    positions = local_grid.to_world(voxels[:, ::-1].astype(float))
+
+    # Rule 2.
+    in_region = extent.volume.contains(positions, detection.margin)
+    voxels = voxels[in_region]
+    positions = positions[in_region]
+
+    # Rule 3.
+    receiver = _surrounding_structure(voxels + box_start, structure, structures) if extent.is_leak else None
+    if lung is None or receiver is not None:
+        is_forbidden = np.zeros(len(voxels), bool)
+    elif extent.is_leak:
+        is_forbidden = lung.must_keep(positions)
+    else:
+        is_forbidden = lung.must_not_add(positions, region.corrected_surface)
+    voxels = voxels[~is_forbidden]
+
+    # Rule 4.
+    voxels = _without_stray_pieces(voxels, segmented)
+    if not extent.is_leak:
+        # With a CT, a pocket that has an opening is the fat or the airway that rule 3 has just left out.
+        voxels = _with_enclosed_pockets(voxels, segmented, corrected, MAX_POCKET_OPENING if lung is None else 0)
+
+    # Rule 5.
+    is_contradicted = is_forbidden.sum() > MAX_FORBIDDEN_FRACTION * len(is_forbidden)
+    is_fault = region.verdict.is_fault and not is_contradicted
+    return VoxelChange(structure, region, voxels + box_start, grid, is_fault, receiver)
 
 
-def _without_small_pieces(voxels: Ints, shape: tuple[int, ...]) -> Ints:
-    """Return those of the (n, 3) voxels whose connected piece has at least `MIN_PIECE_FRACTION` of the largest size."""
-    selected = np.zeros(shape, bool)
+def _without_stray_pieces(voxels: Ints, segmented: Bools) -> Ints:
+    """Return those of the (n, 3) voxels whose connected piece touches the segmentation and is not very small."""
+    selected = np.zeros_like(segmented)
     selected[tuple(voxels.T)] = True
-    piece_labels, _ = ndimage.label(selected)
+    piece_labels, count = ndimage.label(selected)
     pieces = piece_labels[tuple(voxels.T)]
-    sizes = np.bincount(pieces, minlength=1)
-    return voxels[sizes[pieces] >= MIN_PIECE_FRACTION * sizes.max()]
+    touches = np.bincount(piece_labels[dilate_one_voxel(segmented)], minlength=count + 1) > 0
+    sizes = np.bincount(pieces, minlength=count + 1) * touches
+    return voxels[sizes[pieces] > MIN_PIECE_FRACTION * sizes.max()]
 
 
-def _with_enclosed_pockets(voxels: Ints, segmented: Bools, corrected: Bools) -> Ints:
-    """Return the (n, 3) voxels that fill a dent, together with the pockets that they would enclose or nearly enclose.
+def _with_enclosed_pockets(voxels: Ints, segmented: Bools, corrected: Bools, max_opening: float) -> Ints:
+    """Return the (n, 3) voxels that fill a dent, together with the pockets that they would enclose.
 
-    A pocket is a connected set of voxels that lie inside the corrected surface and would still be empty.
+    A pocket is a connected set of voxels that lie inside the corrected surface and would still be empty. It counts
+    as enclosed if its opening is at most `max_opening` times its contact with the filling.
     """
     filling = np.zeros_like(segmented)
     filling[tuple(voxels.T)] = True
@@ -219,43 +329,38 @@ def _with_enclosed_pockets(voxels: Ints, segmented: Bools, corrected: Bools) -> 
     next_to_outside = dilate_one_voxel(outside)[1:-1, 1:-1, 1:-1]
     opening_sizes = np.bincount(pockets[next_to_outside], minlength=count + 1)
     contact_sizes = np.bincount(pockets[dilate_one_voxel(filling)], minlength=count + 1)
-    is_enclosed = opening_sizes < MAX_POCKET_OPENING * contact_sizes
+    is_enclosed = (contact_sizes > 0) & (opening_sizes <= max_opening * contact_sizes)
     is_enclosed[0] = False  # The label 0 is the background, and not a pocket.
     return np.argwhere(filling | is_enclosed[pockets])
 
 
-# Rules 4 to 6: how the changes are written to a label map.
-
-
-def _plan_changes(
-    structure_voxels: list[Bools], grid: Grid, detections: Sequence[DetectedFaults]
-) -> list[tuple[int, VoxelChange]]:
-    """Return all changes in the order in which to write them, each with the number of its structure.
-
-    Leaks come first, because a leak may occupy the voxels that a neighbouring structure lacks.
-    """
-    leaks = []
-    transfers = []
-    dents = []
-    for structure, detection in enumerate(detections):
-        for change in _repair_mask(structure_voxels[structure].copy(), grid, detection):
-            if not change.fault.is_leak:
-                dents.append((structure, change))
-                continue
-            leaks.append((structure, change))
-            # A leak of one lobe into the next is also a dent of that lobe. Erasing it alone would leave a hole.
-            for neighbour in _surrounding_structures(change.voxels, structure, structure_voxels):
-                transfers.append((neighbour, replace(change, fault=replace(change.fault, is_leak=False))))
-    return leaks + transfers + dents
-
-
-def _surrounding_structures(leak: Ints, own_structure: int, structure_voxels: list[Bools]) -> list[int]:
-    """Return the numbers of the structures that touch most of the outer boundary of a leak's (n, 3) voxels."""
-    last_index = np.array(structure_voxels[own_structure].shape) - 1
+def _surrounding_structure(leak: Ints, own_structure: int, structures: dict[int, Bools]) -> int | None:
+    """Return the number of the structure that touches most of the outer boundary of a leak's (n, 3) voxels, if any."""
+    if len(structures) == 1:
+        return None
+    last_index = np.array(structures[own_structure].shape) - 1
     neighbours = (leak[:, None] + FACE_NEIGHBOURS).reshape(-1, 3).clip(0, last_index)
-    boundary = neighbours[~structure_voxels[own_structure][tuple(neighbours.T)]]
-    contacts = [np.count_nonzero(inside[tuple(boundary.T)]) for inside in structure_voxels]
-    return [structure for structure, contact in enumerate(contacts) if contact > MIN_NEIGHBOUR_CONTACT * len(boundary)]
+    boundary = neighbours[~structures[own_structure][tuple(neighbours.T)]]
+    for structure, inside in structures.items():
+        if np.count_nonzero(inside[tuple(boundary.T)]) > MIN_NEIGHBOUR_CONTACT * len(boundary):
+            return structure
+    return None
+
+
+# Rules 6 to 8: how the changes are written to a label map.
+
+
+def _write_changes(labels: NDArray[Any], masks: Sequence[Mask], changes: Sequence[VoxelChange]) -> list[VoxelChange]:
+    """Write the changes into the array of labels on their grid, and return them with the voxels that did change."""
+    writers = {number: _LabelWriter(labels, masks[number], changes[0].grid) for number in _changed_structures(changes)}
+    # Leaks come first, because a leak may occupy the voxels that a neighbouring structure lacks.
+    leaks = [change for change in changes if change.is_leak]
+    for leak in leaks:
+        writers[leak.structure].erase(leak.voxels)
+        if leak.receiver is not None:
+            writers[leak.receiver].fill(leak.voxels)
+    dents = [change for change in changes if not change.is_leak]
+    return leaks + [replace(dent, voxels=writers[dent.structure].fill(dent.voxels)) for dent in dents]
 
 
 class _LabelWriter:
@@ -290,13 +395,12 @@ class _LabelWriter:
         self._boundary_tree = kd_tree(boundary * grid.spacing[::-1])
         self._boundary_labels = self._main_layer[tuple(boundary.T)]
 
-    def erase(self, voxels: Ints) -> Ints:
-        """Remove the (n, 3) voxels from the structure in every layer, and return them."""
+    def erase(self, voxels: Ints) -> None:
+        """Remove the (n, 3) voxels from the structure in every layer."""
         index = tuple(voxels.T)
         self._main_layer[index] = 0
         for layer, own_labels in self._own_labels:
             layer[index] = np.where(np.isin(layer[index], own_labels), 0, layer[index])
-        return voxels
 
     def fill(self, voxels: Ints) -> Ints:
         """Give the structure's nearest label to those of the (n, 3) voxels that have no label, and return those."""
@@ -319,6 +423,11 @@ def _labels_within_mask(layer: NDArray[Any], inside: Bools) -> tuple[list[Any], 
     own_labels = [label for label in labels[labels > 0] if not (labels_outside == label).any()]
     agreement = counts[labels > 0].sum() / 2 + counts[np.isin(labels, own_labels)].sum()
     return own_labels, float(agreement)
+
+
+def _labels_on_grid(image: sitk.Image, subgrid: Grid) -> NDArray[Any]:
+    """Return a copy of the [k, j, i] or [k, j, i, layer] labels on a part of the image's grid."""
+    return sitk.GetArrayViewFromImage(image)[_array_slices(subgrid, grid_of(image))].copy()
 
 
 def _paste(image: sitk.Image, box: tuple[slice, ...], part: sitk.Image) -> None:

@@ -1,15 +1,22 @@
-"""The search for faults in the training cases of a build, so that the model does not learn a tumour's dent as shape.
+"""The search for faults in the training cases of a build, which serves two purposes.
+
+It keeps the model from learning a tumour's dent as shape. And it measures how large the statistic of `fault_detection`
+gets in healthy cases, from which `fault_calibration` derives the threshold of `correct`.
 
 A model that was trained on a case can express that case's faults. So the search uses cross-validation:
 
 1. Divide the cases into two or three folds.
 2. For each fold, learn a local model from cases of the other folds.
-3. Search each case with the model that was not trained on it (see `fault_detection`). To save time, a case that the
-   user segmented is searched only if a quick test finds a bump on it.
+3. Search each case as `correct` does, with the model that was not trained on it. If ShapeMC segmented the case, its CT
+   is evidence too. The threshold is that of the reference, because the cohort's own is not yet known.
+
+To save time, only `CALIBRATION_CASES` of the cases that the user segmented are certain to be searched. The others are
+searched if a quick test finds a bump on them.
 
 The constants were set by trial during development.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,13 +24,14 @@ from typing import NamedTuple
 import numpy as np
 
 from shapemc.arrays import Bools, Floats, Ints, dot_products
-from shapemc.fitting.fault_detection import DetectedFaults, search_structures
-from shapemc.fitting.fault_repair import dent_volume
+from shapemc.fitting.ct_evidence import TissueMap
+from shapemc.fitting.fault_calibration import SHAPE_REFERENCE
+from shapemc.fitting.fault_detection import FAULT_SCORE, search_structure
+from shapemc.fitting.fault_repair import Repair
 from shapemc.fitting.solver import FitProblem
 from shapemc.fitting.working_model import Resampling, to_single_precision
 from shapemc.geometry.affine import fit_pose, procrustes
 from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.surfaces import StructureSurface
 from shapemc.models.cohort import Cohort
 from shapemc.models.density_learning import augment_shapes
 from shapemc.models.learn import canonical_order
@@ -41,7 +49,8 @@ MIN_TRAINING_CASES = 3  # fewer are augmented, and are not enough to detect leak
 AUGMENTED_CASES = 6  # the number of shapes that are made from one or two training cases
 AUGMENTATION_WARP = 0.12  # the size of their random warps, relative to the shape, for one training case
 
-SAMPLES = 8000  # of each structure
+CALIBRATION_CASES = 10  # evenly spread over the range of sizes
+VOXEL_SIZE = 0.3  # in landmark spacings, to measure the volume of the dents
 MIN_OBSERVED_FRACTION = 0.3  # of the points; a case that shows fewer is not searched
 
 # The quick test.
@@ -58,16 +67,33 @@ class _CrossValidationModel(NamedTuple):
     training_count: int
 
 
-def find_faults_in_cohort(cohort: Cohort, always_search: Bools, pool: WorkerPool) -> tuple[Bools, Floats]:
+class ScreeningResult(NamedTuple):
+    """The result for the N cases of a cohort.
+
+    Attributes:
+        faulty_points: (N, points) true for the points that lie in a fault.
+        dent_volumes: (N,) the volume of each case's dents in mm³.
+        healthy_statistics: (structures, n) the largest shape statistic in each calibration case, in increasing order.
+    """
+
+    faulty_points: Bools
+    dent_volumes: Floats
+    healthy_statistics: Floats
+
+
+def find_faults_in_cohort(
+    cohort: Cohort,
+    is_from_ct: Bools,
+    load_case: Callable[[int], tuple[SurfaceSamples, TissueMap | None]],
+    pool: WorkerPool,
+) -> ScreeningResult:
     """Search the N cases of a cohort for faults.
 
     Args:
         cohort: the cases, in correspondence.
-        always_search: (N,) true for the cases that are searched even if the quick test finds nothing.
+        is_from_ct: (N,) true for the cases that ShapeMC segmented. They are always searched.
+        load_case: returns the samples of a case's surfaces and the tissues of its CT, in the frame of its shape.
         pool: runs the folds and the cases in parallel.
-
-    Returns:
-        (N, points) true for the points that lie in a fault, and the (N,) volume of each case's dents in mm³.
     """
     count = len(cohort)
     # This order depends only on the shapes, so the result does not depend on the order of the files.
@@ -77,26 +103,38 @@ def find_faults_in_cohort(cohort: Cohort, always_search: Bools, pool: WorkerPool
     fold_of_case = np.argsort(order) % fold_count
     training_sets = [order[fold_of_case[order] != fold] for fold in range(fold_count)]
     models = pool.map("Preparing the search", partial(_learn_model, cohort, resampling), training_sets)
+    calibration_cases = order[np.linspace(0, count - 1, min(count, CALIBRATION_CASES)).round().astype(int)]
 
-    def search_case(case: int) -> tuple[Bools, float]:
+    def search_case(case: int) -> tuple[Bools, float, list[float] | None]:
         validation = models[fold_of_case[case]]
         shape = resampling.apply(cohort.shapes[case])
         observed = resampling.apply(cohort.observed[case].astype(float)) > 0.5
-        no_faults = (np.zeros(cohort.observed.shape[1], bool), 0.0)
+        not_searched = (np.zeros(cohort.observed.shape[1], bool), 0.0, None)
         if observed.mean() <= MIN_OBSERVED_FRACTION:
-            return no_faults
-        if not always_search[case] and _bump_score(validation, shape, observed) <= BUMP_THRESHOLD:
-            return no_faults
+            return not_searched
+        is_always_searched = is_from_ct[case] or case in calibration_cases
+        if not is_always_searched and _bump_score(validation, shape, observed) <= BUMP_THRESHOLD:
+            return not_searched
 
-        detections = _detect_faults(validation, shape, observed)
-        original_meshes = cohort.domain.meshes(cohort.shapes[case])
-        in_fault = [
-            detection.contains(mesh.points) for detection, mesh in zip(detections, original_meshes, strict=True)
-        ]
-        return np.concatenate(in_fault), sum(map(dent_volume, resampling.domain.meshes(shape), detections))
+        repair = _plan_repair(validation, shape, *load_case(case))
+        # A dent in one of very few training cases would look like a leak in this case.
+        has_enough_training = validation.training_count >= MIN_TRAINING_CASES
+        faults = [fault for fault in repair.faults if has_enough_training or not fault.is_leak]
+        detections = repair.detections_with(faults)
+        meshes = cohort.domain.meshes(cohort.shapes[case])
+        in_fault = [detection.contains(mesh.points) for detection, mesh in zip(detections, meshes, strict=True)]
 
-    faulty_points, dent_volumes = zip(*pool.map("Looking for faults", search_case, range(count)), strict=True)
-    return np.stack(faulty_points), np.array(dent_volumes, float)
+        # The user's segmentations are trusted, so a finding in one of them is healthy variation for the calibration.
+        is_healthy = not (is_from_ct[case] and faults)
+        calibrates = is_healthy and has_enough_training and is_always_searched
+        statistics = [detection.largest_statistic for detection in detections] if calibrates else None
+        return np.concatenate(in_fault), sum(fault.volume for fault in faults if not fault.is_leak), statistics
+
+    results = pool.map("Looking for faults", search_case, range(count))
+    faulty_points, dent_volumes, statistics = zip(*results, strict=True)
+    structure_count = len(cohort.domain.meshes(cohort.shapes[0]))
+    healthy_statistics = np.reshape([row for row in statistics if row is not None], (-1, structure_count))
+    return ScreeningResult(np.stack(faulty_points), np.array(dent_volumes, float), np.sort(healthy_statistics.T))
 
 
 def _learn_model(cohort: Cohort, resampling: Resampling, cases: Ints) -> _CrossValidationModel:
@@ -127,18 +165,19 @@ def _bump_score(validation: _CrossValidationModel, shape: Floats, observed: Bool
     return float(bumps.max() / typical_bump)
 
 
-def _detect_faults(validation: _CrossValidationModel, shape: Floats, observed: Bools) -> list[DetectedFaults]:
-    """Search each structure of a (points, 3) shape. The points that were not observed count as the scan's border."""
+def _plan_repair(
+    validation: _CrossValidationModel, shape: Floats, samples: SurfaceSamples, tissues: TissueMap | None
+) -> Repair:
+    """Search each structure of a case, whose (points, 3) landmarks give the first guess and the mesh to repair."""
     meshes = validation.model.domain.meshes(shape)
-    structure_starts = np.cumsum([len(mesh.points) for mesh in meshes])[:-1]
-    borders = np.split(~observed, structure_starts)
-    surfaces = [StructureSurface(mesh, on_border) for mesh, on_border in zip(meshes, borders, strict=True)]
-    problem = FitProblem(validation.model, SurfaceSamples.from_surfaces(surfaces, SAMPLES))
+    evidence = [None if tissues is None else tissues.evidence_for(mesh) for mesh in meshes]
+    problem = FitProblem(validation.model, samples)
+    coarse_state = problem.coarse_fit(shape)
 
-    # A model of very few cases knows little healthy variation, so its thresholds are raised.
-    threshold_factor = 1 + validation.training_count**-2
-    detections = search_structures(problem, problem.coarse_fit(shape), threshold_factor=threshold_factor)
-    if validation.training_count < MIN_TRAINING_CASES:
-        # A dent in one of so few training cases would look like a leak in this case.
-        return [detection.without_leaks() for detection in detections]
-    return detections
+    # A model of very few cases knows little healthy variation, so its threshold is raised.
+    calibration = replace(SHAPE_REFERENCE, median=SHAPE_REFERENCE.median * (1 + validation.training_count**-2))
+    detections = [
+        search_structure(structure_problem, coarse_state, calibration, lung, min_score=FAULT_SCORE)
+        for structure_problem, lung in zip(problem.split_by_structure(), evidence, strict=True)
+    ]
+    return Repair.of_meshes(meshes, detections, evidence, VOXEL_SIZE)
