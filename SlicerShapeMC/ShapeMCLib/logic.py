@@ -180,7 +180,8 @@ class ShapeMCLogic:
             case: A segmentation, a label map, a CT or a model node. The path of a segmentation or of DICOM contours
                 is loaded as a node first.
             segment: The name or ID of one segment. Without it, the case's structures of the model are used.
-            options: The keywords of `shapemc.correct`.
+            options: The keywords of `shapemc.correct`, where `ct` may be a volume node. `apply=[1, 3]` applies only
+                these of the review's `regions`. `pictures` is a folder for a picture of each region.
         """
         return self.jobs.run(correction_task(self.shape_model(model), as_node(case, segment), segment, **options))
 

@@ -1,7 +1,8 @@
 """A correction or a fit in the scene, which the user reviews and then accepts. The case itself is never changed."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,9 @@ class Review:
         summary: The result as text for the user.
         figures: "litres", with "added_ml" and "removed_ml" for a correction, or with the 90% "interval" for a fit.
             "voxels" says whether the case had voxels.
-        focus: The centre of the largest fault in RAS mm, if there is one.
+        regions: For a correction, a dictionary with the attributes of each `shapemc.Fault`, applied or not.
+            Its "centre" is in RAS mm.
+        focus: The centre in RAS mm of the largest fault, or else of the largest suggestion.
     """
 
     node: Node
@@ -64,6 +67,7 @@ class Review:
     name = JsonAttribute("")
     summary = JsonAttribute("")
     figures = JsonAttribute({})
+    regions = JsonAttribute([])
     focus = JsonAttribute()
 
     @property
@@ -104,14 +108,17 @@ class Review:
 # Correcting
 
 
-def correction_task(shape_model: ShapeModel, case: Node, segment: str = "", **options: Any) -> Task[Review]:
+def correction_task(
+    shape_model: ShapeModel, case: Node, segment: str = "", *, pictures: str | Path | None = None, **options: Any
+) -> Task[Review]:
     """Return the task that finds and repairs the dents and leaks of a case.
 
     Args:
         shape_model: The model that says which shapes are plausible.
         case: A segmentation, a label map, a CT or a model node.
         segment: The name or ID of one segment. Without it, the case's structures of the model are used.
-        options: The keywords of `shapemc.correct`.
+        pictures: A folder into which to write a picture of each region, before and after its change.
+        options: The keywords of `shapemc.correct`. `ct` may be a volume node.
     """
 
     def finish(correction: Correction) -> Review:
@@ -126,8 +133,15 @@ def correction_task(shape_model: ShapeModel, case: Node, segment: str = "", **op
             "added_ml": correction.added_ml,
             "removed_ml": correction.removed_ml,
         }
-        if correction.faults:
-            review.focus = lps_to_ras(correction.faults[0].centre).tolist()
+        review.regions = [
+            {**asdict(region), "centre": lps_to_ras(region.centre).tolist()} for region in correction.regions
+        ]
+        if correction.regions:
+            review.focus = lps_to_ras((correction.faults or correction.regions)[0].centre).tolist()
+        if isinstance(options.get("ct"), slicer.vtkMRMLNode):
+            review.scan = options["ct"]
+        if pictures is not None:
+            correction.save_pictures(pictures)
         review.summary = _summarize_correction(correction, is_training_case=_is_training_case(case, shape_model))
         return review
 
@@ -142,8 +156,8 @@ def _is_training_case(node: Node, shape_model: ShapeModel) -> bool:
 
 def _summarize_correction(correction: Correction, *, is_training_case: bool) -> str:
     lines = []
-    for fault in correction.faults:
-        lines.append(f"A {fault.kind} of {format_volume(fault.millilitres / 1e3)}, {fault.depth:.0f} mm deep.")
+    for region in correction.regions:
+        lines.append(f"Region {region.describe()}.")
 
     # A case without a surface cannot be searched for faults, and then the correction's notes say so.
     was_searched = len(correction.mesh.faces) > 0 or not correction.notes
@@ -152,6 +166,8 @@ def _summarize_correction(correction: Correction, *, is_training_case: bool) -> 
         removed = format_volume(correction.removed_ml / 1e3)
         lines.append(f"Correcting adds {added} and removes {removed}, which leaves {format_volume(correction.volume)}.")
         lines.append(CAUTION)
+    elif correction.regions:
+        lines.append("Nothing was changed.")
     elif was_searched:
         lines.append("No dent or leak was found.")
 

@@ -73,7 +73,7 @@ def test_dent_is_coloured_previewed_and_accepted_as_a_new_segment(user, section,
     user.choose(section.case_chooser.node_selector, case)
     section.case_chooser.segment_box.currentText = "A"
     user.press("Find faults")
-    assert "A dent of" in section.summary_label.text, user.message
+    assert "applied: dent of" in section.summary_label.text, user.message
     assert "resection or a collapse" in section.summary_label.text
 
     # In a reopened scene, the dent is coloured, and Preview replaces the colours by the corrected segment.

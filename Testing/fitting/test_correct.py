@@ -62,13 +62,14 @@ def test_a_tumour_with_a_narrow_opening_is_filled(model, healthy):
 
 
 def test_lobes_layers_and_segment_names_are_preserved(model, faulty, corrected):
-    # Layer 0 holds an unrelated segment. Layer 1 holds the lungs, with the right lung divided at slice 60.
+    # Layer 0 holds an unrelated segment. Layer 1 holds the lungs, with the right lung divided into lobes.
     lungs = voxels(faulty)
     lungs[:60][lungs[:60] == 1] = 3
+    lungs[57:60][lungs[57:60] == 3] = 4
     region = 9 * ball(lungs, (60, 50, 40), 30).astype(np.uint8)
-    names = {9: "region", 1: "right upper lobe", 2: "left lung", 3: "right lower lobe"}
+    names = {9: "region", 1: "right upper lobe", 2: "left lung", 3: "right lower lobe", 4: "right middle lobe"}
     segmentation = with_segments(image_from_array(grid_of(faulty), np.stack([region, lungs], axis=-1)), names)
-    for segment in (1, 2, 3):
+    for segment in (1, 2, 3, 4):
         segmentation.SetMetaData(f"Segment{segment}_Layer", "1")
 
     result = shapemc.correct(model, segmentation, structure="right-lung").labels
@@ -76,7 +77,7 @@ def test_lobes_layers_and_segment_names_are_preserved(model, faulty, corrected):
     new_region, new_lungs = np.moveaxis(voxels(result), -1, 0)
     assert segments_of(result) == segments_of(segmentation)
     assert (new_region == region).all()
-    assert (np.isin(new_lungs, [1, 3]) == (voxels(corrected.labels) == 1)).all()
+    assert (np.isin(new_lungs, [1, 3, 4]) == (voxels(corrected.labels) == 1)).all()
     top_of_lower_lobe = np.argwhere(new_lungs == 3)[:, 0].max()
     top_of_filled_dent = np.argwhere(new_lungs > lungs)[:, 0].max()
     assert top_of_lower_lobe < 70 < top_of_filled_dent

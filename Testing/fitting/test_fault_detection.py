@@ -1,7 +1,5 @@
 """The fault detector and the repair, on a phantom lung whose faults are balls of known position and radius."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -9,10 +7,11 @@ from scipy.spatial.distance import cdist
 from beans import distances_to
 from dents import voxels
 from shapemc.cases.reader import ReadSettings, read_case
-from shapemc.fitting.fault_detection import FAULT_SCORE, BallUnion, detect_faults, search_structures
-from shapemc.fitting.fault_repair import repair_image
-from shapemc.fitting.initial_alignment import initial_alignment
-from shapemc.imaging.images import copy_image, grid_of, image_from_array
+from shapemc.fitting.candidate_regions import BallUnion
+from shapemc.fitting.fault_calibration import FALSE_ALARM_RATE, SHAPE_REFERENCE, calibrate
+from shapemc.fitting.fault_detection import FAULT_SCORE, detect_faults
+from shapemc.fitting.fault_repair import Repair
+from shapemc.imaging.images import grid_of, image_from_array
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +32,9 @@ def with_ball(image, centre, radius, label):
     return image_from_array(grid, labels)
 
 
-def detect(model, image):
-    (detection,), _ = detect_faults(model, read_case(image, ReadSettings.for_model(model)).surfaces)
+def detect(model, image, sensitivity=1):
+    surfaces = read_case(image, ReadSettings.for_model(model)).surfaces
+    (detection,), _ = detect_faults(model, surfaces, sensitivity=sensitivity)
     return detection
 
 
@@ -55,20 +55,20 @@ def test_a_ball_on_the_wall_is_found_with_its_kind_position_and_size(
     radius = 21
     detection = detect(model, with_ball(healthy, wall_point, radius, label))
 
-    (fault,) = detection.faults
+    ((fault, verdict, corrected_surface),) = detection.faults
     assert fault.is_leak == is_leak
-    assert fault.score > FAULT_SCORE
+    assert verdict.score > FAULT_SCORE
     assert np.linalg.norm(fault.volume.centroid - wall_point) < radius
     assert fault.depth == pytest.approx(radius, rel=0.25)
-    assert fault.size == pytest.approx(radius, rel=0.25)
+    assert fault.thickness == pytest.approx(radius, rel=0.25)
 
     # The corrected surface bridges the fault, close to where the true surface was.
-    corrected_points = detection.corrected_surface.points
+    corrected_points = corrected_surface.points
     over_fault = corrected_points[np.linalg.norm(corrected_points - wall_point, axis=1) < radius]
     assert np.abs(distances_to(true_surface, over_fault)).mean() < 1.5
 
     # Distant parts of the surface are not in the fault, and only the fault has a suspicion above the threshold.
-    samples = detection.problem.target.points
+    samples = true_surface.points
     in_fault = detection.contains(samples)
     assert np.linalg.norm(samples[in_fault] - wall_point, axis=1).max() < 2.5 * radius
     assert ((detection.suspicion(samples) > FAULT_SCORE) == in_fault).all()
@@ -77,41 +77,55 @@ def test_a_ball_on_the_wall_is_found_with_its_kind_position_and_size(
 def test_a_small_dent_is_ignored_and_the_score_grows_with_the_size(model, healthy, wall_point):
     small, medium, large = (detect(model, with_ball(healthy, wall_point, radius, 0)) for radius in (4, 15, 27))
     assert small.faults == []
-    assert FAULT_SCORE < medium.faults[0].score < large.faults[0].score
+    assert FAULT_SCORE < medium.faults[0].verdict.score < large.faults[0].verdict.score
 
 
 def test_the_cut_at_the_scans_border_is_not_a_fault(model, healthy):
-    detection = detect(model, healthy[:, :, 45:])
-    assert detection.problem.target.on_border.mean() > 0.1
-    assert detection.faults == []
+    cropped = healthy[:, :, 45:]
+    assert read_case(cropped, ReadSettings.for_model(model)).surfaces[0].border_fraction > 0.1
+    assert detect(model, cropped).faults == []
 
 
-def test_a_fault_below_a_raised_threshold_is_rejected(model, healthy, wall_point):
-    detection = detect(model, with_ball(healthy, wall_point, 21, 0))
-    problem = detection.problem
-    factor = 2 * detection.faults[0].score
-    (cautious,) = search_structures(problem, initial_alignment(problem), threshold_factor=factor)
+def test_the_sensitivity_multiplies_the_score_and_turns_a_fault_into_a_suggestion(model, healthy, wall_point):
+    dented = with_ball(healthy, wall_point, 21, 0)
+    score = detect(model, dented).faults[0].verdict.score
+    cautious = detect(model, dented, sensitivity=0.8 / score)
     assert cautious.faults == []
-    assert max(region.score for region in cautious.rejected) > FAULT_SCORE
+    assert [region.verdict.score for region in cautious.regions] == [pytest.approx(0.8)]
+    assert detect(model, dented, sensitivity=0.3 / score).regions == []
 
 
 def test_the_repair_changes_only_unlabelled_voxels_inside_the_fault(model, healthy, wall_point):
     dented = with_ball(healthy, wall_point, 24, 0)
     case = read_case(dented, ReadSettings.for_model(model))
     (detection,), _ = detect_faults(model, case.surfaces)
-    meshes = [case.surfaces[0].mesh]
     # Another structure, with the label 7, lies inside the dent.
     before = voxels(with_ball(dented, wall_point + np.array([12, 0, 0]), 6, 7))
     image = image_from_array(grid_of(dented), before)
-    untouched = copy_image(image)
 
-    repaired = repair_image(image, case.masks, meshes, [detection])
+    repair = Repair.of_image(image, case.masks, [case.surfaces[0].mesh], [detection], [None])
 
-    changed = voxels(image) != before
-    assert changed.sum() == len(repaired.changes[0].voxels) > 500
+    after = voxels(repair.apply(repair.faults).labels)
+    changed = after != before
+    assert changed.sum() == len(repair.changes[0].voxels) > 500
     assert (before[changed] == 0).all()
-    assert (voxels(image)[changed] == 1).all()
+    assert (after[changed] == 1).all()
     assert detection.contains(grid_of(image).points()[changed]).all()
+    assert (voxels(image) == before).all(), "The input was changed."
 
-    repair_image(untouched, case.masks, meshes, [replace(detection, faults=[], rejected=detection.faults)])
-    assert (voxels(untouched) == before).all(), "A rejected candidate changed voxels."
+
+def test_the_threshold_is_exceeded_by_the_stated_share_of_new_healthy_cases():
+    rng = np.random.default_rng(0)
+    cohorts = SHAPE_REFERENCE.median * np.exp(rng.normal(0, SHAPE_REFERENCE.log_deviation, (200, 210)))
+    false_alarms = [np.mean(cohort[10:] > calibrate(cohort[:10]).threshold) for cohort in cohorts]
+    assert FALSE_ALARM_RATE / 5 < np.mean(false_alarms) < FALSE_ALARM_RATE
+    assert SHAPE_REFERENCE.confidence(SHAPE_REFERENCE.threshold) == pytest.approx(1 - FALSE_ALARM_RATE)
+
+
+def test_rougher_training_cases_raise_the_threshold_and_one_faulty_case_hardly_does():
+    usual = SHAPE_REFERENCE.median * np.exp(SHAPE_REFERENCE.log_deviation * np.linspace(-1.5, 1.5, 10))
+    threshold = calibrate(usual).threshold
+    assert calibrate(1.4 * usual).threshold > 1.15 * threshold
+    assert calibrate([*usual[:-1], 100]).threshold < 1.1 * threshold
+    assert calibrate(1.4 * usual).is_reliable
+    assert not calibrate(2 * usual).is_reliable

@@ -28,7 +28,7 @@ def make_case_views(
 ) -> list[CaseView]:
     """Return a view of each case of the cohort. Call this after `review_cohort`, whose search for faults it reuses."""
     cohort = correspondence.cohort
-    is_on_fault, _ = search_for_faults(correspondence, options)
+    is_on_fault = search_for_faults(correspondence, options).faulty_points
     poorly_fitted = {row.case for row in quality if POOR_FIT in row.notes}
 
     def make_view(index: int) -> CaseView:

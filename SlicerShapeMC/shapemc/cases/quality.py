@@ -6,7 +6,8 @@
 
 `review_cohort` measures the cases of a shape build:
 
-1. Each registered case is searched for segmentation faults, with a model of the other cases.
+1. Each registered case is searched for segmentation faults, with a model of the other cases and with its CT.
+   The same search calibrates `correct`.
 2. Where ShapeMC segmented a CT itself, the landmarks on a fault become unobserved, so that the model does not learn
    the fault. The user's own segmentations are trusted, and their faults are only reported.
 3. The fit, the folds, the cut-off part and the unusualness of each case are measured.
@@ -19,21 +20,24 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from shapemc.arrays import Bools, Floats
 from shapemc.cases.cache import cache_key
 from shapemc.cases.cached_case import CachedCase
 from shapemc.cases.correspondence import CohortOptions, Correspondence
 from shapemc.cases.sources import distinct_names
 from shapemc.cases.structures import normalized_name
-from shapemc.fitting.screening import find_faults_in_cohort
-from shapemc.geometry.affine import Affine
+from shapemc.fitting.ct_evidence import TissueMap
+from shapemc.fitting.screening import ScreeningResult, find_faults_in_cohort
+from shapemc.fitting.solver import TARGET_SAMPLES
+from shapemc.geometry.affine import MIRROR, Affine
 from shapemc.geometry.mesh import Mesh
+from shapemc.io.images import read_image
 from shapemc.models.cohort import Cohort
 from shapemc.models.domain import CUBIC_MM_PER_LITRE, Domain
 from shapemc.models.outliers import unusualness
 from shapemc.parallel import worker_pool
 from shapemc.registration.affine import is_mirrored, is_rotated
 from shapemc.registration.bspline import PropagatedLandmarks
+from shapemc.registration.surface_samples import SurfaceSamples
 
 # The thresholds from which a case is noted. They were set by trial during development, and docs/build.md lists them.
 MAX_UNUSUALNESS = 1.8  # the distance from the mean shape, over the cohort's median distance
@@ -166,9 +170,10 @@ class Quality(QualityRow):
 def review_cohort(correspondence: Correspondence, options: CohortOptions) -> tuple[Cohort, list[Quality]]:
     """Return the cohort with the faults of its automatic segmentations unobserved, and its quality table."""
     cohort = correspondence.cohort
-    is_on_fault, missing_volumes = search_for_faults(correspondence, options)
+    is_on_fault, missing_volumes, healthy_statistics = search_for_faults(correspondence, options)
     is_from_ct = np.array([case.summary.is_from_ct for case in correspondence.cases])
-    screened_cohort = replace(cohort, observed=cohort.observed & ~(is_on_fault & is_from_ct[:, None]))
+    observed = cohort.observed & ~(is_on_fault & is_from_ct[:, None])
+    screened_cohort = replace(cohort, observed=observed, healthy_statistics=healthy_statistics.tolist())
     unusualness_of_case = unusualness(cohort)
     measured = [
         _measure_case(correspondence, index, unusualness_of_case[index], missing_volumes[index])
@@ -182,19 +187,31 @@ def review_cohort(correspondence: Correspondence, options: CohortOptions) -> tup
     return screened_cohort, rows
 
 
-def search_for_faults(correspondence: Correspondence, options: CohortOptions) -> tuple[Bools, Floats]:
-    """Return (cases, points) flags on the faults, and the (cases,) mm³ of dents, or NaN if the surfaces are open."""
+def search_for_faults(correspondence: Correspondence, options: CohortOptions) -> ScreeningResult:
+    """Return the faults of each case. The volumes of the dents are NaN if the surfaces are open."""
     cohort = correspondence.cohort
     if not correspondence.landmarks or not Mesh(cohort.shapes[0], np.asarray(cohort.domain.faces)).is_closed:
-        return np.zeros_like(cohort.observed), np.full(len(cohort), np.nan)
+        return ScreeningResult(np.zeros_like(cohort.observed), np.full(len(cohort), np.nan), np.empty((0, 0)))
 
     is_from_ct = np.array([case.summary.is_from_ct for case in correspondence.cases])
     cache = correspondence.cases[0].cache
-    key = cache_key(cohort.shapes, cohort.observed, is_from_ct)
+    key = cache_key(cohort.shapes, cohort.observed, [case.key for case in correspondence.cases])
     cache.keep_only("faults", [key])
     with worker_pool(options.jobs, None, options.progress) as pool:
-        search = partial(find_faults_in_cohort, cohort, is_from_ct, pool)
-        return cache.get_or_compute("faults", key, search)
+        load_case = partial(_samples_and_tissues, correspondence)
+        search = partial(find_faults_in_cohort, cohort, is_from_ct, load_case, pool)
+        return ScreeningResult(*cache.get_or_compute("faults", key, search))
+
+
+def _samples_and_tissues(correspondence: Correspondence, index: int) -> tuple[SurfaceSamples, TissueMap | None]:
+    """Return the samples of a case's surfaces, and the tissues of its CT if it is one. They are mirrored if it was."""
+    case = correspondence.cases[index]
+    to_cohort = MIRROR if case.is_mirrored else Affine.identity()
+    samples = SurfaceSamples.from_surfaces(case.surfaces(), TARGET_SAMPLES).rotated(to_cohort)
+    if not case.summary.is_from_ct:
+        return samples, None
+    tissues = TissueMap.from_ct(read_image(case.source.data), read_image(case.segmentation_path))
+    return samples, tissues.transformed(to_cohort)
 
 
 def _measure_case(

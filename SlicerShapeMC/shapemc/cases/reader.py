@@ -111,6 +111,7 @@ class Case:
         labels: the label image that holds the masks. For a CT it is the segmentation of its lungs.
         ct: the CT, if the source was one, or was DICOM contours that lie with their CT.
         ct_preview: a coarse box of that CT around the structures, if it was asked for.
+        is_segmented_here: whether `labels` is the automatic segmentation of the source, which was a CT.
         grid: the grid of the source, if that was an image.
         ends_abruptly: whether a mask was taken as cut off at a flat face, where the scan itself goes on.
         notes: if the source has DICOM contours, a sentence that says whether they or the CT were used.
@@ -125,6 +126,7 @@ class Case:
     labels: sitk.Image | None = None
     ct: sitk.Image | None = None
     ct_preview: CtPreview | None = None
+    is_segmented_here: bool = False
     grid: Grid | None = None
     ends_abruptly: bool = False
     notes: tuple[str, ...] = ()
@@ -225,6 +227,7 @@ def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: boo
         labels=labels if is_ct or keep_source_image else None,
         ct=(image if is_ct else scan_under(labels)) if keep_source_image else None,
         ct_preview=_ct_preview(image, labels, masks.values()) if with_ct_preview else None,
+        is_segmented_here=is_ct,
         grid=grid_of(image),
         ends_abruptly=any(region is not None for region in regions),
         notes=() if contours is None else (contours.note,),

@@ -4,6 +4,7 @@ All fits share `solver`, `initial_alignment`, `thin_plate` and `working_model`. 
 
 - `fit`: `surface_fit` for a surface, and `points` for landmarks or contours.
 - `correct`: `fault_detection` decides where the faults are, and `fault_repair` decides which voxels change.
+  Detection uses `candidate_regions`, `ct_evidence` and `fault_calibration`.
 - `build`: `screening` searches the training cases for faults.
 - `edit`: `editing`.
 """

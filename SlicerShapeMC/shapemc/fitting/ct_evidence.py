@@ -31,7 +31,7 @@ from shapemc.geometry.affine import Affine
 from shapemc.geometry.closest_points import kd_tree
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
-from shapemc.imaging.ct import MAX_AERATED_HU, WorkingGrid, hounsfield_units
+from shapemc.imaging.ct import WorkingGrid, hounsfield_units
 from shapemc.imaging.images import grid_of
 from shapemc.imaging.lung_segmentation import LEFT, RIGHT
 from shapemc.imaging.masks import Mask

@@ -20,7 +20,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from shapemc.geometry.closest_points import kd_tree
-from shapemc.models.model import Model
+from shapemc.models.model import HEALTHY_STATISTICS, Model
 
 FALSE_ALARM_RATE = 0.005  # of one structure, so 1% of a pair of lungs
 
@@ -76,7 +76,7 @@ WALL_GAP_REFERENCE = Calibration(median=1.5, log_deviation=0.75, case_count=2 * 
 def shape_calibrations(model: Model) -> list[Calibration]:
     """Return the calibration of the shape statistic for each structure of the model."""
     is_touching = _touches_other_structures(model)
-    left_out_statistics = model.settings.get("healthy_statistics", ())
+    left_out_statistics = model.settings.get(HEALTHY_STATISTICS, ())
     if len(left_out_statistics) == len(is_touching):
         return [calibrate(statistics) for statistics in left_out_statistics]
     # The reference was measured on whole lungs. It is much too low for parts of an organ, such as lobes.

@@ -170,7 +170,8 @@ class Repair:
         for number, (mesh, detection, lung) in enumerate(zip(meshes, detections, evidence, strict=True)):
             if detection.regions:
                 spacing = voxel_size * detection.spacing
-                extremes = np.concatenate([mesh.points, *(region.corrected_surface.points for region in detection.regions)])
+                surfaces = [mesh, *(region.corrected_surface for region in detection.regions)]
+                extremes = np.concatenate([surface.points for surface in surfaces])
                 grid = Grid.around(extremes, spacing, 2 * spacing)
                 masks[number] = Mask.from_mesh(mesh, grid)
                 changes += _plan_changes(number, {number: masks[number].inside}, grid, detection, lung)

@@ -50,6 +50,7 @@ AUGMENTED_CASES = 6  # the number of shapes that are made from one or two traini
 AUGMENTATION_WARP = 0.12  # the size of their random warps, relative to the shape, for one training case
 
 CALIBRATION_CASES = 10  # evenly spread over the range of sizes
+STATISTIC_DECIMALS = 2
 VOXEL_SIZE = 0.3  # in landmark spacings, to measure the volume of the dents
 MIN_OBSERVED_FRACTION = 0.3  # of the points; a case that shows fewer is not searched
 
@@ -134,7 +135,8 @@ def find_faults_in_cohort(
     faulty_points, dent_volumes, statistics = zip(*results, strict=True)
     structure_count = len(cohort.domain.meshes(cohort.shapes[0]))
     healthy_statistics = np.reshape([row for row in statistics if row is not None], (-1, structure_count))
-    return ScreeningResult(np.stack(faulty_points), np.array(dent_volumes, float), np.sort(healthy_statistics.T))
+    healthy_statistics = np.sort(healthy_statistics.T).round(STATISTIC_DECIMALS)
+    return ScreeningResult(np.stack(faulty_points), np.array(dent_volumes, float), healthy_statistics)
 
 
 def _learn_model(cohort: Cohort, resampling: Resampling, cases: Ints) -> _CrossValidationModel:

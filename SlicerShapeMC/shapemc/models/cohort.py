@@ -26,6 +26,8 @@ class Cohort:
         observed: (N, points), false where a point lies outside the scan, so that its position is extrapolated.
         domain: the faces, structures and atlas that the shapes share.
         deformations: for each case, the map from the atlas to it. It is empty if the user gave the correspondence.
+        healthy_statistics: for each structure, how large the statistic of `correct` was in left-out cases. `learn`
+            passes these on to the model, and `correct` derives its thresholds from them.
 
     Example:
         >>> model = shapemc.load("out")
@@ -42,6 +44,7 @@ class Cohort:
     observed: Bools
     domain: Domain
     deformations: Sequence[PointMap] = ()
+    healthy_statistics: Sequence[Sequence[float]] = ()
 
     def __repr__(self) -> str:
         return f"Cohort({len(self)} cases, {self.shapes.shape[1]} points, {self.shapes.shape[2]} values each)"

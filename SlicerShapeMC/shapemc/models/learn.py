@@ -24,7 +24,7 @@ from shapemc.models.density_learning import supported_density
 from shapemc.models.domain import Domain
 from shapemc.models.fem import learn_fem
 from shapemc.models.local.learner import learn_local
-from shapemc.models.model import COHORT_VARIANCE, Model
+from shapemc.models.model import COHORT_VARIANCE, HEALTHY_STATISTICS, Model
 from shapemc.models.pca import learn_pca, total_variance
 from shapemc.models.pimc import learn_pimc
 from shapemc.models.virtual_samples import DEFAULT_PART_COUNT, DEFAULT_SPARSITY
@@ -102,6 +102,9 @@ def learn(
     np.multiply(model.basis, signs.astype(model.basis.dtype), out=model.basis)  # In place, as the basis may be large.
     scores = scores * signs
     progress("Learning the model", 1, 1)
+
+    if isinstance(data, Cohort) and any(map(len, data.healthy_statistics)):
+        settings[HEALTHY_STATISTICS] = [list(statistics) for statistics in data.healthy_statistics]
 
     return replace(
         model,

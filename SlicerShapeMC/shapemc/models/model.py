@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 ShapeLike: TypeAlias = "ArrayLike | Mesh | Sequence[Mesh]"
 
+HEALTHY_STATISTICS = "healthy_statistics"  # The setting in which `learn` records `Cohort.healthy_statistics`.
 COHORT_VARIANCE = "cohort_variance"  # The setting in which `learn` records the total variance of the aligned cases.
 
 # For N cases, these methods give a shape model 1 + c / N times the variance of the cases. The values are each one's c.

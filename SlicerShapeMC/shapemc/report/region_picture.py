@@ -5,8 +5,8 @@ import numpy as np
 from shapemc.arrays import Floats, lengths
 from shapemc.imaging.ct_preview import MARGIN_MM, CtPreview
 from shapemc.imaging.masks import Mask
-from shapemc.report.drawing import Camera, Drawing
 from shapemc.report.ct_slices import SLICE_VIEWS, Outline, draw_slice
+from shapemc.report.drawing import Camera, Drawing
 
 # The appearance was chosen by eye. Sizes are in drawing units.
 BEFORE_COLOUR = (0, 220, 255)  # cyan

@@ -261,7 +261,7 @@ def correct(
         >>> result.save("corrected.seg.nrrd")
     """
     if not isinstance(sensitivity, Real) or not 0 < sensitivity < np.inf:
-        raise InputError(f"The value of `sensitivity` must be a positive number, not {sensitivity!r}. The default is 1.")
+        raise InputError(f"The value of `sensitivity` must be a positive number, not {sensitivity!r}.")
     model = load_shape_model(model)
     progress("Reading", 0, 1)
     case = read_case(source, ReadSettings.for_model(model, structure, labels, space))

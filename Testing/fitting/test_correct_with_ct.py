@@ -1,0 +1,157 @@
+"""`correct` with a CT as evidence, and the review of its regions, on phantoms."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from PIL import Image
+
+import shapemc
+from dents import VOXEL_ML, chest_wall_tumour, count_differences, voxels
+from shapemc import InputError
+from shapemc.cli.main import main
+from shapemc.fitting.ct_evidence import AERATED_LUNG, TissueMap
+from shapemc.imaging.images import grid_of, image_from_array
+from shapemc.models.model import HEALTHY_STATISTICS
+
+SOFT_TISSUE_HU = 30
+FAT_HU = -100
+
+
+@pytest.fixture(scope="module")
+def ct(phantoms):
+    return phantoms[5].ct
+
+
+def painted(image, where, value):
+    """Return a copy of the image with this value in the voxels `where`."""
+    return image_from_array(grid_of(image), np.where(where, value, voxels(image)).astype(voxels(image).dtype))
+
+
+def test_a_healthy_ct_is_unchanged(model, ct):
+    result = shapemc.correct(model, ct)
+    assert result.regions == []
+    assert count_differences(result.labels, shapemc.segment_lungs(ct)) == 0
+
+
+def test_a_smooth_consolidation_along_the_ribs_is_found_only_with_the_ct(model, ct, healthy):
+    lung = voxels(healthy) == 1
+    columns = np.broadcast_to(np.arange(lung.shape[2]), lung.shape)
+    lesion = lung & (columns < np.quantile(columns[lung], 0.15))
+    diseased = painted(ct, lesion, SOFT_TISSUE_HU)
+
+    result = shapemc.correct(model, diseased)
+
+    after = voxels(result.labels) == 1
+    assert after[lesion].mean() > 0.85
+    assert np.count_nonzero(after & ~lung) < 0.25 * lesion.sum()
+    assert [(fault.side, fault.evidence) for fault in result.faults] == [("right", "chest wall")]
+    assert "lateral" in result.faults[0].location
+    without_ct = shapemc.correct(model, shapemc.segment_lungs(diseased))
+    assert without_ct.added_ml < 0.5 * VOXEL_ML * lesion.sum()
+
+
+def test_a_dent_that_holds_fat_is_not_filled(model, ct, healthy):
+    dent = chest_wall_tumour(voxels(healthy))
+    dented = painted(healthy, dent, 0)
+    assert shapemc.correct(model, dented, ct=painted(ct, dent, SOFT_TISSUE_HU)).added_ml > 0.8 * VOXEL_ML * dent.sum()
+    assert shapemc.correct(model, dented, ct=painted(ct, dent, FAT_HU)).faults == []
+
+
+def test_an_airway_through_a_dent_stays_outside_the_lung(model, ct, healthy):
+    labels = voxels(healthy)
+    dent = chest_wall_tumour(labels)
+    k, j, i = np.argwhere(dent).mean(axis=0).astype(int)
+    tube = np.zeros_like(dent)
+    tube[k - 1 : k + 2, j - 1 : j + 2, : i + 1] = True  # It leads to the air around the patient.
+    scan = painted(painted(ct, dent, SOFT_TISSUE_HU), tube, -1000)
+    dented = painted(healthy, dent, 0)
+    assert voxels(shapemc.correct(model, dented).labels)[tube & dent].mean() > 0.5
+    after = voxels(shapemc.correct(model, dented, ct=scan).labels)
+    assert not after[tube & dent].any()
+    assert after[dent].mean() > 0.5
+
+
+def test_a_leak_is_kept_if_the_ct_shows_aerated_lung_in_it(model, ct, healthy, faulty):
+    leak = (voxels(faulty) == 1) & (voxels(healthy) == 0)
+    assert shapemc.correct(model, faulty, ct=ct).removed_ml > 0.7 * VOXEL_ML * leak.sum()
+    assert shapemc.correct(model, faulty, ct=painted(ct, leak, -850)).removed_ml == 0
+
+
+@pytest.mark.parametrize("orientation", ["RAS", "SLA", "PIR"])
+def test_the_tissues_lie_in_the_same_place_for_any_axis_order_and_voxel_size(ct, healthy, orientation):
+    fine = sitk.DICOMOrient(sitk.Expand(ct[::2, ::2, ::2], [6, 6, 1], sitk.sitkNearestNeighbor), orientation)
+    lungs = sitk.Resample(healthy, fine, interpolator=sitk.sitkNearestNeighbor)
+    tissues = TissueMap.from_ct(fine, lungs)
+    centroid = tissues.grid.points()[tissues.classes == AERATED_LUNG].mean(axis=0)
+    assert centroid == pytest.approx(grid_of(healthy).points()[voxels(healthy) > 0].mean(axis=0), abs=1)
+
+
+def test_a_label_map_is_refused_as_the_ct_and_another_kind_of_scan_is_not_used(model, ct, healthy):
+    with pytest.raises(InputError, match="not a CT"):
+        shapemc.correct(model, healthy, ct=healthy)
+    noise = np.random.default_rng(0).uniform(0, 700, voxels(ct).shape)
+    assert "not used as evidence" in shapemc.correct(model, healthy, ct=image_from_array(grid_of(ct), noise)).notes[0]
+
+
+def test_each_region_is_described_and_can_be_applied_alone(corrected, faulty):
+    dent, leak = sorted(corrected.regions, key=lambda region: region.kind)
+    assert (dent.side, dent.evidence) == ("right", "shape")
+    assert "lateral" in dent.location
+    assert "inferior" in leak.location
+    assert 0.99 < dent.confidence <= 1
+
+    # A result comes back from Slicer's worker process as a pickle.
+    only_dent = pickle.loads(pickle.dumps(corrected)).apply([dent.number])
+    assert (voxels(only_dent.labels) == np.maximum(voxels(corrected.labels), voxels(faulty))).all()
+    assert (only_dent.added_ml, only_dent.removed_ml) == (dent.millilitres, 0)
+    assert only_dent.suggestions == [replace(leak, applied=False)]
+    assert count_differences(only_dent.apply("all").labels, corrected.labels) == 0
+    unchanged = corrected.apply("none")
+    assert count_differences(unchanged.labels, faulty) == 0
+    assert unchanged.original_suspicion.max() < 1
+    with pytest.raises(InputError, match="no region 3"):
+        corrected.apply([3])
+
+
+@pytest.mark.parametrize("sensitivity", [0, -1, float("nan"), "high"])
+def test_a_bad_sensitivity_is_refused(model, healthy, sensitivity):
+    with pytest.raises(InputError, match="sensitivity"):
+        shapemc.correct(model, healthy, sensitivity=sensitivity)
+
+
+def test_a_build_calibrates_its_model_and_a_model_without_calibration_corrects_too(model, faulty, tmp_path):
+    model.save(tmp_path / "model.shapemc")
+    assert np.shape(shapemc.load(tmp_path / "model.shapemc").settings[HEALTHY_STATISTICS]) == (1, 5)
+    assert len(shapemc.correct(replace(model, settings={}), faulty).faults) == 2
+
+
+def test_an_unreliable_structure_gets_only_suggestions(model, faulty):
+    result = shapemc.correct(replace(model, settings={HEALTHY_STATISTICS: [[4.5] * 10]}), faulty)
+    assert count_differences(result.labels, faulty) == 0
+    assert max(region.score for region in result.suggestions) > 1
+    assert "only suggestions" in result.notes[0]
+
+
+def test_the_command_applies_the_chosen_region_and_draws_all(model, ct, faulty, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model.save("model.shapemc")
+    sitk.WriteImage(faulty, "faulty.nrrd")
+    sitk.WriteImage(ct, "ct.nrrd")
+    arguments = ["correct", "model.shapemc", "faulty.nrrd", "--ct", "ct.nrrd"]
+
+    assert main([*arguments, "-o", "ct.nrrd"]) == 2
+    assert main([*arguments, "-o", "out.nrrd", "--apply", "2", "--pictures", "pictures"]) == 0
+
+    printed = capsys.readouterr().out
+    assert "Region 1, not applied" in printed
+    assert "Region 2, applied" in printed
+    differences = voxels(sitk.ReadImage("out.nrrd")).astype(int) - voxels(faulty)
+    assert len(np.unique(differences)) == 2, "Only one kind of change was chosen."
+    for number in (1, 2):
+        pixels = np.asarray(Image.open(f"pictures/region_{number}.png")).astype(int)
+        before, after = np.array_split(pixels[..., 0] - pixels[..., 2], 2)  # red minus blue
+        assert before.min() < -200, "The upper row has no cyan outline."
+        assert after.max() > 200, "The lower row has no orange outline."
