@@ -88,11 +88,14 @@ set(MODULE_SCRIPTS
   shapemc/cli/studies.py
   shapemc/errors.py
   shapemc/fitting/__init__.py
+  shapemc/fitting/candidate_regions.py
   shapemc/fitting/clicks.py
+  shapemc/fitting/ct_evidence.py
   shapemc/fitting/drawing.py
   shapemc/fitting/drawing_fit.py
   shapemc/fitting/drawing_solver.py
   shapemc/fitting/editing.py
+  shapemc/fitting/fault_calibration.py
   shapemc/fitting/fault_detection.py
   shapemc/fitting/fault_repair.py
   shapemc/fitting/initial_alignment.py
@@ -220,6 +223,7 @@ set(MODULE_SCRIPTS
   shapemc/report/figures.py
   shapemc/report/html_parts.py
   shapemc/report/page.py
+  shapemc/report/region_picture.py
   shapemc/report/study.py
   shapemc/report/svg.py
   shapemc/report/window.py

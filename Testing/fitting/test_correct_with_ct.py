@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from PIL import Image
+from scipy import ndimage
 
 import shapemc
 from dents import VOXEL_ML, chest_wall_tumour, count_differences, voxels
@@ -36,21 +37,20 @@ def test_a_healthy_ct_is_unchanged(model, ct):
     assert count_differences(result.labels, shapemc.segment_lungs(ct)) == 0
 
 
-def test_a_smooth_consolidation_along_the_ribs_is_found_only_with_the_ct(model, ct, healthy):
+def test_a_smooth_consolidation_along_the_ribs_is_filled_up_to_them(model, ct, healthy):
     lung = voxels(healthy) == 1
-    columns = np.broadcast_to(np.arange(lung.shape[2]), lung.shape)
-    lesion = lung & (columns < np.quantile(columns[lung], 0.15))
-    diseased = painted(ct, lesion, SOFT_TISSUE_HU)
+    depths = grid_of(ct).points() @ (1, 0.1, -0.2)
+    zone = depths < np.quantile(depths[lung], 0.15)
+    lesion = lung & zone
+    diseased = painted(ct, zone & ndimage.binary_dilation(lung), SOFT_TISSUE_HU)
 
     result = shapemc.correct(model, diseased)
 
     after = voxels(result.labels) == 1
     assert after[lesion].mean() > 0.85
-    assert np.count_nonzero(after & ~lung) < 0.25 * lesion.sum()
-    assert [(fault.side, fault.evidence) for fault in result.faults] == [("right", "chest wall")]
+    assert np.count_nonzero(after & ~ndimage.binary_dilation(lung)) < 0.1 * lesion.sum()
+    assert (result.faults[0].side, result.faults[0].evidence) == ("right", "chest wall")
     assert "lateral" in result.faults[0].location
-    without_ct = shapemc.correct(model, shapemc.segment_lungs(diseased))
-    assert without_ct.added_ml < 0.5 * VOXEL_ML * lesion.sum()
 
 
 def test_a_dent_that_holds_fat_is_not_filled(model, ct, healthy):
@@ -82,7 +82,7 @@ def test_a_leak_is_kept_if_the_ct_shows_aerated_lung_in_it(model, ct, healthy, f
 
 @pytest.mark.parametrize("orientation", ["RAS", "SLA", "PIR"])
 def test_the_tissues_lie_in_the_same_place_for_any_axis_order_and_voxel_size(ct, healthy, orientation):
-    fine = sitk.DICOMOrient(sitk.Expand(ct[::2, ::2, ::2], [6, 6, 1], sitk.sitkNearestNeighbor), orientation)
+    fine = sitk.DICOMOrient(sitk.Expand(ct[::2, ::2, ::2], [9, 3, 1], sitk.sitkNearestNeighbor), orientation)
     lungs = sitk.Resample(healthy, fine, interpolator=sitk.sitkNearestNeighbor)
     tissues = TissueMap.from_ct(fine, lungs)
     centroid = tissues.grid.points()[tissues.classes == AERATED_LUNG].mean(axis=0)

@@ -129,3 +129,11 @@ def test_rougher_training_cases_raise_the_threshold_and_one_faulty_case_hardly_d
     assert calibrate([*usual[:-1], 100]).threshold < 1.1 * threshold
     assert calibrate(1.4 * usual).is_reliable
     assert not calibrate(2 * usual).is_reliable
+    assert calibrate(0.1 * usual) == SHAPE_REFERENCE, "Smooth training cases lowered the threshold."
+
+
+def test_a_lobe_is_reliable_only_if_its_own_cases_show_it():
+    assert not calibrate([], is_lobe=True).is_reliable
+    assert not calibrate([6, 7, 8], is_lobe=True).is_reliable
+    assert calibrate([2, 3, 3], is_lobe=True).is_reliable
+    assert calibrate([6, 7, 8]).is_reliable

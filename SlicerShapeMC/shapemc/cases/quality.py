@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from shapemc.arrays import Floats
 from shapemc.cases.cache import cache_key
 from shapemc.cases.cached_case import CachedCase
 from shapemc.cases.correspondence import CohortOptions, Correspondence

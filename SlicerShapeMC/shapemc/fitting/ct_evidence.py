@@ -35,7 +35,7 @@ from shapemc.imaging.ct import WorkingGrid, hounsfield_units
 from shapemc.imaging.images import grid_of
 from shapemc.imaging.lung_segmentation import LEFT, RIGHT
 from shapemc.imaging.masks import Mask
-from shapemc.imaging.morphology import Components, blur, bounding_box, box_start, dilate, erode
+from shapemc.imaging.morphology import Components, blur, bounding_box, box_start, dilate, dilate_one_voxel, erode
 
 SOFT_TISSUE, AERATED_LUNG, FAT, BONE, OTHER_AIR, BEYOND_SCAN = range(6)
 
@@ -229,6 +229,8 @@ def _classify(hu: Floats, lungs: Bools, spacing: Floats) -> Ints:
     for tissue, voxels in ((FAT, (smooth < MAX_FAT_HU) & ~is_beside_air), (BONE, smooth > MIN_BONE_HU)):
         pieces = Components(voxels, spacing)
         classes[pieces.mask(pieces.volumes_ml > MAX_SPECK_ML)] = tissue
+    # A voxel between fat and air is a mixture of the two.
+    classes[dilate_one_voxel(classes == FAT) & (hu < MAX_FAT_HU)] = FAT
     air = (hu < MAX_AIRWAY_HU) & ~dilate(lungs, AIRWAY_WALL, spacing)
     classes[dilate(air, AIRWAY_WALL, spacing) & (hu < MAX_FAT_HU)] = OTHER_AIR
     classes[lungs] = AERATED_LUNG

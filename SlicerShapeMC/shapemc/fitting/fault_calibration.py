@@ -8,7 +8,8 @@ a calibration describes that largest value. Its logarithm is about normally dist
 2. Ten cases give only a rough mean and standard deviation. So they are pooled with a reference that was measured on
    healthy lungs, and that counts as `REFERENCE_CASES` cases. A model without values uses the reference alone.
 3. The threshold is the upper prediction limit for a new healthy case, by Student's t distribution. A new healthy
-   structure exceeds it with the probability `FALSE_ALARM_RATE`.
+   structure exceeds it with the probability `FALSE_ALARM_RATE`. It is never below the reference's own threshold,
+   because the training cases may have been segmented more smoothly than the case that is corrected.
 4. Some structures differ so much between healthy people that their ordinary anatomy looks like a fault. The lobes of
    the lung are an example. The calibration of such a structure is *unreliable*, and nothing in it changes unasked.
 """
@@ -26,8 +27,9 @@ FALSE_ALARM_RATE = 0.005  # of one structure, so 1% of a pair of lungs
 
 # These were set by trial during development.
 REFERENCE_CASES = 10
+POOLED_CASES = 20  # the reference and the usual ten training cases; this sets the degrees of freedom
 MAX_LOG_DEVIATION = 2  # in reference standard deviations; limits the influence of a training case that has a fault
-MAX_RELIABLE_MEDIAN = 1.6  # the median of the left-out cases, divided by the reference's median
+MAX_RELIABLE_MEDIAN = 1.6  # the median of the left-out cases over the reference's median
 MIN_CASES_TO_JUDGE = 6  # the models that measure fewer cases are much poorer than the model of all cases
 TOUCHING_DISTANCE = 1.0  # in spacings of the mean's points
 MAX_TOUCHING_FRACTION = 0.1  # of a structure's points; lobes have more of them beside a neighbour, and lungs fewer
@@ -40,68 +42,72 @@ class Calibration:
     Attributes:
         median: the median of the statistic.
         log_deviation: the standard deviation of its logarithm.
-        case_count: the number of cases that these estimates count as.
         is_reliable: whether a statistic above the threshold may change the structure unasked.
     """
 
     median: float
     log_deviation: float
-    case_count: int = REFERENCE_CASES
     is_reliable: bool = True
 
     @property
     def threshold(self) -> float:
         """The statistic that a new healthy structure exceeds with the probability `FALSE_ALARM_RATE`."""
-        t = stdtrit(self.case_count - 1, 1 - FALSE_ALARM_RATE)
+        t = stdtrit(POOLED_CASES - 1, 1 - FALSE_ALARM_RATE)
         return float(self.median * np.exp(t * self._prediction_deviation))
 
     def confidence(self, statistic: float) -> float:
         """Return the probability that all regions of a healthy structure have a smaller statistic than this one."""
         t = np.log(statistic / self.median) / self._prediction_deviation
-        return float(stdtr(self.case_count - 1, t))
+        return float(stdtr(POOLED_CASES - 1, t))
 
     @property
     def _prediction_deviation(self) -> float:
         """The standard deviation of a new case's logarithm about the estimated mean, which has an error too."""
-        return float(self.log_deviation * np.sqrt(1 + 1 / self.case_count))
+        return float(self.log_deviation * np.sqrt(1 + 1 / POOLED_CASES))
 
 
-# The references count as twice `REFERENCE_CASES` when they are used alone, as they do when pooled with ten cases.
-# The shape statistic was measured on the 46 development lungs of benchmarks/correction.py (its part `reference`).
-SHAPE_REFERENCE = Calibration(median=2.5, log_deviation=0.33, case_count=2 * REFERENCE_CASES)
-# The gap to the chest wall in mL was measured on the development scans of benchmarks/tumours.py.
-WALL_GAP_REFERENCE = Calibration(median=1.5, log_deviation=0.75, case_count=2 * REFERENCE_CASES)
+# Measured on the 46 development lungs of benchmarks/correction.py (its part `reference`).
+SHAPE_REFERENCE = Calibration(median=2.5, log_deviation=0.33)
+
+# In mL. It was set from the healthy lungs of the development scans of benchmarks/tumours.py. Training cases need not
+# have a CT, so this test is not calibrated for each model.
+WALL_GAP_REFERENCE = Calibration(median=1.5, log_deviation=0.75)
 
 
 def shape_calibrations(model: Model) -> list[Calibration]:
     """Return the calibration of the shape statistic for each structure of the model."""
-    is_touching = _touches_other_structures(model)
+    is_lobe = _touches_other_structures(model)
     left_out_statistics = model.settings.get(HEALTHY_STATISTICS, ())
-    if len(left_out_statistics) == len(is_touching):
-        return [calibrate(statistics) for statistics in left_out_statistics]
-    # The reference was measured on whole lungs. It is much too low for parts of an organ, such as lobes.
-    return [replace(SHAPE_REFERENCE, is_reliable=not touches) for touches in is_touching]
+    if len(left_out_statistics) != len(is_lobe):
+        left_out_statistics = [()] * len(is_lobe)
+    return list(map(calibrate, left_out_statistics, is_lobe))
 
 
-def calibrate(statistics: Sequence[float]) -> Calibration:
-    """Return the reference pooled with the largest shape statistic of each of some left-out training cases."""
-    if len(statistics) == 0:
-        return SHAPE_REFERENCE
+def calibrate(statistics: Sequence[float], is_lobe: bool = False) -> Calibration:
+    """Return the reference pooled with the largest shape statistic of each of some left-out training cases.
+
+    `is_lobe` says that the structure is a part of an organ. The reference does not suit such a structure, so it is
+    reliable only if its own cases show that. Any other structure is reliable unless enough of its cases disprove it.
+    """
     reference = SHAPE_REFERENCE
-    limit = MAX_LOG_DEVIATION * reference.log_deviation
-    # A case without any candidate has the statistic 0, which has no logarithm.
-    logarithms = np.log(np.maximum(statistics, reference.median * np.exp(-limit)))
-    log_median = np.median(logarithms)
-    deviations = np.clip(logarithms - log_median, -limit, limit)
+    if len(statistics) == 0:
+        return replace(reference, is_reliable=not is_lobe)
 
-    weights = [REFERENCE_CASES, len(statistics)]
-    is_far_above_reference = np.exp(log_median) > MAX_RELIABLE_MEDIAN * reference.median
-    return Calibration(
-        median=float(np.exp(np.average([np.log(reference.median), log_median], weights=weights))),
-        log_deviation=float(np.sqrt(np.average([reference.log_deviation**2, np.mean(deviations**2)], weights=weights))),
-        case_count=max(sum(weights), reference.case_count),
-        is_reliable=not (is_far_above_reference and len(statistics) >= MIN_CASES_TO_JUDGE),
+    # These are the logarithms of the ratios to the reference. A case without any candidate has the statistic 0.
+    limit = MAX_LOG_DEVIATION * reference.log_deviation
+    log_ratios = np.log(np.maximum(np.divide(statistics, reference.median), np.exp(-limit)))
+    log_median = np.median(log_ratios)
+    variance = np.mean(np.clip(log_ratios - log_median, -limit, limit) ** 2)
+
+    share = len(statistics) / (len(statistics) + REFERENCE_CASES)
+    pooled = replace(
+        reference,
+        median=float(reference.median * np.exp(share * log_median)),
+        log_deviation=float(np.sqrt(share * variance + (1 - share) * reference.log_deviation**2)),
     )
+    is_far_above_reference = np.exp(log_median) > MAX_RELIABLE_MEDIAN
+    is_reliable = not is_far_above_reference or (len(statistics) < MIN_CASES_TO_JUDGE and not is_lobe)
+    return replace(pooled if pooled.threshold > reference.threshold else reference, is_reliable=is_reliable)
 
 
 def _touches_other_structures(model: Model) -> list[bool]:

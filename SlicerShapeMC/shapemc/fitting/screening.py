@@ -127,7 +127,7 @@ def find_faults_in_cohort(
 
         # The user's segmentations are trusted, so a finding in one of them is healthy variation for the calibration.
         is_healthy = not (is_from_ct[case] and faults)
-        calibrates = is_healthy and has_enough_training and is_always_searched
+        calibrates = is_healthy and is_always_searched and validation.training_count > 1
         statistics = [detection.largest_statistic for detection in detections] if calibrates else None
         return np.concatenate(in_fault), sum(fault.volume for fault in faults if not fault.is_leak), statistics
 
