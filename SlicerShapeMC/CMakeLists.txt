@@ -67,6 +67,7 @@ set(MODULE_SCRIPTS
   shapemc/cases/evaluation_files.py
   shapemc/cases/lung_checks.py
   shapemc/cases/outliers.py
+  shapemc/cases/placeholders.py
   shapemc/cases/quality.py
   shapemc/cases/reader.py
   shapemc/cases/repeats.py

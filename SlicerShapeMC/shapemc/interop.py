@@ -48,9 +48,9 @@ from shapemc.geometry.polydata import to_polydata
 from shapemc.imaging.images import as_labels, grid_of, image_from_array, labels_in_use
 from shapemc.imaging.lung_labels import anatomical_names, lung_from_name
 from shapemc.imaging.masks import Mask
-from shapemc.io.files import FilePath, atomic_write, existing_path, file_ending
+from shapemc.io.files import FilePath, atomic_write, existing_path, expand_home, file_ending
 from shapemc.io.images import is_image, read_image
-from shapemc.io.itk import itk_writing
+from shapemc.io.itk import write_whole_image
 from shapemc.io.meshes import MESH_FORMATS, is_mesh, read_mesh
 from shapemc.io.models import MODEL_NAME
 from shapemc.io.points import POINT_FORMATS, pad_to_3d
@@ -227,5 +227,4 @@ def can_read_case(path: FilePath) -> bool:
 
 def write_uncompressed_image(image: sitk.Image, path: FilePath) -> None:
     """Write an image to a temporary file. This is faster than `shapemc.write_image`, which compresses it."""
-    with itk_writing(path):
-        sitk.WriteImage(image, str(path), useCompression=False)
+    write_whole_image(image, expand_home(path), path, compression_level=None)

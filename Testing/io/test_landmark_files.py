@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import shapemc
 from beans import bean
 from shapemc import InputError
 from shapemc.io.points import read_point_names, read_points, write_points
@@ -84,3 +85,31 @@ def test_the_excluded_subjects_of_a_shapeworks_project_are_left_out(tmp_path, ex
 def test_a_last_row_is_a_summary_only_if_it_is_unlike_a_case(tmp_path, text, cases):
     (tmp_path / "a.csv").write_text(text)
     assert [row["case"] for row in read_table(tmp_path / "a.csv", "case")] == cases
+
+
+@pytest.mark.parametrize(("unit", "factor"), [(" (cm)", 10), ("_m", 1000), (" [µm]", 0.001), ("mm", 1), (" (mm)", 1)])
+def test_a_unit_in_the_names_of_columns_is_converted(tmp_path, unit, factor):
+    (tmp_path / "a.csv").write_text(f"z{unit},y{unit},x{unit}\n3,2,1\n", "utf-8")
+    assert read_points(tmp_path / "a.csv") == pytest.approx(factor * np.array([[1, 2, 3]]))
+
+
+def test_a_tps_file_of_several_specimens_is_a_cohort(tmp_path):
+    shapes = [bean(seed, 0).points for seed in range(3)]
+    blocks = ["LM3=12\n" + "".join(f"{x} {y} {z}\n" for x, y, z in points) for points in shapes]
+    (tmp_path / "a.tps").write_text(f"{blocks[0]}ID=ann\n{blocks[1]}IMAGE=c:\\photos\\bob.jpg\n{blocks[2]}")
+    cohort = shapemc.correspond(tmp_path / "a.tps")
+    assert cohort.names == ("ann", "bob", "specimen_3")
+    assert np.array_equal(cohort.shapes, shapes)
+
+
+def test_a_point_at_the_origin_is_a_placeholder_unless_the_other_cases_have_it_there():
+    shapes = np.stack([bean(seed, 1).points - bean(seed, 1).points.mean(axis=0) for seed in range(5)])
+    assert shapemc.correspond(list(shapes - shapes[:, [7]])).observed.all()
+    shapes[[1, 3], 7] = 0
+    assert np.argwhere(~shapemc.correspond(list(shapes)).observed).tolist() == [[1, 7], [3, 7]]
+
+
+def test_a_folder_of_an_unknown_format_is_refused_by_its_ending(tmp_path):
+    (tmp_path / "a.nts").write_text("1 2 3")
+    with pytest.raises(InputError, match=r"only files that end in \.nts"):
+        shapemc.correspond(tmp_path)

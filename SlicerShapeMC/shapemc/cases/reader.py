@@ -24,7 +24,7 @@ import SimpleITK as sitk
 
 from shapemc.arrays import Bools, Floats, Ints
 from shapemc.cases.contours import read_contour_case, scan_under
-from shapemc.cases.sources import case_stem, lobe_files
+from shapemc.cases.sources import KNOWN_ENDINGS, case_stem, lobe_files
 from shapemc.cases.structures import UNNAMED, Labels, Selection, StructureNames, find_masks
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Space
@@ -37,7 +37,7 @@ from shapemc.imaging.masks import Mask
 from shapemc.imaging.painted_slices import find_painted_slices, slices_of_solid
 from shapemc.imaging.surfaces import StructureSurface, segmented_region
 from shapemc.io.dicom_source import with_source
-from shapemc.io.files import expand_home, visible_files, visible_folders
+from shapemc.io.files import expand_home, file_ending, is_dicom, visible_files, visible_folders
 from shapemc.io.images import is_image, read_image
 from shapemc.io.meshes import is_mesh, read_mesh_with_data
 from shapemc.io.points import read_points
@@ -274,7 +274,22 @@ def read_case_image(source: Any) -> sitk.Image:
             return _merge_lobe_files(lobe_paths)
         if not visible_files(folder) and not visible_folders(folder):
             raise InputError("The folder is empty. Give one that holds the cases.")
+        if not visible_folders(folder):
+            _check_known_formats(visible_files(folder))
     return read_image(source)
+
+
+def _check_known_formats(files: list[Path]) -> None:
+    """Refuse a folder's files if all are in formats that ShapeMC does not read, and name those."""
+    endings = {file_ending(path) for path in files}
+    has_named_formats = all(
+        ending[1:2].isalpha() for ending in endings
+    )  # A DICOM file may have no ending, or a number.
+    if files and has_named_formats and endings.isdisjoint(KNOWN_ENDINGS) and not any(map(is_dicom, files)):
+        raise InputError(
+            f"The folder holds only files that end in {', '.join(sorted(endings))}, which ShapeMC does not read. "
+            "Convert images to NRRD or NIfTI, meshes to VTP or PLY, and points to CSV."
+        )
 
 
 def _merge_lobe_files(paths: list[Path]) -> sitk.Image:

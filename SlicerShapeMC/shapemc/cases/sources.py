@@ -31,6 +31,7 @@ from shapemc.io.models import MODEL_NAME
 from shapemc.io.points import POINT_FORMATS
 from shapemc.io.shapeworks import read_project
 from shapemc.io.tables import read_table
+from shapemc.io.tps import read_specimens
 from shapemc.io.transforms import TRANSFORM_FORMATS
 
 # Every output folder holds a folder of this name, with a manifest of the files that each job wrote.
@@ -96,6 +97,13 @@ def find_cases(
     only_input = inputs[0] if isinstance(inputs, list | tuple) and len(inputs) == 1 else inputs
     if isinstance(only_input, str | PathLike) and file_ending(only_input) == ".swproj":
         inputs = read_project(only_input)
+    elif (
+        isinstance(only_input, str | PathLike)
+        and file_ending(only_input) == ".tps"
+        and expand_home(only_input).is_file()
+    ):
+        specimens = read_specimens(only_input)
+        inputs = specimens if len(specimens) > 1 else inputs
 
     notes: list[str] = []
     if isinstance(inputs, Mapping):

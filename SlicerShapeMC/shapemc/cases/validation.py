@@ -27,6 +27,7 @@ from shapemc.cases.cache import ResultCache, cache_key
 from shapemc.cases.cached_case import CachedCase, cache_case
 from shapemc.cases.lung_checks import check_lungs, is_as_wide_as_both_lungs
 from shapemc.cases.outliers import SurfaceComparer, find_outliers
+from shapemc.cases.placeholders import without_origin_placeholders
 from shapemc.cases.reader import ReadSettings
 from shapemc.cases.repeats import find_repeats
 from shapemc.cases.sources import CaseSource
@@ -90,6 +91,7 @@ def read_and_check_cases(
     marked as typical. Unless `skip_bad` is set, any fault raises one InputError that names them all.
     """
     cases, faults = _read_all(sources, settings, cache, pool)
+    cases = without_origin_placeholders(cases)
     for check in (_check_kinds, _check_sizes, _check_for_copies, _check_point_order):
         if cases:
             faults |= check(cases)

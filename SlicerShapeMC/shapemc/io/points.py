@@ -28,6 +28,9 @@ MAX_POINTS = 1_000_000  # The limit that docs/formats.md states.
 
 # The names of the coordinate columns, one letter each, and the coordinate system that they state.
 SPACE_OF_AXES: dict[str, Space | None] = {"xyz": None, "lps": "LPS", "ras": "RAS", "xy": None}
+# A column's name may end in a unit, as "x (cm)" and "x_mm" do. Case folding turns the micro sign into a Greek mu.
+MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1e3, "um": 1e-3, "μm": 1e-3}
+UNIT_IN_NAME = re.compile(r"[\s_]*(?:mm|[\s_(\[](?:mm|cm|m|um|μm))[)\]]?$")
 MISSING_VALUES = ("", "nan", "na", "n/a", "#n/a", "null")
 NAME_COLUMNS = ("label", "name", "landmark")
 HEADER_SEARCH_ROWS = 20  # A header is looked for in this many rows, since titles and notes may come before it.
@@ -226,7 +229,7 @@ def _read_point_table(path: FilePath) -> tuple[Floats, Space | None]:
         for axes, space in SPACE_OF_AXES.items():
             if not all(names.count(axis) == 1 for axis in axes):
                 continue
-            points = _numbers_below_header(rows, header_index, [names.index(axis) for axis in axes])
+            points = _coordinates_in_mm(rows, header_index, [names.index(axis) for axis in axes])
             if "defined" in names:
                 # Slicer writes coordinates even for a point that was skipped.
                 is_defined = _numbers_below_header(rows, header_index, [names.index("defined")])
@@ -248,7 +251,7 @@ def _read_pair_table(path: FilePath, space: Space | None) -> list[Floats]:
             required_names = [f"inhale {axis}" for axis in axes] + [f"exhale {axis}" for axis in axes]
             if len(axes) != 3 or not all(names.count(name) == 1 for name in required_names):
                 continue
-            table = _numbers_below_header(rows, header_index, [names.index(name) for name in required_names])
+            table = _coordinates_in_mm(rows, header_index, [names.index(name) for name in required_names])
             if not len(table):
                 raise InputError("There is no row below the header. Give at least one pair.")
             return [read_points(points, stated_space or space) for points in np.hsplit(table, 2)]
@@ -257,7 +260,14 @@ def _read_pair_table(path: FilePath, space: Space | None) -> list[Floats]:
 
 def _column_names(header: Row) -> list[str]:
     """Return the names of the columns in lower case, without a unit such as " (mm)" or "_mm"."""
-    return [re.sub(r"[\s_]*[(\[]?mm[)\]]?$", "", cell.casefold()) for cell in header.cells]
+    return [UNIT_IN_NAME.sub("", cell.casefold()) for cell in header.cells]
+
+
+def _coordinates_in_mm(rows: list[Row], header_index: int, columns: list[int]) -> Floats:
+    """Return the (rows, columns) lengths below the header. A column's name may give another unit than mm."""
+    units = [UNIT_IN_NAME.search(rows[header_index].cells[column].casefold()) for column in columns]
+    unit_names = [re.sub(r"[\W_]", "", unit[0]) if unit else "mm" for unit in units]
+    return _numbers_below_header(rows, header_index, columns) * [MM_PER_UNIT[name] for name in unit_names]
 
 
 def _numbers_below_header(rows: list[Row], header_index: int, columns: list[int]) -> Floats:
