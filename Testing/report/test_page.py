@@ -13,6 +13,7 @@ from matplotlib.image import imread
 import shapemc
 from chromium import has_chromium, start_chromium
 from populations import blobs, wobbles
+from shapemc.fitting.screening import SuspectedFault
 from shapemc.io.meshes import write_mesh
 from shapemc.models.domain import Structure
 from shapemc.report.case_view import CaseView
@@ -291,8 +292,10 @@ def case_page(show, two_structures):
     nothing = np.zeros(300, bool)
     is_behind = np.r_[nothing[:150], mean[150:, 1] > np.quantile(mean[150:, 1], 0.85)]
     is_below = np.r_[mean[:150, 2] < np.quantile(mean[:150, 2], 0.15), nothing[:150]]
+    leak = SuspectedFault(structure=0, is_leak=True, volume=60e3, centre=mean[:150].mean(axis=0))
+    dent = SuspectedFault(structure=1, is_leak=False, volume=42e3, centre=mean[is_behind].mean(axis=0))
     views = [
-        CaseView(f"{PREFIX}9", mean, nothing, is_behind, learns_from_suspect=False),
+        CaseView(f"{PREFIX}9", mean, nothing, is_behind, [leak, dent], learns_from_suspect=False),
         CaseView(f"{PREFIX}10", mean, is_below, nothing),
         CaseView(f"{PREFIX}11", mean * [1, 1, 1.5], nothing, nothing),
         CaseView(f"{PREFIX}12", mean, nothing, nothing, is_mirrored=True),
@@ -320,6 +323,8 @@ def test_a_row_or_a_dot_shows_its_case_with_the_marked_region_in_view(case_page)
     text = case_page.find_all("#case")[0].text
     for words in ("42 mL", "posterior part of the left lung", "did not learn from the suspect", f"--exclude {PREFIX}9"):
         assert words in text
+    assert "extra tissue: 60 mL in the central part of the right lung" in text
+    assert case_page.texts("#quality td")[2] == "may be missing tissue (42 mL in the posterior part of the left lung)"
 
     case_page.click("#quality tbody tr", 1)
     orange, blue = orange_and_blue_shares()

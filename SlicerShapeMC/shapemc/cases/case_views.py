@@ -28,7 +28,7 @@ def make_case_views(
 ) -> list[CaseView]:
     """Return a view of each case of the cohort. Call this after `review_cohort`, whose search for faults it reuses."""
     cohort = correspondence.cohort
-    is_on_fault = search_for_faults(correspondence, options).faulty_points
+    screening = search_for_faults(correspondence, options)
     poorly_fitted = {row.case for row in quality if POOR_FIT in row.notes}
 
     def make_view(index: int) -> CaseView:
@@ -37,7 +37,8 @@ def make_case_views(
             name=case.name,
             shape=cohort.shapes[index],
             unseen=~cohort.observed[index],
-            suspect=is_on_fault[index] & cohort.observed[index],
+            suspect=screening.faulty_points[index] & cohort.observed[index],
+            faults=screening.faults[index],
             learns_from_suspect=not case.summary.is_from_ct,
             is_mirrored=case.is_mirrored,
         )
@@ -49,7 +50,7 @@ def make_case_views(
         def draw() -> Slices:
             return _draw_slices(case, landmarks, view, fits_poorly=fits_poorly)
 
-        key = cache_key(case.key, landmarks.points, view.unseen, view.suspect, fits_poorly)
+        key = cache_key(case.key, landmarks.points, view.unseen, view.suspect, view.faults, fits_poorly)
         return replace(view, slices=case.cache.get_or_compute("slices", key, draw, Slices))
 
     with worker_pool(options.jobs, None, options.progress) as pool:
@@ -57,10 +58,11 @@ def make_case_views(
 
 
 def _draw_slices(case: CachedCase, landmarks: Mesh, view: CaseView, *, fits_poorly: bool) -> Slices:
-    """Return slices through the largest suspect region, the worst fitted place, the unseen region, or the middle."""
+    """Return slices through the largest dent or leak, the worst fitted place, the unseen region, or the middle."""
     surfaces = case.surfaces()
-    if view.suspect is not None and view.suspect.any():
-        position = landmarks.points[marked_regions(view.suspect, landmarks.faces)[0]].mean(axis=0)
+    if view.faults:
+        fault = min(view.faults, key=lambda fault: (fault.is_leak, -fault.volume))  # Only a dent flags a case.
+        position = MIRROR(fault.centre) if case.is_mirrored else fault.centre
     elif fits_poorly:
         position = _worst_fitted_point(surfaces, landmarks)
     elif view.unseen.any():

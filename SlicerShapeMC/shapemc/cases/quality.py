@@ -27,7 +27,7 @@ from shapemc.cases.correspondence import CohortOptions, Correspondence
 from shapemc.cases.sources import distinct_names
 from shapemc.cases.structures import normalized_name
 from shapemc.fitting.ct_evidence import TissueMap
-from shapemc.fitting.screening import ScreeningResult, find_faults_in_cohort
+from shapemc.fitting.screening import ScreeningResult, SuspectedFault, find_faults_in_cohort
 from shapemc.fitting.solver import TARGET_SAMPLES
 from shapemc.geometry.affine import MIRROR, Affine
 from shapemc.geometry.mesh import Mesh
@@ -171,7 +171,7 @@ class Quality(QualityRow):
 def review_cohort(correspondence: Correspondence, options: CohortOptions) -> tuple[Cohort, list[Quality]]:
     """Return the cohort with the faults of its automatic segmentations unobserved, and its quality table."""
     cohort = correspondence.cohort
-    is_on_fault, missing_volumes, healthy_statistics = search_for_faults(correspondence, options)
+    is_on_fault, missing_volumes, healthy_statistics, _ = search_for_faults(correspondence, options)
     is_from_ct = np.array([case.summary.is_from_ct for case in correspondence.cases])
     observed = cohort.observed & ~(is_on_fault & is_from_ct[:, None])
     screened_cohort = replace(cohort, observed=observed, healthy_statistics=healthy_statistics.tolist())
@@ -192,7 +192,8 @@ def search_for_faults(correspondence: Correspondence, options: CohortOptions) ->
     """Return the faults of each case. The volumes of the dents are NaN if the surfaces are open."""
     cohort = correspondence.cohort
     if not correspondence.landmarks or not Mesh(cohort.shapes[0], np.asarray(cohort.domain.faces)).is_closed:
-        return ScreeningResult(np.zeros_like(cohort.observed), np.full(len(cohort), np.nan), np.empty((0, 0)))
+        no_volumes = np.full(len(cohort), np.nan)
+        return ScreeningResult(np.zeros_like(cohort.observed), no_volumes, np.empty((0, 0)), [()] * len(cohort))
 
     is_from_ct = np.array([case.summary.is_from_ct for case in correspondence.cases])
     cache = correspondence.cases[0].cache
@@ -201,7 +202,7 @@ def search_for_faults(correspondence: Correspondence, options: CohortOptions) ->
     with worker_pool(options.jobs, None, options.progress) as pool:
         load_case = partial(_samples_and_tissues, correspondence)
         search = partial(find_faults_in_cohort, cohort, is_from_ct, load_case, pool)
-        return ScreeningResult(*cache.get_or_compute("faults", key, search))
+        return ScreeningResult(*cache.get_or_compute("faults", key, search, SuspectedFault))
 
 
 def _samples_and_tissues(correspondence: Correspondence, index: int) -> tuple[SurfaceSamples, TissueMap | None]:

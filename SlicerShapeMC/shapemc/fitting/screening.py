@@ -16,8 +16,8 @@ searched if a quick test finds a bump on them.
 The constants were set by trial during development.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -68,6 +68,23 @@ class _CrossValidationModel(NamedTuple):
     training_count: int
 
 
+@dataclass(frozen=True, eq=False)
+class SuspectedFault:
+    """One dent or leak of a case.
+
+    Attributes:
+        structure: the number of its structure.
+        is_leak: whether the segmentation has too much there, and not too little.
+        volume: the mm³ that a repair would add or remove.
+        centre: (3,) the centre of that volume, in the frame of the case's shape.
+    """
+
+    structure: int
+    is_leak: bool
+    volume: float
+    centre: Floats
+
+
 class ScreeningResult(NamedTuple):
     """The result for the N cases of a cohort.
 
@@ -75,11 +92,13 @@ class ScreeningResult(NamedTuple):
         faulty_points: (N, points) true for the points that lie in a fault.
         dent_volumes: (N,) the volume of each case's dents in mm³.
         healthy_statistics: (structures, n) the largest shape statistic in each calibration case, in increasing order.
+        faults: for each case, its dents and leaks, the largest first.
     """
 
     faulty_points: Bools
     dent_volumes: Floats
     healthy_statistics: Floats
+    faults: Sequence[Sequence[SuspectedFault]]
 
 
 def find_faults_in_cohort(
@@ -106,11 +125,11 @@ def find_faults_in_cohort(
     models = pool.map("Preparing the search", partial(_learn_model, cohort, resampling), training_sets)
     calibration_cases = order[np.linspace(0, count - 1, min(count, CALIBRATION_CASES)).round().astype(int)]
 
-    def search_case(case: int) -> tuple[Bools, float, list[float] | None]:
+    def search_case(case: int) -> tuple[Bools, Sequence[SuspectedFault], list[float] | None]:
         validation = models[fold_of_case[case]]
         shape = resampling.apply(cohort.shapes[case])
         observed = resampling.apply(cohort.observed[case].astype(float)) > 0.5
-        not_searched = (np.zeros(cohort.observed.shape[1], bool), 0.0, None)
+        not_searched = (np.zeros(cohort.observed.shape[1], bool), (), None)
         if observed.mean() <= MIN_OBSERVED_FRACTION:
             return not_searched
         is_always_searched = is_from_ct[case] or case in calibration_cases
@@ -129,14 +148,16 @@ def find_faults_in_cohort(
         is_healthy = not (is_from_ct[case] and faults)
         calibrates = is_healthy and is_always_searched and validation.training_count > 1
         statistics = [detection.largest_statistic for detection in detections] if calibrates else None
-        return np.concatenate(in_fault), sum(fault.volume for fault in faults if not fault.is_leak), statistics
+        found = [SuspectedFault(each.structure, each.is_leak, each.volume, each.points.mean(axis=0)) for each in faults]
+        return np.concatenate(in_fault), found, statistics
 
     results = pool.map("Looking for faults", search_case, range(count))
-    faulty_points, dent_volumes, statistics = zip(*results, strict=True)
+    faulty_points, faults, statistics = zip(*results, strict=True)
+    dent_volumes = [sum(fault.volume for fault in found if not fault.is_leak) for found in faults]
     structure_count = len(cohort.domain.meshes(cohort.shapes[0]))
     healthy_statistics = np.reshape([row for row in statistics if row is not None], (-1, structure_count))
     healthy_statistics = np.sort(healthy_statistics.T).round(STATISTIC_DECIMALS)
-    return ScreeningResult(np.stack(faulty_points), np.array(dent_volumes, float), healthy_statistics)
+    return ScreeningResult(np.stack(faulty_points), np.array(dent_volumes, float), healthy_statistics, faults)
 
 
 def _learn_model(cohort: Cohort, resampling: Resampling, cases: Ints) -> _CrossValidationModel:

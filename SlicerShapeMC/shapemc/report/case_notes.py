@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapemc.arrays import Bools
+from shapemc.arrays import Floats
+from shapemc.fitting.screening import SuspectedFault
+from shapemc.geometry.affine import fit_pose
 from shapemc.io.tables import parse_number
+from shapemc.models.domain import Structure
 from shapemc.models.model import Model
 from shapemc.report.case_view import CaseView, marked_regions
 from shapemc.report.wording import part_of_structure
@@ -15,7 +18,7 @@ from shapemc.report.wording import part_of_structure
 Row = Mapping[str, Any]
 
 MISSING_TISSUE = "may be missing tissue"
-MAX_NAMED_PLACES = 3
+MAX_NAMED_PLACES = 4
 USED_AS_IT_IS = "The model learned from this case as it is."
 
 
@@ -29,7 +32,7 @@ class Explanation(NamedTuple):
 # By the first words of the note. Any other note is a sentence by itself, and is shown as it is.
 EXPLANATIONS = {
     MISSING_TISSUE: Explanation(
-        "The surface has dents of about {missing_tissue_ml:.3g} mL that the other cases do not explain. "
+        "The surface has dents of about {missing_tissue_ml:g} mL in all that the other cases do not explain. "
         "A tumour or a consolidation that the segmentation left out gives such a dent."
     ),
     "cut off by the scan": Explanation("{unobserved_percent:.2g}% of the landmarks lie beyond the border of the scan."),
@@ -46,7 +49,7 @@ EXPLANATIONS = {
         "mm from their mesh, and 5% of them lie more than {model_to_case_95_mm:.2g} mm from it."
     ),
     "folds": Explanation(
-        "The registration folds the surface. {folded_points:.0f} landmarks lie on triangles that cross, and the "
+        "The registration folds the surface. About {folded_points:.0f} landmarks lie on triangles that cross, and the "
         "least Jacobian is {least_jacobian:.2g}."
     ),
     "detached pieces": Explanation(
@@ -70,7 +73,7 @@ def number_in(row: Row, column: str) -> float | None:
 
 def reasons(row: Row) -> list[tuple[str, str]]:
     """Return each note of a row with its meaning, which is empty if the note needs none."""
-    numbers = {column: number for column in row if (number := number_in(row, column)) is not None}
+    numbers = {column: _three_digits(number) for column in row if (number := number_in(row, column)) is not None}
     explained = []
     for note in _notes(row):
         meaning = _explanation(note).meaning
@@ -80,24 +83,29 @@ def reasons(row: Row) -> list[tuple[str, str]]:
 
 
 def short_notes(row: Row, view: CaseView | None, model: Model) -> str:
-    """Return the notes for the table, with the amount and the side of any missing tissue."""
-    millilitres = number_in(row, "missing_tissue_ml")
-    if view is None or view.suspect is None or millilitres is None:
-        return "; ".join(_notes(row))
-    details = ", ".join([f"{millilitres:.3g} mL", *places(view.suspect, view, model)[:1]])
-    return "; ".join(f"{note} ({details})" if note == MISSING_TISSUE else note for note in _notes(row))
+    """Return the notes for the table, with the amount and the place of the largest dent if tissue may be missing."""
+    notes = _notes(row)
+    dents = [] if view is None else [fault for fault in view.faults if not fault.is_leak]
+    if view is not None and dents and MISSING_TISSUE in notes:
+        others = ", and more" if len(dents) > 1 else ""
+        notes[notes.index(MISSING_TISSUE)] += f" ({_amount_and_place(dents[0], view, model)}{others})"
+    return "; ".join(notes)
 
 
 def region_sentences(row: Row, view: CaseView, model: Model) -> list[str]:
-    """Return where the suspect and the unseen points of a case lie."""
+    """Return where the suspected faults and the unseen points of a case lie."""
     sentences = []
-    for kind, marked in (("Suspect", view.suspect), (unseen_name(view), view.unseen)):
-        if marked is not None and marked.any():
-            count = f"{np.count_nonzero(marked):,} of {len(marked):,} points"
-            where = " and the ".join(places(marked, view, model)[:MAX_NAMED_PLACES])
-            sentences.append(f"{kind}: {count}, in the {where}." if where else f"{kind}: {count}.")
+    for fault in view.faults[:MAX_NAMED_PLACES]:
+        kind = "leak, which may be extra tissue" if fault.is_leak else "dent, which may be missing tissue"
+        sentences.append(f"A {kind}: {_amount_and_place(fault, view, model)}.")
+    if len(view.faults) > MAX_NAMED_PLACES:
+        sentences.append(f"Smaller faults that are marked too: {len(view.faults) - MAX_NAMED_PLACES}.")
     if view.suspect is None and MISSING_TISSUE in _notes(row):
         sentences.append("The report of the build itself marks the suspect region.")
+    if view.unseen.any():
+        count = f"{unseen_name(view)}: {np.count_nonzero(view.unseen):,} of {len(view.unseen):,} points"
+        where = " and the ".join(_unseen_places(view, model)[:MAX_NAMED_PLACES])
+        sentences.append(f"{count}, in the {where}." if where else f"{count}.")
     return sentences
 
 
@@ -106,22 +114,36 @@ def unseen_name(view: CaseView) -> str:
     return "Not seen or not trusted" if view.suspect is None else "Not seen"
 
 
-def places(marked: Bools, view: CaseView, model: Model) -> list[str]:
-    """Return words such as "posterior part of the right lung" for the regions of marked points, the largest first."""
+def _amount_and_place(fault: SuspectedFault, view: CaseView, model: Model) -> str:
+    centre_on_mean = fit_pose(view.shape, model.mean, "similarity")(fault.centre)
+    return f"{_three_digits(fault.volume / 1e3):g} mL in the {_place(centre_on_mean, fault.structure, view, model)}"
+
+
+def _unseen_places(view: CaseView, model: Model) -> list[str]:
+    """Return the places of the unseen regions of a surface in 3D, the largest first. Other models have none."""
     domain = model.domain
-    sites = domain.sites(model.mean)
-    if domain.faces is None or sites.shape[1] != 3 or not np.ptp(sites, axis=0).all():
+    if domain.kind != "surface" or model.mean.shape[1] != 3 or not np.ptp(model.mean, axis=0).all():
         return []
-    words = []
-    for region in marked_regions(marked, domain.faces):
-        structure = next((each for each in domain.structures if each.start <= region[0] < each.stop), None)
-        name = structure.name.replace("-", " ") if structure else "structure"
-        part = part_of_structure(sites[region].mean(axis=0), sites[structure.rows] if structure else sites, name)
-        words.append(f"{part} of the {name}")
-    if view.is_mirrored:
-        other_side = {"right": "left", "left": "right"}
-        words = [re.sub(r"(?i)\b(right|left)\b", lambda side: other_side[side[0].lower()], place) for place in words]
-    return list(dict.fromkeys(words))
+    places = []
+    for region in marked_regions(view.unseen, domain.faces):
+        structure = sum(each.stop <= region[0] for each in domain.structures[:-1])
+        places.append(_place(model.mean[region].mean(axis=0), structure, view, model))
+    return list(dict.fromkeys(places))
+
+
+def _place(position: Floats, structure_number: int, view: CaseView, model: Model) -> str:
+    """Return words such as "posterior part of the right lung" for a (3,) position in the frame of the mean."""
+    structure = (model.domain.structures or (Structure("structure", 0, len(model.mean)),))[structure_number]
+    name = structure.name.replace("-", " ")
+    place = f"{part_of_structure(position, model.mean[structure.rows], name)} of the {name}"
+    if not view.is_mirrored:
+        return place
+    other_side = {"right": "left", "left": "right"}
+    return re.sub(r"(?i)\b(right|left)\b", lambda side: other_side[side[0].lower()], place)
+
+
+def _three_digits(value: float) -> float:
+    return float(f"{value:.3g}")
 
 
 def actions(row: Row, view: CaseView | None) -> list[str]:

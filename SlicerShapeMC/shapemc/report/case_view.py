@@ -9,6 +9,7 @@ from PIL import Image
 from scipy.sparse.csgraph import connected_components
 
 from shapemc.arrays import Bools, Floats, Ints
+from shapemc.fitting.screening import SuspectedFault
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.ct_preview import CtPreview
 from shapemc.models.cohort import Cohort
@@ -57,6 +58,7 @@ class CaseView:
         shape: (points, dims) its row of the cohort, in any pose. Points that were never placed are NaN.
         unseen: (points,) true where the case's file does not show the point.
         suspect: (points,) true on a suspected fault of the segmentation. It is None if that is not known.
+        faults: the dents and leaks on which the suspect points lie, in the frame of `shape`, the largest first.
         learns_from_suspect: whether the model learned from the suspect points too.
         is_mirrored: whether `shape` was reflected to match the other cases.
         slices: if any were drawn.
@@ -66,6 +68,7 @@ class CaseView:
     shape: Floats
     unseen: Bools
     suspect: Bools | None = None
+    faults: Sequence[SuspectedFault] = ()
     learns_from_suspect: bool = True
     is_mirrored: bool = False
     slices: Slices | None = None
