@@ -201,6 +201,7 @@ set(MODULE_SCRIPTS
   shapemc/motion/predicting.py
   shapemc/motion/prediction.py
   shapemc/motion/prediction_files.py
+  shapemc/motion/registration_terms.py
   shapemc/motion/result_files.py
   shapemc/motion/tracking.py
   shapemc/parallel.py

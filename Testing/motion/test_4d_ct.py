@@ -7,7 +7,7 @@ import SimpleITK as sitk
 from pydicom.uid import CTImageStorage, generate_uid
 
 from dicom_files import make_dataset, save, write_ct
-from shapemc import InputError, read_image
+from shapemc import InputError, motion, read_image
 from shapemc.motion.phase_scans import find_phases
 
 SLICES = 9
@@ -182,3 +182,16 @@ def test_the_files_of_a_folder_are_ordered_by_number_without_the_mip(tmp_path):
         sitk.WriteImage(ramp(phase), tmp_path / f"{name}.nrrd")
     assert_phases(tmp_path, BY_PERCENTAGE)
     assert_phases(tmp_path / "p7*.nrrd", BY_PERCENTAGE)
+
+
+def test_a_build_takes_a_dicom_folder_and_a_4d_file_as_phases(training_patients, tmp_path):
+    a, b, _ = training_patients
+    for percentage, phase in ((0, a.inhale), (50, a.exhale)):
+        write_ct(
+            phase.labels, tmp_path / "a" / str(percentage), SeriesInstanceUID="1.2", ImageComments=f"{percentage}%"
+        )
+    sitk.WriteImage(sitk.JoinSeries(b.exhale.labels, b.inhale.labels), tmp_path / "b.nii.gz")
+    (tmp_path / "table.csv").write_text("case,phases\na,a\nb,b.nii.gz\n")
+    build = motion.build(tmp_path / "table.csv", tmp_path / "out", method="pca", spacing=20)
+    assert "a: Of 2 phases, number 1 is inhale and number 2 is exhale." in build.notes
+    assert "b: Of 2 phases, number 2 is inhale and number 1 is exhale." in build.notes

@@ -58,7 +58,7 @@ def test_a_ct_pair_is_registered_to_within_half_a_voxel_in_both_directions(data)
     breath = motion.register(folder / "inhale.nrrd", folder / "exhale.nrrd")
     at_inhale, at_exhale = read_point_pairs(folder / "landmarks.csv")
     assert mean_distance(at_inhale, at_exhale) > 6
-    assert mean_distance(breath.to_exhale(at_inhale), at_exhale) < 2  # The voxels are 5 mm.
+    assert mean_distance(breath.to_exhale(at_inhale), at_exhale) < 1.45  # The voxels are 5 mm.
     assert mean_distance(breath.to_inhale(at_exhale), at_inhale) < 2
     assert breath.to_exhale.min_cell_jacobians().min() > 0
 
@@ -86,7 +86,7 @@ def test_one_lung_is_registered_between_two_visits_with_supplied_masks(data):
     )
     at_followup, at_baseline = read_point_pairs(folder / "landmarks.csv")
     assert mean_distance(at_followup, at_baseline) > 30
-    assert mean_distance(breath.to_exhale(at_followup), at_baseline) < 2  # The best translation leaves 4.2 mm.
+    assert mean_distance(breath.to_exhale(at_followup), at_baseline) < 1.5  # The best translation leaves 4.2 mm.
 
 
 def test_the_fields_of_a_build_follow_the_expert_landmarks(copd_build, data):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from scipy import ndimage
 
 import shapemc
 from shapemc import Cancelled, InputError
@@ -47,6 +48,40 @@ def test_the_vessels_reveal_an_inner_motion_that_leaves_the_surfaces_in_place(pa
     deep_points = grid_of(ct).points()[depths > 15]
     assert np.linalg.norm(to_inhale(deep_points) - deep_points, axis=1).mean() > 4.5
     assert np.linalg.norm(to_inhale(to_exhale(deep_points)) - deep_points, axis=1).mean() < 2
+
+
+def with_own_noise(ct, voxels):
+    noise = np.random.default_rng(0).normal(0, 15, voxels.shape)
+    return image_from_array(grid_of(ct), (voxels + noise).astype(np.float32))
+
+
+def test_the_chest_wall_stays_still_while_the_lungs_slide_along_it(patient):
+    ct = patient.inhale.ct
+    voxels = sitk.GetArrayFromImage(ct)
+    lungs = sitk.GetArrayFromImage(patient.inhale.labels) > 0
+    raised_lungs = np.roll(lungs, 2, axis=0)  # by 8 mm
+    exhale = with_own_noise(ct, np.where(lungs | raised_lungs, np.roll(voxels, 2, axis=0), voxels))
+
+    field = register(ct, exhale).to_exhale
+    points = grid_of(ct).points()
+    distances = ndimage.distance_transform_edt(~lungs, ct.GetSpacing())
+    bones = points[(voxels > 300) & (distances > 14) & (distances < 25)]
+    assert np.median(field(points[lungs]) - points[lungs], axis=0) == pytest.approx([0, 0, 8], abs=1)
+    assert np.median(np.linalg.norm(field(bones) - bones, axis=1)) < 2
+
+
+def test_a_slab_of_slices_that_was_scanned_at_another_moment_is_followed(patient):
+    ct = patient.inhale.ct
+    voxels = sitk.GetArrayFromImage(ct)
+    lungs = sitk.GetArrayFromImage(patient.inhale.labels) > 0
+    middle = int(np.argwhere(lungs)[:, 0].mean())
+    slab = slice(middle - 1, middle + 2)  # 12 mm thick
+    voxels[slab] = np.roll(voxels[slab], 1, axis=1)  # 4 mm towards the back
+
+    field = register(ct, with_own_noise(ct, voxels)).to_exhale
+    for k, true_shift in ((middle, 4), (middle + 3, 0), (middle - 3, 0)):
+        points = grid_of(ct).points()[k][lungs[k]]
+        assert np.mean(field(points) - points, axis=0)[1] == pytest.approx(true_shift, abs=0.5)
 
 
 def test_swapped_phases_are_refused(patient):

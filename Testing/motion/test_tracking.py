@@ -1,5 +1,7 @@
 """Following a tumour and points through the phases of a phantom whose motion is known."""
 
+import shlex
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -14,6 +16,7 @@ from shapemc.imaging.phantom import chest_phantom, positions_at_inhale
 from shapemc.io.segmentations import with_segments
 from shapemc.io.tables import read_table
 from shapemc.motion import measure
+from test_manual import ROOT, examples
 
 VOXEL_SIZE = 4  # mm
 DEPTHS = {"phase_00": 0.3, "phase_25": 0.0, "phase_50": 0.7}  # the fraction of a full breath that has been breathed out
@@ -109,3 +112,22 @@ def test_points_of_a_stated_phase_are_followed_between_two_scans(phantom):
 def test_bad_input_is_refused(options, message, phantom):
     with pytest.raises(InputError, match=message):
         measure(phantom.cts, **options)
+
+
+def test_the_examples_of_the_page_run(phantom, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, phase in (("inhale", "phase_25"), ("exhale", "phase_50")):
+        labels = shapemc.segment_lungs(phantom.cts[phase])  # Masks are registered more quickly than CTs.
+        shapemc.write_image(labels, f"{name}.nii.gz")
+        shapemc.write_image(labels, f"4dct/{phase}.nrrd")
+    shapemc.write_image(phantom.tumours["phase_25"], "tumour.seg.nrrd")
+    (tmp_path / "clips.csv").write_text("name,l,p,s\nclip,-70,15,-25\n")
+
+    (_, commands), (_, program) = examples(ROOT / "docs/motion-registration.md")
+    for command in commands.splitlines():
+        assert main(shlex.split(command)[1:]) == 0, command
+    rows = read_table("field-paths.csv", "phase")
+    assert [(row["point"], row["phase"]) for row in rows] == [("clip", "phase_25"), ("clip", "phase_50")]
+    variables = {"shapemc": shapemc}
+    exec(program, variables)
+    assert variables["measured"].tumour.itv_ml > variables["measured"].tumour.volume_ml

@@ -187,9 +187,13 @@ def _counter(index: int, tagged: TaggedSlice) -> float | None:
     return tagged.counters[index]
 
 
-PERCENTAGE_KEYS = [partial(_percentage, index) for index in range(1 + 2 * MAX_PERCENTAGES)]
-COUNTER_KEYS = [partial(_counter, index) for index in range(len(COUNTER_TAGS))]
+def _instance(tagged: TaggedSlice) -> tuple[float, int] | None:
+    return tagged.instance
+
+
 Key = Callable[[TaggedSlice], Any]
+PERCENTAGE_KEYS: list[Key] = [partial(_percentage, index) for index in range(1 + 2 * MAX_PERCENTAGES)]
+COUNTER_KEYS: list[Key] = [partial(_counter, index) for index in range(len(COUNTER_TAGS))]
 
 
 # Step 2: the phases within one series.
@@ -209,8 +213,8 @@ def _split_by_phase(slices: Volume) -> list[Volume]:
     for key in COUNTER_KEYS:
         if volumes := _group_by_value(slices, positions, key):
             return volumes
-    for order in (*COUNTER_KEYS, lambda tagged: tagged.instance):
-        if volumes := _group_by_rank(slices, positions, order):
+    for key in (*COUNTER_KEYS, _instance):
+        if volumes := _group_by_rank(slices, positions, key):
             return volumes
     raise InputError(
         "Several slices lie at each position, but their tags do not sort them into whole phases. Slices may be "

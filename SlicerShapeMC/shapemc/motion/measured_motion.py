@@ -33,6 +33,7 @@ from shapemc.parallel import worker_pool
 from shapemc.progress import Progress, no_progress
 
 PAIR_NAMES = ["inhale", "exhale"]
+PATH_COLUMNS = ("l", "p", "s", "left_mm", "posterior_mm", "superior_mm", "distance_mm")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,12 +80,13 @@ class MeasuredMotion:
 
         It has the position in LPS mm, and the displacement and the distance from the phase `drawn_on`.
         """
-        if of_tumour:
-            paths = {} if self.tumour is None else {"tumour": self.tumour.path}.items()
-        else:
-            paths = {} if self.paths is None else zip(self.point_names, self.paths.swapaxes(0, 1), strict=True)
+        named_paths: list[tuple[str, Floats]] = []
+        if of_tumour and self.tumour is not None:
+            named_paths = [("tumour", self.tumour.path)]
+        if not of_tumour and self.paths is not None:
+            named_paths = list(zip(self.point_names, self.paths.swapaxes(0, 1), strict=True))
         rows = []
-        for name, path in paths:
+        for name, path in named_paths:
             displacements = path - path[self.phases.index(self.drawn_on)]
             table = np.c_[path, displacements, np.linalg.norm(displacements, axis=1)].round(3)
             for phase, values in zip(self.phases, table.tolist(), strict=True):
@@ -102,9 +104,6 @@ class MeasuredMotion:
             write_table(files.tumour_table, self.path_rows(of_tumour=True))
             write_image(self.tumour.itv, files.itv)
         return files.all()
-
-
-PATH_COLUMNS = ("l", "p", "s", "left_mm", "posterior_mm", "superior_mm", "distance_mm")
 
 
 @dataclass(frozen=True)
@@ -211,6 +210,9 @@ def measure(
     fields = [breath.to_exhale for breath in breaths]
     if is_pair:
         fields.insert(0, DisplacementField(np.zeros_like(fields[0].vectors), fields[0].grid))
+    tumour_motion = None
+    if tumour_mask is not None:
+        tumour_motion = tracking.track_tumour(tumour_mask, fields, own_phase, phases[own_phase].ct)
     notes = found.notes
     if tumour_mask is not None or tracked is not None:
         subject = "The points were" if tumour_mask is None else "The tumour was"
@@ -220,7 +222,7 @@ def measure(
         start=found.names[start],
         breaths={breath.end: breath for breath in breaths},
         drawn_on=found.names[own_phase],
-        tumour=tumour_mask and tracking.track_tumour(tumour_mask, fields, own_phase, phases[own_phase].ct),
+        tumour=tumour_motion,
         paths=None if tracked is None else tracking.point_paths(tracked, fields, own_phase),
         point_names=[] if tracked is None else _point_names(points, len(tracked)),
         notes=notes,

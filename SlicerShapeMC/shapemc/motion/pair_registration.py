@@ -6,8 +6,9 @@ The result is the displacement field u on a regular grid of nodes that minimizes
 
 The surface term is a symmetric point-to-plane distance. It ignores motion along the surface, so the lungs may slide
 along the chest wall. The landmark term is the distance between corresponding points. The intensity term compares the
-air fractions of the two CTs. A term is left out if its data are missing. The last term is a curvature regularizer
-plus a weak diffusion regularizer. docs/motion-registration.md gives the measured accuracy.
+air fractions of the two CTs. These terms are in `registration_terms`, and each is left out if its data are missing.
+The last term is a curvature regularizer plus a weak diffusion regularizer.
+docs/motion-registration.md gives the measured accuracy.
 
 A scanner takes one slab of slices after another, while the heart beats and the patient breathes irregularly. The motion
 between two CTs therefore changes abruptly along z, most of all in a 4D CT. The regularizer of the finer levels allows
@@ -29,21 +30,21 @@ The fixed phase is the one on which the field is defined. The field moves its po
 Points and vectors are in LPS mm. The solver works in single precision, for speed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
-from scipy import fft, ndimage, sparse
+from scipy import fft, ndimage
 from scipy.sparse.linalg import LinearOperator, cg
 
-from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths, unit_vectors
+from shapemc.arrays import Floats
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
-from shapemc.geometry.interpolation import apply_along_axes, blockwise_product, gaussian_matrix, linear_weights
-from shapemc.motion.phases import CroppedImage, LandmarkPairs, Phase
+from shapemc.geometry.interpolation import apply_along_axes, linear_weights
+from shapemc.motion.phases import LandmarkPairs, Phase
+from shapemc.motion.registration_terms import CostTerm, IntensityTerm, LandmarkTerm, Linearization, SurfaceTerm
 from shapemc.progress import Progress, no_progress
-from shapemc.registration.matching import ClosestPointMatcher, OrientedPoints, pseudo_huber_weights
+from shapemc.registration.matching import ClosestPointMatcher, OrientedPoints
 from shapemc.registration.surface_samples import SurfaceSamples
 
 
@@ -78,20 +79,22 @@ LEVELS = (
     ResolutionLevel(node_spacing=30, samples=400, outlier_distance=8, rigidity=100, voxel_size=0, steps=6),
     ResolutionLevel(node_spacing=20, samples=800, outlier_distance=4, rigidity=10, voxel_size=0, steps=4),
     ResolutionLevel(node_spacing=20, samples=800, outlier_distance=3, rigidity=3, voxel_size=6, steps=8),
-    ResolutionLevel(node_spacing=14, samples=1500, outlier_distance=2, rigidity=1, voxel_size=4, steps=6),
-    ResolutionLevel(node_spacing=10, samples=1500, outlier_distance=1.5, rigidity=1, voxel_size=2.5, steps=6),
-    ResolutionLevel(node_spacing=7, samples=1500, outlier_distance=1, rigidity=1, voxel_size=1, steps=6, cubic=True),
+    ResolutionLevel(node_spacing=14, samples=1500, outlier_distance=2, rigidity=1, voxel_size=4, steps=5),
+    ResolutionLevel(node_spacing=10, samples=1500, outlier_distance=1.5, rigidity=1, voxel_size=2.5, steps=4),
+    ResolutionLevel(node_spacing=7, samples=1500, outlier_distance=1, rigidity=1, voxel_size=1, steps=5, cubic=True),
 )
 SURROUNDINGS_LEVELS = (
     ResolutionLevel(node_spacing=30, samples=400, outlier_distance=8, rigidity=10, voxel_size=8, steps=5),
-    ResolutionLevel(node_spacing=20, samples=400, outlier_distance=3, rigidity=3, voxel_size=5, steps=5),
-    ResolutionLevel(node_spacing=14, samples=400, outlier_distance=2, rigidity=1, voxel_size=3, steps=4),
+    ResolutionLevel(node_spacing=20, samples=400, outlier_distance=3, rigidity=3, voxel_size=5, steps=4),
+    ResolutionLevel(node_spacing=14, samples=400, outlier_distance=2, rigidity=1, voxel_size=3, steps=3),
 )
 GRID_MARGIN = 25.0  # mm of grid around the lungs
+LUNG_MARGIN = 5.0  # mm around the lungs in which the air fraction is compared too, and the tissue image is not
+GAP_NORMAL_SCALE = 3.0  # mm, the weight of normals in the matching of `surface_gap`
 
 # The motion of whole slabs of slices.
 MAX_SLAB_NODE_SPACING = 14  # mm; the levels up to this spacing allow it
-SLAB_REFINEMENT = 2  # they have this many times more nodes along z
+SLAB_REFINEMENT = 2  # they have this many times more nodes along z, if the slices are thin enough
 SLAB_WIDTH = 50.0  # mm, the scale within a slice below which a slab is stiff
 SLAB_DIFFUSION_LENGTH = 80.0  # mm; the larger it is, the more freely a slab moves against its neighbours
 
@@ -99,22 +102,6 @@ SLAB_DIFFUSION_LENGTH = 80.0  # mm; the larger it is, the more freely a slab mov
 DIFFUSION_LENGTH = 120.0  # mm, the L of the regularizer; its diffusion part dominates at scales above L
 MAX_CG_ITERATIONS = 10  # of the conjugate gradient method in one Gauss-Newton step
 CG_TOLERANCE = 0.05  # the relative residual; a rough solution is enough, because the next step linearizes again
-MIN_DETERMINANT = 0.2  # a floor on the Jacobian determinant, which keeps a nearly folded node from dominating
-
-# The surface term and the landmark term.
-SURFACE_WEIGHT = 500  # the whole surface counts as much as this number of landmarks
-NORMAL_SCALE_FACTOR = 3  # the weight of normals in closest-point matching, in outlier distances
-LANDMARK_OUTLIER_DISTANCE = 3.0  # mm; a larger error costs linearly, because the pair may be a mismatch
-GAP_NORMAL_SCALE = 3.0  # mm, the weight of normals in the matching of `surface_gap`
-
-# The intensity term.
-LUNG_MARGIN = 5.0  # mm around the lungs in which the air fraction is compared too, and the tissue image is not
-VOXEL_WEIGHT = 1 / 8  # the weight of a voxel relative to a landmark; the errors of neighbouring voxels are correlated
-MAX_VOXEL_SAMPLES = 150_000  # above this number, only the voxels that are steeper than their neighbours are used
-STEEPNESS_WIDTH = 3  # voxels, the width of the cube of those neighbours
-EDGE_THRESHOLD = 5  # times the median squared gradient; the residuals of steeper voxels are scaled down
-NEIGHBOURHOOD_WIDTH = 0.8  # node spacings, the standard deviation of the Gaussian that averages density and residuals
-MIN_NOISE = 0.015  # a floor on the local standard deviation of the residuals, as an air fraction
 
 # The body around the lungs.
 UPPER_FRACTION = 0.2  # the upper part of the lungs' surface whose motion starts the registration of the body
@@ -139,7 +126,7 @@ def register_pair(
         progress(stage, done, len(levels))
         grid = Grid.around(fixed.samples.points, level.node_spacing, GRID_MARGIN)
         allows_slabs = has_two_cts and level.node_spacing <= MAX_SLAB_NODE_SPACING
-        if allows_slabs:
+        if allows_slabs and level.node_spacing / SLAB_REFINEMENT >= _slice_spacing(fixed):
             grid = _refined_along_z(grid)
         terms = _cost_terms(fixed, moving, landmarks, level, grid)
         field = DisplacementField.from_map(field, grid)
@@ -169,7 +156,7 @@ def with_surroundings(
         moving_tissue = moving.tissue.downsample(level.voxel_size)
         in_body = (fixed.distances_to_lungs(fixed_tissue.grid) > LUNG_MARGIN) & (fixed_tissue.values > MIN_TISSUE_VALUE)
         terms: list[CostTerm] = [
-            SurfaceTerm(fixed.samples, moving.samples, grid, level),
+            _surface_term(fixed, moving, level, grid),
             IntensityTerm(fixed_tissue, moving_tissue, in_body, grid),
         ]
         field = _minimize(DisplacementField.from_map(field, grid), terms, level).without_folds()
@@ -223,6 +210,12 @@ def _initial_translation(fixed: Phase, moving: Phase | None, landmarks: Landmark
     return _constant_field(translation)
 
 
+def _slice_spacing(phase: Phase) -> float:
+    """Return the extent of a voxel of the CT along z, in mm. Nodes that are closer than this show nothing more."""
+    assert phase.air is not None
+    return float(np.abs(phase.air.scan.to_world.matrix[2]).max())
+
+
 def _refined_along_z(grid: Grid) -> Grid:
     size_i, size_j, size_k = grid.size
     size = (size_i, size_j, SLAB_REFINEMENT * (size_k - 1) + 1)
@@ -234,29 +227,6 @@ def _constant_field(translation: Floats) -> DisplacementField:
     return DisplacementField(translation.reshape(1, 1, 1, 3), single_node)
 
 
-@dataclass(frozen=True, eq=False)
-class Linearization:
-    """The quadratic approximation of a cost term at the current field.
-
-    For a cost Σ w r² / 2 with residuals r, weights w and the Jacobian J of the residuals, the negative gradient is
-    −Jᵀ W r and the Gauss-Newton Hessian is Jᵀ W J.
-
-    Attributes:
-        negative_gradient: (nodes, 3).
-        apply_hessian: multiplies (nodes, 3) vectors by the Hessian.
-    """
-
-    negative_gradient: Floats
-    apply_hessian: Callable[[Floats], Floats]
-
-
-class CostTerm(Protocol):
-    """One data term of the cost function."""
-
-    def linearize(self, vectors: Floats) -> Linearization:
-        """Return the gradient and the Hessian at the (nodes, 3) vectors of the field."""
-
-
 def _cost_terms(
     fixed: Phase, moving: Phase | None, landmarks: LandmarkPairs | None, level: ResolutionLevel, grid: Grid
 ) -> list[CostTerm]:
@@ -266,13 +236,19 @@ def _cost_terms(
         terms.append(LandmarkTerm(landmarks, grid))
     if moving is None:
         return terms
-    terms.append(SurfaceTerm(fixed.samples, moving.samples, grid, level))
+    terms.append(_surface_term(fixed, moving, level, grid))
     if level.voxel_size > 0 and fixed.air is not None and moving.air is not None:
         fixed_air = fixed.air.downsample(level.voxel_size)
         moving_air = moving.air.downsample(level.voxel_size)
         near_lungs = fixed.distances_to_lungs(fixed_air.grid) < LUNG_MARGIN
         terms.append(IntensityTerm(fixed_air, moving_air, near_lungs, grid, cubic=level.cubic))
     return terms
+
+
+def _surface_term(fixed: Phase, moving: Phase, level: ResolutionLevel, grid: Grid) -> SurfaceTerm:
+    fixed_samples = fixed.samples.subsampled(level.samples)
+    moving_samples = moving.samples.subsampled(level.samples)
+    return SurfaceTerm(fixed_samples, moving_samples, grid, level.outlier_distance)
 
 
 def _minimize(
@@ -363,206 +339,3 @@ def _gauss_newton_step(linearizations: list[Linearization], basis: CosineBasis, 
     right_hand_side = basis.to_coefficients(negative_gradient) - basis.regularizer * coefficients
     step, _ = cg(system, right_hand_side, M=preconditioner, rtol=CG_TOLERANCE, maxiter=MAX_CG_ITERATIONS)
     return step
-
-
-class LandmarkTerm:
-    """The distances between the moved fixed landmarks and their partners, under a pseudo-Huber loss."""
-
-    def __init__(self, landmarks: LandmarkPairs, grid: Grid) -> None:
-        fixed_points, moving_points = landmarks
-        self._interpolation = linear_weights(grid, fixed_points)
-        self._displacements = (moving_points - fixed_points).astype(np.float32)
-
-    def linearize(self, vectors: Floats) -> Linearization:
-        """Return the gradient and the Hessian at the (nodes, 3) vectors of the field."""
-        to_landmarks = self._interpolation
-        to_nodes = to_landmarks.T
-        residuals = self._displacements - to_landmarks @ vectors
-        weights = pseudo_huber_weights(lengths(residuals), LANDMARK_OUTLIER_DISTANCE)[:, None]
-
-        def apply_hessian(step: Floats) -> Floats:
-            return to_nodes @ (weights * (to_landmarks @ step))
-
-        return Linearization(to_nodes @ (weights * residuals), apply_hessian)
-
-
-class SurfaceTerm:
-    """The point-to-plane distances between the moved fixed surface and the moving surface, under a pseudo-Huber loss.
-
-    The samples are matched again at each step, in both directions. Only the distance along the normal counts, so the
-    surfaces may slide along each other.
-    """
-
-    def __init__(self, fixed: SurfaceSamples, moving: SurfaceSamples, grid: Grid, level: ResolutionLevel) -> None:
-        fixed = fixed.subsampled(level.samples)
-        moving = moving.subsampled(level.samples)
-        self._fixed = fixed
-        self._grid = grid
-        self._outlier_distance = level.outlier_distance
-        self._pair_weight = SURFACE_WEIGHT / (len(fixed.points) + len(moving.points))
-        self._interpolation = linear_weights(grid, fixed.points)
-        self._matcher = ClosestPointMatcher(moving, NORMAL_SCALE_FACTOR * level.outlier_distance)
-
-    def linearize(self, vectors: Floats) -> Linearization:
-        """Return the gradient and the Hessian at the (nodes, 3) vectors of the field."""
-        fixed = self._fixed
-        moved_points = fixed.points + self._interpolation @ vectors
-        matrices_at_nodes = _inverse_transposed_jacobians(vectors, self._grid).reshape(-1, 9)
-        matrices = (self._interpolation @ matrices_at_nodes).reshape(-1, 3, 3)
-        moved_normals = unit_vectors(np.einsum("nij,nj->ni", matrices, fixed.normals))
-
-        # The matcher calls the displaced surface "moving". Here that is the surface of the fixed phase.
-        matches = self._matcher.both_ways(OrientedPoints(moved_points, moved_normals, fixed.structures))
-        matched_samples = matches.moving_indices
-        valid = matches.normals_agree & matches.is_observed & ~fixed.on_border[matched_samples]
-
-        directions = matches.mean_normals
-        residuals = matches.gaps(directions)
-        weights = pseudo_huber_weights(residuals, self._outlier_distance, self._pair_weight * valid)
-        return _point_to_plane_linearization(self._interpolation[matched_samples], directions, residuals, weights)
-
-
-def _point_to_plane_linearization(
-    to_points: sparse.csr_array, directions: Floats, residuals: Floats, weights: Floats
-) -> Linearization:
-    """Return the linearization for n points that should each move by a distance along a direction.
-
-    `to_points` is the (n, nodes) interpolation matrix, `directions` are (n, 3) unit vectors, `residuals` are the (n,)
-    distances in mm, and `weights` is (n,).
-    """
-    to_nodes = to_points.T
-    directions = directions.astype(np.float32)
-    weighted_directions = directions * weights[:, None].astype(np.float32)
-    negative_gradient = to_nodes @ (weighted_directions * residuals[:, None].astype(np.float32))
-
-    def apply_hessian(step: Floats) -> Floats:
-        distances = dot_products(directions, to_points @ step)
-        return to_nodes @ (weighted_directions * distances[:, None])
-
-    return Linearization(negative_gradient, apply_hessian)
-
-
-class IntensityTerm:
-    """The squared differences between the fixed image and the warped moving one, which aligns vessels or bones.
-
-    Breathing out removes air and leaves tissue, so the two images differ by a smooth factor on the air fraction. That
-    factor is fitted again at each step. Each neighbourhood is weighted by the inverse of its own mean squared
-    residual, so that noise, artefacts and disease have little influence.
-    """
-
-    def __init__(
-        self, fixed: CroppedImage, moving: CroppedImage, region: Bools, grid: Grid, *, cubic: bool = False
-    ) -> None:
-        """Prepare to compare the voxels [k, j, i] of `fixed` that are true in `region`, for a field on `grid`."""
-        self._spline_order = 3 if cubic else 1
-        self._spline_coefficients = moving.values
-        if cubic:
-            self._spline_coefficients = ndimage.spline_filter(moving.values, 3, np.float32, mode="mirror")
-        self._grid = grid
-        widths = NEIGHBOURHOOD_WIDTH * grid.spacing[0] / grid.spacing[::-1]
-        self._blur = []
-        for count, width in zip(grid.shape, widths, strict=True):
-            self._blur.append(gaussian_matrix(np.arange(count, dtype=float), count, width))
-        voxels, gradients, median_squared_gradient = _sample_voxels(fixed, region)
-        self._fixed_values = fixed.values.take(voxels)
-
-        # An edge is blurred differently in each phase, so its residual grows with its gradient even when it is
-        # aligned. The residuals and the gradients are therefore scaled down at steep edges.
-        squared_gradients = dot_products(gradients, gradients)
-        self._edge_scales = 1 / np.sqrt(1 + squared_gradients / (EDGE_THRESHOLD * median_squared_gradient))
-        self._gradients = gradients * self._edge_scales[:, None]
-
-        voxel_indices = np.stack(np.unravel_index(voxels, fixed.grid.shape)[::-1], axis=1)
-        points = fixed.grid.to_world(voxel_indices.astype(float))
-        self._interpolation = linear_weights(grid, points)
-        # These two give positions in the moving image as (3, n) indices in the order k, j, i, as SciPy takes them.
-        self._unmoved_indices = moving.grid.indices(points).T[::-1].astype(np.float32)
-        self._mm_to_indices = np.linalg.inv(moving.grid.to_world.matrix)[::-1].astype(np.float32)
-
-        self._structure_tensors = self._sum_outer_products_at_nodes(self._gradients)
-        self._local_counts = self._local_sums(np.ones_like(self._fixed_values))
-        self._local_squared_values = self._local_sums((self._edge_scales * self._fixed_values) ** 2)
-
-    def linearize(self, vectors: Floats) -> Linearization:
-        """Return the gradient and the Hessian at the (nodes, 3) vectors of the field."""
-        residuals = self._residuals(vectors)
-        local_variances = self._local_sums(residuals**2) / self._local_counts + MIN_NOISE**2
-        weights = VOXEL_WEIGHT / local_variances[:, None]
-
-        # The derivative of a residual is the gradient of the moving image at the moved point. Where the images
-        # match, that equals J⁻ᵀ times the gradient of the fixed image, which is computed only once.
-        matrices = _inverse_transposed_jacobians(vectors, self._grid)
-        hessian_blocks = matrices @ (self._structure_tensors * weights[..., None]) @ matrices.swapaxes(1, 2)
-        sums_at_nodes = self._interpolation.T @ (self._gradients * residuals[:, None])
-        negative_gradient = np.einsum("nij,nj->ni", matrices, weights * sums_at_nodes)
-        return Linearization(negative_gradient, blockwise_product(hessian_blocks))
-
-    def _residuals(self, vectors: Floats) -> Floats:
-        """Return the (n,) scaled differences of the images. They are 0 for voxels that leave the moving image."""
-        indices = self._unmoved_indices + self._mm_to_indices @ (self._interpolation @ vectors).T
-        shape = np.array(self._spline_coefficients.shape, np.float32)[:, None]
-        inside = ((indices > -0.5) & (indices < shape - 0.5)).all(axis=0)
-        moving_values = ndimage.map_coordinates(
-            self._spline_coefficients, indices, order=self._spline_order, mode="mirror", prefilter=False
-        )
-        residuals = (self._fixed_values - moving_values) * inside
-
-        # Remove the change of density: fit residual ≈ factor · fixed air by least squares around each node.
-        factors = self._local_sums(residuals * self._fixed_values * self._edge_scales**2) / self._local_squared_values
-        residuals -= self._fixed_values * (self._interpolation @ factors)
-        residuals *= inside * self._edge_scales
-        return residuals
-
-    def _sum_outer_products_at_nodes(self, gradients: Floats) -> Floats:
-        """Return the (nodes, 3, 3) sums of g gᵀ over the (n, 3) gradients g, with the interpolation weights.
-
-        These blocks form a lumped Hessian, which ignores the coupling of neighbouring nodes. It is an upper bound of
-        the exact Hessian, and applying it needs no pass over the voxels.
-        """
-        rows, columns = np.triu_indices(3)
-        upper_triangles = self._interpolation.T @ (gradients[:, rows] * gradients[:, columns])
-        position_in_triangle = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
-        return upper_triangles[:, position_in_triangle]
-
-    def _local_sums(self, values: Floats) -> Floats:
-        """Return the (nodes,) Gaussian-weighted sums of the (n,) values of the voxels. A small offset avoids 0."""
-        sums_at_nodes = (self._interpolation.T @ values).reshape(self._grid.shape)
-        return apply_along_axes(sums_at_nodes, self._blur).ravel() + np.float32(1e-6)
-
-
-def _sample_voxels(image: CroppedImage, region: Bools) -> tuple[Ints, Floats, float]:
-    """Return the (n,) flat indices of the voxels to compare, and their (n, 3) gradients per mm.
-
-    The third result is the median squared gradient of all the voxels of the region that have a gradient.
-
-    If there are too many voxels, those that are steepest among their neighbours are kept. They are spread over the
-    whole region, whereas the steepest voxels of all lie on the surface of the lungs and on the largest vessels.
-    """
-    derivatives = np.gradient(image.values, *image.grid.spacing.tolist(), axis=(2, 1, 0))
-    squared_gradients = sum(derivative**2 for derivative in derivatives)
-    voxels = np.flatnonzero(region & (squared_gradients > 0))
-    squares = squared_gradients.take(voxels)
-    median = float(np.median(squares)) if len(voxels) else 1.0
-    if len(voxels) > MAX_VOXEL_SAMPLES:
-        local_means = ndimage.uniform_filter(squared_gradients, STEEPNESS_WIDTH).take(voxels)
-        by_steepness = np.argpartition(local_means / squares, MAX_VOXEL_SAMPLES)
-        voxels = np.sort(voxels[by_steepness[:MAX_VOXEL_SAMPLES]])
-    along_axes = np.stack([derivative.take(voxels) for derivative in derivatives], axis=1)
-    directions = image.grid.to_world.matrix / image.grid.spacing
-    return voxels, along_axes @ directions.T.astype(np.float32), median
-
-
-def _inverse_transposed_jacobians(vectors: Floats, grid: Grid) -> Floats:
-    """Return the (nodes, 3, 3) matrices J⁻ᵀ, where J is the Jacobian of x + u(x).
-
-    Normals and image gradients transform by these matrices. `vectors` is u at the (nodes, 3) nodes of a grid whose
-    axes are the LPS axes.
-    """
-    derivatives = np.gradient(vectors.reshape(*grid.shape, 3), *grid.spacing.tolist(), axis=(2, 1, 0))
-    identity = np.eye(3, dtype=np.float32)
-    column_x, column_y, column_z = (derivatives[axis].reshape(-1, 3) + identity[axis] for axis in range(3))
-    # J⁻ᵀ is the matrix of cofactors divided by the determinant.
-    cofactor_columns = [np.cross(column_y, column_z), np.cross(column_z, column_x), np.cross(column_x, column_y)]
-    cofactors = np.stack(cofactor_columns, axis=2)
-    determinants = dot_products(column_x, cofactors[..., 0])
-    return cofactors / np.maximum(determinants, MIN_DETERMINANT)[:, None, None]

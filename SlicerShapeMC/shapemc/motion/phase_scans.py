@@ -13,8 +13,6 @@ from typing import Any
 
 from shapemc.cases.sources import distinct_names, find_cases, names_for
 from shapemc.errors import InputError, error_context
-from shapemc.io.dicom import Series, find_series, holds_volume, read_volume
-from shapemc.io.dicom_phases import PROJECTION_WORDS, find_dicom_phases
 from shapemc.io.files import (
     MIN_SLICES,
     existing_path,
@@ -37,10 +35,12 @@ class PhaseScans:
     Attributes:
         scans: for the name of each phase, a path, an image, a mesh, or a DICOM series that has not been read yet.
         notes: sentences for the user on what was left out.
+        are_dicom_series: whether the scans are such series.
     """
 
     scans: dict[str, Any]
     notes: tuple[str, ...] = ()
+    are_dicom_series: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -49,16 +49,21 @@ class PhaseScans:
     def read(self, name: str) -> Any:
         """Return the scan of a phase in a form that `read_case` takes."""
         scan = self.scans[name]
-        if _is_path(scan) and expand_home(scan).is_dir() and holds_volume(expand_home(scan)):
-            # Usually only one phase has contours. The lungs of all phases are found in the CT, so that they compare.
-            scan = find_series(expand_home(scan))
-        return read_volume(scan) if isinstance(scan, Series) else scan
+        is_folder = _is_path(scan) and expand_home(scan).is_dir()
+        if not self.are_dicom_series and not is_folder:
+            return scan
+        from shapemc.io.dicom import holds_volume, read_dicom, read_volume  # pydicom is slow to import
+
+        if self.are_dicom_series:
+            return read_volume(scan)
+        # Usually only one phase has contours. So a folder gives just its CT, and all lungs are found in the same way.
+        return read_dicom(expand_home(scan)) if holds_volume(expand_home(scan)) else scan
 
     def paths(self) -> list[Path]:
         """Return the files and folders that hold the scans, apart from a 4D file."""
         paths = []
         for scan in self.scans.values():
-            if isinstance(scan, Series):
+            if self.are_dicom_series:
                 paths += [file.path for file, _ in scan.members]
             elif _is_path(scan):
                 paths.append(expand_home(scan))
@@ -131,6 +136,8 @@ def _phases_of_list(scans: list[Any]) -> PhaseScans:
 
 def _phases_of_folder_or_pattern(path: Path) -> PhaseScans:
     """Return the files or folders in the order of the numbers in their names, without projections such as the MIP."""
+    from shapemc.io.dicom_phases import PROJECTION_WORDS  # pydicom is slow to import
+
     paths = [existing_path(source.data) for source in find_cases(path)[0]]
     if len(paths) == 1 and paths[0] != path:
         return _find_phases(paths[0])
@@ -143,9 +150,11 @@ def _phases_of_folder_or_pattern(path: Path) -> PhaseScans:
 
 
 def _phases_of_dicom(paths: list[Path]) -> PhaseScans:
+    from shapemc.io.dicom_phases import find_dicom_phases  # pydicom is slow to import
+
     series_by_name, other_count = find_dicom_phases(paths)
     note = f"Left out {other_count} DICOM series that do not show a single phase, such as a MIP or an average."
-    return PhaseScans(dict(series_by_name), (note,) if other_count else ())
+    return PhaseScans(dict(series_by_name), (note,) if other_count else (), are_dicom_series=True)
 
 
 def _dicom_files_below(folder: Path) -> list[Path]:

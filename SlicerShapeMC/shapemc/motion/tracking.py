@@ -21,7 +21,6 @@ from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import image_from_array
 from shapemc.imaging.masks import Mask
-from shapemc.io.dicom import read_header
 from shapemc.io.dicom_source import series_of, with_source
 from shapemc.io.segmentations import with_segments
 from shapemc.motion.envelope import swept_space
@@ -155,7 +154,12 @@ def _short_name(name: str) -> str:
 
 def phase_cited_by(tumour_source: Any, phases: list[Phase]) -> int | None:
     """Return the index of the one phase to whose slices DICOM contours refer, or None if there is no such phase."""
-    cited_uids = {uid for path in contour_paths(tumour_source) for uid in read_header(path).cited_uids}
+    paths = contour_paths(tumour_source)
+    if not paths:
+        return None
+    from shapemc.io.dicom import read_header  # pydicom is slow to import
+
+    cited_uids = {uid for path in paths for uid in read_header(path).cited_uids}
     files_of_phases = []
     for phase in phases:
         series = series_of(phase.ct)
