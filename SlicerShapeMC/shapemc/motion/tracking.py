@@ -106,8 +106,8 @@ def track_tumour(
     return TumourMotion(
         path=path,
         itv=with_segments(itv, {1: ITV_NAME}),
-        volume_ml=tumour.volume / MM3_PER_MILLILITRE,
-        itv_ml=swept.volume / MM3_PER_MILLILITRE,
+        volume_ml=float(tumour.volume) / MM3_PER_MILLILITRE,
+        itv_ml=float(swept.volume) / MM3_PER_MILLILITRE,
     )
 
 
