@@ -1,6 +1,7 @@
 """Every reader of points, meshes and models either reads a damaged file or raises InputError."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -39,8 +40,14 @@ def stop_child_afterwards():
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(originals, tmp_path):
+    return shutil.copytree(originals, tmp_path / "copies")
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
     """A folder with an undamaged file of each name in READERS."""
+    tmp_path = tmp_path_factory.mktemp("originals")
     mesh = bean(0, 0)
     for name, reader in READERS.items():
         if name in TEXTS:

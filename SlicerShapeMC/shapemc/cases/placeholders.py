@@ -22,7 +22,7 @@ def without_origin_placeholders(cases: list[CachedCase]) -> list[CachedCase]:
     results = []
     for case in cases:
         points = case.summary.points.copy()
-        at_origin = np.flatnonzero(~points.any(axis=1)) if case in landmark_sets else []
+        at_origin = np.flatnonzero(~points.any(axis=1) & (case in landmark_sets))
         for index in at_origin:
             others = [other.summary for other in landmark_sets if other.summary.points.shape == points.shape]
             distances = np.array([lengths(other.points[index]) / other.size for other in others if other.size > 0])

@@ -5,8 +5,6 @@ from pathlib import PureWindowsPath
 from typing import Any
 from warnings import warn
 
-import numpy as np
-
 from shapemc.arrays import Floats
 from shapemc.cases.sources import case_stem, safe_name
 from shapemc.errors import InputError

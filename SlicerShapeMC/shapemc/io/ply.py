@@ -26,6 +26,7 @@ TYPE_BYTES = {
 ITEMS_PER_CORNER = {"vertex_indices": 1, "vertex_index": 1, "texcoord": 2}
 # All that the body of a text file may hold. The letters spell exponents, "nan" and "inf".
 NUMBER_CHARACTERS = b"0123456789+-.eE \t\r\nnaifNAIF"
+MIN_CORNERS = 3  # of a face
 SURFACE_ELEMENTS = ("vertex", "face")  # in the order that VTK needs
 WRITTEN_FACE = np.dtype([("corner_count", "u1"), ("corners", "<i4", 3)])
 
@@ -108,8 +109,9 @@ def measure_body(content: bytes) -> BodyLength:
                 case [_, value_type, _]:
                     length.without_list_items += element.row_count * type_lengths[value_type]
 
-    # VTK would allocate memory for all the rows that a damaged header states.
-    if length.actual < length.without_list_items:
+    # VTK would allocate memory for all the rows that a damaged header states, and crash where the faces end early.
+    face_count = sum(element.row_count for element in file.elements if element.name == "face")
+    if length.actual < length.without_list_items + length.per_corner * MIN_CORNERS * face_count:
         raise ValueError("The file is shorter than its header states.")
     return length
 
