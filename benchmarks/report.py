@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/report.py [evaluations] [reports] [build]
 
-The last needs chromium and chromedriver. It also writes report.png, a picture of the page, into the current folder.
+The last needs chromium and chromedriver. It also writes report.png and report_case.png into the current folder.
 """
 
 import sys
@@ -11,12 +11,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+from PIL import Image
 from scipy.spatial import ConvexHull
 
 import shapemc
@@ -35,6 +37,7 @@ CREDIT = (
     "Radiogenomics (Bakr et al. 2018), CC BY 3.0; a test scan of the Chest Imaging Platform; 3D Slicer's CTChest."
 )
 REDRAWS = 20
+PICTURE_WINDOW = {"width": 1180, "height": 3400, "deviceScaleFactor": 1, "mobile": False}
 
 # The functions that do a build's work for its report, by their modules.
 REPORT_FUNCTIONS = {
@@ -109,19 +112,19 @@ def time_redraws(browser: Any) -> None:
         print(f"a redraw at zoom {zoom}: {1e3 * (thread_seconds() - start) / REDRAWS:.0f} ms of CPU")
 
 
-def save_picture(browser: Any) -> None:
-    """Write the page from its top to the end of the cases, with the data's credit."""
+def save_pictures(browser: Any) -> None:
+    """Write the page down to the end of the model, and its section on the cases, each with the data's credit."""
     script = """
-        const section = byId("case").parentElement;
-        addElement(section, "p", { className: "note", textContent: arguments[0] });
-        return [document.documentElement.clientWidth, section.getBoundingClientRect().bottom + 16];
+        const sections = [...document.querySelectorAll("section")].slice(0, 2);
+        sections.forEach((section) => addElement(section, "p", { className: "note", textContent: arguments[0] }));
+        return sections.map((section) => section.getBoundingClientRect().bottom + 10);
     """
-    width, height = browser.execute_script(script, CREDIT)
-    window = {"width": width, "height": round(height), "deviceScaleFactor": 0.8, "mobile": False}
-    browser.execute_cdp_cmd("Emulation.setScrollbarsHidden", {"hidden": True})
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", window)
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", PICTURE_WINDOW)
+    end_of_model, end_of_cases = browser.execute_script(script, CREDIT)
     browser.execute_async_script("requestAnimationFrame(() => requestAnimationFrame(arguments[0]))")
-    browser.save_screenshot("report.png")
+    page = Image.open(BytesIO(browser.get_screenshot_as_png()))
+    page.crop((0, 0, page.width, end_of_model)).save("report.png", optimize=True)
+    page.crop((0, end_of_model, page.width, end_of_cases)).save("report_case.png", optimize=True)
 
 
 def time_builds() -> None:
@@ -133,7 +136,7 @@ def time_builds() -> None:
         with import_module("chromium").start_chromium() as browser:
             browser.get((of_cts / "report.html").as_uri())
             time_redraws(browser)
-            save_picture(browser)
+            save_pictures(browser)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from shapemc.geometry.affine import MIRROR
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.surfaces import StructureSurface
 from shapemc.parallel import worker_pool
+from shapemc.report.case_notes import MISSING_TISSUE
 from shapemc.report.case_view import CaseView, Slices, draw_case_slices, marked_regions
 
 MAX_COMPARED_POINTS = 5000  # of a dense surface, in the search for its worst fitted place
@@ -29,7 +30,7 @@ def make_case_views(
     """Return a view of each case of the cohort. Call this after `review_cohort`, whose search for faults it reuses."""
     cohort = correspondence.cohort
     screening = search_for_faults(correspondence, options)
-    poorly_fitted = {row.case for row in quality if POOR_FIT in row.notes}
+    notes_of_case = {row.case: row.notes for row in quality}
 
     def make_view(index: int) -> CaseView:
         case = correspondence.cases[index]
@@ -42,30 +43,32 @@ def make_case_views(
             learns_from_suspect=not case.summary.is_from_ct,
             is_mirrored=case.is_mirrored,
         )
-        fits_poorly = case.name in poorly_fitted
-        if not case.has_ct_preview and not fits_poorly:
+        notes = notes_of_case[case.name]
+        if not case.has_ct_preview and POOR_FIT not in notes:
             return view
         landmarks = Mesh(MIRROR(view.shape) if case.is_mirrored else view.shape, np.asarray(cohort.domain.faces))
 
         def draw() -> Slices:
-            return _draw_slices(case, landmarks, view, fits_poorly=fits_poorly)
+            return _draw_slices(case, landmarks, view, notes)
 
-        key = cache_key(case.key, landmarks.points, view.unseen, view.suspect, view.faults, fits_poorly)
+        key = cache_key(case.key, landmarks.points, view.unseen, view.suspect, view.faults, notes)
         return replace(view, slices=case.cache.get_or_compute("slices", key, draw, Slices))
 
     with worker_pool(options.jobs, None, options.progress) as pool:
         return pool.map("Drawing the cases", make_view, range(len(cohort)))
 
 
-def _draw_slices(case: CachedCase, landmarks: Mesh, view: CaseView, *, fits_poorly: bool) -> Slices:
-    """Return slices through the largest dent or leak, the worst fitted place, the unseen region, or the middle."""
+def _draw_slices(case: CachedCase, landmarks: Mesh, view: CaseView, notes: str) -> Slices:
+    """Return slices through the place that the case's notes are about, or else through any fault, or its middle."""
     surfaces = case.surfaces()
-    if view.faults:
+    fits_poorly = POOR_FIT in notes
+    is_cut_off = "cut off" in notes
+    if view.faults and (MISSING_TISSUE in notes or not (fits_poorly or is_cut_off)):
         fault = min(view.faults, key=lambda fault: (fault.is_leak, -fault.volume))  # Only a dent flags a case.
         position = MIRROR(fault.centre) if case.is_mirrored else fault.centre
     elif fits_poorly:
         position = _worst_fitted_point(surfaces, landmarks)
-    elif view.unseen.any():
+    elif is_cut_off:
         # The unseen region lies outside the scan, so the slices go through the nearest point that was seen.
         region_centre = landmarks.points[marked_regions(view.unseen, landmarks.faces)[0]].mean(axis=0)
         seen_points = landmarks.points[~view.unseen]

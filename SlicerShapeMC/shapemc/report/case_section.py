@@ -41,7 +41,7 @@ QUALITY_COLUMNS = {
     "motion_mm": NumberColumn("Motion (mm)", "the mean displacement", ".1f"),
     "landmark_error_mm": NumberColumn("Landmark error (mm)", "the mean error of the registration", ".2f"),
     "unobserved_percent": NumberColumn("Not seen (%)", "the share of the landmarks that the case does not show", ".1f"),
-    "missing_tissue_ml": NumberColumn("Missing (mL)", "the volume of suspected dents", ".4g"),
+    "missing_tissue_ml": NumberColumn("Missing (mL)", "the volume of suspected dents", ".1f"),
     "unusualness": NumberColumn("Unusualness", "the distance from the mean shape, where 1 is typical", ".2f"),
 }
 

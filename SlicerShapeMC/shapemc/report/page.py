@@ -51,9 +51,6 @@ def write_report(
         cases: Its training cases, in the order of its scores. Without them, the cases are only numbered dots.
         quality: The rows of `cases.csv`, with numbers or with their text.
         evaluation: The comparison of learning methods, if one was made.
-
-    Example:
-        >>> write_report("report.html", shapemc.learn(cohort), views_of_cohort(cohort))
     """
     view_of_name = {view.name: view for view in cases}
     rows = quality or [{"case": view.name, "status": "unchecked"} for view in cases]

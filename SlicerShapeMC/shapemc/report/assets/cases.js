@@ -44,7 +44,8 @@ function putOnStage(stage, number) {
   const data = scene.cases[number];
   const [suspect, unseen] = [data.suspect, data.unseen].map(decodeFlags);
   const shape = { ...data, change: decodeArray(data.change), suspect, unseen };
-  const marks = [suspect, unseen].find((flags) => flags.includes(1));
+  const anyMarks = suspect.map((flag, point) => Math.max(flag, unseen[point]));
+  const marks = anyMarks.includes(1) && anyMarks;
   stage.radius = Math.max(...[mean, movedPoints(shape.change)].map((points) => largestSize(vectorLengths(points)))) || 1;
   stage.homeView = marks && !scene.flat ? bestView(shape, marks, stage.radius) : scene.views[0];
   stage.camera = cameraOfView(stage.homeView);
