@@ -85,7 +85,8 @@ def test_random_damage_raises_no_exception_other_than_input_error(folder, name, 
     content = path.read_bytes()
     random = np.random.default_rng(0)
     refusal_count = 0
-    for _ in range(80):
+    trial_count = 40 if path.suffix in (".ply", ".vtk") else 80  # Each crash of VTK's readers costs a new process.
+    for _ in range(trial_count):
         path.write_bytes(damage(content, random))
         try:
             read(path)
