@@ -56,8 +56,9 @@ MIN_POINTS_FOR_SIZE = 6
 # Orientations. Another one is believed if it lowers the cost of the coarse fit by this much, and by this factor.
 HALF_TURN = np.diag([-1.0, -1.0, 1.0])  # It also turns RAS into LPS.
 MIRRORS = (np.diag([-1.0, 1.0, 1.0]), np.diag([1.0, -1.0, 1.0]))
-MIN_COST_GAIN = 6.0
-MAX_COST_RATIO = 0.7
+MIN_COST_GAIN = 10.0
+MAX_COST_RATIO = 0.75
+
 MAX_COEFFICIENT = 10  # standard deviations; a fit that needs more is refused
 MAX_MEDIAN_DETAIL = 1.0  # so is one that leaves half of the drawing farther from the instance
 

@@ -120,11 +120,10 @@ def point_structures(model: Model) -> Ints:
 
 
 class CoarseFit(NamedTuple):
-    """A strongly regularized fit, −2 times its log-probability up to a constant, and the number of points it used."""
+    """A strongly regularized fit, and −2 times its log-probability relative to a perfect fit of the mean."""
 
     state: FitState
     cost: float
-    point_count: int
 
 
 def centred_mean(model: Model, drawing: Drawing) -> FitState:
@@ -160,7 +159,7 @@ def coarse_fit(model: Model, drawing: Drawing) -> CoarseFit:
             state = state.step_with_design(design, matches.gaps * root_precisions)
         gaps = drawing.match(state.mesh, structures, spacing).gaps / spacing
         gap_costs = (GAP_DEGREES_OF_FREEDOM + 1) * np.log1p((gaps / GAP_SCALE) ** 2 / GAP_DEGREES_OF_FREEDOM)
-        fits.append(CoarseFit(state, float(gap_costs.sum() + state.prior_cost), len(drawing.points)))
+        fits.append(CoarseFit(state, float(gap_costs.sum() + state.prior_cost - centred.prior_cost)))
     return min(fits, key=lambda fit: fit.cost)
 
 
