@@ -119,7 +119,7 @@ class EditSession(EditState):
     """Keeps an edited surface up to date with its control points, for as long as this object lives.
 
     Attributes:
-        note: Why the surface does not meet all control points, or "" if it does.
+        note: Why the surface does not meet all control points or has left the model, or "" if neither is the case.
         litres: The volume of the edited surface, or NaN if it has no faces.
     """
 

@@ -31,6 +31,8 @@ CANDIDATE_FACES = 4
 NORMAL_BINNING = 0.7  # a component of a normal rounds to ±1 if the normal is within 45° of that axis
 MIN_THINNING_FACTOR = 1.1
 MIN_STRAY_DISTANCE = 1.0  # a crossing of a plane that is this far from the outline is pulled towards it
+STRAY_GAP_SHARE = 0.4  # it is asked to move along its normal by at least this share of its distance,
+MAX_STRAY_GAP = 1.5  # or by this length if that is less
 
 
 class PaintedPlane(NamedTuple):
@@ -41,12 +43,14 @@ class PaintedPlane(NamedTuple):
         origin: (3,) a point of the plane, in LPS mm.
         normal: (3,) its unit normal.
         outline: a k-d tree of the points of the outline.
+        outward: (n, 3) the outward unit vector at each of those points.
     """
 
     structure: int
     origin: Floats
     normal: Floats
     outline: KDTree
+    outward: Floats
 
 
 class DrawingMatches(NamedTuple):
@@ -110,7 +114,8 @@ class Drawing:
                 if len(outline.points):
                     outlines.append(outline)
                     origin = painted.grid.to_world.offset
-                    planes.append(PaintedPlane(structure, origin, slice_normal(painted), kd_tree(outline.points)))
+                    tree = kd_tree(outline.points)
+                    planes.append(PaintedPlane(structure, origin, slice_normal(painted), tree, outline.normals))
                     pixel_sizes.append(painted.grid.spacing[:2].mean())
         return cls(
             points=np.concatenate([np.empty((0, 3)), *(outline.points for outline in outlines)]),
@@ -134,8 +139,8 @@ class Drawing:
         """Return the drawing after a rotation or a reflection by a (3, 3) matrix, which keeps its centre in place."""
         turn = Affine(matrix, self.centre - matrix @ self.centre)
         planes = [
-            PaintedPlane(plane.structure, turn(plane.origin), matrix @ plane.normal, kd_tree(turn(plane.outline.data)))
-            for plane in self.planes
+            PaintedPlane(structure, turn(origin), matrix @ normal, kd_tree(turn(outline.data)), outward @ matrix.T)
+            for structure, origin, normal, outline, outward in self.planes
         ]
         scan = None if self.scan is None else Grid(self.scan.size, self.scan.to_world.then(turn))
         return replace(self, points=turn(self.points), normals=self.normals @ matrix.T, planes=tuple(planes), scan=scan)
@@ -205,7 +210,12 @@ class Drawing:
         weights = weights[is_stray]
         normals = unit_vectors(barycentric_points(weights, mesh.point_normals[corners]))
         offsets = plane.outline.data[nearest[is_stray]] - positions[is_stray]
-        return DrawingMatches(corners, weights, normals, dot_products(offsets, normals))
+        # A crossing inside the paint must move outward, and one outside it inward. The offset along the normal alone
+        # does not say so where the surface is nearly parallel to the plane, as a lung's base is to an axial slice.
+        signs = np.sign(dot_products(offsets, plane.outward[nearest[is_stray]]))
+        min_gaps = np.minimum(STRAY_GAP_SHARE * distances[is_stray], MAX_STRAY_GAP * spacing)
+        gaps = signs * np.maximum(signs * dot_products(offsets, normals), min_gaps)
+        return DrawingMatches(corners, weights, normals, gaps)
 
 
 def _as_multi_index(cells: Floats) -> tuple[tuple[Ints, ...], tuple[int, ...]]:

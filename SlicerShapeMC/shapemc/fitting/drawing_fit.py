@@ -34,6 +34,7 @@ from shapemc.fitting.drawing_solver import (
     point_structures,
     refine,
 )
+from shapemc.fitting.editing import folded_share
 from shapemc.fitting.solver import Z_90, FitState, FittedShape
 from shapemc.fitting.working_model import extend_with_local_modes, to_single_precision
 from shapemc.geometry.affine import Affine
@@ -56,20 +57,23 @@ MIN_POINTS_FOR_SIZE = 6
 # Orientations. Another one is believed if it lowers the cost of the coarse fit by this much, and by this factor.
 HALF_TURN = np.diag([-1.0, -1.0, 1.0])  # It also turns RAS into LPS.
 MIRRORS = (np.diag([-1.0, 1.0, 1.0]), np.diag([1.0, -1.0, 1.0]))
-MIN_COST_GAIN = 10.0
+MIN_COST_GAIN = 25.0
+MIN_RAS_COST_GAIN = 6.0  # is lower, because it costs the user little to state the space
 MAX_COST_RATIO = 0.75
 
 MAX_COEFFICIENT = 10  # standard deviations; a fit that needs more is refused
-MAX_MEDIAN_DETAIL = 1.0  # so is one that leaves half of the drawing farther from the instance
+MAX_MEDIAN_DETAIL = 1.0  # so is one that leaves half of the drawing farther from the instance,
+MAX_FOLDED_SHARE = 0.1  # and one in which more of the area faces the opposite way from the mean's
 
 MISSED_DISTANCE = 1.0  # the user is told if the surface stays this far from over `MAX_MISSED_SHARE` of the drawing
 MAX_MISSED_SHARE = 0.03
 
 # The posterior's standard deviation of the volume is multiplied by these factors. They are the root mean square of the
 # standardized errors of left-out training cases, which `benchmarks/fitting.py calibrate` measures.
-OUTLINE_VOLUME_FACTOR = 1.0
+OUTLINE_VOLUME_FACTOR = 2.6
 CLICK_VOLUME_FACTOR = 1.0
-VOLUME_ERROR_FLOOR = 0.003  # of the volume; the voxels of a mask and its smooth surface differ by about this much
+MISFIT_DEGREES_OF_FREEDOM = 5
+VOLUME_ERROR_FLOOR = 0.005  # of the volume; the voxels of a mask and its smooth surface differ by about this much
 
 
 def fit_drawing(
@@ -143,13 +147,13 @@ def _oriented_start(model: Model, drawing: Drawing, may_be_ras: bool, notes: lis
     spacing = landmark_spacing(centred_mean(model, drawing))
     drawing = drawing.thinned(COARSE_STEPS[0].point_spacing * spacing, MAX_DRAWN_POINTS)
     upright = coarse_fit(model, drawing)
-    if upright.cost < MIN_COST_GAIN:
+    if upright.cost < MIN_RAS_COST_GAIN:
         return upright.state
     turned = coarse_fit(model, drawing.turned(HALF_TURN))
-    is_turned = _is_clearly_lower(turned.cost, upright.cost)
+    is_turned = _is_clearly_lower(turned.cost, upright.cost, MIN_RAS_COST_GAIN if may_be_ras else MIN_COST_GAIN)
 
     mirrored_cost = min(coarse_fit(model, drawing.turned(mirror)).cost for mirror in MIRRORS)
-    if _is_clearly_lower(mirrored_cost, min(upright.cost, turned.cost)):
+    if _is_clearly_lower(mirrored_cost, min(upright.cost, turned.cost), MIN_COST_GAIN):
         spaces = " If the points are not in LPS or RAS, convert them." if may_be_ras else ""
         raise InputError(
             "The drawing is far outside the model: its mirror image fits far better, so it is probably from the other "
@@ -167,8 +171,8 @@ def _oriented_start(model: Model, drawing: Drawing, may_be_ras: bool, notes: lis
     return replace(turned.state, pose=turned.state.pose.then(half_turn), keeps_orientation=False)
 
 
-def _is_clearly_lower(cost: float, other_cost: float) -> bool:
-    return cost < min(other_cost - MIN_COST_GAIN, MAX_COST_RATIO * other_cost)
+def _is_clearly_lower(cost: float, other_cost: float, min_gain: float) -> bool:
+    return cost < min(other_cost - min_gain, MAX_COST_RATIO * other_cost)
 
 
 def _check_result(fit: DetailedState, drawing: Drawing) -> list[str]:
@@ -176,6 +180,11 @@ def _check_result(fit: DetailedState, drawing: Drawing) -> list[str]:
     instance_gaps = _gaps(DetailedState.without_detail(fit.state), drawing)
     if np.median(instance_gaps) > MAX_MEDIAN_DETAIL or np.abs(fit.state.coefficients).max() > MAX_COEFFICIENT:
         raise _refusal()
+    if folded_share(fit.state.mesh.with_points(fit.state.pose(fit.state.model.mean)), fit.mesh) > MAX_FOLDED_SHARE:
+        raise InputError(
+            "The model cannot follow what was drawn without folding its surface. Check the organ and the drawing, "
+            "or use a model that has learned from cases like this one."
+        )
     gaps = _gaps(fit, drawing)
     missed_share = np.mean(gaps > MISSED_DISTANCE)
     if missed_share <= MAX_MISSED_SHARE:
@@ -203,7 +212,12 @@ def _finish(fit: DetailedState, drawing: Drawing, deviations: Floats | None) -> 
     litres = fit.state.model.domain.litres(mesh.points)
     # The volume changes by each point's share of the area, times its displacement along the normal.
     posterior_error = np.linalg.norm(factor @ mesh.point_areas) / 1e6
-    calibration = OUTLINE_VOLUME_FACTOR if deviations is None else CLICK_VOLUME_FACTOR
+    calibration = CLICK_VOLUME_FACTOR
+    if deviations is None:
+        # A case that is unusual where it was drawn is likely to be unusual elsewhere too.
+        assert fit.state.posterior is not None
+        misfit = fit.state.posterior.student_t_scale(MISFIT_DEGREES_OF_FREEDOM)
+        calibration = OUTLINE_VOLUME_FACTOR * np.sqrt(misfit)
     half_width = Z_90 * float(np.hypot(calibration * posterior_error, VOLUME_ERROR_FLOOR * litres))
 
     reach = OBSERVED_DISTANCE * max(landmark_spacing(fit.state), mesh.spacing)

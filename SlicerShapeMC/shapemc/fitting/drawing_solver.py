@@ -23,7 +23,7 @@ from scipy.linalg import cholesky, solve_triangular
 
 from shapemc.arrays import Floats, Ints, dot_products
 from shapemc.fitting.drawing import Drawing, DrawingMatches
-from shapemc.fitting.solver import REFERENCE_POINTS, FitState
+from shapemc.fitting.solver import GUESS_POINTS, REFERENCE_POINTS, FitState
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.mesh import Mesh
 from shapemc.models.model import Model
@@ -54,6 +54,7 @@ MAX_DRAWN_POINTS = 1000  # that one step uses
 # an axis, the mean is also tried shifted by a part of that length.
 MIN_START_SLACK = 0.5
 START_SHIFT = 0.6
+MIN_START_SCALING = 0.15  # the mean is also tried at the drawing's size, if that differs by this fraction
 
 # The cost of a coarse fit takes the gaps to have a Student's t distribution.
 GAP_DEGREES_OF_FREEDOM = 3
@@ -138,20 +139,13 @@ def centred_mean(model: Model, drawing: Drawing) -> FitState:
 
 def coarse_fit(model: Model, drawing: Drawing) -> CoarseFit:
     """Return the most probable of the coarse fits that start from several positions."""
-    centred = centred_mean(model, drawing)
-    spacing = landmark_spacing(centred)
+    mean = centred_mean(model, drawing)
+    spacing = landmark_spacing(mean)
     structures = point_structures(model)
     drawing = drawing.thinned(COARSE_STEPS[0].point_spacing * spacing, MAX_DRAWN_POINTS)
 
-    # Along an axis on which the drawing is much shorter than the mean, its position in the structure is unknown.
-    slack = (np.ptp(centred.points, axis=0) - np.ptp(drawing.points, axis=0)) / 2
-    shifts = [np.zeros(3)]
-    for axis in np.flatnonzero(slack > MIN_START_SLACK * centred.radius):
-        shifts += [sign * START_SHIFT * slack[axis] * np.eye(3)[axis] for sign in (-1, 1)]
-
     fits = []
-    for shift in shifts:
-        state = replace(centred, pose=centred.pose.then(Affine(np.eye(3), shift)))
+    for state in _starting_states(mean, drawing, spacing):
         for settings in COARSE_STEPS:
             matches = drawing.match(state.mesh, structures, spacing)
             root_precisions = _noise_deviations(matches, settings, spacing) ** -1
@@ -159,8 +153,30 @@ def coarse_fit(model: Model, drawing: Drawing) -> CoarseFit:
             state = state.step_with_design(design, matches.gaps * root_precisions)
         gaps = drawing.match(state.mesh, structures, spacing).gaps / spacing
         gap_costs = (GAP_DEGREES_OF_FREEDOM + 1) * np.log1p((gaps / GAP_SCALE) ** 2 / GAP_DEGREES_OF_FREEDOM)
-        fits.append(CoarseFit(state, float(gap_costs.sum() + state.prior_cost - centred.prior_cost)))
+        fits.append(CoarseFit(state, float(gap_costs.sum() + state.prior_cost - mean.prior_cost)))
     return min(fits, key=lambda fit: fit.cost)
+
+
+def _starting_states(mean: FitState, drawing: Drawing, spacing: float) -> list[FitState]:
+    """Return the centred mean, and other positions and sizes of it that the drawing's bounding box suggests."""
+    states = [mean]
+    mean_sides = np.ptp(mean.points, axis=0)
+    drawn_sides = np.ptp(drawing.points, axis=0)
+
+    # Along an axis on which the drawing is much shorter than the mean, its position in the structure is unknown.
+    slack = (mean_sides - drawn_sides) / 2
+    for axis in np.flatnonzero(slack > MIN_START_SLACK * mean.radius):
+        for sign in (-1, 1):
+            shift = sign * START_SHIFT * slack[axis] * np.eye(3)[axis]
+            states.append(replace(mean, pose=mean.pose.then(Affine(np.eye(3), shift))))
+
+    # ICP from a shape of quite another size would match the two sides of a thin part wrongly.
+    scale = np.median(drawn_sides / mean_sides)
+    if drawing.planes and abs(scale - 1) > MIN_START_SCALING:
+        indices = np.arange(0, len(mean.points), len(mean.points) // GUESS_POINTS + 1)
+        targets = drawing.centre + scale * (mean.points[indices] - drawing.centre)
+        states.append(mean.step_towards(indices, targets, np.full(len(indices), spacing**-2)))
+    return states
 
 
 def refine(

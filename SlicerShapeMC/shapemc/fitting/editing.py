@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
-from shapemc.arrays import TINY, Floats, Ints, lengths
+from shapemc.arrays import TINY, Floats, Ints, dot_products, lengths
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Affine, fit_pose
 from shapemc.geometry.mesh import Mesh
@@ -49,6 +49,13 @@ DAMPINGS = np.geomspace(1e-14, 1e4, 145)  # are tried in turn, relative to the l
 MIN_SQUARED_SINGULAR_VALUE = 1e-100  # prevents a division by zero if no mode moves the control points
 RANK_TOLERANCE = 1e-9  # constraints with a smaller relative singular value repeat the others
 TARGET_TOLERANCE = 1e-3  # radii; a control point this close to its target has met it
+
+# An edit has left the model if it does one of these three things.
+MAX_POINT_DISTANCE = 4.0  # standard deviations from the mean; a 3D Gaussian has 99.9% of its mass within this distance
+MIN_DISTANCE_GAIN = 1.0  # standard deviations; a point that was unusual before the edit must have moved this far out
+MAX_VOLUME_CHANGE = 0.25  # of the volume before the edit
+MAX_FOLDED_SHARE = 0.005  # of the area
+POINT_VARIANCE_FLOOR = 0.25  # relative to the model's mean variance; with few cases, some directions have none
 
 
 def implausibility(model: Model | str | PathLike[str], shape: ArrayLike | Mesh, *, residual: bool = True) -> Floats:
@@ -119,7 +126,8 @@ def edit(
 ) -> Floats:
     """Move some points of a shape to their targets, and let the other points follow plausibly.
 
-    If the targets cannot all be met, the result is the best compromise and a warning is issued.
+    If the targets cannot all be met, the result is the best compromise and a warning is issued. So is one if the
+    edited shape is far from what the model has learned.
     For many edits of the same shape, `Editor` is faster.
 
     Args:
@@ -153,13 +161,16 @@ class Edit:
         points: (points, dims) the edited shape in mm, in the frame of the shape that was given.
         coefficients: (k,) its coefficients in standard deviations.
         misses: (n,) the distance in mm from each control point to its target.
-        note: a sentence for the user if a control point missed its target. Otherwise it is empty.
+        note: sentences for the user if a control point missed its target, or if the edit left the model.
+            Otherwise it is empty.
+        leaves_model: whether the edit is far from what the model has learned.
     """
 
     points: Floats
     coefficients: Floats
     misses: Floats
     note: str
+    leaves_model: bool = False
 
     def __repr__(self) -> str:
         return f"Edit({len(self.misses)} control points, missed by up to {self.misses.max(initial=0):.2f} mm)"
@@ -212,6 +223,8 @@ class Editor:
         self._paper = paper
         self._max_steps = steps
         self._modes_by_point = self.model.basis.reshape(*self.model.mean.shape, -1)
+        faces = self.model.domain.faces
+        self._mesh = Mesh(self.points, faces) if faces is not None and self.points.shape[1] == 3 else None
 
     def __repr__(self) -> str:
         reach = "automatic reach" if self._reach is None else f"reach {self._reach:g} mm"
@@ -252,7 +265,38 @@ class Editor:
             note = (
                 f"The control points {cause}, so this is the best soft fit. It misses by up to {misses.max():.3g} mm."
             )
-        return Edit(points, coefficients, misses, note)
+        cause = self._why_implausible(points, control_points)
+        if cause:
+            note = f"{note} The edit leaves the model: {cause}. Check that no control point is misplaced.".strip()
+        return Edit(points, coefficients, misses, note, leaves_model=bool(cause))
+
+    def _why_implausible(self, points: Floats, control_points: Ints) -> str:
+        """Return why the edited (points, dims) are far from what the model has learned, or "" if they are not."""
+        distances = self._distances_from_mean(points, control_points)
+        gains = distances - self._distances_from_mean(self.points, control_points)
+        distances[gains < MIN_DISTANCE_GAIN] = 0
+        causes = []
+        if distances.max() > MAX_POINT_DISTANCE:
+            causes.append(
+                f"control point {distances.argmax() + 1} is {distances.max():.1f} standard deviations "
+                "from where the training cases have it"
+            )
+        if self._mesh is not None:
+            edited = self._mesh.with_points(points)
+            if self._mesh.is_closed and abs(edited.volume / self._mesh.volume - 1) > MAX_VOLUME_CHANGE:
+                causes.append(f"the volume changes by {edited.volume / self._mesh.volume - 1:+.0%}")
+            if folded_share(self._mesh, edited) > MAX_FOLDED_SHARE:
+                causes.append("the surface folds over")
+        return ", and ".join(causes)
+
+    def _distances_from_mean(self, points: Floats, indices: Ints) -> Floats:
+        """Return the (n,) Mahalanobis distances of some points of a shape from their mean, each taken alone."""
+        model = self.model
+        modes = self._modes_by_point[indices]
+        floor = model.noise + POINT_VARIANCE_FLOOR * model.variances.sum() / model.mean.size
+        covariances = (modes * model.variances) @ modes.swapaxes(1, 2) + floor * np.eye(points.shape[1])
+        offsets = self._pose.inverse()(points[indices]) - model.mean[indices]
+        return np.sqrt(dot_products(offsets, np.linalg.solve(covariances, offsets[..., None])[..., 0]))
 
     def _local_displacements(self, control_points: Ints, drags: Floats) -> Floats:
         """Return the (points, dims) displacements of a local edit that moves n control points by their (n, dims) drags.
@@ -338,6 +382,12 @@ class Editor:
                 break
             change = change + step * widths * direction
         return change
+
+
+def folded_share(before: Mesh, after: Mesh) -> float:
+    """Return the share of a mesh's area whose faces a deformation has turned by more than a right angle."""
+    is_turned = dot_products(before.face_vectors, after.face_vectors) < 0
+    return float(before.face_areas[is_turned].sum() / before.area)
 
 
 def _as_model(model: Model | str | PathLike[str]) -> Model:

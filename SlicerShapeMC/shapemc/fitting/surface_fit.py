@@ -13,7 +13,7 @@ therefore move to the *mean* of all shapes that contain the border. That mean is
 propagation, which replaces each inequality by a Gaussian pseudo-observation.
 
 Lengths are in landmark spacings unless marked as mm. The constants were set by trial, on the development cases of
-benchmarks/correction.py.
+benchmarks/fitting.py.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import log_ndtr
 
-from shapemc.arrays import Bools, Floats, dot_products
+from shapemc.arrays import Bools, Floats, Ints, dot_products
 from shapemc.fitting.initial_alignment import initial_alignment
 from shapemc.fitting.solver import (
     REFERENCE_POINTS,
@@ -54,12 +54,17 @@ FINAL_STEP = FitStep(noise=0.7, outlier_distance=OUTLIER_DISTANCE, matches=REFER
 STEPS = (EARLY_STEP,) * 3 + (MIDDLE_STEP,) * 4 + (FINAL_STEP,) * 3
 
 # For a cut-off case this replaces the middle and final steps. A closer fit to the visible part predicts the rest worse.
-CUT_OFF_STEP = FitStep(noise=1.1, outlier_distance=OUTLIER_DISTANCE, matches=REFERENCE_POINTS)
+CUT_OFF_STEP = FitStep(noise=1.6, outlier_distance=OUTLIER_DISTANCE, matches=1000)
 
 BORDER_WIDTH = 0.4  # smoothing rounds the surface off up to this distance from the scan's border
 BORDER_NORMAL_SCALE = 3.0  # the weight of normals when samples on the border are matched
 BORDER_NOISE = 0.15  # the standard deviation of the border's position
 MAX_BORDER_CONSTRAINTS = 80
+
+# The rim of the cut face lies on the true surface, and not inside it. As a constraint it would widen the shape towards
+# the border, and so enlarge the predicted part. Samples within this distance of the anatomy are therefore not used.
+RIM_WIDTH = 1.2
+MAX_RIM_SHARE = 0.7  # of the largest such distance, so that a small cut face keeps its middle
 
 PROPAGATION_SWEEPS = 20
 MAX_VIOLATION = 5  # standard deviations; a constraint that is violated by more was matched wrongly
@@ -115,18 +120,29 @@ def _widen_border(problem: FitProblem) -> FitProblem:
 
 def _refine(problem: FitProblem, state: FitState, progress: Progress) -> FitState:
     """Return the state after all `STEPS`."""
-    is_cut_off = problem.target.on_border.any()
+    border_samples = _constraining_samples(problem)
     for done, settings in enumerate(STEPS):
         progress("Fitting", done, len(STEPS))
-        if is_cut_off and settings != EARLY_STEP:
-            state = _step_with_border_constraints(problem, state)
+        if len(border_samples) and settings != EARLY_STEP:
+            state = _step_with_border_constraints(problem, state, border_samples)
         else:
             state = problem.step(state, settings)
     progress("Fitting", len(STEPS), len(STEPS))
     return state
 
 
-def _step_with_border_constraints(problem: FitProblem, state: FitState) -> FitState:
+def _constraining_samples(problem: FitProblem) -> Ints:
+    """Return the numbers of some samples on the scan's border, which must lie inside the shape."""
+    target = problem.target
+    samples = np.flatnonzero(target.on_border)
+    if not len(samples):
+        return samples
+    distances, _ = kd_tree(target.points[~target.on_border]).query(target.points[samples])
+    samples = samples[distances >= min(RIM_WIDTH * problem.spacing, MAX_RIM_SHARE * distances.max())]
+    return samples[:: len(samples) // MAX_BORDER_CONSTRAINTS + 1]
+
+
+def _step_with_border_constraints(problem: FitProblem, state: FitState, border_samples: Ints) -> FitState:
     """Return the state after one ICP step towards the mean of all shapes that contain the scan's border."""
     target = problem.target
     mesh = state.mesh
@@ -137,9 +153,7 @@ def _step_with_border_constraints(problem: FitProblem, state: FitState) -> FitSt
     anatomy.precisions[target.on_border[matches.sample_indices]] = 0
     unconstrained = state.gauss_newton_step(anatomy)
 
-    # Each of some border samples requires that its partner on the mesh lies outside it.
-    border_samples = np.flatnonzero(target.on_border)
-    border_samples = border_samples[:: len(border_samples) // MAX_BORDER_CONSTRAINTS + 1]
+    # Each border sample requires that its partner on the mesh lies outside it.
     matcher = ClosestPointMatcher(target, BORDER_NORMAL_SCALE * problem.spacing, exact=True)
     border = matcher.backward(OrientedPoints(mesh.points, mesh.point_normals, problem.structures), border_samples)
     indices = border.moving_indices

@@ -45,8 +45,8 @@ MAX_FLANK_RATIO = 0.25  # the voxels beside a plane, divided by those in it; a l
 MIN_OBLIQUE_SHARE = 0.02  # of the mask's voxels
 
 # Outlines.
-OUTLINE_BLUR = 0.7  # pixels
-OUTLINE_MARGIN = 3  # pixels
+OUTLINE_BLUR = 1.0  # pixels
+OUTLINE_MARGIN = 4  # pixels
 MAX_FILLED_HOLE = 0.01  # of the area of the largest slice; such a hole is a vessel, or a spot that the brush missed
 MIN_CROSSING_SINE = 0.25  # two slices cross if the sine of the angle between them is larger
 
@@ -266,7 +266,9 @@ def _outline(painted: Mask, max_hole_area: float) -> Outline:
     background, _ = ndimage.label(~pixels)
     is_small = np.bincount(background.ravel()) * _pixel_area(painted) < max_hole_area
     is_small[background[0, 0]] = False
-    values = ndimage.gaussian_filter((pixels | is_small[background]).astype(np.float32), OUTLINE_BLUR) - 0.5
+    blurred = ndimage.gaussian_filter((pixels | is_small[background]).astype(np.float32), OUTLINE_BLUR)
+    # A blur shrinks a curved outline. Adding back what a second blur removes cancels that, and keeps the edge smooth.
+    values = 2 * blurred - ndimage.gaussian_filter(blurred, OUTLINE_BLUR) - 0.5
 
     crossings = []
     for step in np.eye(2, dtype=int):

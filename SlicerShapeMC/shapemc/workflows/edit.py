@@ -44,7 +44,7 @@ class EditedCase:
     Attributes:
         mesh: the edited shape, on the model's points.
         original: the shape before the edit, on the same points.
-        note: a sentence for the user if a control point missed its target. Otherwise it is empty.
+        note: sentences for the user if a control point missed its target or the edit left the model, or else empty.
         domain: the model's faces and structures.
         grid: the grid of the input, if that was an image.
         series: the DICOM series of the input, if it has one.
