@@ -5,6 +5,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/breathing.py
   ShapeMCLib/building.py
   ShapeMCLib/cases.py
+  ShapeMCLib/drawing.py
   ShapeMCLib/editing.py
   ShapeMCLib/evaluating.py
   ShapeMCLib/exploring.py

@@ -13,6 +13,7 @@ from ShapeMCLib import model_files, steps
 from ShapeMCLib.breathing import BREATHING_ROLE, Breathing, prediction_task
 from ShapeMCLib.building import CohortNodes, build_task
 from ShapeMCLib.cases import SceneCase, add_cases, as_node, cases_by_name, included_cases, sample_cases_task
+from ShapeMCLib.drawing import DrawingSession
 from ShapeMCLib.editing import EDIT_ROLE, EditSession, add_editable_instance, editable_case_task
 from ShapeMCLib.evaluating import evaluation_task
 from ShapeMCLib.exploring import play_mode, stop_playback
@@ -185,13 +186,27 @@ class ShapeMCLogic:
         """
         return self.jobs.run(correction_task(self.shape_model(model), as_node(case, segment), segment, **options))
 
-    def fit(self, model: Node, case: Node | FilePath, segment: str = "", **options: Any) -> Review:
+    def fit(self, model: Node, case: Node | FilePath | Sequence[Node], segment: str = "", **options: Any) -> Review:
         """Fit the model to a case, and predict the part that is missing.
 
-        The arguments are those of `correct`, but the case may also be a point list, and the keywords are those of
-        `shapemc.fit`.
+        The arguments are those of `correct`, but the case may also be painted on only a few slices, or be a point list,
+        a curve or a list of them. The keywords are those of `shapemc.fit`, and `reference` may be a volume node.
         """
-        return self.jobs.run(fit_task(self.shape_model(model), as_node(case, segment), segment, **options))
+        nodes = case if isinstance(case, list | tuple) else as_node(case, segment)
+        return self.jobs.run(fit_task(self.shape_model(model), nodes, segment, **options))
+
+    def follow_drawing(
+        self, model: Node, drawing: Node | Sequence[Node], segment: str = "", *, reference: Node | None = None
+    ) -> DrawingSession:
+        """Return a session whose `update()` fits the model to a drawing again, quickly, after more was drawn.
+
+        Args:
+            model: The node of a shape model.
+            drawing: A segmentation or a label map that is painted on a few slices, or curves and point lists.
+            segment: The name or ID of one segment. Without it, the drawing's structures of the model are used.
+            reference: The volume on whose grid the result lies. By default it is the drawing's own grid.
+        """
+        return DrawingSession(self.shape_model(model), drawing, segment, reference)
 
     def edit(self, model: Node, start: Node | FilePath | None = None, *, reach: float | None = None) -> EditSession:
         """Start to edit a copy of a shape with control points.

@@ -1,5 +1,6 @@
 """A correction or a fit in the scene, which the user reviews and then accepts. The case itself is never changed."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 import slicer
+from vtkmodules.util.numpy_support import vtk_to_numpy
 
 import shapemc
 from shapemc import Correction, Fit, InputError, Mesh
-from shapemc.interop import lps_to_ras, lung_from_name, pad_to_3d
+from shapemc.interop import Floats, lps_to_ras, lung_from_name, pad_to_3d, ras_to_lps
 from ShapeMCLib.building import OBSERVED
 from ShapeMCLib.cases import scene_cases
 from ShapeMCLib.jobs.task import Task
@@ -19,7 +21,7 @@ from ShapeMCLib.nodes.display import colour_by_values, is_visible, set_visible
 from ShapeMCLib.nodes.files import segment_argument
 from ShapeMCLib.nodes.images import add_segmentation, find_segment_id, scan_of, segment_names
 from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, folder_of, remove_nodes, require_kind
-from ShapeMCLib.nodes.surfaces import add_surface, set_point_values
+from ShapeMCLib.nodes.surfaces import add_surface, node_to_mesh, set_point_values
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import ShapeModel, format_volume
 
@@ -145,7 +147,7 @@ def correction_task(
         review.summary = _summarize_correction(correction, is_training_case=_is_training_case(case, shape_model))
         return review
 
-    options = _with_structure(options, case, segment)
+    options = with_structure(options, case, segment)
     call = partial(shapemc.correct, shape_model.model, segment_argument(case, segment), **options)
     return Task("Looking for faults", call, finish, needs=[shape_model.node, case])
 
@@ -179,27 +181,49 @@ def _summarize_correction(correction: Correction, *, is_training_case: bool) -> 
 # Fitting
 
 
-def fit_task(shape_model: ShapeModel, case: Node, segment: str = "", **options: Any) -> Task[Review]:
+def fit_task(shape_model: ShapeModel, case: Node | Sequence[Node], segment: str = "", **options: Any) -> Task[Review]:
     """Return the task that fits the model to a case and predicts the part that is missing.
 
-    The arguments are those of `correction_task`, but the case may also be a point list, and `options` are the keywords
-    of `shapemc.fit`.
+    The arguments are those of `correction_task`, but the case may also be a point list, a curve or a list of them.
+    `options` are the keywords of `shapemc.fit`.
     """
+    nodes = list(case) if isinstance(case, list | tuple) else [case]
+    options = with_structure(options, nodes[0], segment)
+    source: Any = segment_argument(nodes[0], segment)
+    is_curve = nodes[0].IsA("vtkMRMLMarkupsCurveNode") and shape_model.model.domain.faces is not None
+    if len(nodes) > 1 or (is_curve and "indices" not in options):
+        source = drawn_points(nodes)
+        options = {**options, "space": "LPS"}
+    call = partial(shapemc.fit, shape_model.model, source, **options)
+    finish = partial(add_fit_review, shape_model, nodes[0], segment)
+    return Task("Fitting", call, finish, needs=[shape_model.node, *nodes])
 
-    def finish(fit: Fit) -> Review:
-        name = _result_name(case, segment, "fit")
-        review = _add_review(shape_model, case, name, coloured=fit.mesh, proposed=fit.detailed, labels=fit.labels)
-        set_point_values(review.node, OBSERVED, fit.observed.astype(np.uint8))
-        set_point_values(review.node, UNCERTAINTY, fit.uncertainty)
-        colour_by_values(review.node, UNCERTAINTY, float(fit.uncertainty.max()))
-        _add_predicted_part(review, fit)
-        review.figures |= {"litres": fit.volume, "interval": [float(limit) for limit in fit.volume_interval]}
-        review.summary = _summarize_fit(fit)
-        return review
 
-    options = _with_structure(options, case, segment)
-    call = partial(shapemc.fit, shape_model.model, segment_argument(case, segment), **options)
-    return Task("Fitting", call, finish, needs=[shape_model.node, case])
+def drawn_points(nodes: Sequence[Node]) -> list[Floats]:
+    """Return for each curve the (n, 3) points along it, and for each point list its points, in LPS world mm."""
+    point_sets = []
+    for node in nodes:
+        require_kind(node, "Markups", "a curve or a point list")
+        if node.IsA("vtkMRMLMarkupsCurveNode") and node.GetNumberOfDefinedControlPoints() > 1:
+            point_sets.append(ras_to_lps(vtk_to_numpy(node.GetCurvePointsWorld().GetData())))
+        elif node.GetNumberOfDefinedControlPoints():
+            point_sets.append(node_to_mesh(node).points)
+    if not point_sets:
+        raise InputError("Nothing was drawn yet. Place some points on the structure's surface.")
+    return point_sets
+
+
+def add_fit_review(shape_model: ShapeModel, case: Node, segment: str, fit: Fit) -> Review:
+    """Add the nodes that show a fit to a case."""
+    name = _result_name(case, segment, "fit")
+    review = _add_review(shape_model, case, name, coloured=fit.surface, proposed=fit.detailed, labels=fit.labels)
+    set_point_values(review.node, OBSERVED, fit.observed.astype(np.uint8))
+    set_point_values(review.node, UNCERTAINTY, fit.uncertainty)
+    colour_by_values(review.node, UNCERTAINTY, float(fit.uncertainty.max()))
+    _add_predicted_part(review, fit)
+    review.figures |= {"litres": fit.volume, "interval": [float(limit) for limit in fit.volume_interval]}
+    review.summary = _summarize_fit(fit)
+    return review
 
 
 def _add_predicted_part(review: Review, fit: Fit) -> None:
@@ -209,7 +233,7 @@ def _add_predicted_part(review: Review, fit: Fit) -> None:
     if not is_predicted.any():
         return
     name = f"{review.name}, predicted part"
-    review.predicted = _add_outline(fit.mesh.submesh(is_predicted), name, folder_of(review.node), PREDICTION_COLOUR)
+    review.predicted = _add_outline(fit.surface.submesh(is_predicted), name, folder_of(review.node), PREDICTION_COLOUR)
     display = review.predicted.GetDisplayNode()
     display.SetVisibility3D(False)  # In 3D it would cover the colours of the uncertainty.
     display.SetSliceIntersectionThickness(PREDICTION_THICKNESS)
@@ -229,13 +253,15 @@ def _summarize_fit(fit: Fit) -> str:
             f"{unobserved.mean():.0%} of the shape was not observed. "
             f"It is predicted, with a mean uncertainty of {uncertainty:.1f} mm (one standard deviation)."
         )
-    return "\n".join(lines)
+    if fit.next_slice is not None:
+        lines.append(str(fit.next_slice))
+    return "\n".join([*lines, *fit.notes])
 
 
 # What both have in common
 
 
-def _with_structure(options: dict[str, Any], case: Node, segment: str) -> dict[str, Any]:
+def with_structure(options: dict[str, Any], case: Node, segment: str) -> dict[str, Any]:
     """Check the case, and return the options with the chosen segment as the `structure`, unless they name one."""
     require_kind(case, "", "a segmentation, a volume or a model")
     if not segment:

@@ -28,6 +28,8 @@ from shapemc.registration.matching import STRUCTURE_SEPARATION
 OUTLINE_NOISE = 0.25  # pixels; about the standard deviation of a uniform rounding error
 NORMAL_SCALE = 2.0  # the weight of normals in the search for partners
 CANDIDATE_FACES = 4
+MIN_OFFSET_COSINE = 0.7  # between an offset and the normal
+MIN_OFFSET = 0.05  # a shorter offset has no meaningful direction
 NORMAL_BINNING = 0.7  # a component of a normal rounds to ±1 if the normal is within 45° of that axis
 MIN_THINNING_FACTOR = 1.1
 MIN_STRAY_DISTANCE = 1.0  # a crossing of a plane that is this far from the outline is pulled towards it
@@ -187,6 +189,12 @@ class Drawing:
         offsets = self.points[:, None] - barycentric_points(weights, mesh.points[corners])
         best = (np.arange(len(features)), lengths(offsets).argmin(axis=1))
         normals = unit_vectors(barycentric_points(weights[best], mesh.point_normals[corners[best]]))
+        if self.structures is None:
+            # A point beside a sharp edge has no gap along the normal, so it is approached directly.
+            directions = unit_vectors(offsets[best])
+            cosines = dot_products(directions, normals)
+            is_beside = (np.abs(cosines) < MIN_OFFSET_COSINE) & (lengths(offsets[best]) > MIN_OFFSET * spacing)
+            normals[is_beside] = directions[is_beside]
         return DrawingMatches(corners[best], weights[best], normals, dot_products(offsets[best], normals))
 
     def _match_stray_crossings(

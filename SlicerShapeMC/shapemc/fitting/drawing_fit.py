@@ -34,11 +34,11 @@ from shapemc.fitting.drawing_solver import (
     point_structures,
     refine,
 )
-from shapemc.fitting.editing import folded_share
 from shapemc.fitting.solver import Z_90, FitState, FittedShape
 from shapemc.fitting.working_model import extend_with_local_modes, to_single_precision
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.closest_points import kd_tree
+from shapemc.geometry.mesh_repair import self_intersecting_faces
 from shapemc.models.model import Model
 from shapemc.progress import Progress
 from shapemc.registration.surface_samples import rms_radius
@@ -63,13 +63,14 @@ MAX_COST_RATIO = 0.75
 
 MAX_COEFFICIENT = 10  # standard deviations; a fit that needs more is refused
 MAX_MEDIAN_DETAIL = 1.0  # so is one that leaves half of the drawing farther from the instance,
-MAX_FOLDED_SHARE = 0.1  # and one in which more of the area faces the opposite way from the mean's
+MAX_INTERSECTING_SHARE = 0.02  # and one in which more of a structure's faces cut each other
+UNUSUAL_SQUARED_COEFFICIENTS = 150  # that test is slow, so it is made only if their sum is larger
 
 MISSED_DISTANCE = 1.0  # the user is told if the surface stays this far from over `MAX_MISSED_SHARE` of the drawing
 MAX_MISSED_SHARE = 0.03
 
-# The posterior's standard deviation of the volume is multiplied by these factors. They are the root mean square of the
-# standardized errors of left-out training cases, which `benchmarks/fitting.py calibrate` measures.
+# The posterior's standard deviation of the volume is multiplied by these factors. They were chosen so that about 90% of
+# the intervals hold, on left-out training cases and on the development cases of benchmarks/fitting.py.
 OUTLINE_VOLUME_FACTOR = 2.6
 CLICK_VOLUME_FACTOR = 1.0
 MISFIT_DEGREES_OF_FREEDOM = 5
@@ -180,7 +181,9 @@ def _check_result(fit: DetailedState, drawing: Drawing) -> list[str]:
     instance_gaps = _gaps(DetailedState.without_detail(fit.state), drawing)
     if np.median(instance_gaps) > MAX_MEDIAN_DETAIL or np.abs(fit.state.coefficients).max() > MAX_COEFFICIENT:
         raise _refusal()
-    if folded_share(fit.state.mesh.with_points(fit.state.pose(fit.state.model.mean)), fit.mesh) > MAX_FOLDED_SHARE:
+    is_unusual = np.sum(fit.state.coefficients**2) > UNUSUAL_SQUARED_COEFFICIENTS
+    meshes = fit.state.model.domain.meshes(fit.mesh)
+    if is_unusual and any(self_intersecting_faces(mesh).mean() > MAX_INTERSECTING_SHARE for mesh in meshes):
         raise InputError(
             "The model cannot follow what was drawn without folding its surface. Check the organ and the drawing, "
             "or use a model that has learned from cases like this one."

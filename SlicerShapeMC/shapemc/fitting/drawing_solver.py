@@ -19,7 +19,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from shapemc.arrays import Floats, Ints, dot_products
 from shapemc.fitting.drawing import Drawing, DrawingMatches
@@ -48,6 +48,7 @@ class DrawingStep(NamedTuple):
 COARSE_STEPS = tuple(DrawingStep(noise, 2 * noise, 4.0) for noise in (5.0, 3.5, 2.5, 1.8, 1.3))
 MIDDLE_STEPS = tuple(DrawingStep(noise, 3.0, 2.0) for noise in (1.0, 0.7, 0.5, 0.3))
 FINE_STEPS = (DrawingStep(0.2, 2.0, 1.4), DrawingStep(0.1, 1.5, 1.4), DrawingStep(0.04, 1.0, 0.9))
+SHORTFALL_CORRECTIONS = 3
 MAX_DRAWN_POINTS = 1000  # that one step uses
 
 # A drawing may cover only one side of the structure. If the mean extends farther than this many radii beyond it along
@@ -223,10 +224,14 @@ def _detailed_step(
 
     # What the new instance leaves of the gaps is measured, because the step is linear only to first order.
     remaining = gaps - dot_products(matches.interpolate(new_state.points - state.points), matches.normals)
-    whitened = solve_triangular(factor, remaining.astype(np.float32), lower=True, check_finite=False)
-    amplitudes = solve_triangular(factor, whitened, lower=True, trans="T", check_finite=False)
+    amplitudes = cho_solve((factor, True), remaining.astype(np.float32), check_finite=False)
     kernel = variance * _matern(match_features, features)
     detail = kernel.T @ (amplitudes[:, None] * normals)
+    if not moves_instance:
+        # The mesh interpolates the field linearly between its points, and so falls short of a click on a sharp tip.
+        for _ in range(SHORTFALL_CORRECTIONS):
+            shortfall = remaining - dot_products(matches.interpolate(detail), matches.normals)
+            detail += kernel.T @ (cho_solve((factor, True), shortfall)[:, None] * normals)
     return DetailedState(new_state, detail.astype(float), DetailRegression(factor, design, kernel, normals))
 
 

@@ -285,7 +285,7 @@ class Editor:
             edited = self._mesh.with_points(points)
             if self._mesh.is_closed and abs(edited.volume / self._mesh.volume - 1) > MAX_VOLUME_CHANGE:
                 causes.append(f"the volume changes by {edited.volume / self._mesh.volume - 1:+.0%}")
-            if folded_share(self._mesh, edited) > MAX_FOLDED_SHARE:
+            if _folded_share(self._mesh, edited) > MAX_FOLDED_SHARE:
                 causes.append("the surface folds over")
         return ", and ".join(causes)
 
@@ -384,7 +384,7 @@ class Editor:
         return change
 
 
-def folded_share(before: Mesh, after: Mesh) -> float:
+def _folded_share(before: Mesh, after: Mesh) -> float:
     """Return the share of a mesh's area whose faces a deformation has turned by more than a right angle."""
     is_turned = dot_products(before.face_vectors, after.face_vectors) < 0
     return float(before.face_areas[is_turned].sum() / before.area)

@@ -28,6 +28,7 @@ MIN_SLAB_SHARE = 0.4
 
 MAX_SLAB_THICKNESS = 0.06  # of the mask's longest side; a spherical brush paints several layers at once
 MIN_ABRUPT_SHARE = 0.6  # of a slab's largest layer must begin at its first layer, and end at its last
+MAX_NEIGHBOUR_SHARE = 0.5  # of that layer's area may lie in a layer beside the slab
 MIN_SLICE_PIXELS = 4
 
 # A mask is sparse if its slices hold this share of its voxels, or if two of them are large.
@@ -142,12 +143,17 @@ def _find_slabs(mask: Mask, axis: int, areas: Floats) -> list[tuple[int, int]]:
     ending = areas - np.r_[overlaps, 0]
     max_layers = int(_max_slab_layers(mask.grid)[axis])
 
+    padded_areas = np.pad(areas, 1)
     slabs: list[tuple[int, int]] = []
     for first in np.flatnonzero(beginning >= np.maximum(MIN_ABRUPT_SHARE * areas, MIN_SLICE_PIXELS)).tolist():
         if slabs and first <= slabs[-1][1]:
             continue
         for last in range(first, min(first + max_layers, len(areas))):
-            if min(beginning[first], ending[last]) >= MIN_ABRUPT_SHARE * areas[first : last + 1].max():
+            largest_area = areas[first : last + 1].max()
+            is_abrupt = min(beginning[first], ending[last]) >= MIN_ABRUPT_SHARE * largest_area
+            # An oblique slice also changes abruptly from layer to layer, but goes on in the next one.
+            neighbour_area = max(padded_areas[first], padded_areas[last + 2])
+            if is_abrupt and neighbour_area < MAX_NEIGHBOUR_SHARE * largest_area:
                 slabs.append((first, last))
                 break
     return slabs
