@@ -16,7 +16,15 @@ from shapemc.workflows.demo import write_phantoms
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages need a Slicer, a damaged case or a breath, and are run beside the tests that make those.
-RUN_ELSEWHERE = {"console.md", "slicer.md", "correction.md", "dicom.md", "motion.md", "motion-registration.md"}
+RUN_ELSEWHERE = {
+    "console.md",
+    "slicer.md",
+    "correction.md",
+    "fitting.md",
+    "dicom.md",
+    "motion.md",
+    "motion-registration.md",
+}
 
 
 def examples(page):

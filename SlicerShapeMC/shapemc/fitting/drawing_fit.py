@@ -74,6 +74,7 @@ MAX_MISSED_SHARE = 0.03
 OUTLINE_VOLUME_FACTOR = 2.6
 CLICK_VOLUME_FACTOR = 1.0
 MISFIT_DEGREES_OF_FREEDOM = 5
+SHARED_NOISE = 0.08  # the fraction of the outlines' noise that all their points have in common
 VOLUME_ERROR_FLOOR = 0.005  # of the volume; the voxels of a mask and its smooth surface differ by about this much
 
 
@@ -221,7 +222,10 @@ def _finish(fit: DetailedState, drawing: Drawing, deviations: Floats | None) -> 
         assert fit.state.posterior is not None
         misfit = fit.state.posterior.student_t_scale(MISFIT_DEGREES_OF_FREEDOM)
         calibration = OUTLINE_VOLUME_FACTOR * np.sqrt(misfit)
-    half_width = Z_90 * float(np.hypot(calibration * posterior_error, VOLUME_ERROR_FLOOR * litres))
+    outline_error = SHARED_NOISE * drawing.noise * mesh.area / 1e6
+    half_width = Z_90 * float(
+        np.linalg.norm([calibration * posterior_error, outline_error, VOLUME_ERROR_FLOOR * litres])
+    )
 
     reach = OBSERVED_DISTANCE * max(landmark_spacing(fit.state), mesh.spacing)
     distances, _ = kd_tree(drawing.points).query(mesh.points, distance_upper_bound=reach)
