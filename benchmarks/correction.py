@@ -1,4 +1,4 @@
-"""Measure `correct`, `fit` and editing on real label maps, for the tables of docs/correction.md.
+"""Measure `correct` and editing on real label maps, for the tables of docs/correction.md.
 
     python benchmarks/correction.py [--development] [PART ...]
 
@@ -27,8 +27,10 @@ import shapemc
 from common import DATA, measured_command, seconds
 from damage import KINDS, SITES, add_fault, random_site
 from shapemc.arrays import Bools, Floats
+from shapemc.cases.reader import ReadSettings, read_case
 from shapemc.cases.structures import Selection, find_masks
 from shapemc.cli.main import main as run_command
+from shapemc.fitting.fault_detection import detect_faults
 from shapemc.geometry.closest_points import kd_tree, signed_distances
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.mesh_repair import self_intersecting_faces
@@ -53,7 +55,6 @@ HIPPOCAMPUS_MARGIN = 8  # voxels
 DAMAGE_DISTANCE = 1.5  # mm; the damaged region is where the fault moved the surface farther than this
 IMPROVED_ERROR_RATIO = 0.9  # a fault counts as improved if its error falls below this fraction
 MAX_MEASURED_POINTS = 1500  # of one region, from which distances are measured
-Z_90 = 1.645  # a normal distribution has 90% of its mass within this many standard deviations
 
 APEX_DRAG = 22  # mm upward
 RANDOM_DRAG = 6  # mm, the standard deviation along each axis
@@ -69,10 +70,8 @@ class Workspace:
     @cached_property
     def models(self) -> dict[str, shapemc.Model]:
         right = shapemc.build(LIDC_TRAINING, self.folder / "right", structure="right-lung")
-        left = shapemc.build(LIDC_TRAINING, self.folder / "left", structure="left-lung")
         return {
             "right": right.model,
-            "left": left.model,
             "pca": shapemc.learn(right.cohort, method="pca"),
             "density": shapemc.with_density(right.model),
         }
@@ -156,29 +155,28 @@ def correct_and_measure(
 
 def measure_undamaged(workspace: Workspace) -> None:
     """Print how many undamaged label maps `correct` returns unchanged."""
-    lung_models = {
-        "right": workspace.models["right"],
-        "left": workspace.models["left"],
-        "both": learn_from_lidc(structure="lungs"),
-    }
+    lungs = learn_from_lidc(structure="lungs")
     for source, paths in (("LIDC", LIDC_CASES), ("COPD", COPD_CASES)):
-        for name, model in lung_models.items():
-            print_unchanged_count(f"{source}, {name}", model, paths)
-    print_unchanged_count("LIDC, three right lobes", learn_from_lidc(labels=[[4], [5], [6]]), LIDC_CASES)
+        print_unchanged_count(f"{source}, right lung", workspace.models["right"], paths)
+        print_unchanged_count(f"{source}, both lungs", lungs, paths)
+    print_unchanged_count("LIDC, five lobes", learn_from_lidc(labels=[[4], [5], [6], [7], [8]]), LIDC_CASES)
 
 
 def print_unchanged_count(title: str, model: shapemc.Model, paths: Sequence[Path]) -> None:
     changed_ml = []
+    suggested_count = 0
     for path in paths:
         image = sitk.ReadImage(path)
         try:
-            corrected = shapemc.correct(model, image).labels
+            result = shapemc.correct(model, image)
         except shapemc.InputError as error:
             print(f"Refused {path.name}: {error}")
             continue
-        count = np.count_nonzero(sitk.GetArrayViewFromImage(corrected) != sitk.GetArrayViewFromImage(image))
+        count = np.count_nonzero(sitk.GetArrayViewFromImage(result.labels) != sitk.GetArrayViewFromImage(image))
+        suggested_count += bool(result.suggestions)
         changed_ml.append(count * grid_of(image).voxel_volume / 1e3)
-    print(f"{title}: {changed_ml.count(0)} of {len(changed_ml)} unchanged, at most {max(changed_ml):.1f} mL")
+    unchanged = f"{changed_ml.count(0)} of {len(changed_ml)} unchanged"
+    print(f"{title}: {unchanged}, at most {max(changed_ml):.1f} mL; {suggested_count} with suggestions")
 
 
 def measure_refusals(workspace: Workspace) -> None:
@@ -254,30 +252,15 @@ def measure_hippocampus(workspace: Workspace) -> None:
     )
 
 
-def measure_cropped(workspace: Workspace) -> None:
-    """Crop the lowest quarter of each lung, and compare the predicted part and its intervals with the truth."""
-    rows: dict[str, list[list[float]]] = defaultdict(list)
-    for path in LIDC_CASES:
-        mask = padded_right_lung(path, margin=10)
-        whole = image_of(mask)
-        truth = surface_of(whole)
-        litres = mask.volume / 1e6
-        lung_slices = np.flatnonzero(mask.inside.any(axis=(1, 2)))
-        cropped = whole[:, :, int(lung_slices[len(lung_slices) // 4]) :]
-        for name in ("right", "density", "pca"):
-            result = shapemc.fit(workspace.models[name], cropped)
-            volume_error = result.volume / litres - 1
-            low, high = result.volume_interval
-            half_width = (high - low) / 2 / litres
-            is_covered = low < litres < high
-            point_errors = np.abs(signed_distances(truth, result.mesh.points[~result.observed]))
-            points_covered = np.mean(point_errors < Z_90 * result.uncertainty[~result.observed])
-            rows[name].append(
-                [abs(volume_error), volume_error, half_width, is_covered, points_covered, point_errors.mean()]
-            )
-    print("| model | volume error | bias | interval | volumes covered | predicted points covered | their error mm |")
-    for name, table in rows.items():
-        print("| {} | {:.1%} | {:+.1%} | ±{:.1%} | {:.0%} | {:.0%} | {:.1f} |".format(name, *np.mean(table, axis=0)))
+def measure_reference(workspace: Workspace) -> None:
+    """Print the distribution of the largest shape statistic in healthy lungs, which `SHAPE_REFERENCE` holds."""
+    model = learn_from_lidc(structure="lungs")
+    statistics = []
+    for path in (*LIDC_CASES, *COPD_CASES):
+        detections, _ = detect_faults(model, read_case(path, ReadSettings.for_model(model)).surfaces)
+        statistics += [detection.largest_statistic for detection in detections]
+    deviation = np.log(statistics).std(ddof=1)
+    print(f"{len(statistics)} lungs: median {np.median(statistics):.2f}, deviation of the logarithm {deviation:.2f}")
 
 
 def measure_speed(workspace: Workspace) -> None:
@@ -375,7 +358,7 @@ PARTS: dict[str, Callable[[Workspace], None]] = {
     "refusals": measure_refusals,
     "editing": measure_editing,
     "hippocampus": measure_hippocampus,
-    "cropped": measure_cropped,
+    "reference": measure_reference,
     "speed": measure_speed,
 }
 

@@ -23,13 +23,13 @@ from scipy.special import stdtr, stdtrit
 from shapemc.geometry.closest_points import kd_tree
 from shapemc.models.model import HEALTHY_STATISTICS, Model
 
-FALSE_ALARM_RATE = 0.005  # of one structure, so 1% of a pair of lungs
+FALSE_ALARM_RATE = 0.01  # of one test in one structure
 
 # These were set by trial during development.
 REFERENCE_CASES = 10
 POOLED_CASES = 20  # the reference and the usual ten training cases; this sets the degrees of freedom
 MAX_LOG_DEVIATION = 2  # in reference standard deviations; limits the influence of a training case that has a fault
-MAX_RELIABLE_MEDIAN = 1.6  # the median of the left-out cases over the reference's median
+MAX_RELIABLE_MEDIAN = 1.5  # the median of the left-out cases over the reference's median
 MIN_CASES_TO_JUDGE = 6  # the models that measure fewer cases are much poorer than the model of all cases
 TOUCHING_DISTANCE = 1.0  # in spacings of the mean's points
 MAX_TOUCHING_FRACTION = 0.1  # of a structure's points; lobes have more of them beside a neighbour, and lungs fewer
@@ -67,11 +67,11 @@ class Calibration:
 
 
 # Measured on the 46 development lungs of benchmarks/correction.py (its part `reference`).
-SHAPE_REFERENCE = Calibration(median=2.5, log_deviation=0.33)
+SHAPE_REFERENCE = Calibration(median=2.9, log_deviation=0.30)
 
 # In mL. It was set from the healthy lungs of the development scans of benchmarks/tumours.py. Training cases need not
 # have a CT, so this test is not calibrated for each model.
-WALL_GAP_REFERENCE = Calibration(median=1.5, log_deviation=0.75)
+WALL_GAP_REFERENCE = Calibration(median=1.6, log_deviation=0.8)
 
 
 def shape_calibrations(model: Model) -> list[Calibration]:

@@ -13,22 +13,25 @@ searched on its own, in three steps (`search_structure`).
    - thickness: of the space between the case and the robust fit, in landmark spacings;
    - variability: how much the surface's direction varies there between the training cases, relative to the median.
 
-   So a fault is a thick region that the model cannot follow, at a place where healthy people are alike.
+   So a fault is a thick region that the model cannot follow, at a place where healthy people are alike. The
+   statistic of a leak is multiplied by `LEAK_WEIGHT`, because healthy organs have deep grooves but few bulges.
 
 2. **The chest wall test** (`_test_chest_wall`), for a whole lung with a CT. A healthy lung reaches the ribs. The
    statistic of a patch that does not reach them is the gap's volume in mL (see `ct_evidence`). This finds a smooth loss
    along the wall, which has the shape of a smaller lung and so passes the shape test.
 
    In both tests, score = sensitivity × statistic / threshold, where the threshold is a value that healthy structures
-   rarely exceed (see `fault_calibration`). A *finding* is a place with a score of at least `SUGGESTION_SCORE`.
+   rarely exceed (see `fault_calibration`). The verdict on a place follows from its score alone (`Verdict.judge`). It is
+   a *fault* if the score is at least 1 and the calibration is reliable. Otherwise it is a *suggestion* if the score is
+   at least `SUGGESTION_SCORE`. Both are *findings*.
 
 3. **The outline** (`_outline`). The findings are excluded, and the model is fitted closely to the rest of the case. A
    thin-plate refinement gives the *corrected surface*, which follows the case elsewhere and bridges the findings. With
-   a CT, the ribs attract both inside the findings. The candidates between this surface and the case that overlap a
-   finding replace it and keep its score. This is repeated, because a large fault shows its whole extent only gradually.
+   a CT, a fringe is excluded too, and the excluded part is drawn to the ribs. The candidates between this surface and
+   the case that overlap a finding replace it and keep its verdict. This is repeated, because a large fault shows its
+   whole extent only gradually. The faults are outlined first, and then the suggestions.
 
-The results are the *regions*. A region is a *fault* if its score is at least 1 and its calibration is reliable. Any
-other region is a *suggestion*. This module changes nothing: `fault_repair` decides which voxels of a region change.
+The outlined findings are the *regions*. This module changes nothing: `fault_repair` decides which of their voxels do.
 
 Constants that are lengths are in *landmark spacings* unless they are marked as mm. That is about 7 mm for a lung (see
 `solver`). They were set by trial, on the development cases of benchmarks/correction.py and benchmarks/tumours.py.
@@ -43,7 +46,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from shapemc.arrays import Bools, Floats, dot_products
-from shapemc.fitting.candidate_regions import REGION_MARGIN, CandidateFinder, CandidateRegion
+from shapemc.fitting.candidate_regions import REGION_MARGIN, BallUnion, CandidateFinder, CandidateRegion
 from shapemc.fitting.ct_evidence import LungEvidence
 from shapemc.fitting.fault_calibration import WALL_GAP_REFERENCE, Calibration, shape_calibrations
 from shapemc.fitting.initial_alignment import initial_alignment
@@ -67,7 +70,7 @@ from shapemc.progress import Progress, no_progress
 from shapemc.registration.surface_samples import SurfaceSamples
 
 FAULT_SCORE = 1.0
-SUGGESTION_SCORE = 0.65  # about one healthy lung in fifteen has a region with this score
+SUGGESTION_SCORE = 0.7  # by the reference, about one healthy lung in ten has a region with this score
 
 # Step 1: the shape test.
 ROBUST_STEPS = (
@@ -82,13 +85,16 @@ FLEXIBLE_STEPS = (
 FLEXIBLE_MATCHES = 6000  # in each direction, to measure the residuals of the flexible fit
 ZERO_RESIDUAL_COUNT = 10  # this many residuals of zero are added to a candidate's, so that a tiny one scores low
 MIN_MEDIAN_RESIDUAL = 0.1  # real organs have a larger one; without this floor, any bump on a smooth shape scores high
+LEAK_WEIGHT = 1.3  # about the ratio of the largest statistics of dents and of leaks in healthy lungs
 
 # Step 2: the chest wall test.
 HEALTHY_WALL_GAP_MM = 6.0  # the pleura, the inner muscles and partial volume; only the rest of a gap counts
 
 # Step 3: the outline.
-OUTLINE_ROUNDS = 4
-CLOSE_STEPS = (FitStep(noise=0.35, outlier_distance=0.7, matches=1000),) * 2
+GROWING_ROUNDS = 4  # these exclude `REGION_MARGIN` around each finding, which lets it grow
+TIGHT_ROUNDS = 2  # these exclude only `TIGHT_MARGIN`, so that the healthy rim guides the corrected surface
+TIGHT_MARGIN = 0.1
+CLOSE_STEPS = (FitStep(noise=0.12, outlier_distance=0.7, matches=1000),) * 2
 REFINEMENT_OUTLIER_DISTANCE = 0.7
 FRINGE_WIDTH = 2.5  # with a CT, this much more of the surface is excluded around a finding
 WALL_NOISE = 0.5  # the standard deviation of one distance to the chest wall
@@ -314,7 +320,8 @@ def _test_shape(problem: FitProblem, candidates: list[CandidateRegion], flexible
         misfit = root_mean_square / median_residual
         thickness = candidate.thickness / problem.spacing
         variability = np.median(variabilities[candidate.excluded.points])
-        statistics.append(float(misfit * thickness / variability))
+        weight = LEAK_WEIGHT if candidate.is_leak else 1.0
+        statistics.append(float(weight * misfit * thickness / variability))
     return statistics
 
 
@@ -351,10 +358,12 @@ def _outline(
 ) -> tuple[list[Region], FitState]:
     """Return the regions that the findings grow into, and the last fit of the model."""
     regions: list[Region] = []
-    for _ in range(OUTLINE_ROUNDS):
+    for round_number in range(GROWING_ROUNDS + TIGHT_ROUNDS):
         if not findings:
             break
         excluded = reduce(ExcludedPoints.union, [finding.excluded for finding in findings])
+        if round_number >= GROWING_ROUNDS:
+            excluded = _without_margin(problem, excluded, regions)
         if lung is not None and lung.is_whole_lung:
             excluded = _with_fringe(problem, state.mesh, excluded, lung)
         state, surface = _fit_without(problem, state, excluded, lung)
@@ -369,6 +378,14 @@ def _outline(
 
 def _as_findings(regions: list[Region]) -> list[_Finding]:
     return [_Finding(region.extent.is_leak, region.extent.excluded, region.verdict) for region in regions]
+
+
+def _without_margin(problem: FitProblem, excluded: ExcludedPoints, regions: list[Region]) -> ExcludedPoints:
+    """Return those of the excluded points and samples that lie within `TIGHT_MARGIN` of a region's volume."""
+    volume = reduce(BallUnion.union, [region.extent.volume for region in regions])
+    margin = TIGHT_MARGIN * problem.spacing
+    points = volume.contains(regions[0].corrected_surface.points, margin)
+    return ExcludedPoints(excluded.points & points, excluded.samples & volume.contains(problem.target.points, margin))
 
 
 def _with_fringe(problem: FitProblem, mesh: Mesh, excluded: ExcludedPoints, lung: LungEvidence) -> ExcludedPoints:

@@ -11,7 +11,7 @@
 
 For a dent, the empty pockets that the new voxels would enclose are selected too. Then the CT may overrule the verdict:
 
-5. If, because of rule 3, fewer than half of a fault's voxels are left, the fault becomes a suggestion.
+5. If rule 3 leaves fewer than half of a region's voxels, a fault becomes a suggestion, and a suggestion is dropped.
 
 The voxels of all regions are selected in advance, so that each can be reviewed. `Repair.apply` then writes those of the
 chosen regions, which by default are the faults:
@@ -46,7 +46,7 @@ from shapemc.imaging.surfaces import StructureSurface
 
 MIN_PIECE_FRACTION = 0.05  # of the largest piece; smaller pieces are slivers between two nearly equal surfaces
 MAX_POCKET_OPENING = 0.5  # a pocket is filled if its opening is below this fraction of its contact with the filling
-MIN_ALLOWED_FRACTION = 0.5  # of a fault's voxels (rule 5)
+MIN_ALLOWED_FRACTION = 0.5  # of a region's voxels (rule 5)
 MIN_NEIGHBOUR_CONTACT = 0.5  # the fraction of a leak's outer boundary that another structure must touch to receive it
 
 # The size of the voxels to which a mesh is converted, in landmark spacings.
@@ -300,6 +300,8 @@ def _voxels_to_change(
 
     # Rule 5.
     is_contradicted = is_forbidden.any() and len(voxels) < MIN_ALLOWED_FRACTION * proposed_count
+    if is_contradicted and not region.verdict.is_fault:
+        voxels = voxels[:0]
     is_fault = region.verdict.is_fault and not is_contradicted
     return VoxelChange(structure, region, voxels + box_start, grid, is_fault, receiver)
 

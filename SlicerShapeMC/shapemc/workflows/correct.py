@@ -241,7 +241,7 @@ def correct(
             It may be a file, a DICOM folder or an object in memory.
         ct: the CT that `source` was made from. For lungs it is evidence: they reach the ribs, keep their air, and take
             in no airway, fat or bone. A source that is a CT is its own evidence.
-        sensitivity: multiplies the score of every region. At 1, about one healthy structure in 200 is changed. A larger
+        sensitivity: multiplies the score of every region. At 1, about one healthy structure in 100 is changed. A larger
             value changes more, and a smaller value less.
         apply: the numbers of the regions to apply, "all" or "none". By default those that are clearly faults.
         structure: the name of the structure to use, as for `build`. The default is the model's own.
