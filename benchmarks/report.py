@@ -1,6 +1,6 @@
 """The time of a default evaluation, and the cost of report.html: its share of a build, its size, and a redraw.
 
-Usage: python benchmarks/report.py [evaluations] [reports] [build]
+Usage: python benchmarks/report.py [shares] [evaluations] [reports] [build]
 
 The last needs chromium and chromedriver. It also writes report.png and report_case.png into the current folder.
 """
@@ -55,6 +55,13 @@ def time_evaluations() -> None:
         wall_seconds = seconds(evaluate, repeats=1)
         cpu_seconds = time.process_time() - cpu_start
         print(f"evaluating {case_count} lungs: {wall_seconds:.1f} s, {cpu_seconds:.1f} s of CPU")
+
+
+def print_shares() -> None:
+    lungs = np.load(DATA / "benchmarks" / "lungs.npz")
+    for method in ("local", "pca"):
+        model = shapemc.learn(lungs["samples"][:10], faces=lungs["faces"], method=method)
+        print(f"{method}, mode 1: {model.shares[0]:.0%} of the cohort's, {model.model_shares[0]:.0%} of the model's")
 
 
 def synthetic_model(point_count: int, random: np.random.Generator) -> shapemc.Model:
@@ -140,6 +147,6 @@ def time_builds() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"evaluations": time_evaluations, "reports": time_reports, "build": time_builds}
+    parts = {"shares": print_shares, "evaluations": time_evaluations, "reports": time_reports, "build": time_builds}
     for part in sys.argv[1:] or parts:
         parts[part]()
