@@ -2,9 +2,9 @@
 
 The steps are:
 
-1. Measure each case's displacement field from inhale to exhale (`case_motion`).
+1. Measure each case's displacement field from inhale to exhale, and its couch shift (`case_motion`).
 2. Build the atlas of the lungs at inhale and register it to each case, as the build of a shape model does.
-3. Bring the fields into the atlas, learn the model and calibrate its uncertainty (`learning`).
+3. Bring the fields, without the shifts, into the atlas. Learn the model and calibrate its uncertainty (`learning`).
 4. Rate each case, and write the results.
 """
 
@@ -32,6 +32,7 @@ from shapemc.models.learn import checked_settings
 from shapemc.models.model import Model
 from shapemc.motion.case_motion import CaseMotion, lungs_source, measure_case
 from shapemc.motion.cases import MotionCase, MotionCases, read_motion_cases
+from shapemc.motion.depth import MIN_DEPTH
 from shapemc.motion.learning import DEFAULT_SPACING, LearningOptions, check_spacing, learn_motion, motion_cohort
 from shapemc.motion.measuring import FIELD_DESCRIPTION
 from shapemc.motion.phases import lung_read_settings
@@ -41,7 +42,7 @@ from shapemc.progress import Progress, no_progress
 # The settings below were set by trial during development.
 ATLAS_POINTS = 1000  # on each lung; this is half of a shape model's default, because motion is smoother than shape
 NOTABLE_ERROR = 2.5  # mm of surface gap or landmark error, from which a case is marked "check"
-MIN_RELATIVE_MOTION = 0.5  # a case is also marked if its mean motion over the cohort's median is below this value,
+MIN_RELATIVE_MOTION = 0.5  # a supplied field is also marked if its motion over the cohort's median is below this,
 MAX_RELATIVE_MOTION = 2.2  # or above this one
 
 
@@ -56,7 +57,13 @@ class MotionQuality(QualityRow):
         source: what its field came from: "field", "CTs", "masks", "landmarks", or for example "CTs and landmarks".
         inhale_litres: the volume of the lungs at inhale.
         tidal_litres: the volume that the lungs lose from inhale to exhale.
-        motion_mm: the mean displacement of the lungs' surfaces.
+        depth: the tidal volume as a fraction of the volume at inhale.
+        motion_mm: the mean displacement of the lungs' surfaces, without the shift.
+        shift_mm: the length of the shift of the whole patient from the inhale scan to the exhale scan.
+        shift_l_mm: the component of that shift towards the patient's left.
+        shift_p_mm: its component towards the back.
+        shift_s_mm: its component towards the head.
+        shift_source: what the shift was measured on: the "spine" in two CTs, or the apex and the back of the "lungs".
         surface_gap_mm: the mean distance that the field leaves between the surfaces of the two phases.
         landmark_error_mm: the mean distance that it leaves between corresponding landmarks.
 
@@ -72,6 +79,12 @@ class MotionQuality(QualityRow):
     motion_mm: float = np.nan
     surface_gap_mm: float = np.nan
     landmark_error_mm: float = np.nan
+    depth: float = np.nan
+    shift_mm: float = np.nan
+    shift_l_mm: float = np.nan
+    shift_p_mm: float = np.nan
+    shift_s_mm: float = np.nan
+    shift_source: str = ""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +93,7 @@ class MotionBuild:
 
     Attributes:
         model: the motion model.
-        cohort: the displacements of the cases in the atlas, in mm.
+        cohort: the displacements of the cases in the atlas, in mm, each at its own depth.
         quality: the rows of `cases.csv`, worst first.
         notes: remarks for the user, such as the phases that were chosen from a 4D CT.
         folder: the folder that holds the results.
@@ -113,6 +126,7 @@ def build(
     rank: int | None = None,
     seed: int = 0,
     spacing: float = DEFAULT_SPACING,
+    keep_shift: bool = False,
     structure: StructureNames = None,
     labels: Labels = None,
     space: Space | None = None,
@@ -135,6 +149,7 @@ def build(
         rank: the largest number of modes to keep. By default it is chosen from the cases, and is at most 120.
         seed: for the methods that draw at random.
         spacing: the distance between the vectors of the model, in mm.
+        keep_shift: whether to learn a shift of the whole patient between two scans as motion. By default it is removed.
         structure: "lungs", which is the default, "right-lung", "left-lung", or the name of a segment.
         labels: the label values of each lung in a mask, such as [[4, 5, 6], [7, 8]].
         space: "LPS" or "RAS", for meshes and points that do not state theirs.
@@ -191,10 +206,12 @@ def build(
         skipped |= correspondence.skipped
         motions = {name: motions[name] for name in correspondence.cohort.names}
 
-        cohort = motion_cohort(correspondence.cohort, [motion.field for motion in motions.values()], spacing, pool)
+        fields = [motion.field if keep_shift else motion.breathing for motion in motions.values()]
+        cohort = motion_cohort(correspondence.cohort, fields, spacing, pool)
+        depths = np.array([motion.depth for motion in motions.values()])
         variance = float(np.median([motion.registration_variance for motion in motions.values()]))
         options = LearningOptions(method, rank, seed)
-        model = learn_motion(cohort, options, pool, registration_variance=variance, spacing=spacing)
+        model = learn_motion(cohort, options, pool, depths=depths, registration_variance=variance, spacing=spacing)
 
         quality = _rate_cases(motions, skipped, anonymize=anonymize)
         write_build(output.drafts, model, cohort, quality, progress=progress)
@@ -233,6 +250,7 @@ def _rate_cases(motions: dict[str, CaseMotion], skipped: dict[str, str], *, anon
     median_motion = float(np.median([motion.mean_motion for motion in motions.values()]))
     rated = []
     for name, motion in motions.items():
+        left, posterior, superior = motion.shift.round(1).tolist()
         row = MotionQuality(
             name,
             source=motion.source,
@@ -241,6 +259,12 @@ def _rate_cases(motions: dict[str, CaseMotion], skipped: dict[str, str], *, anon
             motion_mm=round(motion.mean_motion, 2),
             surface_gap_mm=round(motion.surface_gap, 2),
             landmark_error_mm=round(motion.landmark_error, 2),
+            depth=round(float(motion.depth), 3),
+            shift_mm=round(float(np.linalg.norm(motion.shift)), 1),
+            shift_l_mm=left,
+            shift_p_mm=posterior,
+            shift_s_mm=superior,
+            shift_source=motion.shift_source,
         )
         rated.append((row, _concerns(motion, median_motion)))
     return quality_table(MotionQuality, rated, skipped, anonymize=anonymize)
@@ -248,12 +272,13 @@ def _rate_cases(motions: dict[str, CaseMotion], skipped: dict[str, str], *, anon
 
 def _concerns(motion: CaseMotion, median_motion: float) -> dict[str, float]:
     """Return each possible note on a case with its level, which is a measure over its threshold."""
-    relative_motion = (motion.mean_motion + TINY) / (median_motion + TINY)
-    motion_note = f"it moves {relative_motion:.2g} times as far as is usual here"
-    if motion.source == "field":
-        motion_note += ", so its field may be in voxels"
-    return {
+    concerns = {
         f"the phases' surfaces stay {motion.surface_gap:.1f} mm apart": motion.surface_gap / NOTABLE_ERROR,
         f"the field misses the landmarks by {motion.landmark_error:.1f} mm": motion.landmark_error / NOTABLE_ERROR,
-        motion_note: max(MIN_RELATIVE_MOTION / relative_motion, relative_motion / MAX_RELATIVE_MOTION),
+        "its lungs hardly change their volume, so it shows little of a breath": MIN_DEPTH / max(motion.depth, TINY),
     }
+    if motion.source == "field":
+        ratio = (motion.mean_motion + TINY) / (median_motion + TINY)
+        note = f"it moves {ratio:.2g} times as far as is usual here, so its field may be in voxels"
+        concerns[note] = max(MIN_RELATIVE_MOTION / ratio, ratio / MAX_RELATIVE_MOTION)
+    return concerns

@@ -3,12 +3,14 @@
 The steps of `measure_case` are:
 
 1. If the case is a 4D CT, choose its inhale and exhale phases.
-2. Read the lungs of both phases through the cache of the build, and check them against each other.
+2. Read the lungs of both phases through the cache of the build, and check them against each other. A case that
+   has only landmarks gets lungs that are estimated from them.
 3. If the user supplied a field, check it and resample it. Otherwise register the phases and the landmarks.
 4. Measure how well the field fits the surfaces and the landmarks.
+5. Find the shift of the whole patient between the two scans.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from shapemc.arrays import lengths
+from shapemc.arrays import Floats, lengths
 from shapemc.cases.cache import ResultCache, cache_key
 from shapemc.cases.cached_case import read_cached_case
 from shapemc.cases.contours import without_contours
@@ -31,6 +33,8 @@ from shapemc.io.points import read_point_pairs
 from shapemc.io.transforms import read_transform
 from shapemc.motion import checks
 from shapemc.motion.cases import MotionCase
+from shapemc.motion.couch_shift import shift_of_lungs, shift_of_spine
+from shapemc.motion.landmark_lungs import estimate_lungs
 from shapemc.motion.pair_registration import register_pair, surface_gap
 from shapemc.motion.phase_scans import find_phases
 from shapemc.motion.phases import LandmarkPairs, Phase, voxels_in_lungs
@@ -46,19 +50,23 @@ class CaseMotion:
     """The field of one case, and figures that describe it. A figure that could not be measured is NaN.
 
     Attributes:
-        field: moves the points of the case from inhale to exhale.
+        field: moves the points of the case from the inhale scan to the exhale scan.
+        shift: (3,) the part of that motion which is a shift of the whole patient, in LPS mm.
+        shift_source: what the shift was measured on, "spine" or "lungs".
         source: what the field came from: "field", "CTs", "masks", "landmarks", or for example "CTs and landmarks".
-        inhale_lungs: the input that holds the lungs at inhale, which is a mask or else the scan.
+        inhale_lungs: the input that holds the lungs at inhale, which is a mask, the scan, or an estimated mesh.
         phase_note: for a 4D CT, a sentence that says which phases were chosen. Otherwise it is empty.
         inhale_litres: the volume of the lungs at inhale.
         tidal_litres: the volume that the lungs lose under the field.
-        mean_motion: the mean displacement of the lungs' surfaces, in mm.
+        mean_motion: the mean displacement of the lungs' surfaces without the shift, in mm.
         surface_gap: the mean distance that the field leaves between the surfaces of the two phases, in mm.
         landmark_error: the mean distance that it leaves between corresponding landmarks, in mm.
         registration_variance: an estimate of the squared error of one coordinate of the field, in mm².
     """
 
     field: DisplacementField
+    shift: Floats
+    shift_source: str
     source: str
     inhale_lungs: Any
     phase_note: str
@@ -68,6 +76,16 @@ class CaseMotion:
     surface_gap: float
     landmark_error: float
     registration_variance: float
+
+    @property
+    def depth(self) -> float:
+        """The fraction of the lungs' volume at inhale that leaves them."""
+        return self.tidal_litres / self.inhale_litres
+
+    @property
+    def breathing(self) -> DisplacementField:
+        """The field without the shift."""
+        return DisplacementField(self.field.vectors - self.shift.astype(np.float32), self.field.grid)
 
 
 def measure_case(settings: ReadSettings, cache: ResultCache, case: MotionCase) -> CaseMotion | InputError:
@@ -85,12 +103,16 @@ def _measure_case(case: MotionCase, settings: ReadSettings, cache: ResultCache) 
         case, phase_note = _choose_phases(case, settings, cache)
     landmarks = _read_landmarks(case, settings)
     has_field = case.field is not None or case.inverse_field is not None
+    # The voxels serve the registration, and with two CTs the shift of the spine.
+    needs_voxels = not has_field or (case.inhale is not None and case.exhale is not None)
+    if case.inhale is None and case.mask is None:
+        assert landmarks is not None
+        case = replace(case, mask=estimate_lungs(landmarks[0], settings.selection.names))
 
     def read_lungs(scan: Any, mask: Any) -> Phase:
         scan = without_contours(scan, settings.selection)
         source = lungs_source(case.case, scan if mask is None else mask)
-        # Only a registration needs the voxels of the scan.
-        return Phase.from_case(read_cached_case(source, settings, cache, scan=None if has_field else scan))
+        return Phase.from_case(read_cached_case(source, settings, cache, scan=scan if needs_voxels else None))
 
     inhale = read_lungs(case.inhale, case.mask)
     exhale = None
@@ -120,18 +142,34 @@ def _measure_case(case: MotionCase, settings: ReadSettings, cache: ResultCache) 
         landmark_error = float(errors.mean())
         registration_variance = float(np.mean(errors**2) / 3)
 
+    displacements = moved_points - inhale.samples.points
+    shift, shift_source = _measure_shift(inhale, exhale, displacements)
     return CaseMotion(
         field=field,
+        shift=shift,
+        shift_source=shift_source,
         source=source,
         inhale_lungs=case.inhale if case.mask is None else case.mask,
         phase_note=phase_note,
         inhale_litres=inhale.litres,
         tidal_litres=inhale.litres * (1 - volume_ratio),
-        mean_motion=float(lengths(moved_points - inhale.samples.points).mean()),
+        mean_motion=float(lengths(displacements - shift).mean()),
         surface_gap=gap,
         landmark_error=landmark_error,
         registration_variance=registration_variance,
     )
+
+
+def _measure_shift(inhale: Phase, exhale: Phase | None, displacements: Floats) -> tuple[Floats, str]:
+    """Return the (3,) shift of the patient and what it was measured on. `displacements` are at the inhale samples."""
+    samples = inhale.samples
+    is_anatomy = ~samples.on_border
+    shift = shift_of_lungs(samples.points[is_anatomy], samples.normals[is_anatomy], displacements[is_anatomy])
+    if inhale.ct is not None and exhale is not None and exhale.ct is not None:
+        spine_shift = shift_of_spine(inhale.ct, exhale.ct, samples.points, shift)
+        if spine_shift is not None:
+            return spine_shift, "spine"
+    return shift, "lungs"
 
 
 def _choose_phases(case: MotionCase, settings: ReadSettings, cache: ResultCache) -> tuple[MotionCase, str]:

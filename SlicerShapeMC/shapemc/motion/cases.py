@@ -18,6 +18,7 @@ class MotionCase:
 
     A case needs its lungs at inhale, and something that shows their motion. If it has a field, that field is used as
     it is. Otherwise the field is registered from the landmarks and the two phases, or from whichever of these it has.
+    A case may also have landmarks alone, if they lie all over the lungs. Its lungs are then estimated from them.
 
     Args:
         case: the name of the case.
@@ -63,7 +64,8 @@ class MotionCase:
                     "Give the phases alone, or name the inhale and exhale scans in their place."
                 )
             return
-        if not columns & {"inhale", "mask"}:
+        has_only_landmarks = "landmarks" in columns and columns <= {"landmarks", "exhale_landmarks"}
+        if not columns & {"inhale", "mask"} and not has_only_landmarks:
             raise InputError(f"{self.case}: There is no inhale scan or mask. Give one, or remove the case.")
         if not columns & {"exhale", "exhale_mask", "field", "inverse_field", "landmarks"}:
             raise InputError(

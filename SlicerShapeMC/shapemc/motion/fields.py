@@ -7,6 +7,7 @@ atlas, and prediction uses it to bring the model to a new patient.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from shapemc.geometry.affine import Affine
 from shapemc.geometry.deformation import AtlasToCase, PointMap
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid, Lattice
-from shapemc.geometry.interpolation import blockwise_product, extrapolate, gaussian_blur, linear_weights
+from shapemc.geometry.interpolation import extrapolate, gaussian_blur, linear_weights
 from shapemc.models.conditioning import Posterior
 from shapemc.models.model import Model
 
@@ -31,6 +32,14 @@ FRAME_MARGIN = 4 * FRAME_SPACING  # mm of those nodes around the lungs
 # The standard deviation in mm of the Gaussian that smooths the deformation of the atlas before it is differentiated.
 # The Jacobian of the unsmoothed deformation follows the bumps of the surface, and predicts worse (docs/motion.md).
 JACOBIAN_SMOOTHING = 50.0
+
+
+class PointMotion(NamedTuple):
+    """A Gaussian distribution of the displacements of n points. It is a `MotionModes` whose points need no grid."""
+
+    mean: Floats  # (n, 3) mm
+    modes: Floats  # (k, n, 3) mm
+    noise: float  # mm²
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,20 +114,6 @@ class MotionModes:
         _, modes = self.at(points)
         factors = modes.transpose(1, 2, 0).astype(float)
         return factors @ factors.swapaxes(1, 2) + self.noise * np.eye(3)
-
-    def resample(self, grid: Grid, source_points: Floats, jacobians: Floats) -> "MotionModes":
-        """Return the distribution on another grid.
-
-        Each node of `grid` takes the vectors at its own one of the (nodes, 3) `source_points`, and multiplies them by
-        its own one of the (nodes, 3, 3) `jacobians`.
-        """
-        mean, modes = self.at(source_points)
-        reorient = blockwise_product(jacobians)
-        for vectors in (mean, *modes):
-            vectors[:] = reorient(vectors)  # in place, because the modes can take hundreds of MB
-        # A determinant scales volumes, so a variance scales by its power 2/3. A subset of the nodes is enough.
-        variance_scale = np.median(np.abs(np.linalg.det(jacobians[::50]))) ** (2 / 3)
-        return MotionModes(mean, modes, self.noise * float(variance_scale), grid)
 
     def with_coefficient_distribution(
         self, mean: Floats, covariance_root: Floats, variance_scale: float = 1.0

@@ -4,10 +4,11 @@ The steps are:
 
 1. Place the nodes of one grid inside the lungs of the atlas. They are the points of the model (`motion_cohort`).
 2. Sample each patient's field at those nodes, and reorient the vectors to the atlas.
-3. Calibrate the uncertainty by cross-validation (`_calibrate_widening`). Each fold of the cases is predicted by a model
+3. Scale every breath to the typical depth of the cohort, so that the model learns only the pattern (`depth`).
+4. Calibrate the uncertainty by cross-validation (`_calibrate_widening`). Each fold of the cases is predicted by a model
    of the other cases, from a few of its own vectors. The widening is the factor on the predicted covariance at which
    the 95% ellipsoids hold 95% of the left-out vectors.
-4. Learn the model from all the cases, with the same learners as for shapes (`learn_motion`).
+5. Learn the model from all the cases, with the same learners as for shapes (`learn_motion`).
 """
 
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ from shapemc.models.conditioning import condition
 from shapemc.models.domain import Domain
 from shapemc.models.learn import canonical_order, learn
 from shapemc.models.model import Model
+from shapemc.motion.depth import MIN_DEPTH, typical_depth
 from shapemc.motion.fields import DEFAULT_ERROR, AtlasFrame, patient_variance_scale
 from shapemc.motion.phases import depths_in_grid
 from shapemc.parallel import WorkerPool
@@ -126,20 +128,30 @@ def _sample_in_atlas(positions: Floats, job: tuple[CaseRegistration, Displacemen
 
 
 def learn_motion(
-    cohort: Cohort, options: LearningOptions, pool: WorkerPool, *, registration_variance: float, spacing: float
+    cohort: Cohort,
+    options: LearningOptions,
+    pool: WorkerPool,
+    *,
+    depths: Floats,
+    registration_variance: float,
+    spacing: float,
 ) -> Model:
     """Return the motion model of a cohort of displacements, with its calibration in the setting "widening".
 
+    `depths` are the (N,) depths of the breaths, which the model records. Its mean and modes are for the typical one.
     `registration_variance` is the error of the cases' own fields, in mm² for one coordinate. It is added to the noise.
     `spacing` is the distance between the nodes in mm, which the model records.
     """
-    widening = _calibrate_widening(cohort, options, pool)
-    model = _learn_model(cohort, options, pool.progress)
+    depths = np.maximum(depths, MIN_DEPTH)
+    patterns = replace(cohort, shapes=cohort.shapes * (typical_depth(depths) / depths)[:, None, None])
+    widening = _calibrate_widening(patterns, options, pool)
+    model = _learn_model(patterns, options, pool.progress)
+    settings = {"reference": "inhale", "spacing": float(spacing), "widening": widening, "depths": depths.tolist()}
     return replace(
         model,
         basis=model.basis.astype(np.float32),
         noise=model.noise + registration_variance,
-        settings={**model.settings, "reference": "inhale", "spacing": float(spacing), "widening": widening},
+        settings={**model.settings, **settings},
     )
 
 

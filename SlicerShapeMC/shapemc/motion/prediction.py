@@ -47,8 +47,12 @@ class Prediction:
     Attributes:
         modes: the mean and the modes of the motion that starts at the phase of the scan.
         phase: the phase of the scan, "inhale" or "exhale".
-        lungs: the surfaces of the atlas, registered to the patient.
+        lungs: the surfaces of the patient's lungs. With a model they are those of its atlas, registered to the patient.
         corners: (n, 3) points whose bounding box holds the scan.
+        training_share: from 0 to 1, how far the pattern of the motion comes from the model's training breaths. The
+            rest comes from the physical prior for quiet breathing.
+        shift: (3,) the shift of the whole patient that the tracked points show, in LPS mm. The fields include it. It
+            is zero if breathing alone explains the points.
 
     Example:
         >>> prediction = shapemc.motion.predict("motion_out", "inhale.nii.gz", tidal_volume=0.5)
@@ -63,9 +67,12 @@ class Prediction:
     phase: PhaseName
     lungs: Mesh
     corners: Floats
+    training_share: float
+    shift: Floats
 
     def __repr__(self) -> str:
-        return f"Prediction(from {self.phase}, {self.tidal_volume:.2f} L, {self.rank} modes; {DISCLAIMER})"
+        breath = f"from {self.phase}, {self.tidal_volume:.2f} L, {self.training_share:.0%} from training breaths"
+        return f"Prediction({breath}, {self.rank} modes; {DISCLAIMER})"
 
     @property
     def rank(self) -> int:
@@ -218,6 +225,8 @@ class Prediction:
             "points": self.lungs.points,
             "faces": self.lungs.faces,
             "corners": self.corners,
+            "training_share": self.training_share,
+            "shift": self.shift,
         }
 
     @classmethod
@@ -230,6 +239,9 @@ class Prediction:
             phase=np.asarray(arrays["phase"]).item(),
             lungs=Mesh(arrays["points"], arrays["faces"]),
             corners=arrays["corners"],
+            # The scenes of version 0.2.0 do not have these two.
+            training_share=float(arrays.get("training_share", 1.0)),
+            shift=arrays.get("shift", np.zeros(3)),
         )
 
 
