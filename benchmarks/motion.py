@@ -66,7 +66,11 @@ class PredictionScore(NamedTuple):
 def benchmark_prediction(folder: Path) -> None:
     """Print the leave-one-out scores of each method with 20 tracked keypoints, and of `local` with fewer."""
     scores: dict[str, list[PredictionScore]] = defaultdict(list)
+    quality = {row.case: row for row in motion.build(CASES, folder).quality}
     for number, case in enumerate(CASES):
+        # Without tracked points nothing shows the shift between the patient's two scans, so it is not scored.
+        row = quality[case.case]
+        shift = np.array([row.shift_l_mm, row.shift_p_mm, row.shift_s_mm])
         at_inhale, at_exhale = read_point_pairs(case.landmarks)
         tracked = np.random.default_rng(number).choice(len(at_inhale), 20, replace=False)
         for method in METHODS:
@@ -75,7 +79,7 @@ def benchmark_prediction(folder: Path) -> None:
                 landmarks = (at_inhale[tracked[:count]], at_exhale[tracked[:count]]) if count else None
                 prediction = motion.predict(model, case.inhale, landmarks=landmarks)
                 known = f"{count} keypoints" if count else "nothing"
-                scores[f"{method}, {known}"].append(score_prediction(prediction, case))
+                scores[f"{method}, {known}"].append(score_prediction(prediction, case, shift * (count == 0)))
 
     for name, rows in scores.items():
         errors, coverages, min_jacobians = np.transpose(rows)
@@ -83,10 +87,10 @@ def benchmark_prediction(folder: Path) -> None:
         print(f"{name}: {errors.mean():.2f} mm, {coverage}, Jacobian ≥ {min_jacobians.min():.2f}")
 
 
-def score_prediction(prediction: motion.Prediction, case: motion.MotionCase) -> PredictionScore:
-    """Return the score of a prediction at the 300 expert landmarks of its case."""
+def score_prediction(prediction: motion.Prediction, case: motion.MotionCase, shift: Floats) -> PredictionScore:
+    """Return the score of a prediction at the 300 expert landmarks of its case, after a (3,) shift in mm."""
     at_inhale, at_exhale = read_point_pairs(COPD / "expert300" / f"{case.case}.csv")
-    errors = prediction.field()(at_inhale) - at_exhale
+    errors = prediction.field()(at_inhale) + shift - at_exhale
     covariances = prediction.covariances(at_inhale) + 1e-9 * np.eye(3)
     squared_distances = dot_products(errors, np.linalg.solve(covariances, errors[..., None])[..., 0])
     fields = [prediction.field(), *prediction.sample(5)]

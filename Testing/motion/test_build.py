@@ -70,7 +70,7 @@ def test_the_widened_ellipsoids_hold_95_percent_of_new_cases_whose_errors_are_no
     cohort = Cohort(names, training_fields, observed, Domain(positions=positions))
     options = LearningOptions(method="local", rank=None, seed=0)
     with worker_pool(1, None, no_progress) as pool:
-        model = learn_motion(cohort, options, pool, registration_variance=0, spacing=8)
+        model = learn_motion(cohort, options, pool, depths=np.full(20, 0.2), registration_variance=0, spacing=8)
 
     modes = (model.basis * model.deviations).reshape(-1, 3, model.rank)
     covariances = modes @ modes.mT + model.noise * np.eye(3)

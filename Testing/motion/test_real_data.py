@@ -12,6 +12,7 @@ from scipy.stats import chi2
 from shapemc import motion
 from shapemc.io.points import read_point_pairs
 from shapemc.io.transforms import read_transform
+from shapemc.motion.couch_shift import shift_of_lungs
 
 COPD_TRAINING_CASES = ("case_01", "case_02", "case_03", "case_04")
 COPD_NEW_CASE = "case_05"
@@ -109,6 +110,10 @@ def test_a_new_patient_is_predicted_within_the_stated_uncertainty(tracked_count,
     prediction = motion.predict(copd_build.model, case.inhale, landmarks=tracked)
 
     at_inhale, at_exhale = read_copd_expert_landmarks(data, COPD_NEW_CASE)
+    if tracked is None:  # Nothing shows the shift between this patient's two scans, so it is not predicted.
+        field = motion.register(case.inhale, case.exhale, landmarks=case.landmarks).to_exhale
+        lungs = prediction.lungs
+        at_exhale = at_exhale - shift_of_lungs(lungs.points, lungs.point_normals, field(lungs.points) - lungs.points)
     predicted = prediction.field()(at_inhale)
     assert mean_distance(predicted, at_exhale) < max_relative_error * mean_distance(at_inhale, at_exhale)
 

@@ -43,15 +43,29 @@ def build(**options: Any) -> None:
     print(f"The results are in {result.folder}")
 
 
-def predict(**options: Any) -> None:
+def predict(model: str | None = None, **options: Any) -> None:
     """Predict a new patient's breathing from one CT or mask, and whatever was measured."""
     from shapemc import motion
 
     with progress_bars() as progress:
-        prediction, paths = motion.write_prediction(progress=progress, **options)
+        prediction, envelope, paths = motion.write_prediction(model, progress=progress, **options)
     print(f"Predicted a breath of {prediction.tidal_volume:.2f} L from {prediction.phase}:")
     for path in paths:
         print(f"  {path}")
+    share = prediction.training_share
+    print(f"Its pattern comes {share:.0%} from training breaths of a similar depth,", end=" ")
+    print(f"and {1 - share:.0%} from the physical prior for quiet breathing.")
+    if prediction.shift.any():
+        shift = ", ".join(f"{component:.0f}" for component in prediction.shift)
+        print(f"The landmarks show a shift of the whole patient by ({shift}) mm in LPS. The results include it.")
+    if envelope is not None:
+        left, posterior, superior = envelope.margin_mm
+        total_ml = envelope.swept_ml + envelope.margin_ml
+        print(f"The tumour of {envelope.segment_ml:.1f} mL sweeps {envelope.swept_ml:.1f} mL.")
+        print(
+            f"The {100 * envelope.confidence:g}% margin adds {envelope.margin_ml:.1f} mL, to {total_ml:.1f} mL in all."
+        )
+        print(f"It is up to {left:.1f} mm left-right, {posterior:.1f} mm front-back and {superior:.1f} mm head-feet.")
     print("This is a population prediction, not a measurement of this patient.")
 
 
@@ -68,6 +82,7 @@ def _add_build_arguments(parser: ArgumentParser) -> None:
     add("--rank", type=int, metavar="K", help="the largest number of modes to keep (default: chosen from the cases)")
     add("--seed", type=int, metavar="S", help="for the methods that draw at random (default: 0)")
     add("--spacing", type=float, metavar="MM", help="the distance between the model's vectors (default: 8)")
+    add("--keep-shift", action="store_true", help="learn a shift of the patient between two scans as motion")
     add("--exclude", action="extend", nargs="+", metavar="CASE", help="leave these cases out")
     add("--skip-bad", action="store_true", help="go on without the cases that cannot be used, and list them")
     add_admission_options(add)
@@ -79,10 +94,11 @@ def _add_build_arguments(parser: ArgumentParser) -> None:
 
 def _add_predict_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="the model or the folder that `shapemc motion build` wrote")
+    add("model", nargs="?", metavar="MODEL", help="what `shapemc motion build` wrote (default: a physical prior)")
     add("scan", metavar="CT", help="the new patient's CT or lung mask")
     add("-o", "--out", required=True, metavar="FILE", help="the field to the other end of the breath: field.nrrd")
     add("--phase", choices=("inhale", "exhale"), help="the phase at which the CT was taken (default: inhale)")
+    add_structure_argument(parser)
     add_reading_arguments(parser)
     add("--spacing", type=float, metavar="MM", help="the distance between the predicted vectors (default: 8)")
 
@@ -96,5 +112,6 @@ def _add_predict_arguments(parser: ArgumentParser) -> None:
     add("--maps", action="store_true", help="the uncertainty in mm, and the Jacobian (ventilation)")
     add("--points", metavar="FILE", help="the trajectories of these points of the CT")
     add("--tumour", metavar="FILE", help="the envelope that this label map, segmentation or RTSTRUCT sweeps")
+    add("--confidence", type=float, metavar="P", help="the confidence level of its margin (default: 0.95)")
     add("--segment", metavar="NAME", help="the tumour's name or label, if that file holds several segments")
     add("--envelope", metavar="FILE", help="the envelope's file; envelope.dcm is an RTSTRUCT, and .seg.dcm a SEG")

@@ -3,7 +3,7 @@
 - `register` and `register_phases` measure the motion between the phases of one patient.
 - `measure` does so too, and follows a tumour or points through the phases.
 - `build` learns a motion model from the breaths of several patients.
-- `predict` applies that model to one scan of a new patient.
+- `predict` applies that model, or a physical prior alone, to one scan of a new patient.
 - `write_registration` and `write_prediction` do what the commands `shapemc motion register` and `predict` do.
 
 A field moves the point x to x + u(x), in LPS mm. docs/motion.md explains the directions and the methods.
@@ -16,6 +16,7 @@ Example:
 from shapemc.geometry.field import DisplacementField
 from shapemc.motion.building import MotionBuild, MotionQuality, build
 from shapemc.motion.cases import MotionCase
+from shapemc.motion.envelope import Envelope
 from shapemc.motion.measured_motion import MeasuredMotion, measure, write_registration
 from shapemc.motion.measuring import Breath, register, register_phases
 from shapemc.motion.predicting import predict
@@ -26,6 +27,7 @@ from shapemc.motion.tracking import TumourMotion
 __all__ = [
     "Breath",
     "DisplacementField",
+    "Envelope",
     "MeasuredMotion",
     "MotionBuild",
     "MotionCase",

@@ -248,10 +248,12 @@ def _read_supplied_field(case: MotionCase, inhale: Phase, exhale: Phase | None) 
     else:  # The lungs at exhale are unknown, so the transform is used everywhere.
         field = DisplacementField.from_map(transform, grid)
 
+    sign = 1 if is_forward else -1
     if moving is None:
         checks.check_field_magnitude(field, fixed)
+        checks.check_field_axes(field, fixed, sign)
     else:
-        checks.check_field_aligns_phases(field, file_grid, fixed, moving)
+        checks.check_field_aligns_phases(field, file_grid, fixed, moving, sign)
     return field if is_forward else field.without_folds().inverse()
 
 

@@ -4,16 +4,21 @@ Examples are swapped phases, scans of two patients, landmarks in the wrong coord
 in voxels. Each check raises an `InputError` that names the likely cause.
 """
 
-import numpy as np
+from itertools import permutations, product
 
-from shapemc.arrays import Floats, dot_products, lengths
+import numpy as np
+from scipy.optimize import nnls
+
+from shapemc.arrays import TINY, Floats, dot_products, lengths
 from shapemc.errors import InputError
 from shapemc.geometry.affine import RAS_TO_LPS
 from shapemc.geometry.closest_points import kd_tree
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
+from shapemc.geometry.mesh import join_meshes
 from shapemc.motion.pair_registration import surface_gap
 from shapemc.motion.phases import MM3_PER_LITRE, LandmarkPairs, Phase, depths_in_grid
+from shapemc.motion.quiet_breathing import LEFT, POSTERIOR, SUPERIOR, ChestBox, driven_motion, volume_gradient
 
 EXCHANGE_PHASES = "Exchange them."
 REVERSE_FIELD = "Say that the field runs the other way (in a table, exchange field and inverse_field)."
@@ -34,6 +39,8 @@ MISREADING_GAP_RATIO = 0.7  # another reading of the vectors is clearly better i
 MISREADING_GAP_MARGIN = 0.1  # mm by which it must be better still, so that two tiny gaps are not compared
 MAX_REMAINING_GAP_RATIO = 0.8  # a field must reduce the gap between the surfaces to this fraction,
 ACCEPTABLE_FIELD_GAP = 3.0  # or to this number of mm
+MIN_AXES_RATIO = 0.7  # see `_better_axes`; the COPD pairs and DIR-Lab's quiet breaths have 0.8 or more
+MISFIT_FLOOR = 0.02  # of the size of the motion, so that two tiny misfits are not compared
 MOTION_QUANTILE = 0.95  # this quantile of the surface's displacements stands for the size of the motion
 MIN_MOTION = 3  # mm, the smallest plausible size of the motion
 MAX_MOTION = 120  # mm, the largest
@@ -112,11 +119,14 @@ def check_field_covers_lungs(field_grid: Grid, phase: Phase) -> None:
         )
 
 
-def check_field_aligns_phases(field: DisplacementField, file_grid: Grid | None, fixed: Phase, moving: Phase) -> None:
+def check_field_aligns_phases(
+    field: DisplacementField, file_grid: Grid | None, fixed: Phase, moving: Phase, sign: int
+) -> None:
     """Refuse a supplied field that does not move the lungs of `fixed` onto those of `moving`.
 
-    The vectors are also tried as voxels, as RAS and reversed. If one of these readings fits clearly better, the
-    message names it. `file_grid` is the grid on which the field was stored, if it was stored on one.
+    The vectors are also tried as voxels, as RAS, reversed, and on the axes on which they look most like a breath. If
+    one of these readings fits clearly better, the message names it. `file_grid` is the field's stored grid, if any.
+    `sign` is 1 for a field from inhale, and -1 for a field from exhale.
     """
     samples = fixed.samples.subsampled(FIELD_CHECK_SAMPLES)
     displacements = field(samples.points) - samples.points
@@ -137,6 +147,8 @@ def check_field_aligns_phases(field: DisplacementField, file_grid: Grid | None, 
         "The field looks to hold RAS vectors. Give them in LPS, or as NIfTI with intent code 1006.": gap_as_ras,
         f"The field looks reversed. {REVERSE_FIELD}": gap_reversed,
     }
+    for axes, _ in _better_axes(field, fixed, sign):
+        misreadings.setdefault(_axes_fault(axes), gap_after(displacements @ axes.T))
 
     gap = gap_after(displacements)
     likeliest_fault = min(misreadings, key=lambda fault: misreadings[fault])
@@ -145,6 +157,64 @@ def check_field_aligns_phases(field: DisplacementField, file_grid: Grid | None, 
     gap_without_motion = gap_after(np.zeros_like(displacements))
     if gap > max(MAX_REMAINING_GAP_RATIO * gap_without_motion, ACCEPTABLE_FIELD_GAP):
         raise InputError(f"The field leaves the lungs' surfaces {gap:.1f} mm apart. Check that it is this case's.")
+
+
+def check_field_axes(field: DisplacementField, phase: Phase, sign: int) -> None:
+    """Refuse a supplied field that looks clearly more like a breath if its components are reordered or negated.
+
+    Without a second phase, this is the only sign of wrong axes. `sign` is 1 for a field from inhale, and -1 otherwise.
+    """
+    for axes, ratio in _better_axes(field, phase, sign):
+        if ratio < MIN_AXES_RATIO:
+            raise InputError(f"{_axes_fault(axes)} If it is right, add the other phase's scan or mask to confirm it.")
+
+
+def _better_axes(field: DisplacementField, phase: Phase, sign: int) -> list[tuple[Floats, float]]:
+    """Return two (3, 3) signed permutations of the components under which a field looks most like breathing out.
+
+    Each comes with a ratio, which is 1 if the field is best as it is, and smaller the more the permutation gains.
+    A shift of the patient changes neither.
+
+    1. The first removes the most volume from the lungs. A breath shrinks them along all three axes, so wrong axes
+       remove less. Its ratio is that of the volumes.
+    2. The second is fitted best by a sum, with positive weights, of five motions: shrinking along each axis, the fall
+       of the front ribs, and the push of the diaphragm. Its ratio is that of the misfits.
+    """
+    # The first of these matrices is the identity.
+    all_signs = list(product((1.0, -1.0), repeat=3))
+    matrices = np.array([np.diag(signs)[list(order)] for order in permutations(range(3)) for signs in all_signs])
+
+    lungs = join_meshes([lung.mesh for lung in phase.lungs])
+    fluxes = volume_gradient(lungs).T @ (field(lungs.points) - lungs.points)
+    volumes_lost = -sign * np.tensordot(matrices, fluxes) + TINY
+
+    points = phase.samples.subsampled(FIELD_CHECK_SAMPLES).points
+    motions = np.zeros((5, *points.shape))
+    for axis in (LEFT, POSTERIOR, SUPERIOR):
+        motions[axis, :, axis] = -points[:, axis]
+    motions[3, :, SUPERIOR] = points[:, POSTERIOR]
+    motions[4] = driven_motion(ChestBox.around(lungs), points)
+    design = (motions - motions.mean(axis=1, keepdims=True)).reshape(len(motions), -1).T
+    displacements = sign * (field(points) - points)
+    displacements -= displacements.mean(axis=0)
+    misfits = np.array([nnls(design, (displacements @ matrix.T).ravel())[1] for matrix in matrices])
+    misfits += MISFIT_FLOOR * np.linalg.norm(displacements) + TINY
+    return [
+        (matrices[volumes_lost.argmax()], volumes_lost[0] / volumes_lost.max()),
+        (matrices[misfits.argmin()], misfits.min() / misfits[0]),
+    ]
+
+
+def _axes_fault(axes: Floats) -> str:
+    """Return the message for a field whose vectors are right after they are multiplied by a signed permutation."""
+    if np.array_equal(axes, -np.eye(3)):
+        return f"The field looks reversed. {REVERSE_FIELD}"
+    # Row i of the transpose says which true component the field holds in its place i.
+    held = ", ".join(("-" if row.sum() < 0 else "") + "LPS"[np.abs(row).argmax()] for row in axes.T)
+    return (
+        f"The field's components look swapped or negated: its axes seem to be ({held}). "
+        "Give its vectors in the order L, P, S, which is towards the left, the back and the head."
+    )
 
 
 def check_field_magnitude(field: DisplacementField, phase: Phase) -> None:

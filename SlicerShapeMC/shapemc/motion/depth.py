@@ -26,14 +26,15 @@ from shapemc.motion.fields import MotionModes, PointMotion
 # The ten quiet breaths of DIR-Lab have depths from 0.08 to 0.2 (benchmarks/quiet_breathing.py).
 QUIET_DEPTH = 0.13  # their mean
 QUIET_DEPTH_SPREAD = 0.35  # their standard deviation over their mean
+DEEPEST_QUIET_DEPTH = 0.2
 SHALLOW_DEPTH = 0.08  # breaths that are shallower than this are all taken to have the same pattern
 
 # The settings below were set by trial on those breaths and on the COPD pairs.
 MIN_DEPTH = 0.02  # a training breath counts as at least this deep, because the pattern of a shallower one is noise
-RESEMBLANCE_WIDTH = 0.3  # the standard deviation of the Gaussian that compares the logarithms of two depths
-PRIOR_WEIGHT = 2.0  # the physical prior counts as this number of quiet training breaths
+RESEMBLANCE_WIDTH = 0.27  # the standard deviation of the Gaussian that compares the logarithms of two depths
+PRIOR_WEIGHT = 2.5  # the physical prior counts as this number of quiet training breaths
 MIN_SHARE = 0.05  # a source with a smaller share is left out, which saves the time for its modes
-SHIFT_DEVIATION = 15.0  # mm along each axis, of a patient who was shifted between two scans
+SHIFT_DEVIATION = 20.0  # mm along each axis, of a patient who was shifted between two scans
 
 
 def typical_depth(depths: Floats) -> float:
@@ -178,6 +179,9 @@ class Patterns:
 
     def widening(self, depth: float) -> float:
         """Return the factor on the covariance of a breath at which its 95% ellipsoids hold 95% of new vectors."""
+        # The physical prior describes a breath less well the more its depth exceeds that of a quiet one.
+        prior_widening = max(depth / DEEPEST_QUIET_DEPTH, 1)
         if self.training is None:
-            return 1.0
-        return 1 + training_share(self.training, depth) * (self.training.widening - 1)
+            return prior_widening
+        share = training_share(self.training, depth)
+        return share * self.training.widening + (1 - share) * prior_widening

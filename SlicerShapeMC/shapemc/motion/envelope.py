@@ -9,6 +9,7 @@ The swept space corresponds to the internal target volume of radiotherapy. The s
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -25,18 +26,63 @@ from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
 from shapemc.imaging.images import as_labels, labels_in_use
 from shapemc.imaging.masks import Mask
-from shapemc.io.images import read_image
+from shapemc.io.files import FilePath
+from shapemc.io.images import read_image, write_image
 from shapemc.io.segmentations import segments_of
 from shapemc.motion.fields import MotionModes
 
 SWEPT_LABEL = 1
 MARGIN_LABEL = 2
+DEFAULT_CONFIDENCE = 0.95
 
 # The settings below were set by trial during development.
 MAX_SEGMENT_POINTS = 500  # voxels that represent the segment when its motion and its uncertainty are measured
 MIN_STEP_LENGTH = 1.5  # mm; with smaller voxels than this, a step is longer than one voxel
 WARP_THRESHOLD = 0.4  # on the interpolated mask; it is below 0.5 so that successive steps leave no gap
 _JITTER = 1e-9 * np.eye(3)  # makes a singular covariance invertible
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Envelope:
+    """The predicted envelope of a segment, with its parts. `Prediction.envelope_parts` returns it.
+
+    Attributes:
+        labels: a label map with two segments: the swept space (1), and the margin around it (2).
+        segment_ml: the volume of the segment itself.
+        swept_ml: the volume that it sweeps in the most probable breath, the segment included.
+        margin_ml: the volume that the margin adds to that.
+        margin_mm: (3,) the width of the margin along the LPS axes, at the end of the breath. It grows to this from
+            zero at the phase of the scan.
+        confidence: the probability, according to the model, that a point of the segment stays in the envelope.
+
+    Example:
+        >>> prediction = shapemc.motion.predict("motion_out", "inhale.nii.gz", tidal_volume=0.5)
+        >>> envelope = prediction.envelope_parts("tumour.seg.nrrd", confidence=0.9)
+        >>> envelope
+        Envelope(... mL swept by a segment of ... mL, and ... mL of 90% margin)
+        >>> envelope.save("envelope.seg.nrrd")
+    """
+
+    labels: sitk.Image
+    segment_ml: float
+    swept_ml: float
+    margin_ml: float
+    margin_mm: Floats
+    confidence: float
+
+    def __repr__(self) -> str:
+        margin = f"{self.margin_ml:.1f} mL of {100 * self.confidence:g}% margin"
+        return f"Envelope({self.swept_ml:.1f} mL swept by a segment of {self.segment_ml:.1f} mL, and {margin})"
+
+    def save(self, path: FilePath, *, ct: Any = None) -> None:
+        """Write the two segments. An RTSTRUCT (.dcm) or a SEG (.seg.dcm) needs `ct`, the scan's DICOM folder."""
+        write_image(self.labels, path, ct=ct)
+
+
+def check_confidence(confidence: float) -> None:
+    """Refuse a confidence level that is not a probability."""
+    if not 0 < confidence < 1:
+        raise InputError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}.")
 
 
 def read_segment(source: Any, structure: str | None, labels: Labels) -> Mask:
@@ -72,9 +118,10 @@ def swept_space(segment: Mask, fields: Sequence[DisplacementField]) -> Mask:
     return Mask(labels == SWEPT_LABEL, grid)
 
 
-def motion_envelope(segment: Mask, modes: MotionModes, confidence: float) -> tuple[Ints, Grid]:
-    """Return the label map [k, j, i] of the envelope, and its grid, which extends the grid of the segment.
+def motion_envelope(segment: Mask, modes: MotionModes, confidence: float) -> tuple[Ints, Grid, Floats]:
+    """Return the label map [k, j, i] of the envelope, its grid, and the (3,) width of the margin along LPS in mm.
 
+    The grid extends that of the segment.
     Each point of the segment stays within the two labels with at least the probability `confidence`.
     """
     voxels = _voxel_indices(segment.inside)
@@ -87,7 +134,8 @@ def motion_envelope(segment: Mask, modes: MotionModes, confidence: float) -> tup
 
     ellipsoid = _enclosing_ellipsoid(modes.covariances(points), confidence)
     ellipsoids = np.multiply.outer(fractions**2, ellipsoid)
-    return _sweep(segment, fields, ellipsoids)
+    labels, grid = _sweep(segment, fields, ellipsoids)
+    return labels, grid, np.sqrt(np.diag(ellipsoid))
 
 
 def _voxel_indices(inside: Bools) -> Floats:
@@ -142,10 +190,15 @@ def _bounding_box(indices: Floats) -> Ints:
 
 
 def _ellipsoid_kernel(ellipsoid: Floats) -> Bools:
-    """Return the structuring element [k, j, i] of an ellipsoid whose (3, 3) matrix is in squared voxels."""
-    radii = np.sqrt(np.diag(ellipsoid)).astype(int)
+    """Return the structuring element [k, j, i] of an ellipsoid whose (3, 3) matrix is in squared voxels.
+
+    The ellipsoid is measured from the faces of the central voxel. Measured from its centre, a margin would lose half a
+    voxel on average, and on thick slices it would vanish.
+    """
+    radii = (np.sqrt(np.diag(ellipsoid)) + 0.5).astype(int)
     indices = np.indices(tuple(2 * radii[::-1] + 1))[::-1]
     offsets = np.moveaxis(indices, 0, -1) - radii.astype(float)
+    offsets -= 0.5 * np.sign(offsets)
     return dot_products(offsets, offsets @ np.linalg.inv(ellipsoid + _JITTER)) <= 1
 
 

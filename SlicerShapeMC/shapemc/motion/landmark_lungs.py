@@ -28,7 +28,7 @@ EDGE_DEPTH = 2.0  # mm inside the surface at which it has fallen to a half
 MIN_LANDMARKS = 30
 MIN_SCALE = 0.45  # of the phantom's lungs along any axis; landmarks that need smaller lungs cover only a part of them
 MAX_SCALE = 1.8
-REVERSAL_MARGIN = 0.05  # the log-likelihood of a landmark by which reversed axes must fit better
+REVERSAL_MARGIN = 0.2  # the log-likelihood of a landmark by which reversed axes must fit better
 
 REVERSED_AXES = {
     (1, 1, -1): "The landmarks look upside down, as if their third coordinate grew towards the feet. Negate it.",

@@ -25,7 +25,7 @@ from shapemc.motion.quiet_breathing import SUPERIOR, volume_gradient
 CANDIDATE_DEPTHS = np.geomspace(0.002, 0.75, 48)
 MEASURED_DEPTH_SPREAD = 0.5  # of the logarithm of a depth that the measurements are left to determine
 DEPTH_DEGREES_OF_FREEDOM = 4  # of Student's t for that logarithm; its heavy tails allow a breath of any depth
-SHIFT_PROBABILITY = 0.05  # that the patient was shifted between the scans, before the tracked points are seen
+SHIFT_PROBABILITY = 0.2  # that the patient was shifted between the scans, before the tracked points are seen
 SWAP_ODDS = 100  # tracked points are refused if they are this many times more likely with their phases exchanged
 MAX_SIZE_POINTS = 30  # tracked points that are used to estimate the size; all are used for the conditioning
 VOLUME_ERROR = 0.01  # the standard deviation of a measured tidal volume, as a fraction of it
@@ -130,6 +130,11 @@ def _log_likelihoods(breath: PointMotion, readings: Floats, widening: float, err
     return -(squared_distances + np.linalg.slogdet(covariance).logabsdet) / 2
 
 
+def moved_lungs(lungs: Mesh, at_lungs: PointMotion, coefficients: Floats) -> Mesh:
+    """Return the lungs at the other end of the breath that has these coefficients."""
+    return lungs.with_points(lungs.points + at_lungs.mean + np.tensordot(coefficients, at_lungs.modes, 1))
+
+
 def condition_breath(at_points: PointMotion, at_lungs: PointMotion, lungs: Mesh, known: Measurements) -> Posterior:
     """Return the posterior of a breath's coefficients. The breath is given at the measured points and on the lungs.
 
@@ -149,7 +154,7 @@ def condition_breath(at_points: PointMotion, at_lungs: PointMotion, lungs: Mesh,
 
     volume_deviation = VOLUME_ERROR * abs(known.volume_change)
     for _ in range(VOLUME_ITERATIONS):
-        moved = lungs.with_points(lungs.points + at_lungs.mean + np.tensordot(posterior.mean, at_lungs.modes, 1))
+        moved = moved_lungs(lungs, at_lungs, posterior.mean)
         gain = (moved.volume - lungs.volume) / MM3_PER_LITRE
         gradient = np.tensordot(at_lungs.modes, volume_gradient(moved) / MM3_PER_LITRE)
         value = known.volume_change - gain + gradient @ posterior.mean

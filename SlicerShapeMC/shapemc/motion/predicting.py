@@ -10,7 +10,7 @@ The steps are:
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from os import PathLike
 from typing import Any
@@ -35,7 +35,14 @@ from shapemc.motion.checks import check_landmarks_in_lungs
 from shapemc.motion.depth import SHIFT_DEVIATION, Patterns, TrainingBreaths, read_training_breaths, training_share
 from shapemc.motion.fields import DEFAULT_ERROR, AtlasFrame, MotionModes, PointMotion, patient_variance_scale
 from shapemc.motion.learning import DEFAULT_SPACING, check_spacing
-from shapemc.motion.measurements import CANDIDATE_DEPTHS, Measurements, condition_breath, diaphragm_dome, estimate_size
+from shapemc.motion.measurements import (
+    CANDIDATE_DEPTHS,
+    Measurements,
+    condition_breath,
+    diaphragm_dome,
+    estimate_size,
+    moved_lungs,
+)
 from shapemc.motion.phases import MM3_PER_LITRE, LandmarkPairs, Phase, lung_read_settings
 from shapemc.motion.prediction import PhaseName, Prediction
 from shapemc.motion.quiet_breathing import SUPERIOR, QuietBreathing
@@ -54,6 +61,7 @@ MAX_ERROR = 50  # mm
 # The settings below were set by trial during development.
 GRID_MARGIN = 25.0  # mm of grid around the lungs, at both ends of the breath
 ORIENTATION_SAMPLES = 400  # on each lung, for finding the patient's orientation
+MIN_POINTS_FOR_VOLUME = 10  # tracked points from which the change of volume is taken as the depth
 LUNG_POINTS = 1000  # on each lung if there is no model, which is as many as the atlas of a model has
 
 
@@ -278,9 +286,16 @@ def _posterior_breath(
 
     at_lungs = breath_at(lungs.points)
     posterior = condition_breath(breath_at(measurements.points), at_lungs, lungs, measurements)
+    if known_depth is None and len(measurements.points) > MIN_POINTS_FOR_VOLUME:
+        # So many tracked points show the change of volume, which gives the depth better than their likelihood does.
+        volumes = (lungs.volume, moved_lungs(lungs, at_lungs, posterior.mean).volume)
+        depth = 1 - min(volumes) / max(volumes)
+        size = replace(size, depth=float(np.clip(depth, size.depth / 2, 2 * size.depth)))
+        at_lungs = breath_at(lungs.points)
+        posterior = condition_breath(breath_at(measurements.points), at_lungs, lungs, measurements)
     shift = SHIFT_DEVIATION * posterior.mean[-3:] if size.is_shifted else np.zeros(3)
 
-    other_end = lungs.points + at_lungs.mean + np.tensordot(posterior.mean, at_lungs.modes, 1)
+    other_end = moved_lungs(lungs, at_lungs, posterior.mean).points
     grid = Grid.around(np.vstack([lungs.points, other_end]), spacing, GRID_MARGIN)
     prior = MotionModes(*breath_at(grid.points().reshape(-1, 3)), grid)
     variance_scale = patient_variance_scale(posterior) * patterns.widening(size.depth)

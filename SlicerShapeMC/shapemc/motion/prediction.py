@@ -17,18 +17,29 @@ from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.images import image_from_array
+from shapemc.imaging.masks import Mask
 from shapemc.io.dicom_source import with_series
 from shapemc.io.files import FilePath
 from shapemc.io.points import read_points
 from shapemc.io.segmentations import with_segments
 from shapemc.io.tables import write_table
 from shapemc.io.transforms import write_field
-from shapemc.motion.envelope import MARGIN_LABEL, SWEPT_LABEL, motion_envelope, read_segment
+from shapemc.motion.envelope import (
+    DEFAULT_CONFIDENCE,
+    MARGIN_LABEL,
+    SWEPT_LABEL,
+    Envelope,
+    check_confidence,
+    motion_envelope,
+    read_segment,
+)
 from shapemc.motion.fields import MotionModes
 from shapemc.motion.phases import MM3_PER_LITRE, depths_in_grid
 from shapemc.parallel import one_blas_thread
 
 PhaseName = Literal["inhale", "exhale"]
+
+MM3_PER_ML = 1000
 
 # Every file that is written from a prediction carries this text.
 DISCLAIMER = "ShapeMC population prediction (not a measurement of this patient)"
@@ -149,10 +160,15 @@ class Prediction:
         """Return an image of the factor by which the local volume changes. Its distance from 1 is the ventilation."""
         return _image_with_disclaimer(self.field(coefficients, fraction).jacobian(), self.grid)
 
-    def envelope(
-        self, segment: Any, *, structure: str | None = None, labels: Labels = None, confidence: float = 0.95
-    ) -> sitk.Image:
-        """Return a label map of the space that a segment sweeps (label 1) and a margin for the uncertainty (label 2).
+    def envelope_parts(
+        self,
+        segment: Any,
+        *,
+        structure: str | None = None,
+        labels: Labels = None,
+        confidence: float = DEFAULT_CONFIDENCE,
+    ) -> Envelope:
+        """Return the space that a segment sweeps and a margin for the uncertainty, with their sizes.
 
         Args:
             segment: a label map, a segmentation or DICOM contours that were drawn on the scan, or their path.
@@ -160,19 +176,40 @@ class Prediction:
             labels: the label values of the segment, if there are several.
             confidence: the probability, according to the model, that a point of the segment stays in the two labels.
         """
-        if not 0 < confidence < 1:
-            raise InputError(f"confidence must lie between 0 and 1, not {confidence!r}.")
+        check_confidence(confidence)
         with error_context(segment):
             mask = read_segment(segment, structure, labels)
             centre = mask.grid.corners().mean(axis=0, keepdims=True)
             if depths_in_grid(self.grid, centre)[0] < 0:
                 raise InputError("The segment lies far from the lungs. Give one that was drawn on this scan.")
-        voxels, grid = motion_envelope(mask, self.modes, confidence)
+        voxels, grid, margin_mm = motion_envelope(mask, self.modes, confidence)
         names = {
             SWEPT_LABEL: "swept space (population prediction)",
             MARGIN_LABEL: f"{100 * confidence:g}% margin (population prediction)",
         }
-        return with_series(with_segments(_image_with_disclaimer(voxels, grid), names), series_of_contours(segment))
+        image = with_series(with_segments(_image_with_disclaimer(voxels, grid), names), series_of_contours(segment))
+        return Envelope(
+            labels=image,
+            segment_ml=mask.volume / MM3_PER_ML,
+            swept_ml=Mask(voxels == SWEPT_LABEL, grid).volume / MM3_PER_ML,
+            margin_ml=Mask(voxels == MARGIN_LABEL, grid).volume / MM3_PER_ML,
+            margin_mm=margin_mm,
+            confidence=confidence,
+        )
+
+    def envelope(
+        self,
+        segment: Any,
+        *,
+        structure: str | None = None,
+        labels: Labels = None,
+        confidence: float = DEFAULT_CONFIDENCE,
+    ) -> sitk.Image:
+        """Return a label map of the space that a segment sweeps (label 1) and a margin for the uncertainty (label 2).
+
+        The arguments are those of `envelope_parts`.
+        """
+        return self.envelope_parts(segment, structure=structure, labels=labels, confidence=confidence).labels
 
     def truncate(self, rank: int) -> "Prediction":
         """Return the prediction with only its `rank` principal modes, in the order of decreasing variance.

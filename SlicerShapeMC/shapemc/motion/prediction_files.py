@@ -9,13 +9,14 @@ from shapemc.io.files import FilePath, checked_ending
 from shapemc.io.images import CONTOUR_FORMATS, WRITTEN_LABELS, series_for_contours, write_image
 from shapemc.io.output_checks import check_outputs
 from shapemc.models.model import Model
+from shapemc.motion.envelope import DEFAULT_CONFIDENCE, Envelope, check_confidence
 from shapemc.motion.predicting import predict
 from shapemc.motion.prediction import Prediction
 from shapemc.motion.result_files import check_paths, path_beside
 
 
 def write_prediction(
-    model: Model | FilePath,
+    model: Model | FilePath | None,
     scan: Any,
     out: FilePath,
     *,
@@ -24,12 +25,13 @@ def write_prediction(
     tumour: Any = None,
     segment: str = "",
     envelope: FilePath | None = None,
+    confidence: float | None = None,
     **options: Any,
-) -> tuple[Prediction, list[Path]]:
+) -> tuple[Prediction, Envelope | None, list[Path]]:
     """Predict a patient's motion, and write the field and any further results.
 
     Args:
-        model: a motion model, its file, or the folder of its build.
+        model: a motion model, its file, or the folder of its build. With None, the physical prior is used alone.
         scan: a CT, a mask or a mesh of the patient's lungs, or its path.
         out: the file of the field, such as "field.nrrd".
         maps: whether to write the uncertainty in mm and the Jacobian, as images.
@@ -38,20 +40,23 @@ def write_prediction(
         segment: the name or the label value of that segment, if `tumour` holds several.
         envelope: the file of that envelope: a label map, or a DICOM RTSTRUCT (.dcm) or SEG (.seg.dcm). By default it
             is a .seg.nrrd file beside the field.
+        confidence: the confidence level of the envelope's margin, between 0 and 1. The default is 0.95.
         **options: the keywords of `predict`.
 
     Returns:
-        The prediction, and the files that were written.
+        The prediction, the envelope if there is a tumour, and the files that were written.
 
     Example:
-        >>> prediction, paths = shapemc.motion.write_prediction("motion_out", "inhale.nii.gz", "field.nrrd", maps=True)
+        >>> *_, paths = shapemc.motion.write_prediction("motion_out", "inhale.nii.gz", "field.nrrd", maps=True)
         >>> [path.name for path in paths]
         ['field.nrrd', 'field-uncertainty.nrrd', 'field-jacobian.nrrd']
     """
     if segment and tumour is None:
         raise InputError("A segment is chosen, but not its file. Give `tumour` too.")
-    if envelope is not None and tumour is None:
+    if (envelope is not None or confidence is not None) and tumour is None:
         raise InputError("An envelope needs a tumour. Give `tumour` too.")
+    confidence = DEFAULT_CONFIDENCE if confidence is None else confidence
+    check_confidence(confidence)
     paths = {"field": Path(out)}
     if maps:
         paths["uncertainty"] = path_beside(out, "uncertainty")
@@ -69,16 +74,17 @@ def write_prediction(
 
     prediction = predict(model, scan, **options)
     # The tumour and the points can still be refused, so their results come first.
+    parts = None
     if tumour is not None:
         if segment.isdecimal():
-            swept = prediction.envelope(tumour, labels=int(segment))
+            parts = prediction.envelope_parts(tumour, labels=int(segment), confidence=confidence)
         else:
-            swept = prediction.envelope(tumour, structure=segment or None)
-        write_image(swept, paths["envelope"], ct=dicom_source)
+            parts = prediction.envelope_parts(tumour, structure=segment or None, confidence=confidence)
+        parts.save(paths["envelope"], ct=dicom_source)
     if points is not None:
         prediction.save_trajectories(points, paths["trajectories"], space=options.get("space"))
     if maps:
         write_image(prediction.uncertainty(), paths["uncertainty"])
         write_image(prediction.jacobian(), paths["jacobian"])
     prediction.save(paths["field"])
-    return prediction, list(paths.values())
+    return prediction, parts, list(paths.values())

@@ -34,8 +34,8 @@ FRONT_SINKING = 0.05  # the motion of the front of the lower chest towards the b
 TURNING_DEVIATIONS = np.array([0.2, 0.2, 0.0])  # how freely the mean gives way to the wall, along the three LPS axes
 DEVIATIONS = np.array([0.065, 0.12, 0.115])  # the standard deviations of the variation at the base, along those axes
 APEX_DEVIATION = 0.33  # as a fraction of those at the base
-CORRELATION_LENGTH = 0.6
-NOISE_DEVIATION = 0.015  # of the motion that the modes leave out
+CORRELATION_LENGTH = 0.5
+NOISE_DEVIATION = 0.022  # of the motion that the modes leave out
 WALL_DEVIATION = 0.03  # the standard deviation of the motion across the chest wall, if the whole wall moves as one
 WALL_COSINE = 0.6  # on the chest wall, a normal and the direction away from the middle have at least this cosine
 
