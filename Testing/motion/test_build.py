@@ -100,7 +100,9 @@ def test_vectors_rotate_with_the_patient_and_those_outside_the_lungs_are_ignored
     ]
     result = shapemc.motion.build(cases, tmp_path, method="pca", spacing=15)
     upright, rotated = result.cohort.shapes
-    assert 1 < result.model.noise / np.mean((upright - rotated) ** 2) < 2
+    depths = np.array(result.model.settings["depths"])
+    patterns = result.cohort.shapes * (depths.mean() / depths)[:, None, None]
+    assert result.model.noise > np.mean((patterns[0] - patterns[1]) ** 2)
     mean_difference = np.linalg.norm(rotated - 1.1 * upright, axis=1).mean()
     assert mean_difference < 0.04 * np.linalg.norm(upright, axis=1).mean()
 

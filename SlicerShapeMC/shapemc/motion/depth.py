@@ -8,7 +8,7 @@ pattern, so the motion and its uncertainty both go to zero with the depth. There
 
 The pattern changes with the depth: a quiet breath mostly moves the diaphragm, and a deep one lifts the chest too. So
 each training breath counts by how close its depth is to the one that is asked for, and the physical prior counts as a
-few quiet breaths (`training_share`). The result is the Gaussian distribution that has the mean and the covariance of
+fraction of a quiet breath (`training_share`). The result is the Gaussian distribution that has the mean and the covariance of
 this mixture (`Patterns.breath`).
 """
 
@@ -32,7 +32,8 @@ SHALLOW_DEPTH = 0.08  # breaths that are shallower than this are all taken to ha
 # The settings below were set by trial on those breaths and on the COPD pairs.
 MIN_DEPTH = 0.02  # a training breath counts as at least this deep, because the pattern of a shallower one is noise
 RESEMBLANCE_WIDTH = 0.27  # the standard deviation of the Gaussian that compares the logarithms of two depths
-PRIOR_WEIGHT = 2.5  # the physical prior counts as this number of quiet training breaths
+DEEPER_BREATH_WIDTH = 0.18  # the same where a deeper breath competes with the physical prior
+PRIOR_WEIGHT = 0.4  # the physical prior counts as this number of quiet training breaths
 MIN_SHARE = 0.05  # a source with a smaller share is left out, which saves the time for its modes
 SHIFT_DEVIATION = 20.0  # mm along each axis, of a patient who was shifted between two scans
 
@@ -100,16 +101,21 @@ def read_training_breaths(model: Model, lungs: Mesh) -> tuple[MotionModes, Train
     return fields, TrainingBreaths(np.array(depths), scores, np.array(depths), widening)
 
 
-def _log_resemblance(depth_ratios: Floats) -> Floats:
-    return -0.5 * (np.log(depth_ratios) / RESEMBLANCE_WIDTH) ** 2
+def _log_resemblance(depth_ratios: Floats, width: float = RESEMBLANCE_WIDTH) -> Floats:
+    return -0.5 * (np.log(depth_ratios) / width) ** 2
 
 
 def training_share(training: TrainingBreaths | None, depth: float) -> float:
     """Return the share, from 0 to 1, that the training breaths have in the pattern. The rest is the physical prior."""
     if training is None:
         return 0.0
-    prior_resemblance = _log_resemblance(np.maximum(depth / QUIET_DEPTH, 1))
-    log_odds = logsumexp(training.log_resemblances(depth)) - np.log(PRIOR_WEIGHT) - prior_resemblance
+    # A deeper breath soon stops resembling this one, because the ribs take over. A shallower breath resembles it as far
+    # as the physical prior does, which is fully for any quiet breath.
+    depth = max(depth, SHALLOW_DEPTH)
+    as_deeper = _log_resemblance(np.maximum(training.depths / depth, 1), DEEPER_BREATH_WIDTH)
+    as_shallower = _log_resemblance(np.maximum(depth / np.maximum(training.depths, DEEPEST_QUIET_DEPTH), 1))
+    prior_resemblance = _log_resemblance(np.maximum(depth / DEEPEST_QUIET_DEPTH, 1))
+    log_odds = logsumexp(as_deeper + as_shallower) - np.log(PRIOR_WEIGHT) - prior_resemblance
     # The range is stretched, so that the share reaches exactly 0 and 1 without a jump.
     return float(np.clip((expit(log_odds) - MIN_SHARE) / (1 - 2 * MIN_SHARE), 0, 1))
 
