@@ -3,7 +3,7 @@
 The prior is a Gaussian process of displacement fields from inhale to exhale. The steps are:
 
 1. Its mean is the push of the diaphragm: the lungs rise, most at the base and at the back, and not at all at the apex.
-   The chest narrows a little as well (`driven_motion`).
+   The ribs fall at the front and move inward at the sides (`driven_motion`).
 2. Its variation is smooth, and grows from the apex to the base. It is spanned by the slowest cosines on a box around
    the lungs, with the spectrum of a Matérn covariance (`_variation_basis`).
 3. The lungs slide: at the chest wall the tissue moves along the wall, and hardly across it. The mean is turned
@@ -25,17 +25,18 @@ LEFT, POSTERIOR, SUPERIOR = range(3)  # the indices of the LPS axes
 
 # The settings below were set by trial on the ten quiet breaths of DIR-Lab (benchmarks/quiet_breathing.py).
 # Distances are in units of the lungs' height. Displacements are in units of the limit that the rise approaches far
-# below the lungs. The back of the diaphragm rises by 0.4 of these units.
-RISE_DISTANCE = 1.5  # below the level at which the rise starts, it has reached 63% of its limit
-RISE_EXPONENT = 1.5  # near that level, the rise grows with this power of the distance
-FRONT_ONSET = 0.5  # the rise starts at the apex for the back of the lungs, and this far below it for their front
-LATERAL_NARROWING = 0.15  # the motion of each side of the lower chest towards the midline, before the sliding
-FRONT_SINKING = 0.05  # the motion of the front of the lower chest towards the back, before the sliding
-TURNING_DEVIATIONS = np.array([0.2, 0.2, 0.0])  # how freely the mean gives way to the wall, along the three LPS axes
-DEVIATIONS = np.array([0.065, 0.12, 0.115])  # the standard deviations of the variation at the base, along those axes
+# below the lungs. The back of the diaphragm rises by 0.6 of these units.
+RISE_DISTANCE = 1.0  # below the level at which the rise starts, it has reached 63% of its limit
+RISE_EXPONENT = 1.6  # near that level, the rise grows with this power of the distance
+FRONT_ONSET = 0.15  # the rise starts at the apex for the back of the lungs, and this far below it for their front
+FRONT_RISE = 0.3  # the rise at the front of the lungs, as a fraction of that at the back
+FRONT_FALL = 0.06  # the motion of the front ribs towards the feet
+LATERAL_NARROWING = 0.24  # the motion of the outermost side of each lung towards the midline, before the sliding
+TURNING_DEVIATIONS = np.array([0.12, 0.12, 0.0])  # how freely the mean gives way to the wall, along the three LPS axes
+DEVIATIONS = np.array([0.09, 0.17, 0.16])  # the standard deviations of the variation at the base, along those axes
 APEX_DEVIATION = 0.33  # as a fraction of those at the base
 CORRELATION_LENGTH = 0.5
-NOISE_DEVIATION = 0.022  # of the motion that the modes leave out
+NOISE_DEVIATION = 0.03  # of the motion that the modes leave out
 WALL_DEVIATION = 0.03  # the standard deviation of the motion across the chest wall, if the whole wall moves as one
 WALL_COSINE = 0.6  # on the chest wall, a normal and the direction away from the middle have at least this cosine
 
@@ -147,12 +148,11 @@ def on_chest_wall(lungs: Mesh) -> Bools:
 def driven_motion(box: ChestBox, points: Floats) -> Floats:
     """Return the (n, 3) displacements that the diaphragm and the ribs give (n, 3) points, before the sliding."""
     left, posterior, _ = box.fractions(points).clip(0, 1).T
-    below_apex = box.below_apex(points)
-    towards_left = LATERAL_NARROWING * (1 - 2 * left) * np.tanh(below_apex)
-    towards_back = FRONT_SINKING * (1 - posterior) * np.tanh(below_apex)
-    below_onset = np.maximum(below_apex - FRONT_ONSET * (1 - posterior), 0)
-    rise = 1 - np.exp(-((below_onset / RISE_DISTANCE) ** RISE_EXPONENT))
-    return np.column_stack([towards_left, towards_back, rise])
+    below_onset = np.maximum(box.below_apex(points) - FRONT_ONSET * (1 - posterior), 0)
+    growth = 1 - np.exp(-((below_onset / RISE_DISTANCE) ** RISE_EXPONENT))
+    rise = growth * (FRONT_RISE + (1 - FRONT_RISE) * posterior) - FRONT_FALL * (1 - posterior)
+    towards_left = LATERAL_NARROWING * (1 - 2 * left) ** 3  # The cube keeps this motion near the ribs.
+    return np.column_stack([towards_left, np.zeros(len(points)), rise])
 
 
 def _variation_basis(box: ChestBox, points: Floats) -> Floats:
