@@ -8,8 +8,8 @@ pattern, so the motion and its uncertainty both go to zero with the depth. There
 
 The pattern changes with the depth: a quiet breath mostly moves the diaphragm, and a deep one lifts the chest too. So
 each training breath counts by how close its depth is to the one that is asked for, and the physical prior counts as a
-fraction of a quiet breath (`training_share`). The result is the Gaussian distribution that has the mean and the covariance of
-this mixture (`Patterns.breath`).
+fraction of a quiet breath (`training_share`). The result is the Gaussian distribution that has the mean and the
+covariance of this mixture (`Patterns.breath`).
 """
 
 from dataclasses import dataclass, replace
