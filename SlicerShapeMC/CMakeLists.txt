@@ -191,10 +191,14 @@ set(MODULE_SCRIPTS
   shapemc/motion/case_motion.py
   shapemc/motion/cases.py
   shapemc/motion/checks.py
+  shapemc/motion/couch_shift.py
+  shapemc/motion/depth.py
   shapemc/motion/envelope.py
   shapemc/motion/fields.py
+  shapemc/motion/landmark_lungs.py
   shapemc/motion/learning.py
   shapemc/motion/measured_motion.py
+  shapemc/motion/measurements.py
   shapemc/motion/measuring.py
   shapemc/motion/pair_registration.py
   shapemc/motion/phase_scans.py
@@ -202,6 +206,7 @@ set(MODULE_SCRIPTS
   shapemc/motion/predicting.py
   shapemc/motion/prediction.py
   shapemc/motion/prediction_files.py
+  shapemc/motion/quiet_breathing.py
   shapemc/motion/registration_terms.py
   shapemc/motion/result_files.py
   shapemc/motion/tracking.py

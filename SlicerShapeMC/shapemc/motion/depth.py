@@ -27,7 +27,7 @@ from shapemc.motion.fields import MotionModes, PointMotion
 QUIET_DEPTH = 0.13  # their mean
 QUIET_DEPTH_SPREAD = 0.35  # their standard deviation over their mean
 DEEPEST_QUIET_DEPTH = 0.2
-SHALLOW_DEPTH = 0.08  # breaths that are shallower than this are all taken to have the same pattern
+SHALLOW_DEPTH = 0.08  # the shallowest; a training breath that is as shallow as this resembles any shallower one
 
 # The settings below were set by trial on those breaths and on the COPD pairs.
 MIN_DEPTH = 0.02  # a training breath counts as at least this deep, because the pattern of a shallower one is noise
@@ -66,7 +66,8 @@ class TrainingBreaths:
 
     def log_resemblances(self, depth: float) -> Floats:
         """Return the (N,) logarithms of the breaths' weights for a depth. A breath of that depth has the weight 1."""
-        return _log_resemblance(max(depth, SHALLOW_DEPTH) / np.maximum(self.depths, SHALLOW_DEPTH))
+        # Quiet breaths differ more between patients than between depths, so the shallower ones all count alike.
+        return _log_resemblance(max(depth, QUIET_DEPTH) / np.maximum(self.depths, QUIET_DEPTH))
 
     def pattern(self, motion: PointMotion, depth: float) -> tuple[Floats, float]:
         """Return the (n, 3) mean of the breaths that resemble a depth, and a factor on the modes of the model.
