@@ -449,8 +449,13 @@ def point_uncertainty(state: FitState, reported_points: Floats | None = None) ->
     return np.sqrt(variances)
 
 
-def volume_interval(state: FitState, litres: float, unobserved_litres: float) -> tuple[float, float]:
-    """Return the 90% interval around a volume, a part of which was predicted. Without faces it is (NaN, NaN)."""
+def volume_interval(
+    state: FitState, litres: float, unobserved_litres: float, calibration: float = 1.0
+) -> tuple[float, float]:
+    """Return the 90% interval around a volume, a part of which was predicted. Without faces it is (NaN, NaN).
+
+    Its width is multiplied by `calibration`.
+    """
     mesh = state.mesh
     if not len(mesh.faces):
         return np.nan, np.nan
@@ -459,5 +464,5 @@ def volume_interval(state: FitState, litres: float, unobserved_litres: float) ->
     volume_gradient = state.jacobian(np.arange(len(mesh.points)), area_vectors).sum(axis=0)
     posterior_error = state.standard_deviations(volume_gradient[None])[0] / 1e6
     # The posterior assumes that the matches are right, so their error is added.
-    half_width = Z_90 * float(np.hypot(posterior_error, MATCHING_VOLUME_ERROR * unobserved_litres))
+    half_width = Z_90 * calibration * float(np.hypot(posterior_error, MATCHING_VOLUME_ERROR * unobserved_litres))
     return max(litres - half_width, 0.0), litres + half_width

@@ -66,6 +66,12 @@ MAX_BORDER_CONSTRAINTS = 80
 RIM_WIDTH = 1.2
 MAX_RIM_SHARE = 0.7  # of the largest such distance, so that a small cut face keeps its middle
 
+# The posterior is too sure of what lies behind a wide cut face, and too unsure behind a narrow one. The volume's
+# interval is multiplied by a factor that depends on the share of the surface on the border. The factors were chosen so
+# that about 90% of the intervals hold, on left-out training cases and on the development cases.
+BORDER_SHARES = (0.09, 0.19)
+INTERVAL_FACTORS = (0.6, 1.55)
+
 PROPAGATION_SWEEPS = 20
 MAX_VIOLATION = 5  # standard deviations; a constraint that is violated by more was matched wrongly
 MIN_CAVITY_PRECISION = 1e-12  # 1/mm², prevents a division by zero
@@ -98,13 +104,15 @@ def fit_surfaces(
     else:
         volume = detailed.volume
     unobserved_volume = volume - sum(surface.mesh.volume for surface in surfaces)
+    border_share = problem.target.on_border.mean()
+    calibration = float(np.interp(border_share, BORDER_SHARES, INTERVAL_FACTORS)) if border_share else 1.0
     return FittedShape(
         state=state,
         detailed=detailed,
         observed=_observed_points(detailed.points, target, problem.spacing),
         uncertainty=point_uncertainty(extended_state, reported_points=state.points),
         volume=volume / 1e6,
-        volume_interval=volume_interval(extended_state, volume / 1e6, unobserved_volume / 1e6),
+        volume_interval=volume_interval(extended_state, volume / 1e6, unobserved_volume / 1e6, calibration),
     )
 
 
