@@ -31,7 +31,7 @@ class DrawingSession:
     ) -> None:
         self.fit: Fit | None = None
         self._shape_model = shape_model
-        self._nodes = list(drawing) if isinstance(drawing, list | tuple) else [drawing]
+        self._nodes: list[Node] = list(drawing) if isinstance(drawing, list | tuple) else [drawing]
         self._segment = segment
         self._reference = None if reference is None else volume_to_image(reference)
 

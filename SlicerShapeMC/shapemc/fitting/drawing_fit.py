@@ -45,7 +45,7 @@ from shapemc.registration.surface_samples import rms_radius
 
 MAX_CLICKS = 60  # more points are treated as a curve
 CLICK_STEPS = (DrawingStep(noise=0.02, outlier_distance=10.0, point_spacing=0.1),) * 3
-REFIT_STEPS = (MIDDLE_STEPS[-2], MIDDLE_STEPS[-1], FINE_STEPS[0], FINE_STEPS[-1])
+REFIT_STEPS: tuple[DrawingStep, ...] = (MIDDLE_STEPS[-2], MIDDLE_STEPS[-1], FINE_STEPS[0], FINE_STEPS[-1])
 MAX_REFIT_GAP = 3.0  # a refit starts anew if over a tenth of the drawing is farther than this from the last fit
 OBSERVED_DISTANCE = 1.0  # a point of the surface that is nearer to the drawing counts as observed
 
@@ -98,7 +98,8 @@ def fit_drawing(
     are_clicks = not drawing.planes and len(drawing.points) <= MAX_CLICKS
     notes: list[str] = []
     if start is not None and not are_clicks and _is_near(start, drawing):
-        fit, steps = start, REFIT_STEPS
+        fit = start
+        steps = REFIT_STEPS
     else:
         fit = DetailedState.without_detail(_oriented_start(working_model, drawing, may_be_ras, notes))
         steps = MIDDLE_STEPS + FINE_STEPS

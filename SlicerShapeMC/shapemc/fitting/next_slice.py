@@ -89,8 +89,8 @@ def best_next_slice(mesh: Mesh, factor: Floats, grid: Grid | None) -> NextSlice 
             point = np.einsum("ne,ned->d", weights, mesh.points[ends]) / len(ends)
             normal = unit_vectors(axes[axis])
             plane = PLANE_NAMES[int(np.abs(normal).argmax())]
-            position = (None, None) if grid is None else (axis, int(level))
-            candidates.append(NextSlice(plane, point, normal, *position, float(gain)))
+            grid_axis, index = (None, None) if grid is None else (axis, int(level))
+            candidates.append(NextSlice(plane, point, normal, grid_axis, index, float(gain)))
     return max(candidates, key=lambda candidate: candidate.gain, default=None)
 
 
