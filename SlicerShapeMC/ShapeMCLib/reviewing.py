@@ -187,7 +187,7 @@ def fit_task(shape_model: ShapeModel, case: Node | Sequence[Node], segment: str 
     The arguments are those of `correction_task`, but the case may also be a point list, a curve or a list of them.
     `options` are the keywords of `shapemc.fit`.
     """
-    nodes = list(case) if isinstance(case, list | tuple) else [case]
+    nodes: list[Node] = list(case) if isinstance(case, list | tuple) else [case]
     options = with_structure(options, nodes[0], segment)
     source: Any = segment_argument(nodes[0], segment)
     is_curve = nodes[0].IsA("vtkMRMLMarkupsCurveNode") and shape_model.model.domain.faces is not None
