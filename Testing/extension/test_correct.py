@@ -174,3 +174,22 @@ def test_messages_name_the_wrong_side_an_empty_segment_and_a_deleted_case(host, 
     user.wait()
     assert user.message == "Stopped, because Case was deleted."
     assert user.logic.settings.review is None
+
+
+def test_console_lists_the_regions_and_applies_only_those_chosen(user, model, true_labels, tmp_path):
+    dent_centre = point_on_right_chest_wall(true_labels)
+    lung = right_lung_mask(true_labels) & ~ball_mask(true_labels, dent_centre, DENT_RADIUS_MM)
+    case = segmentation_from(label_image_like(true_labels, lung.astype(np.uint8)), "Case", ["right lung"])
+    ct = volume_from(chest_phantom(9, SPACING_MM).ct, "CT")
+    model_node = ShapeModel.add(model, "Lung").node
+
+    review = user.logic.correct(model_node, case, ct=ct, apply=[], pictures=tmp_path / "pictures")
+
+    (region,) = review.regions
+    assert (region["kind"], region["side"], region["applied"]) == ("dent", "right", False)
+    assert np.linalg.norm(region["centre"] - dent_centre) < DENT_RADIUS_MM
+    assert review.figures["added_ml"] == 0
+    assert review.scan is ct
+    assert (tmp_path / "pictures/region_1.png").is_file()
+    applied = user.logic.correct(model_node, case, ct=ct, apply=[region["number"]])
+    assert applied.figures["added_ml"] == region["millilitres"] > 30

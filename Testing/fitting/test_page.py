@@ -18,11 +18,12 @@ PYTHON_EXAMPLES = [code for language, code in EXAMPLES if language == "python"]
 
 
 @pytest.fixture
-def folder(model, faulty, healthy, tmp_path, monkeypatch):
+def folder(model, faulty, healthy, phantoms, tmp_path, monkeypatch):
     """The working folder, with the files that docs/correction.md names."""
     monkeypatch.chdir(tmp_path)
     model.save("lung.shapemc")
     sitk.WriteImage(faulty, "faulty.seg.nrrd")
+    sitk.WriteImage(phantoms[5].ct, "ct.nrrd")
     sitk.WriteImage(healthy[:, :, 45:], "short_scan.nrrd")
     return tmp_path
 
@@ -33,23 +34,20 @@ def apex(true_surface):
     return true_surface.points[[true_surface.points[:, 2].argmax()]]
 
 
-def test_the_commands_of_the_page_run(folder, apex, corrected, capsys):
-    shapemc.write_points(apex, "picked.mrk.json")
-    shapemc.write_points(apex + 8, "moved.mrk.json")
+def test_the_commands_of_the_page_run(folder, corrected, faulty):
     for line in SHELL_EXAMPLES[0].splitlines():
         assert main(shlex.split(line)[1:]) == 0, line
     assert count_differences(sitk.ReadImage("corrected.seg.nrrd"), corrected.labels) == 0
     assert pv.read("suspicion.vtp")["suspicion"] == pytest.approx(corrected.original_suspicion)
-    assert np.linalg.norm(pv.read("edited.vtp").points - (apex + 8), axis=1).min() < 0.01
-    assert "90% interval" in capsys.readouterr().out
+    assert len(list(folder.glob("pictures/*.png"))) == 2
+    changed_counts = [count_differences(sitk.ReadImage(f"{name}.seg.nrrd"), faulty) for name in ("chosen", "with_ct")]
+    assert 0 < changed_counts[0] < changed_counts[1]
 
 
 def test_the_python_examples_of_the_page_run(folder, model):
     variables = {"shapemc": shapemc, "model": model}
     exec("\n".join(PYTHON_EXAMPLES), variables)
-    top_before = variables["shape"].points[:, 2].max()
-    top_after = variables["edit"].points[:, 2].max()
-    assert top_after == pytest.approx(top_before + 10, abs=0.5)
+    assert [fault.number for fault in variables["chosen"].faults] == [2]
 
 
 def test_an_edited_label_map_lies_on_the_grid_of_its_input(folder, healthy, apex):
