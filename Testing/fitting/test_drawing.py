@@ -10,11 +10,14 @@ import SimpleITK as sitk
 import shapemc
 from beans import distances_to
 from dents import VOXEL_ML, voxels
+from dicom_files import write_ct
 from shapemc import InputError
 from shapemc.cli.main import main
+from shapemc.fitting.solver import Z_90
 from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.painted_slices import find_painted_slices
+from shapemc.io.segmentations import with_segments
 from test_manual import ROOT, examples
 
 CROSSING = [(0, 0.5), (1, 0.6), (2, 0.4)]
@@ -143,7 +146,9 @@ def test_the_surface_passes_through_clicks_and_leaves_out_a_stray_one(model, hea
     clicks = spread_clicks(true_surface, 12)
     result = shapemc.fit(model, clicks, reference=healthy)
     assert np.abs(distances_to(result.detailed, clicks)).max() < 1
-    assert result.volume_interval[0] < litres < result.volume_interval[1]
+    # One case says little about a 90% interval, so the error is compared with three standard deviations.
+    deviation = (result.volume_interval[1] - result.volume) / Z_90
+    assert abs(result.volume - litres) < 3 * deviation < 0.2 * litres
     assert result.labels.GetSize() == healthy.GetSize()
     assert VOXEL_ML * voxels(result.labels).sum() / 1e3 == pytest.approx(result.volume, rel=0.02)
 
@@ -201,3 +206,14 @@ def test_the_examples_of_the_page_run(model, phantoms, healthy, true_surface, li
     assert np.linalg.norm(shapemc.read_mesh("edited.vtp").points - (apex + 8), axis=1).min() < 0.01
     top_before = variables["shape"].points[:, 2].max()
     assert variables["edit"].points[:, 2].max() == pytest.approx(top_before + 10, abs=0.5)
+
+
+def test_a_structure_set_on_a_few_slices_is_completed(model, phantoms, healthy, litres, tmp_path):
+    ct_folder = write_ct(phantoms[5].ct, tmp_path / "ct")
+    drawing = with_segments(painted(healthy, AXIAL), {1: "Lung R"})
+    shapemc.write_image(drawing, tmp_path / "drawn.dcm", ct=ct_folder)
+    result = shapemc.fit(model, tmp_path / "drawn.dcm", reference=ct_folder)
+    result.save(tmp_path / "lung.dcm")
+    completed = shapemc.read_image(tmp_path / "lung.dcm")
+    voxel_ml = np.prod(completed.GetSpacing()) / 1e3
+    assert voxel_ml * np.count_nonzero(voxels(completed)) / 1e3 == pytest.approx(litres, rel=0.05)
