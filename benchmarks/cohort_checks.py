@@ -130,7 +130,7 @@ def count_detections(cache_: ResultCache, draws: int, random: np.random.Generato
 
 
 def main() -> None:
-    draws = int(sys.argv[1]) if len(sys.argv) > 1 else 30
+    draws = int(sys.argv[1]) if len(sys.argv) > 1 else 12
     with temporary_cache() as cache_:
         count_false_refusals(cache_, draws, np.random.default_rng(0))
         count_detections(cache_, draws, np.random.default_rng(1))

@@ -7,8 +7,9 @@ This is how one CT becomes one row of the cohort. `shapemc.workflows.build` runs
    the voxels of each selected structure. Each mask is contoured to a dense surface, in the CT's own LPS mm.
 3. `cached_case.cache_case` stores those surfaces on disk, so that a large cohort fits in memory and a stopped build
    can resume. What stays in memory is a `CachedCase`: the key of the surfaces, and a small summary of them.
-4. `validation.read_and_check_cases` runs steps 2 and 3 for all cases, and then compares the summaries. It refuses
-   copies, wrong units and mirror images, chooses the most typical case, and finds each case's orientation.
+4. `validation.read_and_check_cases` runs steps 2 and 3 for all cases, and then compares the summaries. It chooses
+   the most typical case, and finds each case's orientation. It refuses wrong units and mirror images, cases that the
+   others do not explain (`outliers`), one patient twice (`repeats`), and lungs that are not whole (`lung_checks`).
 5. `correspondence.establish_correspondence` averages the cases into an atlas, which is a mesh with the wanted number
    of points. A `CaseRegistration` deforms the atlas onto one case's surfaces. The atlas's points, moved by that
    deformation, are the case's landmarks, and they are its row of `Cohort.shapes`. Landmarks that the scan does not

@@ -99,7 +99,7 @@ def find_orientation(template: SurfaceSamples, target: SurfaceSamples) -> Affine
     mirrored = align(MIRROR.matrix)
     fits_well = unrotated.residual < TYPICAL_RESIDUAL * coarse_target.size**2
     if fits_well and unrotated.residual < MUCH_BETTER * min(rotated.residual, mirrored.residual):
-        return _large_tilt(unrotated, target)
+        return _large_tilt(unrotated, coarse_template, coarse_target)
 
     # The principal axes of a cut-off structure are not those of the whole, so they are of no use.
     if not target.on_border.any():
@@ -135,14 +135,22 @@ def find_orientation(template: SurfaceSamples, target: SurfaceSamples) -> Affine
     # A rotation by less than a right angle exchanges no axes, so it is enough that it fits better.
     is_acute = rotation_angle(_without_scale_and_shift(rotated.pose)) < np.pi / 2
     is_tilted = rotation_angle(_without_scale_and_shift(unrotated.pose)) > MAX_UNCORRECTED_TILT
-    return _large_tilt(_best([unrotated, rotated]) if is_acute and is_tilted else unrotated, target)
+    return _large_tilt(
+        _best([unrotated, rotated]) if is_acute and is_tilted else unrotated, coarse_template, coarse_target
+    )
 
 
-def _large_tilt(alignment: _Alignment, target: SurfaceSamples) -> Affine:
-    """Return the alignment's rotation if it is large, and otherwise the identity. A cut-off target has no sure tilt."""
+def _large_tilt(alignment: _Alignment, template: SurfaceSamples, target: SurfaceSamples) -> Affine:
+    """Return the alignment's rotation if it is large and an affine map needs it, and otherwise the identity.
+
+    A cut-off target has no sure tilt. A lobe of unusual proportions only seems tilted until the template may stretch.
+    """
     rotation = _without_scale_and_shift(alignment.pose)
-    is_large = rotation_angle(rotation) > MAX_UNCORRECTED_TILT and not target.on_border.any()
-    return rotation if is_large else Affine.identity()
+    if rotation_angle(rotation) <= MAX_UNCORRECTED_TILT or target.on_border.any():
+        return Affine.identity()
+    upright = _icp(template, target, _match_centroid_and_size(template, target, np.eye(3)), SHORT_ICP, affine=True)
+    tilted = _icp(template, target, alignment.pose, SHORT_ICP, affine=True)
+    return rotation if tilted.residual < CLEARLY_BETTER * upright.residual else Affine.identity()
 
 
 def _best_self_reflection(samples: SurfaceSamples) -> _Alignment:

@@ -22,7 +22,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths, unit_vectors
-from shapemc.geometry.affine import Affine
+from shapemc.geometry.affine import Affine, fit_pose
 from shapemc.geometry.closest_points import barycentric_points, closest_barycentric_weights, closest_points
 from shapemc.geometry.deformation import (
     AtlasToCase,
@@ -79,6 +79,10 @@ CONVERGENCE_QUANTILE = 0.99
 CONVERGENCE_MOVEMENT = 0.05
 MAX_STEPS_PER_LEVEL = 6
 
+# The affine start also slides the surface along itself, so this share of its stretch and shear is penalized like that
+# of the steps. A larger share follows the lobes of real lungs better, and a smaller one follows a known affine warp.
+PENALIZED_AFFINE_SHARE = 0.4
+
 FORWARD_OVERSAMPLING = 4  # mesh points choose among this many times more samples than search for a partner themselves
 BACKWARD_WEIGHT = 1.5  # of all backward matches against all forward ones; they pull the mesh into rims and clefts
 SOLVER_ITERATIONS = 10  # of conjugate gradients; stopping early keeps a step smooth
@@ -130,7 +134,7 @@ class RegistrationState:
         template: the moving meshes, in their own frame.
         target: the samples of the case.
         affine: the initial alignment.
-        affine_mesh: the template's mesh after `affine` alone. Stretching is measured from this mesh.
+        rest_mesh: the mesh from which stretching is measured. It has only a part of the affine map's stretch and shear.
         mesh: the template's mesh after `affine` and all `steps`.
         steps: the B-spline deformations so far, in the order in which they apply.
     """
@@ -138,7 +142,7 @@ class RegistrationState:
     template: Template
     target: SurfaceSamples
     affine: Affine
-    affine_mesh: Mesh
+    rest_mesh: Mesh
     mesh: Mesh
     steps: tuple[BSplineStep, ...] = ()
 
@@ -147,7 +151,10 @@ class RegistrationState:
         """Return the state before the first level, for a target that has the template's orientation."""
         affine = find_affine(template.samples, target)
         mesh = template.mesh.with_points(affine(template.mesh.points))
-        return cls(template, target, affine, affine_mesh=mesh, mesh=mesh)
+        similarity = fit_pose(template.mesh.points, mesh.points, "similarity")
+        stretch = mesh.points - similarity(template.mesh.points)
+        rest_mesh = mesh.with_points(mesh.points - PENALIZED_AFFINE_SHARE * stretch)
+        return cls(template, target, affine, rest_mesh=rest_mesh, mesh=mesh)
 
     @property
     def intersects_itself(self) -> bool:
@@ -158,7 +165,7 @@ class RegistrationState:
         """Return the state after one more level."""
         template = self.template
         points_per_structure = len(self.mesh.points) / len(template.meshes)
-        landmark_spacing = self.affine_mesh.spacing * np.sqrt(points_per_structure / REFERENCE_POINTS)
+        landmark_spacing = self.rest_mesh.spacing * np.sqrt(points_per_structure / REFERENCE_POINTS)
         sample_count = round(level.samples_per_point * max(points_per_structure, REFERENCE_POINTS))
         normal_scale = level.normal_scale * landmark_spacing
         forward_matcher = ClosestPointMatcher(self.target.subsampled(FORWARD_OVERSAMPLING * sample_count), normal_scale)
@@ -176,7 +183,7 @@ class RegistrationState:
 
             control_grid = control_grid_around(mesh.points, level.grid_spacing * landmark_spacing)
             control_points, basis = _active_control_points(control_grid, mesh.points)
-            shifts = _solve_shifts(basis, design, gaps, laplacian, mesh.points - self.affine_mesh.points)
+            shifts = _solve_shifts(basis, design, gaps, laplacian, mesh.points - self.rest_mesh.points)
             step = BSplineStep.with_clipped_shifts(control_grid, control_points, shifts)
             if prevent_intersections:
                 step = _backtrack_at_intersections(step, basis, template, mesh)
@@ -278,7 +285,7 @@ def _solve_shifts(
     """Return the (m, 3) control point displacements c that reduce |A B c − b|² + (p + B c)ᵀ L (p + B c).
 
     B is the (points, m) B-spline `basis`, A the `design`, b the `gaps`, and L the weighted `laplacian`. The (points, 3)
-    displacements p of all `previous` steps are included, so that the total stretching is penalized.
+    `previous` displacements p from the rest mesh are included, so that the total stretching is penalized.
     The normal equations are solved approximately by preconditioned conjugate gradients.
     """
     design_transposed = design.T
