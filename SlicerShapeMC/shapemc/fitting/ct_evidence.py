@@ -134,7 +134,7 @@ class TissueMap:
         if np.mean(labels == label) < MIN_FRACTION_IN_LUNG:
             return None
         lung_volume = np.count_nonzero(self.lungs == label) * self.grid.voxel_volume
-        is_whole_lung = mesh.volume > MIN_WHOLE_LUNG_VOLUME * lung_volume
+        is_whole_lung = bool(mesh.volume > MIN_WHOLE_LUNG_VOLUME * lung_volume)
         return LungEvidence(self, "right" if label == RIGHT else "left", is_whole_lung)
 
 
