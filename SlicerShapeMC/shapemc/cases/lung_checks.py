@@ -45,6 +45,7 @@ MAX_GAPS_OF_ANY_LUNG = (0.225, 0.12)
 
 MAX_SIZE_RATIO = 4.5  # of the phantom's length to a lung's; a newborn's lung of 50 mL has 3.8
 MIN_TILT = np.radians(15)  # a clear lung that is tilted by more is turned upright before its faces are measured
+MIN_HALF_TURN = np.radians(135)  # both lungs together can resemble one lung that is turned by a right angle
 
 # A face is the part of the surface whose normals are near one direction. The directions are for a right lung in LPS.
 DOWN_AND_BACK = np.array([0, 0.7, -0.7])
@@ -81,16 +82,16 @@ def check_lungs(
     examples = [comparer.typical, *comparer.references(comparer.typical, *faulty_cases)]
     faults: dict[CaseSource, str] = {}
     for structure, name in enumerate(names):
-        example_samples = [case.oriented_samples.of_structure(structure) for case in examples]
         lung: str | None = None
         orientation = Affine.identity()
         if name in OTHER_LUNG:
             lung = name
+            example_samples = [case.oriented_samples.of_structure(structure) for case in examples]
             orientation, cause = _orientation_of_named_lung(lung, examples, example_samples)
             if cause:
                 return {case.source: cause for case in comparer.cases if case.source not in faulty}
         elif _may_be_a_lung(names, comparer.typical):
-            lung = _recognize_lung(example_samples)
+            lung = _recognize_lung([case.samples for case in examples])
         if lung is None:
             continue
 
@@ -100,7 +101,7 @@ def check_lungs(
                 continue
             oriented = case.oriented_samples.of_structure(structure).rotated(orientation.inverse())
             # A part of a lung often fits a whole one best when it is tilted, so only a wrong frame is corrected here.
-            is_in_other_frame = case.is_mirrored or rotation_angle(case.orientation) > np.pi / 2
+            is_in_other_frame = case.is_mirrored or rotation_angle(case.orientation) > MIN_HALF_TURN
             upright = oriented if is_in_other_frame else stored
             is_like_typical = _is_within(comparer.difference(comparer.typical, case), MAX_GAPS_OF_A_CLEAR_LUNG)
             if case.is_typical or not is_like_typical or _missing_lobe(lung, upright):
@@ -209,10 +210,10 @@ def _fault_of_lung(lung: str, oriented: SurfaceSamples, upright: SurfaceSamples)
     if _is_within(difference, MAX_GAPS_OF_A_CLEAR_LUNG):
         is_tilted = rotation_angle(difference.rotation) > MIN_TILT
         return _missing_lobe(lung, oriented.rotated(difference.rotation.inverse()) if is_tilted else oriented)
-    if _is_within(difference, MAX_GAPS_OF_ANY_LUNG):
-        return _missing_lobe(lung, upright)
     if is_as_wide_as_both_lungs(upright):
         return "Its shape is unlike that of one lung. It is so wide that it may be both lungs, or another organ."
+    if _is_within(difference, MAX_GAPS_OF_ANY_LUNG):
+        return _missing_lobe(lung, upright)
     return _missing_lobe(lung, upright) or "Its shape is unlike that of a whole lung. It may be another organ."
 
 

@@ -405,15 +405,16 @@ def check_surfaces(
         cases = _with_orientations(cases, pool)
         comparer = SurfaceComparer(sorted_by_volume(cases))
         faults = {} if allow_unusual else find_outliers(comparer)
-        if comparer.typical.source in faults:  # the others were oriented to a wrong case, so they are judged again
-            faults = {comparer.typical.source: faults[comparer.typical.source]}
-        else:
+        if comparer.typical.source not in faults:
             if not mirror:
                 faults = {case.source: MIRROR_IMAGE_CAUSE for case in cases if case.is_mirrored} | faults
             if not allow_unusual:
                 faults |= check_lungs(comparer, structure_names(cases), faults)
-            if not allow_repeats:
-                faults |= _check_for_repeats([case for case in cases if case.source not in faults])
+        typical_fault = faults.get(comparer.typical.source)
+        if typical_fault:  # the others were oriented to a wrong case, so only those with the same fault are judged yet
+            faults = {source: cause for source, cause in faults.items() if cause == typical_fault}
+        elif not allow_repeats:
+            faults |= _check_for_repeats([case for case in cases if case.source not in faults])
 
         all_faults |= faults
         cases = [case for case in cases if case.source not in faults]
