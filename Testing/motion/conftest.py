@@ -71,11 +71,14 @@ def patient():
 
 @pytest.fixture(scope="session")
 def motion_build(training_patients, tmp_path_factory):
-    """A build from one case of each kind: masks with landmarks, a supplied field, and masks alone."""
+    """A build from one case of each kind: masks with landmarks, a supplied field, and masks alone.
+
+    The phantoms are not shifted, but their apex moves by a millimetre or two, which would be removed as a shift.
+    """
     a, b, c = training_patients
     cases = [
         {"case": "a", "inhale": a.inhale.labels, "exhale": a.exhale.labels, "landmarks": (a.at_inhale, a.at_exhale)},
         {"case": "b", "mask": b.inhale.labels, "inverse_field": b.to_inhale},
         {"case": "c", "inhale": c.inhale.labels, "exhale": c.exhale.labels},
     ]
-    return shapemc.motion.build(cases, tmp_path_factory.mktemp("motion"), spacing=12, rank=25)
+    return shapemc.motion.build(cases, tmp_path_factory.mktemp("motion"), spacing=12, rank=25, keep_shift=True)

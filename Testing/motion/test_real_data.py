@@ -120,3 +120,13 @@ def test_a_new_patient_is_predicted_within_the_stated_uncertainty(tracked_count,
     errors = (predicted - at_exhale)[..., None]
     squared_distances = errors.mT @ np.linalg.solve(prediction.covariances(at_inhale), errors)
     assert np.mean(squared_distances < chi2.ppf(0.95, 3)) > 0.9
+
+
+def test_a_quiet_breath_is_predicted_although_the_model_knows_only_deep_and_shifted_ones(copd_build, data):
+    folder = data / "popi_landmarks"
+    outside_lungs = [5, 6, 19, 35]
+    at_inhale, at_exhale = np.delete(read_point_pairs(folder / "landmarks.csv"), outside_lungs, axis=1)
+    prediction = motion.predict(copd_build.model, folder / "inhale.nrrd", tidal_volume=0.39)
+    assert min(row.shift_mm for row in copd_build.quality) > 5
+    assert prediction.training_share < 0.1
+    assert mean_distance(prediction.field()(at_inhale), at_exhale) < 0.55 * mean_distance(at_inhale, at_exhale)

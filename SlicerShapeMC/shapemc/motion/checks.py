@@ -165,6 +165,8 @@ def check_field_axes(field: DisplacementField, phase: Phase, sign: int) -> None:
     Without a second phase, this is the only sign of wrong axes. `sign` is 1 for a field from inhale, and -1 otherwise.
     """
     for axes, ratio in _better_axes(field, phase, sign):
+        if np.array_equal(axes, -np.eye(3)):
+            return  # A reversed field makes the lungs grow, which `check_phase_order` reports.
         if ratio < MIN_AXES_RATIO:
             raise InputError(f"{_axes_fault(axes)} If it is right, add the other phase's scan or mask to confirm it.")
 

@@ -32,7 +32,7 @@ SHALLOW_DEPTH = 0.08  # the shallowest; a training breath that is as shallow as 
 # The settings below were set by trial on those breaths and on the COPD pairs.
 MIN_DEPTH = 0.02  # a training breath counts as at least this deep, because the pattern of a shallower one is noise
 RESEMBLANCE_WIDTH = 0.27  # the standard deviation of the Gaussian that compares the logarithms of two depths
-DEEPER_BREATH_WIDTH = 0.15  # the same where a deeper breath competes with the physical prior
+DEEPER_BREATH_WIDTH = 0.18  # the same where a deeper breath competes with the physical prior
 PRIOR_WEIGHT = 0.4  # the physical prior counts as this number of quiet training breaths
 MIN_SHARE = 0.05  # a source with a smaller share is left out, which saves the time for its modes
 SHIFT_DEVIATION = 20.0  # mm along each axis, of a patient who was shifted between two scans

@@ -26,6 +26,7 @@ LEFT, POSTERIOR, SUPERIOR = range(3)  # the indices of the LPS axes
 # The settings below were set by trial on the ten quiet breaths of DIR-Lab (benchmarks/quiet_breathing.py).
 # Distances are in units of the lungs' height. Displacements are in units of the limit that the rise approaches far
 # below the lungs. The back of the diaphragm rises by 0.6 of these units.
+# The standard deviations are such that the 95% ellipsoids hold at least 85% of the landmarks of each of those patients.
 RISE_DISTANCE = 1.0  # below the level at which the rise starts, it has reached 63% of its limit
 RISE_EXPONENT = 1.6  # near that level, the rise grows with this power of the distance
 FRONT_ONSET = 0.15  # the rise starts at the apex for the back of the lungs, and this far below it for their front
@@ -33,7 +34,7 @@ FRONT_RISE = 0.3  # the rise at the front of the lungs, as a fraction of that at
 FRONT_FALL = 0.06  # the motion of the front ribs towards the feet
 LATERAL_NARROWING = 0.24  # the motion of the outermost side of each lung towards the midline, before the sliding
 TURNING_DEVIATIONS = np.array([0.12, 0.12, 0.0])  # how freely the mean gives way to the wall, along the three LPS axes
-DEVIATIONS = np.array([0.09, 0.17, 0.16])  # the standard deviations of the variation at the base, along those axes
+DEVIATIONS = np.array([0.11, 0.2, 0.2])  # the standard deviations of the variation at the base, along those axes
 APEX_DEVIATION = 0.33  # as a fraction of those at the base
 CORRELATION_LENGTH = 0.5
 NOISE_DEVIATION = 0.03  # of the motion that the modes leave out
