@@ -59,7 +59,7 @@ def model(chests, tmp_path_factory):
         lps_matrix = FLIP_LPS_RAS_MATRIX @ ras_matrix @ FLIP_LPS_RAS_MATRIX
         transform = sitk.AffineTransform(lps_matrix[:3, :3].ravel().tolist(), lps_matrix[:3, 3].tolist())
         cases.append({"case": f"p{number}", "inhale": chests[number].labels, "field": transform})
-    return shapemc.motion.build(cases, tmp_path_factory.mktemp("motion"), spacing=14, rank=12).model
+    return shapemc.motion.build(cases, tmp_path_factory.mktemp("motion"), spacing=14, rank=12, keep_shift=True).model
 
 
 @pytest.fixture

@@ -98,7 +98,7 @@ def test_vectors_rotate_with_the_patient_and_those_outside_the_lungs_are_ignored
         MotionCase("upright", patient.inhale.labels, exhale=patient.exhale.labels, field=masked_field),
         MotionCase("rotated", rotated_labels, field=rotated_field),
     ]
-    result = shapemc.motion.build(cases, tmp_path, method="pca", spacing=15)
+    result = shapemc.motion.build(cases, tmp_path, method="pca", spacing=15, keep_shift=True)
     upright, rotated = result.cohort.shapes
     depths = np.array(result.model.settings["depths"])
     patterns = result.cohort.shapes * (depths.mean() / depths)[:, None, None]
