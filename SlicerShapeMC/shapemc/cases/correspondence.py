@@ -1,6 +1,6 @@
 """Bringing cases into correspondence, by deforming one atlas onto each of them.
 
-This is the atlas-based landmark propagation of section 3.2 of the patch-based paper that docs/methods.md cites.
+This is the atlas-based landmark propagation of Ehrhardt, Wilms and Handels (ECCV 2016, section 3.2).
 `establish_correspondence` works in four steps:
 
 1. The cases are read and checked. Point sets are already in correspondence, and become the cohort at once.

@@ -80,7 +80,7 @@ def check_lungs(
         return {}
     faulty_cases = [case for case in comparer.cases if case.source in faulty]
     examples = [comparer.typical, *comparer.references(comparer.typical, *faulty_cases)]
-    faults: dict[CaseSource, str] = {}
+    rejections: dict[CaseSource, str] = {}
     for structure, name in enumerate(names):
         lung: str | None = None
         orientation = Affine.identity()
@@ -107,8 +107,8 @@ def check_lungs(
             if case.is_typical or not is_like_typical or _missing_lobe(lung, upright):
                 cause = _fault_of_lung(lung, oriented, upright)
                 if cause:
-                    faults[case.source] = f"{cause} {REMEDY}"
-    return faults
+                    rejections[case.source] = f"{cause} {REMEDY}"
+    return rejections
 
 
 def _may_be_a_lung(names: Sequence[str], typical: CachedCase) -> bool:

@@ -79,7 +79,7 @@ class SurfaceComparer:
 def find_outliers(comparer: SurfaceComparer) -> dict[CaseSource, str]:
     """Return the cause for each case that the others do not explain."""
     unit_voxels_are_rare = 2 * sum(case.summary.has_unit_voxels for case in comparer.cases) <= len(comparer.cases)
-    faults = {case.source: f"{UNLIKE_SHAPE} {REMEDY}" for case in _too_thin_or_thick(comparer.cases)}
+    rejections = {case.source: f"{UNLIKE_SHAPE} {REMEDY}" for case in _too_thin_or_thick(comparer.cases)}
     for case in comparer.cases:
         may_lack_spacing = unit_voxels_are_rare and case.summary.has_unit_voxels
         if case.is_typical:
@@ -93,8 +93,8 @@ def find_outliers(comparer: SurfaceComparer) -> dict[CaseSource, str]:
         if cause_of_difference(differences, may_lack_spacing):
             cause = cause_of_difference(differences, may_lack_spacing, *_gap_limits(comparer, references))
             if cause:
-                faults[case.source] = f"{cause} {REMEDY}"
-    return faults
+                rejections[case.source] = f"{cause} {REMEDY}"
+    return rejections
 
 
 def _too_thin_or_thick(cases: Sequence[CachedCase]) -> list[CachedCase]:

@@ -2,15 +2,15 @@
 
 Some mistakes would spoil a model without causing any error. `read_and_check_cases` finds them in four steps:
 
-1. Every case is read into the cache. A case that cannot be read has a fault.
-2. The cases are compared by their summaries. A case has a fault if it is of another kind or unit than the others, if it
+1. Every case is read into the cache. A case that cannot be read is rejected.
+2. The cases are compared by their summaries. A case is rejected if it is of another kind or unit than the others, if it
    is a copy of another case, or if its points are in another order.
 3. For surfaces, the most typical case is chosen, and the orientation of every case relative to it is found.
-4. The oriented surfaces are compared. A case has a fault if the others do not explain its size or shape (`outliers`),
+4. The oriented surfaces are compared. A case is rejected if the others do not explain its size or shape (`outliers`),
    if it is a mirror image, if it repeats another patient (`repeats`), or if it is not the whole lung that it is taken
    for (`lung_checks`). The user can allow each of these.
 
-All faults are reported in one message, so that the user can mend them together.
+All rejections are reported in one message, so that the user can correct them together.
 """
 
 from collections import Counter, defaultdict
@@ -71,7 +71,7 @@ MIRROR_IMAGE_CAUSE = (
 )
 
 Value = TypeVar("Value", bound=Hashable)
-Faults = dict[CaseSource, str]  # for each case that cannot be used, the cause and a remedy
+Rejections = dict[CaseSource, str]  # for each case that cannot be used, the cause and a remedy
 
 
 def read_and_check_cases(
@@ -85,27 +85,27 @@ def read_and_check_cases(
     allow_unusual: bool,
     allow_repeats: bool,
 ) -> tuple[list[CachedCase], dict[str, str]]:
-    """Return the usable cases in the order of their sources, and for the name of each other case its fault.
+    """Return the usable cases in the order of their sources, and for the name of each other case its problem.
 
     Either all the usable cases have surfaces, or none has. Surfaces come with their orientations, and one of them is
-    marked as typical. Unless `skip_bad` is set, any fault raises one InputError that names them all.
+    marked as typical. Unless `skip_bad` is set, any rejection raises one InputError that names them all.
     """
-    cases, faults = _read_all(sources, settings, cache, pool)
+    cases, rejections = _read_all(sources, settings, cache, pool)
     cases = without_origin_placeholders(cases)
     for check in (_check_kinds, _check_sizes, _check_for_copies, _check_point_order):
         if cases:
-            faults |= check(cases)
-            cases = [case for case in cases if case.source not in faults]
+            rejections |= check(cases)
+            cases = [case for case in cases if case.source not in rejections]
 
     if cases and cases[0].has_surfaces:
-        cases, surface_faults = check_surfaces(
+        cases, surface_rejections = check_surfaces(
             cases, pool, mirror=mirror, allow_unusual=allow_unusual, allow_repeats=allow_repeats
         )
-        faults |= surface_faults
+        rejections |= surface_rejections
 
-    faulty_sources = [source for source in sources if source in faults]
-    check_usable([f"{source}: {faults[source]}" for source in faulty_sources], len(sources), skip_bad=skip_bad)
-    return cases, {source.name: faults[source] for source in faulty_sources}
+    rejected_sources = [source for source in sources if source in rejections]
+    check_usable([f"{source}: {rejections[source]}" for source in rejected_sources], len(sources), skip_bad=skip_bad)
+    return cases, {source.name: rejections[source] for source in rejected_sources}
 
 
 def check_usable(messages: Sequence[str], case_count: int, *, skip_bad: bool) -> None:
@@ -137,29 +137,29 @@ def check_usable(messages: Sequence[str], case_count: int, *, skip_bad: bool) ->
 
 def _read_all(
     sources: Sequence[CaseSource], settings: ReadSettings, cache: ResultCache, pool: WorkerPool
-) -> tuple[list[CachedCase], Faults]:
-    """Return the cases that could be read, and the faults of the others."""
-    results = dict(zip(sources, pool.map("Reading", partial(_case_or_fault, settings, cache), sources), strict=True))
+) -> tuple[list[CachedCase], Rejections]:
+    """Return the cases that could be read, and the rejections of the others."""
+    results = dict(zip(sources, pool.map("Reading", partial(_case_or_problem, settings, cache), sources), strict=True))
 
     # If most masks end at a flat face, that face is part of the structure's definition, as where a protocol divides
     # an organ by a plane. Those cases are whole, and are read again as such.
     readable = {source: result for source, result in results.items() if isinstance(result, CachedCase)}
     flat_ended = [source for source, case in readable.items() if case.summary.ends_abruptly]
     if len(flat_ended) > len(readable) / 2:
-        read_as_whole = partial(_case_or_fault, replace(settings, abrupt_end_is_cut=False), cache)
+        read_as_whole = partial(_case_or_problem, replace(settings, abrupt_end_is_cut=False), cache)
         results.update(zip(flat_ended, pool.map("Reading", read_as_whole, flat_ended), strict=True))
     if not settings.selection.names:
         results |= _one_lung_of_masks_of_both(results, cache)
 
     cases = []
-    faults = {}
+    rejections = {}
     for source, result in results.items():
         if isinstance(result, CachedCase):
             # A worker in another process returns a copy of the source, and sources are compared by identity.
             cases.append(replace(result, source=source))
         else:
-            faults[source] = result
-    return cases, faults
+            rejections[source] = result
+    return cases, rejections
 
 
 def _one_lung_of_masks_of_both(
@@ -174,7 +174,7 @@ def _one_lung_of_masks_of_both(
     for source, case in readable.items():
         if case.summary.names == (UNNAMED,) and is_as_wide_as_both_lungs(case.samples):
             settings = replace(case.settings, selection=replace(case.settings.selection, names=names))
-            lung = _case_or_fault(settings, cache, source)
+            lung = _case_or_problem(settings, cache, source)
             if isinstance(lung, CachedCase) and lung.summary.volume < case.summary.volume:
                 lungs[source] = lung
     return lungs
@@ -186,8 +186,8 @@ def structure_names(cases: Sequence[CachedCase]) -> tuple[str, ...]:
     return most_common(known_names) if known_names else (UNNAMED,)
 
 
-def _case_or_fault(settings: ReadSettings, cache: ResultCache, source: CaseSource) -> CachedCase | str:
-    """Return the case or the text of its fault. The exception itself would keep the case's images in memory."""
+def _case_or_problem(settings: ReadSettings, cache: ResultCache, source: CaseSource) -> CachedCase | str:
+    """Return the case or the text of its problem. The exception itself would keep the case's images in memory."""
     try:
         return cache_case(source, settings, cache)
     except InputError as error:
@@ -203,7 +203,7 @@ def most_common(values: Sequence[Value]) -> Value:
     return max(sorted(counts, key=str), key=lambda value: counts[value])
 
 
-def _check_kinds(cases: list[CachedCase]) -> Faults:
+def _check_kinds(cases: list[CachedCase]) -> Rejections:
     """Find points among surfaces, surfaces among points, and point sets of another count or dimension."""
     kinds = []
     for case in cases:
@@ -211,43 +211,43 @@ def _check_kinds(cases: list[CachedCase]) -> Faults:
         kinds.append("a surface" if case.has_surfaces else f"{count} points in {dims}D")
     usual_kind = most_common(kinds)
 
-    faults = {}
+    rejections = {}
     for case, kind in zip(cases, kinds, strict=True):
         placed_count = np.isfinite(case.summary.points[:, 0]).sum()
         if placed_count < MIN_PLACED_POINTS:
-            faults[case.source] = f"Only {placed_count} points are placed. Place at least {MIN_PLACED_POINTS}."
+            rejections[case.source] = f"Only {placed_count} points are placed. Place at least {MIN_PLACED_POINTS}."
         elif kind != usual_kind:
-            faults[case.source] = f"It holds {kind}, but most cases hold {usual_kind}. Leave it out."
-    return faults
+            rejections[case.source] = f"It holds {kind}, but most cases hold {usual_kind}. Leave it out."
+    return rejections
 
 
-def _check_sizes(cases: list[CachedCase]) -> Faults:
+def _check_sizes(cases: list[CachedCase]) -> Rejections:
     """Find cases in another unit, or of a much larger or smaller organ."""
     sizes = [case.summary.size for case in cases]
     median_size = sorted(sizes)[len(sizes) // 2]
-    faults = {}
+    rejections = {}
     for case, size in zip(cases, sizes, strict=True):
         if not max(size, median_size) < MAX_SIZE_RATIO * min(size, median_size):
-            faults[case.source] = (
+            rejections[case.source] = (
                 f"Its size is {size:.3g} where the others' is {median_size:.3g}. "
                 "Check that all are one organ, in millimetres."
             )
-    return faults
+    return rejections
 
 
-def _check_for_copies(cases: list[CachedCase]) -> Faults:
+def _check_for_copies(cases: list[CachedCase]) -> Rejections:
     """Find cases that repeat an earlier one, perhaps in another format."""
     fingerprints = np.array([case.summary.fingerprint for case in cases])
     tolerance = COPY_TOLERANCE * np.median([case.summary.size for case in cases])
     are_equal = cdist(fingerprints, fingerprints, "chebyshev") <= tolerance
-    faults = {}
+    rejections = {}
     for case, first_equal in zip(cases, are_equal.argmax(axis=1), strict=True):
         if cases[first_equal] is not case:
-            faults[case.source] = f"It is the same as {cases[first_equal].name}. Give each case once."
-    return faults
+            rejections[case.source] = f"It is the same as {cases[first_equal].name}. Give each case once."
+    return rejections
 
 
-def _check_point_order(cases: list[CachedCase]) -> Faults:
+def _check_point_order(cases: list[CachedCase]) -> Rejections:
     """Find point sets that are mirrored or out of order.
 
     After alignment to a reference, points that are out of order lie far from their partners but close to other points.
@@ -260,15 +260,15 @@ def _check_point_order(cases: list[CachedCase]) -> Faults:
     other_misfits = [misfit for shape, misfit in zip(shapes, misfits, strict=True) if shape is not reference]
     median_misfit = float(np.quantile(other_misfits, 0.5, method="lower"))
 
-    faults = {}
+    rejections = {}
     for case, shape, misfit in zip(cases, shapes, misfits, strict=True):
         if _fits_better_mirrored(shape, reference, misfit):
             cause = "Its points are a mirror image of the others'. Check its side, and its order of points."
-            faults[case.source] = cause
+            rejections[case.source] = cause
         elif _is_out_of_order(shape, reference, misfit, median_misfit):
             cause = "Its points are not in the others' order. Reorder them, or give surfaces to be registered."
-            faults[case.source] = cause
-    return faults
+            rejections[case.source] = cause
+    return rejections
 
 
 def _central_shape(shapes: list[Floats]) -> Floats:
@@ -398,42 +398,42 @@ def _relative_to(typical: CachedCase, cases: list[CachedCase], pool: WorkerPool)
 
 def check_surfaces(
     cases: list[CachedCase], pool: WorkerPool, *, mirror: bool, allow_unusual: bool, allow_repeats: bool
-) -> tuple[list[CachedCase], Faults]:
-    """Return the usable cases with their orientations, and the faults of the others."""
-    all_faults: Faults = {}
+) -> tuple[list[CachedCase], Rejections]:
+    """Return the usable cases with their orientations, and the rejections of the others."""
+    all_rejections: Rejections = {}
     while cases:
         cases = _with_orientations(cases, pool)
         comparer = SurfaceComparer(sorted_by_volume(cases))
-        faults = {} if allow_unusual else find_outliers(comparer)
-        if comparer.typical.source not in faults:
+        rejections = {} if allow_unusual else find_outliers(comparer)
+        if comparer.typical.source not in rejections:
             if not mirror:
-                faults = {case.source: MIRROR_IMAGE_CAUSE for case in cases if case.is_mirrored} | faults
+                rejections = {case.source: MIRROR_IMAGE_CAUSE for case in cases if case.is_mirrored} | rejections
             if not allow_unusual:
-                faults |= check_lungs(comparer, structure_names(cases), faults)
-        typical_fault = faults.get(comparer.typical.source)
+                rejections |= check_lungs(comparer, structure_names(cases), rejections)
+        typical_fault = rejections.get(comparer.typical.source)
         if typical_fault:  # the others were oriented to a wrong case, so only those with the same fault are judged yet
-            faults = {source: cause for source, cause in faults.items() if cause == typical_fault}
+            rejections = {source: cause for source, cause in rejections.items() if cause == typical_fault}
         elif not allow_repeats:
-            faults |= _check_for_repeats([case for case in cases if case.source not in faults])
+            rejections |= _check_for_repeats([case for case in cases if case.source not in rejections])
 
-        all_faults |= faults
-        cases = [case for case in cases if case.source not in faults]
-        if comparer.typical.source not in faults:
+        all_rejections |= rejections
+        cases = [case for case in cases if case.source not in rejections]
+        if comparer.typical.source not in rejections:
             break
-    return cases, all_faults
+    return cases, all_rejections
 
 
-def _check_for_repeats(cases: list[CachedCase]) -> Faults:
+def _check_for_repeats(cases: list[CachedCase]) -> Rejections:
     """Find patients who are there twice. The user's own segmentation is kept in preference to a CT."""
     cases = sorted(cases, key=lambda case: (case.summary.is_from_ct, case.name))
     is_from_ct = [case.summary.is_from_ct for case in cases]
     repeats = find_repeats([case.samples for case in cases], [case.orientation for case in cases], is_from_ct)
-    faults = {}
+    rejections = {}
     for later, earlier in repeats.items():
         is_own_mask = is_from_ct[later] != is_from_ct[earlier]
         evidence = "which is the mask of this CT" if is_own_mask else "whose surface coincides with it"
-        faults[cases[later].source] = (
+        rejections[cases[later].source] = (
             f"It is the same patient as {cases[earlier].name}, {evidence}. Give each patient once, or use "
             "`allow_repeats` if these are repeated scans."
         )
-    return faults
+    return rejections

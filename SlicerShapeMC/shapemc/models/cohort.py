@@ -22,10 +22,13 @@ class Cohort:
 
     Args:
         names: the names of the N cases.
-        shapes: (N, points, dims), each in the LPS mm of its own case. In a motion cohort they are displacements.
-        observed: (N, points), false where a point lies outside the scan, so that its position is extrapolated.
+        shapes: (N, points, dims), each in the LPS mm of its own case. A case of the other side that `mirror`
+            admitted is reflected. In a motion cohort they are displacements.
+        observed: (N, points), false where a point lies on or beyond the border of the scan, was not placed, or lies on
+            a fault of an automatic segmentation. A model does not learn from such a point, unless no case observed it.
         domain: the faces, structures and atlas that the shapes share.
-        deformations: for each case, the map from the atlas to it. It is empty if the user gave the correspondence.
+        deformations: for each case, the map from the atlas to it, in its own coordinates even if it was reflected.
+            It is empty if the user gave the correspondence.
         healthy_statistics: for each structure, how large the statistic of `correct` was in left-out cases. `learn`
             passes these on to the model, and `correct` derives its thresholds from them.
 

@@ -107,7 +107,8 @@ def build(
         exclude: the names or paths of cases to leave out.
         skip_bad: go on without the cases that cannot be used, and list them.
         mirror: reflect cases of the other side, such as left lungs among right ones.
-        allow_unusual: admit cases whose size or shape the others do not explain, and lungs that are not whole.
+        allow_unusual: admit cases whose size or shape the others do not explain, and masks that are not whole
+            lungs. Lungs that ShapeMC segments itself are not checked for a missing lobe.
         allow_repeats: admit cases whose surfaces nearly coincide, such as repeated scans of one patient.
         anonymize: number the cases in the order of their names, and use the numbers as names.
         jobs: the number of cases to work on at a time. The default is one for each core, up to four.
@@ -222,7 +223,8 @@ def correspond(
         exclude: the names or paths of cases to leave out.
         skip_bad: go on without the cases that cannot be used, and list them.
         mirror: reflect cases of the other side, such as left lungs among right ones.
-        allow_unusual: admit cases whose size or shape the others do not explain, and lungs that are not whole.
+        allow_unusual: admit cases whose size or shape the others do not explain, and masks that are not whole
+            lungs. Lungs that ShapeMC segments itself are not checked for a missing lobe.
         allow_repeats: admit cases whose surfaces nearly coincide, such as repeated scans of one patient.
         anonymize: number the cases in the order of their names, and use the numbers as names.
         jobs: the number of cases to work on at a time. The default is one for each core, up to four.
