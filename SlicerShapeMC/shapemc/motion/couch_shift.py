@@ -50,7 +50,7 @@ def shift_of_lungs(points: Floats, normals: Floats, displacements: Floats) -> Fl
 
 def _shares(selected: Bools) -> Floats:
     """Return weights that are equal for the selected points and sum to 1, or zeros if none is selected."""
-    return selected / max(np.count_nonzero(selected), 1)
+    return selected / max(int(selected.sum()), 1)
 
 
 def shift_of_spine(inhale_ct: sitk.Image, exhale_ct: sitk.Image, lung_points: Floats, first: Floats) -> Floats | None:

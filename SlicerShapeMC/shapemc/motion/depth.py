@@ -92,14 +92,14 @@ def read_training_breaths(model: Model, lungs: Mesh) -> tuple[MotionModes, Train
 
     # A model of version 0.2.0 holds each breath at its own depth, and with the shift between its two scans.
     mean, modes = fields.at(lungs.points)
-    depths = []
-    for coefficients in scores:
+    depths = np.empty(len(scores))
+    for case, coefficients in enumerate(scores):
         exhale_lungs = lungs.with_points(lungs.points + mean + np.tensordot(coefficients, modes, 1))
-        depths.append(max(1 - exhale_lungs.volume / lungs.volume, MIN_DEPTH))
+        depths[case] = max(1 - exhale_lungs.volume / lungs.volume, MIN_DEPTH)
     mean_shift = shift_of_lungs(lungs.points, lungs.point_normals, mean).astype(np.float32)
     mode_shifts = shift_of_lungs(lungs.points, lungs.point_normals, modes).astype(np.float32)
     fields = replace(fields, mean=fields.mean - mean_shift, modes=fields.modes - mode_shifts[:, None])
-    return fields, TrainingBreaths(np.array(depths), scores, np.array(depths), widening)
+    return fields, TrainingBreaths(depths, scores, depths, widening)
 
 
 def _log_resemblance(depth_ratios: Floats, width: float = RESEMBLANCE_WIDTH) -> Floats:

@@ -26,7 +26,7 @@ LEFT, POSTERIOR, SUPERIOR = range(3)  # the indices of the LPS axes
 # The settings below were set by trial on the ten quiet breaths of DIR-Lab (benchmarks/quiet_breathing.py).
 # Distances are in units of the lungs' height. Displacements are in units of the limit that the rise approaches far
 # below the lungs. The back of the diaphragm rises by 0.6 of these units.
-# The standard deviations are such that the 95% ellipsoids hold at least 85% of the landmarks of each of those patients.
+# The standard deviations are such that the 95% ellipsoids hold about 85% of the landmarks of the worst patient.
 RISE_DISTANCE = 1.0  # below the level at which the rise starts, it has reached 63% of its limit
 RISE_EXPONENT = 1.6  # near that level, the rise grows with this power of the distance
 FRONT_ONSET = 0.15  # the rise starts at the apex for the back of the lungs, and this far below it for their front
