@@ -72,7 +72,7 @@ MAX_MISSED_SHARE = 0.03
 # The posterior's standard deviation of the volume is multiplied by these factors. They were chosen so that about 90% of
 # the intervals hold, on left-out training cases and on the development cases of benchmarks/fitting.py.
 OUTLINE_VOLUME_FACTOR = 2.6
-CLICK_VOLUME_FACTOR = 0.85
+CLICK_VOLUME_FACTOR = 1.1
 MISFIT_DEGREES_OF_FREEDOM = 5
 SHARED_NOISE = 0.08  # the fraction of the outlines' noise that all their points have in common
 VOLUME_ERROR_FLOOR = 0.005  # of the volume; the voxels of a mask and its smooth surface differ by about this much
