@@ -28,8 +28,8 @@ class NextSlice:
         plane: "axial", "coronal" or "sagittal", whichever is nearest to the slice.
         point: (3,) a point of the slice in the middle of the structure, in LPS mm.
         normal: (3,) the slice's unit normal in LPS.
-        axis: which of the axes (i, j, k) of the fit's label map crosses the slice, from 0. None without a label map.
-        index: the number of the slice along that axis, from 0. None without a label map.
+        axis: which of the axes (i, j, k) of the painted scan or the `reference` crosses it, from 0. None without one.
+        index: the number of the slice along that axis, from 0. None without a scan.
         gain: the share of the surface's variance that painting the slice is expected to remove.
 
     Example:

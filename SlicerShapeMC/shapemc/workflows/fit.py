@@ -58,6 +58,7 @@ class _LabelSource:
         points: (points, 3) the shape.
         domain: the model's faces and structures.
         grid: the grid of the label map.
+        scan: the grid whose slices the user sees. The label map's own may be cropped or enlarged.
         series: the DICOM series that it belongs to, if any.
         painted: for each structure, the mask that was painted and its slices. The label map agrees with them exactly.
     """
@@ -65,6 +66,7 @@ class _LabelSource:
     points: Floats
     domain: Domain
     grid: Grid
+    scan: Grid
     series: "Series | None"
     painted: Sequence[tuple[Mask, Sequence[Mask]]]
 
@@ -139,7 +141,7 @@ class Fit:
         """For a drawing, the slice that would reduce the uncertainty most if it were painted next. Otherwise None."""
         if self._fitted is None or self._fitted.normal_factor is None:
             return None
-        grid = None if self._label_source is None else self._label_source.grid
+        grid = None if self._label_source is None else self._label_source.scan
         return best_next_slice(self.detailed, self._fitted.normal_factor, grid)
 
     def save(self, path: FilePath) -> None:
@@ -341,7 +343,8 @@ def _label_source(model: Model, case: Case, fitted: FittedShape, reference: sitk
         if any(surface.on_border.any() for surface in case.surfaces):
             grid = _enlarge_grid(grid, points)
     painted = list(zip(case.masks, case.painted_slices, strict=False))
-    return _LabelSource(points, model.domain, grid, series_of(reference) or series_of(case.labels), painted)
+    scan = scan_grid_of(case.labels) if reference is None and case.labels is not None else grid
+    return _LabelSource(points, model.domain, grid, scan, series_of(reference) or series_of(case.labels), painted)
 
 
 def _share_beyond(grid: Grid, points: Floats) -> float:
