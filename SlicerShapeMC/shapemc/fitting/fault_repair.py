@@ -6,7 +6,8 @@
    outside the segmentation and inside the corrected surface. For a leak it is the reverse.
 2. It lies in the region's volume, or within the margin around that (`REGION_MARGIN`).
 3. The CT, if there is one, allows it (see `ct_evidence`). A dent takes no fat, no bone, and no air that belongs to an
-   airway or the bowel. A leak takes no aerated lung, unless that goes to a neighbouring lobe by rule 7.
+   airway or the bowel, nor the thin strands of tissue between these. A leak takes no aerated lung, unless that goes
+   to a neighbouring lobe by rule 7.
 4. Its connected piece of such voxels touches the segmentation, and has over 5% of the size of the largest piece.
 
 For a dent, the empty pockets that the new voxels would enclose are selected too. Then the CT may overrule the verdict:
