@@ -123,7 +123,7 @@ def _match_priors(random_shapes: Floats, areas: Floats, clicks: Floats, rng: np.
         rng: the source of random numbers.
     """
     shape_count, candidate_count, _ = random_shapes.shape
-    on_tips = _farthest_points(random_shapes, len(clicks), rng.integers(0, candidate_count, size=shape_count))
+    on_tips = _farthest_points(random_shapes, len(clicks), rng.choice(candidate_count, shape_count))
     in_regions = _region_centres(random_shapes, areas, on_tips)
     at_random = rng.choice(candidate_count, on_tips.shape, p=areas)
     frequencies = [np.bincount(each.ravel(), minlength=candidate_count) / each.size for each in (on_tips, in_regions)]

@@ -44,7 +44,7 @@ from shapemc.progress import Progress
 from shapemc.registration.surface_samples import rms_radius
 
 MAX_CLICKS = 60  # more points are treated as a curve
-CLICK_STEPS = (DrawingStep(noise=0.02, outlier_distance=10.0, point_spacing=0.1),) * 3
+CLICK_STEPS = (DrawingStep(noise=0.02, outlier_distance=10.0, point_spacing=0.1),) * 4
 REFIT_STEPS: tuple[DrawingStep, ...] = (MIDDLE_STEPS[-2], MIDDLE_STEPS[-1], FINE_STEPS[0], FINE_STEPS[-1])
 MAX_REFIT_GAP = 3.0  # a refit starts anew if over a tenth of the drawing is farther than this from the last fit
 OBSERVED_DISTANCE = 1.0  # a point of the surface that is nearer to the drawing counts as observed

@@ -206,8 +206,9 @@ def _detailed_step(
     """Return the fit after one step, in which the gaps' independent errors have these (n,) deviations in mm."""
     state = fit.state
     normals = matches.normals.astype(np.float32)
-    # The detail field is estimated anew, so the gaps are measured from the instance without it.
-    gaps = matches.gaps + dot_products(matches.interpolate(fit.detail), matches.normals)
+    # If the instance moves, the detail field is estimated anew, so the gaps are measured from the instance without it.
+    kept_detail = np.zeros_like(fit.detail) if moves_instance else fit.detail
+    gaps = matches.gaps + dot_products(matches.interpolate(fit.detail - kept_detail), matches.normals)
 
     positions = (state.points - state.points.mean(axis=0)) / spacing
     features = np.hstack([positions, DETAIL_NORMAL_SCALE * state.mesh.point_normals]) / DETAIL_LENGTH
@@ -232,7 +233,7 @@ def _detailed_step(
         for _ in range(SHORTFALL_CORRECTIONS):
             shortfall = remaining - dot_products(matches.interpolate(detail), matches.normals)
             detail += kernel.T @ (cho_solve((factor, True), shortfall)[:, None] * normals)
-    return DetailedState(new_state, detail.astype(float), DetailRegression(factor, design, kernel, normals))
+    return DetailedState(new_state, kept_detail + detail, DetailRegression(factor, design, kernel, normals))
 
 
 class NormalUncertainty(NamedTuple):
