@@ -122,7 +122,8 @@ def _match_priors(random_shapes: Floats, areas: Floats, clicks: Floats, rng: np.
         clicks: (n, 3) the real clicks.
         rng: the source of random numbers.
     """
-    shape_count, candidate_count, _ = random_shapes.shape
+    shape_count = len(random_shapes)
+    candidate_count = len(areas)
     on_tips = _farthest_points(random_shapes, len(clicks), rng.choice(candidate_count, shape_count))
     in_regions = _region_centres(random_shapes, areas, on_tips)
     at_random = rng.choice(candidate_count, on_tips.shape, p=areas)
