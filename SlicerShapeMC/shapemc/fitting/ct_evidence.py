@@ -157,7 +157,7 @@ class LungEvidence:
         return self.tissues.classes_at(points) == AERATED_LUNG
 
     def must_not_add(self, points: Floats, corrected_surface: Mesh) -> Bools:
-        """Return which of the (n, 3) points lie in fat, bone or air outside the corrected lung, or closely between them.
+        """Return which of the (n, 3) points lie in fat, bone or air outside the corrected lung, or in a strand between.
 
         The airways are one connected pocket of air, most of which lies outside the lung. A tumour's cavity lies inside.
         """

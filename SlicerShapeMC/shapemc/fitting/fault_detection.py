@@ -89,6 +89,7 @@ LEAK_WEIGHT = 1.3  # about the ratio of the largest statistics of dents and of l
 
 # Step 2: the chest wall test.
 HEALTHY_WALL_GAP_MM = 6.0  # the pleura, the inner muscles and partial volume; only the rest of a gap counts
+CARTILAGE_GAP_MM = 5.0  # is added where the lung faces forward, because the ribs there are cartilage and not bone
 
 # Step 3: the outline.
 GROWING_ROUNDS = 4  # these exclude `REGION_MARGIN` around each finding, which lets it grow
@@ -333,7 +334,8 @@ def _test_chest_wall(problem: FitProblem, mesh: Mesh, lung: LungEvidence) -> lis
     # The rays start on the mesh, whose normals are smooth. The gap is measured from the case's own surface.
     _, nearest_samples = kd_tree(problem.target.points).query(mesh.points)
     case_heights = dot_products(problem.target.points[nearest_samples] - mesh.points, mesh.point_normals)
-    gaps = lung.wall_distances(mesh) - case_heights - HEALTHY_WALL_GAP_MM
+    healthy_gaps = HEALTHY_WALL_GAP_MM + CARTILAGE_GAP_MM * np.maximum(-mesh.point_normals[:, 1], 0) ** 2
+    gaps = lung.wall_distances(mesh) - case_heights - healthy_gaps
     gaps = np.where((gaps > 0) & ~problem.target.on_border[nearest_samples], gaps, 0)
 
     # A patch includes the neighbours of its points, which joins the parts that a speck of fat or bone divides.
