@@ -1,4 +1,4 @@
-"""Measure `correct` and editing on real label maps, for the tables of docs/correction.md.
+"""Measure `correct` and editing on real label maps, for the tables of docs/benchmarks.md.
 
     python benchmarks/correction.py [--development] [PART ...]
 

@@ -1,6 +1,6 @@
 """DICOM contours on real data: the agreement with reference masks and with other programs, and the time taken.
 
-This needs plastimatch, dcmqi and dciodvfy. It prints the figures of docs/dicom.md.
+This needs plastimatch, dcmqi and dciodvfy. It prints the figures of docs/benchmarks.md.
 """
 
 import subprocess

@@ -1,4 +1,4 @@
-"""Measure `fit` on painted slices, clicks and cut-off scans, for the tables of docs/fitting.md.
+"""Measure `fit` on painted slices, clicks and cut-off scans, for the tables of docs/benchmarks.md.
 
     python benchmarks/fitting.py [--development | --calibrate] [PART ...]
 

@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/hands.py
 
-It prints the tables of docs/density.md and writes docs/images/hands.png. Each hand is left out in turn. As in the
+It prints the tables of docs/benchmarks.md and writes docs/images/hands.png. Each hand is left out in turn. As in the
 paper, the PCA model is learned from the other hands after they are augmented by interpolation and warping.
 "KD" marks a model with a kernel density.
 """
@@ -27,7 +27,7 @@ from shapemc.models.density_learning import augment_shapes
 CREDIT = "Hands: Stegmann and Gomez, DTU 2002 (above); University of Basel, statismo (below)"
 IMAGE = Path(__file__).parents[1] / "docs/images/hands.png"
 
-# The protocol that docs/density.md describes. Lengths are in percent of the hand's radius.
+# The protocol that docs/benchmarks.md describes. Lengths are in percent of the hand's radius.
 RADIUS = 100
 STATISMO_POINT_STRIDE = 20
 PCA_MODES = 8

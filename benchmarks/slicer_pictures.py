@@ -1,4 +1,4 @@
-"""Make the pictures of docs/slicer.md and the extension's icons.
+"""Make the pictures of docs/guide/slicer.md and the extension's icons.
 
 The script operates the real panel on Slicer's core, with synthetic chests. Each step uses the scene that the steps
 before it have left. Positions are in RAS millimetres. All sizes, positions and camera angles were set by trial.

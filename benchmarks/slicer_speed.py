@@ -1,6 +1,6 @@
 """Measure the speed of the real panel on Slicer's core: jobs, sliders, drags, and loading the module.
 
-Rendering is not included. The results are in docs/slicer.md.
+Rendering is not included. The results are in docs/benchmarks.md.
 
 Run: python benchmarks/slicer_speed.py
 """

@@ -1,4 +1,4 @@
-"""Measure `correct` with a CT as evidence, for the tables of docs/correction.md, and draw docs/images/tumours.png.
+"""Measure `correct` with a CT as evidence, for the tables of docs/benchmarks.md, and draw docs/images/tumours.png.
 
     python benchmarks/tumours.py [--development]
 

@@ -1,4 +1,4 @@
-"""`ShapeMCLogic`, which offers each step of ShapeMC to Slicer's Python console. docs/console.md has examples."""
+"""`ShapeMCLogic`, which offers each step of ShapeMC to Slicer's Python console. docs/guide/console.md has examples."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress

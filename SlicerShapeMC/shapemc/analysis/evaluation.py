@@ -4,7 +4,7 @@
 2. A `Trial` learns a model from the first cases of one order, and applies the `measures` to the last ones.
 3. `average_score` and `average_tradeoff` average the trials of one method and training size into an `Evaluation`.
 
-docs/evaluate.md defines the measures. For each of them, a smaller value is better.
+docs/methods/evaluation.md defines the measures. For each of them, a smaller value is better.
 """
 
 import math
@@ -22,7 +22,7 @@ from shapemc.models.domain import Domain
 from shapemc.models.learn import learn
 from shapemc.models.model import Model
 
-# These numbers define the protocol of docs/evaluate.md.
+# These numbers define the protocol of docs/methods/evaluation.md.
 FOLDS = 5  # This many consecutive draws test different cases, as in cross-validation.
 MAX_TEST_CASES = 30  # in one trial
 TRAINING_SIZES = (2, 3, 5, 10, 20, 40, 80, 160)

@@ -1,7 +1,7 @@
 """The measures of a model's quality: generalization, specificity, compactness and completion.
 
-docs/evaluate.md defines them. An error is the mean distance between corresponding points, in the unit of the data.
-A case may hold NaN, and is then scored on its observed points.
+docs/methods/evaluation.md defines them. An error is the mean distance between corresponding points, in the unit of
+the data. A case may hold NaN, and is then scored on its observed points.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from shapemc.arrays import Floats, Ints, Seed, lengths
 from shapemc.geometry.affine import fit_pose
 from shapemc.models.model import Model
 
-# These numbers are part of the definitions in docs/evaluate.md.
+# These numbers are part of the definitions in docs/methods/evaluation.md.
 KNOWN_POINTS = 20  # Completion predicts a case from this many points.
 RANDOM_INSTANCES = 100  # Specificity averages over this many instances.
 MAX_COMPARED_POINTS = 1000  # Specificity compares larger shapes on a random subset of their points.

@@ -40,7 +40,8 @@ from shapemc.registration.affine import is_mirrored, is_rotated
 from shapemc.registration.bspline import PropagatedLandmarks
 from shapemc.registration.surface_samples import SurfaceSamples
 
-# The thresholds from which a case is noted. They were set by trial during development, and docs/build.md lists them.
+# The thresholds from which a case is noted. They were set by trial during development.
+# docs/reference/build-folder.md lists them.
 MAX_UNUSUALNESS = 1.8  # the distance from the mean shape, over the cohort's median distance
 MAX_UNOBSERVED_SHARE = 0.005  # of the landmarks; fewer only graze the border of the scan
 MAX_MISSING_TISSUE_SHARE = 0.01  # of the volume

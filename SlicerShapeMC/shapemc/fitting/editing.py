@@ -1,7 +1,8 @@
 """Editing a shape by control points, and measuring and raising its plausibility under a model.
 
 `implausibility`, `ascend` and editing with an infinite reach follow Lewis, Mostafavi, Sosinsky, Martone and West,
-"Shape priors by kernel density modeling of PCA residual structure" (see docs/density.md). An edit is one of two kinds:
+"Shape priors by kernel density modeling of PCA residual structure" (see docs/methods/density.md).
+An edit is one of two kinds:
 
 - A *local* edit, the default, adds one smooth displacement around each control point. That displacement is the model's
   regression of all points on the control point, multiplied by a Wendland window that is zero beyond the reach.

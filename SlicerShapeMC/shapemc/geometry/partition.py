@@ -1,6 +1,6 @@
 """Random partitions of a shape into parts of equal size.
 
-A closed mesh of genus 0 is partitioned as in section 2.3 of the patch-based paper (see docs/methods.md):
+A closed mesh of genus 0 is partitioned as in section 2.3 of the patch-based paper (see docs/methods/README.md):
 
 1. Map the mesh onto the unit sphere, nearly preserving area (`sphere_map`).
 2. Divide the sphere into cells of equal area and small diameter (Leopardi, ETNA 25, 2006), rotated at random.

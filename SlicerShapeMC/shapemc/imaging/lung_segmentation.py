@@ -14,8 +14,8 @@ The method uses anatomical rules and no trained weights. Its steps are:
 A scan is refused if its spine lies at the front (step 3), or if it has lost its voxel size (see `ct`). If a round field
 of view cuts a lung, the result records the outline of that field (see `field_of_view`).
 
-All arrays are on the working grid, whose axes point (superior, posterior, left). docs/segmentation.md gives the
-measured accuracy and the limits of the method.
+All arrays are on the working grid, whose axes point (superior, posterior, left). docs/methods/segmentation.md gives the
+limits of the method, and docs/benchmarks.md gives its measured accuracy.
 """
 
 from collections import defaultdict

@@ -25,7 +25,7 @@ import SimpleITK as sitk
 from shapemc.errors import InputError
 from shapemc.io.files import FilePath, check_utf8_name, file_ending, incomplete_write_error
 
-MAX_VOXELS = 2**31  # The limit that docs/formats.md states, such as 1024 × 1024 × 2048.
+MAX_VOXELS = 2**31  # The limit that docs/reference/formats.md states, such as 1024 × 1024 × 2048.
 DAMAGED_MESSAGE = "The file is damaged or cut short. Copy or export it again."
 NRRD_FORMATS = (".nrrd", ".nhdr", ".seg.nrrd", ".seg.nhdr")
 METAIMAGE_FORMATS = (".mha", ".mhd")

@@ -47,7 +47,7 @@ from shapemc.io.vtk_process import convert_to_vtp, has_valid_cells
 PointData = dict[str, NDArray[Any]]
 
 MESH_FORMATS = (".vtp", ".vtk", ".ply", ".stl", ".obj")
-MAX_MESH_BYTES = 2 * 10**9  # The limit that docs/formats.md states.
+MAX_MESH_BYTES = 2 * 10**9  # The limit that docs/reference/formats.md states.
 MAX_COORDINATE = 1e12  # mm. No anatomy is this large, but bytes that have shifted often read as such numbers.
 
 # Slicer states a mesh's coordinate system in a comment near the top of the file, or in a field array named SPACE.

@@ -1,8 +1,8 @@
 """The `.shapemc` file: an uncompressed zip archive of `model.json` and one `.npy` file for each array.
 
-docs/model-file.md describes the format. A model is checked in the same way before it is written and after it is read,
-so that no file is written that could not be read back. Within this module, a fault raises ValueError with a phrase
-that completes the message of the InputError.
+docs/reference/model-file.md describes the format. A model is checked in the same way before it is written and after
+it is read, so that no file is written that could not be read back. Within this module, a fault raises ValueError with a
+phrase that completes the message of the InputError.
 """
 
 import json

@@ -24,7 +24,7 @@ from shapemc.io.tps import read_tps
 
 POINT_FORMATS = (".mrk.json", ".json", ".fcsv", ".csv", ".tsv", ".txt", ".particles", ".asf", ".tps")
 WRITTEN_POINTS = (".mrk.json", ".csv", ".particles")
-MAX_POINTS = 1_000_000  # The limit that docs/formats.md states.
+MAX_POINTS = 1_000_000  # The limit that docs/reference/formats.md states.
 
 # The names of the coordinate columns, one letter each, and the coordinate system that they state.
 SPACE_OF_AXES: dict[str, Space | None] = {"xyz": None, "lps": "LPS", "ras": "RAS", "xy": None}

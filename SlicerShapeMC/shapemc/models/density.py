@@ -1,8 +1,8 @@
 """A kernel density on the leading coefficients of a model, with the standard normal on the others.
 
 The method is that of Lewis, Mostafavi, Sosinsky, Martone and West, "Shape priors by kernel density modeling of PCA
-residual structure" (see docs/density.md). This module evaluates a density, and needs only NumPy so that a model loads
-quickly. `density_learning` estimates one.
+residual structure" (see docs/methods/density.md). This module evaluates a density, and needs only NumPy so that a
+model loads quickly. `density_learning` estimates one.
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Estimation of a kernel density on the leading coefficients of a model.
 
 The method is that of Lewis, Mostafavi, Sosinsky, Martone and West, "Shape priors by kernel density modeling of PCA
-residual structure", which is "the paper" below. docs/density.md lists the differences.
+residual structure", which is "the paper" below. docs/methods/density.md lists the differences.
 
 1. Enlarge the training set, by default with random interpolations between pairs of cases. Each gives a kernel.
 2. Choose the kernel width by leave-one-out cross-validation. Leaving out a case removes every kernel made from it.

@@ -3,7 +3,7 @@
 1. Check the options and the data.
 2. Sort the cases into an order that depends only on their shapes, so that the order of the input is irrelevant.
 3. Remove their poses by generalized Procrustes analysis.
-4. Run the chosen method (docs/local.md compares them).
+4. Run the chosen method (docs/methods/local.md compares them).
 5. Give each mode a reproducible sign, and add a kernel density if the cases support one.
 """
 

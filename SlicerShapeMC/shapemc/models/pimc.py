@@ -1,7 +1,7 @@
 """The patch-based model, which is learned by polar incremental matrix completion (PIMC).
 
 The method is Algorithm 1 of Ehrhardt, Wilms and Handels, "Patch-based low-rank matrix completion for learning of shape
-and motion models from few training samples" (ECCV 2016). docs/pimc.md lists where this code differs, and why.
+and motion models from few training samples" (ECCV 2016). docs/methods/pimc.md lists where this code differs, and why.
 
 1. Extrapolate incomplete cases smoothly into their gaps, and subtract the mean.
 2. Assemble a stream of sparse virtual samples from parts of the cases (`virtual_samples.py`).

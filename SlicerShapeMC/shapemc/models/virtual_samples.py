@@ -33,7 +33,8 @@ DEFAULT_SPARSITY = 0.3  # p, the fraction of a virtual sample that is observed
 PATCH_WIDTH_PER_DIAGONAL = 9 / 256
 PATCH_DISTANCE_PER_WIDTH = 15 / 9
 
-# The training cases in one virtual sample. The paper has two. Three fit better from about 20 cases (docs/pimc.md).
+# The training cases in one virtual sample. The paper has two.
+# Three fit better from about 20 cases (docs/methods/pimc.md).
 DONORS = 3
 
 # These settings were set by trial during development.

@@ -6,7 +6,8 @@
 - `predict` applies that model, or a physical prior alone, to one scan of a new patient.
 - `write_registration` and `write_prediction` do what the commands `shapemc motion register` and `predict` do.
 
-A field moves the point x to x + u(x), in LPS mm. docs/motion.md explains the directions and the methods.
+A field moves the point x to x + u(x), in LPS mm. docs/reference/coordinates.md explains the directions, and
+docs/methods/motion.md explains the methods.
 
 Example:
     >>> model = shapemc.motion.build("cases.csv", "motion_out", spacing=16).model

@@ -30,7 +30,8 @@ FRAME_SPACING = 8.0  # mm between the nodes at which the deformation of the atla
 FRAME_MARGIN = 4 * FRAME_SPACING  # mm of those nodes around the lungs
 
 # The standard deviation in mm of the Gaussian that smooths the deformation of the atlas before it is differentiated.
-# The Jacobian of the unsmoothed deformation follows the bumps of the surface, and predicts worse (docs/motion.md).
+# The Jacobian of the unsmoothed deformation follows the bumps of the surface, and predicts worse
+# (docs/methods/motion.md).
 JACOBIAN_SMOOTHING = 50.0
 
 

@@ -8,7 +8,7 @@ The surface term is a symmetric point-to-plane distance. It ignores motion along
 along the chest wall. The landmark term is the distance between corresponding points. The intensity term compares the
 air fractions of the two CTs. These terms are in `registration_terms`, and each is left out if its data are missing.
 The last term is a curvature regularizer plus a weak diffusion regularizer.
-docs/motion-registration.md gives the measured accuracy.
+docs/benchmarks.md gives the measured accuracy.
 
 A scanner takes one slab of slices after another, while the heart beats and the patient breathes irregularly. The motion
 between two CTs therefore changes abruptly along z, most of all in a 4D CT. The regularizer of the finer levels allows

@@ -11,7 +11,7 @@ A symmetric organ, such as a vertebra, is nearly its own mirror image. So a refl
 `find_affine` then finds the affine map to a target that has the template's orientation.
 
 The *residual* of a pose is the mean squared point-to-plane distance that remains after ICP, in mm².
-The thresholds for the orientation were set on sixteen LIDC lungs and on other organs (see docs/build.md).
+The thresholds for the orientation were set on sixteen LIDC lungs and on other organs (see docs/benchmarks.md).
 The numbers of samples and of iterations were set by trial during development.
 """
 

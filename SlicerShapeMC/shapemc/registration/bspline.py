@@ -11,7 +11,7 @@ This is non-rigid iterative closest point (ICP) registration with free-form defo
 3. If triangles of the result cut each other, the last levels are repeated with a check after every step.
 
 `propagate_landmarks` then moves the atlas's points with the deformation, and measures how well they fit the case.
-The constants were chosen on twelve LIDC lungs (see docs/build.md).
+The constants were chosen on twelve LIDC lungs (see docs/benchmarks.md).
 """
 
 from dataclasses import dataclass, replace

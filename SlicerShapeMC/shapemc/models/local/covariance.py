@@ -6,7 +6,7 @@ place as a Gaussian process with the correlation k. Every term has a kernel k at
 If the fields g are the training cases less their mean, the term is the localized sample covariance of Wilms, Ehrhardt
 and Forkert (MICCAI 2020). It is also the covariance of infinitely many virtual samples, where k is the probability that
 x and y come from the same case. The other fields form a smooth prior, as in the Gaussian process models of Lüthi and
-colleagues. `covariance_terms` lists all of them, and docs/local.md explains them.
+colleagues. `covariance_terms` lists all of them, and docs/methods/local.md explains them.
 
 1. `Layout` normalizes the geometry of the points, picks subsets of them, and finds their plane of symmetry.
 2. `FeatureSource` computes the fields g at any chosen points, as `Features`.
@@ -25,7 +25,7 @@ from scipy.spatial import KDTree
 from shapemc.arrays import Floats, Ints, dot_products, lengths
 from shapemc.models.domain import Domain
 
-# All settings in this module were set by trial during development, on the data sets that docs/local.md names.
+# All settings in this module were set by trial during development, on the data sets that docs/benchmarks.md names.
 
 # Lengths, in root mean square radii.
 LENGTH_SCALES = np.array([np.inf, 1.2, 0.6, 0.3, 0.15], np.float32)  # of the Gaussian kernels. The first is constant.

@@ -1,4 +1,4 @@
-"""Learning the local model: from training samples to the modes of their tuned covariance (docs/local.md).
+"""Learning the local model: from training samples to the modes of their tuned covariance (docs/methods/local.md).
 
 1. If cases are incomplete, predict their missing points by Gaussian process regression, and align them again.
 2. Choose the weights of the covariance (`covariance.py`) by leave-one-out likelihood (`tuning.py`).
@@ -33,7 +33,7 @@ from shapemc.models.pose import remove_poses, removed_poses
 from shapemc.parallel import threaded_map
 from shapemc.progress import Progress, no_progress
 
-# All settings in this module were set by trial during development, on the data sets that docs/local.md names.
+# All settings in this module were set by trial during development, on the data sets that docs/benchmarks.md names.
 MAX_MODES = 200  # unless the user asks for more
 
 # Predicting missing points.

@@ -22,7 +22,7 @@ import numpy as np
 from shapemc.arrays import Bools, Floats, Ints, dot_products
 from shapemc.models.local.covariance import Covariance, FeatureSource, Layout, Term, covariance_terms, weighted_sum
 
-# All settings in this module were set by trial during development, on the data sets that docs/local.md names.
+# All settings in this module were set by trial during development, on the data sets that docs/benchmarks.md names.
 FOLD_COUNT = 12
 # A fold uses one in this many of a case's values, within the two limits. More are more accurate, but slower.
 VALUES_PER_FOLD_VALUE = 40
