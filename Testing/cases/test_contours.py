@@ -1,7 +1,6 @@
 """Cases that come as DICOM contours: which file, which ROI and which CT are taken, and what the commands write."""
 
 import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from pydicom import dcmread
 
 import shapemc
 from dicom_files import as_clinic_file, blank_ct, square, write_ct, write_rtstruct
+from manual import guide_text, run_examples, split_at_section
 from shapemc import InputError
 from shapemc.cases.cache import ResultCache
 from shapemc.cases.cached_case import cache_case
@@ -186,14 +186,12 @@ def test_a_build_says_which_cases_came_from_contours_and_writes_no_tag(chest, tm
         assert b"SECRET" not in path.read_bytes()
 
 
-def test_the_examples_of_the_dicom_page_run(chest, shape_example_folder, tmp_path, monkeypatch):
+def test_the_dicom_examples_of_the_guide_run(chest, shape_example_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(chest / "rs.dcm", shutil.copytree(chest / "ct", "patient"))
     shutil.copytree(shape_example_folder / "out", "out")
-    page = (Path(__file__).parents[2] / "docs" / "dicom.md").read_text("utf-8")
-    for line in re.findall(r"^shapemc (.*)", page, re.MULTILINE):
-        assert main(shlex.split(line, comments=True)) == 0
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {"shapemc": shapemc})
+    section, _ = split_at_section(guide_text("correct.md"), "Work with DICOM contours")
+    run_examples(section)
     assert len(list(tmp_path.glob("*.dcm"))) == 5
 
 

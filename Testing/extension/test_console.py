@@ -1,26 +1,19 @@
 """`ShapeMCLogic`, as it is used from Slicer's Python console."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 import slicer
 
 import shapemc
+from manual import guide_text, run_examples
 from shapemc import InputError
 from slicer_host.specimens import add_body_label_map, add_body_surface, model_points
 
-CONSOLE_PAGE = Path(__file__).parents[2] / "docs" / "console.md"
 
-
-def test_examples_of_the_console_page_run():
-    examples = re.findall(r"```python\n(.*?)```", CONSOLE_PAGE.read_text(encoding="utf-8"), re.DOTALL)
-    assert len(examples) >= 8
-    namespace = {}
-    for example in examples:
-        exec(example, namespace)
-    namespace["logic"].close()
+def test_examples_of_the_console_guide_run():
+    variables = run_examples(guide_text("console.md"))
+    variables["logic"].close()
+    assert variables["completed"].GetSegmentation().GetNumberOfSegments() == 1
 
 
 def test_error_names_a_node_of_the_wrong_kind(logic):

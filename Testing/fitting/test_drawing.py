@@ -1,7 +1,6 @@
 """`fit` on painted slices, curves and clicks, and the refusal of a sparse mask by everything else."""
 
 import json
-import shlex
 
 import numpy as np
 import pytest
@@ -11,14 +10,13 @@ import shapemc
 from beans import distances_to
 from dents import VOXEL_ML, voxels
 from dicom_files import write_ct
+from manual import guide_text, run_examples
 from shapemc import InputError
-from shapemc.cli.main import main
 from shapemc.fitting.solver import Z_90
 from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.painted_slices import find_painted_slices
 from shapemc.io.segmentations import with_segments
-from test_manual import ROOT, examples
 
 CROSSING = [(0, 0.5), (1, 0.6), (2, 0.4)]
 AXIAL = [(0, share) for share in (0.1, 0.3, 0.5, 0.7, 0.9)]
@@ -179,9 +177,9 @@ def write_axial_curve(surface, share, path):
     path.write_text(json.dumps({"markups": [markup]}))
 
 
-def test_the_examples_of_the_page_run(model, phantoms, healthy, true_surface, litres, tmp_path, monkeypatch, capsys):
+def test_the_examples_of_the_guide_run(model, phantoms, healthy, true_surface, litres, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    model.save("lung.shapemc")
+    model.save("out/model.shapemc")
     sitk.WriteImage(phantoms[5].ct, "ct.nrrd")
     sitk.WriteImage(healthy[:, :, 45:], "short_scan.nrrd")
     sitk.WriteImage(painted(healthy, CROSSING), "painted.nrrd")
@@ -192,14 +190,7 @@ def test_the_examples_of_the_page_run(model, phantoms, healthy, true_surface, li
     shapemc.write_points(apex, "picked.mrk.json")
     shapemc.write_points(apex + 8, "moved.mrk.json")
 
-    variables = {"shapemc": shapemc, "model": model}
-    for language, code in examples(ROOT / "docs/fitting.md"):
-        if language == "python":
-            exec(code, variables)
-            continue
-        for line in code.splitlines():
-            assert main(shlex.split(line)[1:]) == 0, line
-
+    variables = run_examples(guide_text("slices.md"))
     assert "Paint the" in capsys.readouterr().out
     assert VOXEL_ML * voxels(sitk.ReadImage("lung.nrrd")).sum() / 1e3 == pytest.approx(litres, rel=0.04)
     assert VOXEL_ML * voxels(sitk.ReadImage("from_curves.nrrd")).sum() / 1e3 == pytest.approx(litres, rel=0.15)

@@ -1,6 +1,4 @@
-"""The commands and the Python examples of docs/correction.md, and the mistakes that users make with them."""
-
-import shlex
+"""The examples of docs/guide/correct.md, and the mistakes that users make with `correct`, `fit` and `edit`."""
 
 import numpy as np
 import pytest
@@ -8,23 +6,18 @@ import pyvista as pv
 import SimpleITK as sitk
 
 import shapemc
-from dents import count_differences, voxels
+from dents import chest_wall_tumour, count_differences, voxels
+from manual import guide_text, run_examples, split_at_section
 from shapemc.cli.main import main
-from test_manual import ROOT, examples
-
-EXAMPLES = examples(ROOT / "docs/correction.md")
-SHELL_EXAMPLES = [code for language, code in EXAMPLES if language == "sh"]
-PYTHON_EXAMPLES = [code for language, code in EXAMPLES if language == "python"]
+from shapemc.imaging.images import grid_of, image_from_array
 
 
 @pytest.fixture
-def folder(model, faulty, healthy, phantoms, tmp_path, monkeypatch):
-    """The working folder, with the files that docs/correction.md names."""
+def folder(model, faulty, tmp_path, monkeypatch):
+    """The working folder, with a model and a faulty segmentation."""
     monkeypatch.chdir(tmp_path)
     model.save("lung.shapemc")
     sitk.WriteImage(faulty, "faulty.seg.nrrd")
-    sitk.WriteImage(phantoms[5].ct, "ct.nrrd")
-    sitk.WriteImage(healthy[:, :, 45:], "short_scan.nrrd")
     return tmp_path
 
 
@@ -34,20 +27,22 @@ def apex(true_surface):
     return true_surface.points[[true_surface.points[:, 2].argmax()]]
 
 
-def test_the_commands_of_the_page_run(folder, corrected, faulty):
-    for line in SHELL_EXAMPLES[0].splitlines():
-        assert main(shlex.split(line)[1:]) == 0, line
-    assert count_differences(sitk.ReadImage("corrected.seg.nrrd"), corrected.labels) == 0
-    assert pv.read("suspicion.vtp")["suspicion"] == pytest.approx(corrected.original_suspicion)
-    assert len(list(folder.glob("pictures/*.png"))) == 2
-    changed_counts = [count_differences(sitk.ReadImage(f"{name}.seg.nrrd"), faulty) for name in ("chosen", "with_ct")]
-    assert 0 < changed_counts[0] < changed_counts[1]
+def test_the_examples_of_the_guide_run(folder, model, phantoms, faulty):
+    model.save("out/model.shapemc")
+    # The dent is a solid tumour in the CT.
+    ct = voxels(phantoms[5].ct)
+    ct[chest_wall_tumour(voxels(phantoms[5].labels))] = 30
+    sitk.WriteImage(image_from_array(grid_of(faulty), ct), "ct.nrrd")
 
-
-def test_the_python_examples_of_the_page_run(folder, model):
-    variables = {"shapemc": shapemc, "model": model}
-    exec("\n".join(PYTHON_EXAMPLES), variables)
-    assert [fault.number for fault in variables["chosen"].faults] == [2]
+    _, text = split_at_section(guide_text("correct.md"), "Work with DICOM contours")
+    variables = run_examples(text)
+    result = variables["result"]
+    assert {fault.kind for fault in result.faults} == {"dent", "leak"}
+    assert count_differences(sitk.ReadImage("corrected.seg.nrrd"), result.labels) == 0
+    assert count_differences(sitk.ReadImage("chosen.seg.nrrd"), result.apply([1]).labels) == 0
+    assert pv.read("suspicion.vtp")["suspicion"] == pytest.approx(result.apply([1]).original_suspicion)
+    assert len(list(folder.glob("regions/region_*.png"))) == len(result.regions)
+    assert variables["only_dents"].removed_ml == 0
 
 
 def test_an_edited_label_map_lies_on_the_grid_of_its_input(folder, healthy, apex):

@@ -1,45 +1,31 @@
-"""The examples of docs/motion.md run as they are written."""
+"""The guide's examples of building a motion model and of predicting. test_tracking.py runs those of measuring."""
 
-import shlex
-
-import numpy as np
-import SimpleITK as sitk
+from pathlib import Path
 
 import shapemc
-from shapemc.cli.main import main
-from test_manual import ROOT, examples
-
-EXAMPLES = examples(ROOT / "docs/motion.md")
+from manual import guide_text, run_examples, split_at_section
 
 
-def write_example_files(folder, other_patient, patient):
-    """Write the scans, the tumour and the case table that the page mentions."""
+def write_example_files(training_patients, patient):
+    """Write the scans, the tumour and the case table that the guide mentions."""
+    rows = ["case,inhale,exhale"]
+    for name, phantom in zip(("p1", "p2"), training_patients, strict=False):
+        shapemc.write_image(phantom.inhale.labels, f"breaths/{name}_inhale.nrrd")
+        shapemc.write_image(phantom.exhale.labels, f"breaths/{name}_exhale.nrrd")
+        rows.append(f"{name},breaths/{name}_inhale.nrrd,breaths/{name}_exhale.nrrd")
+    Path("cases.csv").write_text("\n".join(rows) + "\n")
+
     tumour = patient.inhale.labels * 0
     x, y, z = tumour.TransformPhysicalPointToIndex(patient.at_inhale[0])
     tumour[x : x + 3, y : y + 3, z : z + 3] = 1
-    images = {
-        "in0.nrrd": other_patient.inhale.labels,
-        "ex0.nrrd": other_patient.exhale.labels,
-        "inhale.nii.gz": patient.inhale.labels,
-        "exhale.nii.gz": patient.exhale.labels,
-        "ct.nii.gz": patient.inhale.ct,
-        "tumour.seg.nrrd": tumour,
-    }
-    for name, image in images.items():
-        sitk.WriteImage(image, folder / name)
-    (folder / "cases.csv").write_text("case,inhale,exhale\na,in0.nrrd,ex0.nrrd\nb,inhale.nii.gz,exhale.nii.gz\n")
+    shapemc.write_image(tumour, "tumour.seg.nrrd")
+    shapemc.write_image(patient.inhale.ct, "ct.nii.gz")
 
 
-def test_the_examples_of_the_page_run(training_patients, patient, tmp_path, monkeypatch):
-    write_example_files(tmp_path, training_patients[0], patient)
+def test_the_examples_of_the_guide_run(training_patients, patient, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-    commands = next(code for language, code in EXAMPLES if language == "sh")
-    for command in commands.splitlines():
-        assert main(shlex.split(command)[1:]) == 0, command
+    write_example_files(training_patients, patient)
+    _, text = split_at_section(guide_text("motion.md"), "Measure the motion of one patient")
+    variables = run_examples(text)
     assert len(list(tmp_path.glob("predicted*.nrrd"))) == 4
-
-    program = "\n".join(code for language, code in EXAMPLES if language == "python")
-    variables = {"shapemc": shapemc, "np": np, "images": np.random.default_rng(0).random((4, 20, 24))}
-    exec(program, variables)
     assert abs(variables["prediction"].tidal_volume - 0.5) < 0.02

@@ -1,13 +1,12 @@
 """Following a tumour and points through the phases of a phantom whose motion is known."""
 
-import shlex
-
 import numpy as np
 import pytest
 import SimpleITK as sitk
 
 import shapemc
 from dicom_files import write_ct
+from manual import guide_text, run_examples, split_at_section
 from shapemc import InputError
 from shapemc.cli.main import main
 from shapemc.geometry.field import DisplacementField
@@ -16,7 +15,6 @@ from shapemc.imaging.phantom import chest_phantom, positions_at_inhale
 from shapemc.io.segmentations import with_segments
 from shapemc.io.tables import read_table
 from shapemc.motion import measure
-from test_manual import ROOT, examples
 
 VOXEL_SIZE = 4  # mm
 DEPTHS = {"phase_00": 0.3, "phase_25": 0.0, "phase_50": 0.7}  # the fraction of a full breath that has been breathed out
@@ -114,7 +112,7 @@ def test_bad_input_is_refused(options, message, phantom):
         measure(phantom.cts, **options)
 
 
-def test_the_examples_of_the_page_run(phantom, tmp_path, monkeypatch):
+def test_the_examples_of_the_guide_run(phantom, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, phase in (("inhale", "phase_25"), ("exhale", "phase_50")):
         labels = shapemc.segment_lungs(phantom.cts[phase])  # Masks are registered more quickly than CTs.
@@ -123,11 +121,8 @@ def test_the_examples_of_the_page_run(phantom, tmp_path, monkeypatch):
     shapemc.write_image(phantom.tumours["phase_25"], "tumour.seg.nrrd")
     (tmp_path / "clips.csv").write_text("name,l,p,s\nclip,-70,15,-25\n")
 
-    (_, commands), (_, program) = examples(ROOT / "docs/motion-registration.md")
-    for command in commands.splitlines():
-        assert main(shlex.split(command)[1:]) == 0, command
+    section, _ = split_at_section(guide_text("motion.md"), "Measure the motion of one patient")
+    variables = run_examples(section)
     rows = read_table("field-paths.csv", "phase")
     assert [(row["point"], row["phase"]) for row in rows] == [("clip", "phase_25"), ("clip", "phase_50")]
-    variables = {"shapemc": shapemc}
-    exec(program, variables)
     assert variables["measured"].tumour.itv_ml > variables["measured"].tumour.volume_ml
