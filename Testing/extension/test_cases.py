@@ -108,8 +108,9 @@ def test_user_builds_from_cts_looks_at_cases_edits_one_and_builds_again(host, us
     user.press("Build model")
     assert "from 3 cases" in user.message
     assert litres_in_table(user, "patient 0") == pytest.approx(litres_before - erased_litres, abs=0.05)
-    assert len(set(cache_folder.glob("case-*")) - set(cache_times)) == 1
-    assert cache_times == {path: path.stat().st_mtime_ns for path in cache_times}
+    new_cache_times = {path: path.stat().st_mtime_ns for path in cache_folder.glob("case-*")}
+    assert len(new_cache_times.items() - cache_times.items()) == 1
+    assert len(cache_times.items() - new_cache_times.items()) == 1  # the entry of the unedited case is deleted
 
 
 def test_failed_build_names_the_case_and_the_cause(user):

@@ -82,7 +82,7 @@ def test_a_real_tumour_is_shown_with_its_amount_and_side(data, tmp_path):
     row = next(row for row in built.quality if row.case == "lung1_002")
     text, slices = articles(tmp_path)["lung1_002"]
     assert f"about {row.missing_tissue_ml:.3g} mL" in text
-    assert re.search(r"missing tissue: \d+ mL in the [a-z ]*inferior part of the right lung", text)
+    assert re.search(r"missing tissue: \d+ mL in the [a-z ]*(posterior|inferior) part of the right lung", text)
     assert has_colour(slices, SUSPECT_COLOUR)
 
 

@@ -1,6 +1,5 @@
 """Builds that are resumed, killed, cancelled, or spread over other processes."""
 
-import errno
 import multiprocessing
 import os
 import shutil
@@ -112,7 +111,7 @@ def test_a_full_disk_is_a_clear_error_and_earlier_results_stay(paths, finished, 
     run = subprocess.run([*command, "build", *paths, "-o", folder, "--points", "200"], capture_output=True, text=True)
     assert run.returncode == 1
     assert "Traceback" not in run.stderr
-    assert os.strerror(errno.EFBIG) in run.stderr
+    assert "the disk seems to be full" in run.stderr
     assert model_bytes(folder) == model_bytes(finished)
 
 

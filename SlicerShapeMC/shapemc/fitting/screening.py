@@ -8,7 +8,12 @@ A model that was trained on a case can express that case's faults. So the search
 1. Divide the cases into two or three folds.
 2. For each fold, learn a local model from cases of the other folds.
 3. Search each case as `correct` does, with the model that was not trained on it. If ShapeMC segmented the case, its CT
-   is evidence too. The threshold is that of the reference, because the cohort's own is not yet known.
+   is evidence too. The threshold is that of the reference, because the cohort's own is not yet known. For a model of
+   n cases it is multiplied by 1 + 1/n², since very few cases show little healthy variation.
+4. Measure the volume of each fault, on the mesh of the case's landmarks and not on its voxels.
+
+The models of step 2 learn from all landmarks, also from those that were extrapolated beyond a scan or that lie in
+another case's dent. Which landmarks lie in dents is not known before this search.
 
 To save time, only `CALIBRATION_CASES` of the cases that the user segmented are certain to be searched. The others are
 searched if a quick test finds a bump on them.
