@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import ndimage
 
 import shapemc
-from dents import VOXEL_ML, chest_wall_tumour, count_differences, voxels
+from dents import VOXEL_ML, ball, chest_wall_tumour, count_differences, right_lung_centre, voxels
 from shapemc import InputError
 from shapemc.cli.main import main
 from shapemc.fitting.ct_evidence import AERATED_LUNG, TissueMap
@@ -51,6 +51,10 @@ def test_a_smooth_consolidation_along_the_ribs_is_filled_up_to_them(model, ct, h
     assert np.count_nonzero(after & ~ndimage.binary_dilation(lung)) < 0.1 * lesion.sum()
     assert (result.faults[0].side, result.faults[0].evidence) == ("right", "chest wall")
     assert "lateral" in result.faults[0].location
+
+    unreliable = shapemc.correct(replace(model, settings={HEALTHY_STATISTICS: [[4.5] * 10]}), diseased)
+    assert unreliable.faults == []
+    assert unreliable.suggestions[0].score > 1
 
 
 def test_a_dent_that_holds_fat_is_not_filled(model, ct, healthy):
@@ -155,3 +159,30 @@ def test_the_command_applies_the_chosen_region_and_draws_all(model, ct, faulty, 
         before, after = np.array_split(pixels[..., 0] - pixels[..., 2], 2)  # red minus blue
         assert before.min() < -200, "The upper row has no cyan outline."
         assert after.max() > 200, "The lower row has no orange outline."
+
+
+def test_the_limit_on_the_changed_volume_counts_the_chosen_regions_that_have_no_ct(model, ct, faulty, monkeypatch):
+    monkeypatch.setattr("shapemc.workflows.correct.MAX_CHANGED_FRACTION", 0.001)
+    with pytest.raises(InputError, match="would change"):
+        shapemc.correct(model, faulty)
+    assert len(shapemc.correct(model, faulty, apply="none").suggestions) == 2
+    assert shapemc.correct(model, faulty, ct=ct).faults != []
+
+    only_suggestions = shapemc.correct(replace(model, settings={HEALTHY_STATISTICS: [[4.5] * 10]}), faulty)
+    with pytest.raises(InputError, match="would change"):
+        only_suggestions.apply("all")
+
+
+def test_a_build_notes_a_leak_that_costs_a_ct_its_landmarks(phantoms, tmp_path, monkeypatch):
+    # The leak is aerated, so the CT would protect it if the structure were recognized as a lung.
+    monkeypatch.setattr(TissueMap, "evidence_for", lambda tissues, mesh: None)
+    labels = voxels(phantoms[0].labels)
+    _, j, i = right_lung_centre(labels)
+    leak = ball(labels, (np.argmax(labels[:, j, i] == 1) - 3, j, i), 8) & (labels == 0)
+    scans = [painted(phantoms[0].ct, leak, -850), *(phantom.ct for phantom in phantoms[1:5])]
+
+    build = shapemc.build(scans, tmp_path, structure="right-lung")
+
+    noted = [row.case for row in build.quality if "may include extra tissue" in row.notes]
+    assert noted == [build.cohort.names[0]]
+    assert not build.cohort.observed[0].all()

@@ -137,3 +137,28 @@ def test_a_lobe_is_reliable_only_if_its_own_cases_show_it():
     assert not calibrate([6, 7, 8], is_lobe=True).is_reliable
     assert calibrate([2, 3, 3], is_lobe=True).is_reliable
     assert calibrate([6, 7, 8]).is_reliable
+
+
+def test_a_few_rough_cases_raise_the_threshold_of_an_organ_and_leave_it_reliable():
+    calibration = calibrate([4, 4, 5, 6, 8, 9])
+    assert calibration.is_reliable
+    assert calibration.threshold > 1.2 * SHAPE_REFERENCE.threshold
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_statistic_of_zero_has_no_confidence_and_gives_no_warning():
+    assert SHAPE_REFERENCE.confidence(0.0) == 0
+    assert calibrate([0, 0, 0]) == SHAPE_REFERENCE
+
+
+def test_a_suggestion_takes_no_voxels_from_a_fault_of_another_structure(model, healthy, wall_point):
+    dented = with_ball(healthy, wall_point, 24, 0)
+    case = read_case(dented, ReadSettings.for_model(model))
+    fault = detect(model, dented)
+    alone = Repair.of_image(dented, case.masks, [case.surfaces[0].mesh], [fault], [None])
+
+    # The lung is given twice, so that both structures claim the same voxels. The first only suggests them.
+    detections = [fault.with_faults([]), fault]
+    both = Repair.of_image(dented, [case.masks[0]] * 2, [case.surfaces[0].mesh] * 2, detections, [None, None])
+
+    assert [(change.structure, change.volume) for change in both.faults] == [(1, alone.faults[0].volume)]

@@ -10,10 +10,11 @@
    The same search calibrates `correct`.
 2. Where ShapeMC segmented a CT itself, the landmarks on a fault become unobserved, so that the model does not learn
    the fault. The user's own segmentations are trusted, and their faults are only reported.
+   Large dents are noted in every case. Large leaks are noted in a CT, because the model loses those landmarks.
 3. The fit, the folds, the cut-off part and the unusualness of each case are measured.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -45,6 +46,7 @@ from shapemc.registration.surface_samples import SurfaceSamples
 MAX_UNUSUALNESS = 1.8  # the distance from the mean shape, over the cohort's median distance
 MAX_UNOBSERVED_SHARE = 0.005  # of the landmarks; fewer only graze the border of the scan
 MAX_MISSING_TISSUE_SHARE = 0.01  # of the volume
+MAX_EXTRA_TISSUE_SHARE = MAX_MISSING_TISSUE_SHARE
 MAX_DROPPED_SHARE = 0.01  # of the volume
 MAX_DISTANCE_OVER_SIZE = 0.025  # the 95th percentile of the surface distance, over the root mean square radius
 MAX_DISTANCE_OVER_SPACING = 0.25  # the same, over the landmarks' spacing; a poor fit exceeds both
@@ -172,13 +174,13 @@ class Quality(QualityRow):
 def review_cohort(correspondence: Correspondence, options: CohortOptions) -> tuple[Cohort, list[Quality]]:
     """Return the cohort with the faults of its automatic segmentations unobserved, and its quality table."""
     cohort = correspondence.cohort
-    is_on_fault, missing_volumes, healthy_statistics, _ = search_for_faults(correspondence, options)
+    is_on_fault, missing_volumes, healthy_statistics, faults = search_for_faults(correspondence, options)
     is_from_ct = np.array([case.summary.is_from_ct for case in correspondence.cases])
     observed = cohort.observed & ~(is_on_fault & is_from_ct[:, None])
     screened_cohort = replace(cohort, observed=observed, healthy_statistics=healthy_statistics.tolist())
     unusualness_of_case = unusualness(cohort)
     measured = [
-        _measure_case(correspondence, index, unusualness_of_case[index], missing_volumes[index])
+        _measure_case(correspondence, index, unusualness_of_case[index], missing_volumes[index], faults[index])
         for index in range(len(cohort))
     ]
     rows = quality_table(Quality, measured, correspondence.skipped, anonymize=options.anonymize)
@@ -218,7 +220,11 @@ def _samples_and_tissues(correspondence: Correspondence, index: int) -> tuple[Su
 
 
 def _measure_case(
-    correspondence: Correspondence, index: int, case_unusualness: float, missing_volume: float
+    correspondence: Correspondence,
+    index: int,
+    case_unusualness: float,
+    missing_volume: float,
+    faults: Sequence[SuspectedFault],
 ) -> tuple[Quality, Concerns]:
     """Return the row and the concerns of one case. `missing_volume` is in mm³."""
     cohort = correspondence.cohort
@@ -239,6 +245,9 @@ def _measure_case(
         _unobserved_note(case): unobserved_share / MAX_UNOBSERVED_SHARE,
         "may be missing tissue": missing_volume / (MAX_MISSING_TISSUE_SHARE * litres * 1e6),
     }
+    if case.summary.is_from_ct:
+        extra_volume = sum(fault.volume for fault in faults if fault.is_leak)
+        concerns["may include extra tissue"] = extra_volume / (MAX_EXTRA_TISSUE_SHARE * litres * 1e6)
     if not case.has_surfaces:
         return row, concerns
 

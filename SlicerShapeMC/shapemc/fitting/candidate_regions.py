@@ -106,6 +106,8 @@ class CandidateRegion:
         depth: the largest distance from the outer surface to the inner one, in mm. For a cavity it is the largest
             distance from the cavity's wall to the fitted surface.
         thickness: in mm. It is the radius for a hemisphere, and small for a thin layer or a narrow spike.
+            For a leak it is √(depth × half of its width). For a dent it is √(depth × the largest distance from the
+            dent's floor to the fitted surface). For a cavity it is the radius of the largest ball that was found in it.
         excluded: the model's points and the case's samples that lie in the volume or within `REGION_MARGIN` of it.
     """
 

@@ -5,10 +5,17 @@ shows the ribs, which a healthy lung always reaches. `TissueMap` gives each voxe
 
 | class          | what it is                                          | what follows                                |
 |----------------|-----------------------------------------------------|---------------------------------------------|
-| `AERATED_LUNG` | the lungs that `lung_segmentation` finds            | it is never removed from a lung             |
+| `AERATED_LUNG` | the lungs that `lung_segmentation` finds            | it is not removed from a lung               |
 | `SOFT_TISSUE`  | muscle, heart and liver, but also tumour and fluid  | nothing: the shape model decides            |
-| `FAT`, `BONE`  | by their density; contrast agent counts as bone     | it is never added, and the lung ends at it  |
+| `FAT`, `BONE`  | by their density; contrast agent counts as bone     | it is not added, and the lung ends at it    |
 | `OTHER_AIR`    | airways, bowel gas, the room, or a tumour's cavity  | only a pocket within the lung can be added  |
+
+`fault_repair` makes two exceptions. Fat, bone or air is added if the repaired lung encloses it completely. And aerated
+lung is removed from a structure if another structure of the model receives it, as one lobe does from another.
+
+A structure counts as a whole lung if its volume is over `MIN_WHOLE_LUNG_VOLUME` of the aerated lung on its side. Its
+name is not used. So a lobe counts as a whole lung if little else is aerated, and a lung that lacks much aerated tissue
+counts as a lobe. Only a whole lung is expected to reach the ribs. The classes apply to both.
 
 `LungEvidence.wall_distances` follows rays outward from the side of a lung that faces the ribs. `fault_detection` uses
 it to find tissue between a segmentation and the ribs, and to bring the corrected surface to the ribs. `fault_repair`

@@ -8,10 +8,18 @@ a calibration describes that largest value. Its logarithm is about normally dist
 2. Ten cases give only a rough mean and standard deviation. So they are pooled with a reference that was measured on
    healthy lungs, and that counts as `REFERENCE_CASES` cases. A model without values uses the reference alone.
 3. The threshold is the upper prediction limit for a new healthy case, by Student's t distribution. A new healthy
-   structure exceeds it with the probability `FALSE_ALARM_RATE`. It is never below the reference's own threshold,
+   structure exceeds it with about the probability `FALSE_ALARM_RATE`. It is never below the reference's own threshold,
    because the training cases may have been segmented more smoothly than the case that is corrected.
 4. Some structures differ so much between healthy people that their ordinary anatomy looks like a fault. The lobes of
    the lung are an example. The calibration of such a structure is *unreliable*, and nothing in it changes unasked.
+   A whole organ is judged so only from `MIN_CASES_TO_JUDGE` values. Fewer values only raise its threshold.
+
+The rate of false alarms, and each confidence, is approximate:
+
+- The rate holds for one test in one structure. A lung with a CT has two tests, so its rate can be twice as high.
+- The values leave out each CT in which the build found a fault, although that may have been a false alarm.
+- The t distribution assumes `POOLED_CASES` cases, however many values the model has.
+- The values come from models of only a part of the training cases, so they tend to be too large.
 """
 
 from collections.abc import Sequence
@@ -30,9 +38,12 @@ REFERENCE_CASES = 10
 POOLED_CASES = 20  # the reference and the usual ten training cases; this sets the degrees of freedom
 MAX_LOG_DEVIATION = 2  # in reference standard deviations; limits the influence of a training case that has a fault
 MAX_RELIABLE_MEDIAN = 1.5  # the median of the left-out cases over the reference's median
-MIN_CASES_TO_JUDGE = 6  # the models that measure fewer cases are much poorer than the model of all cases
 TOUCHING_DISTANCE = 1.0  # in spacings of the mean's points
 MAX_TOUCHING_FRACTION = 0.1  # of a structure's points; lobes have more of them beside a neighbour, and lungs fewer
+
+# The models that measure fewer cases learn from so few that even whole lungs seem unreliable. In a build of six LIDC
+# right lungs, the median of the left-out values was 5.8. With the model of all six, that of 17 other lungs was 4.0.
+MIN_CASES_TO_JUDGE = 10
 
 
 @dataclass(frozen=True)
@@ -51,12 +62,14 @@ class Calibration:
 
     @property
     def threshold(self) -> float:
-        """The statistic that a new healthy structure exceeds with the probability `FALSE_ALARM_RATE`."""
+        """The statistic that a new healthy structure exceeds with about the probability `FALSE_ALARM_RATE`."""
         t = stdtrit(POOLED_CASES - 1, 1 - FALSE_ALARM_RATE)
         return float(self.median * np.exp(t * self._prediction_deviation))
 
     def confidence(self, statistic: float) -> float:
         """Return the probability that all regions of a healthy structure have a smaller statistic than this one."""
+        if statistic == 0:  # A candidate can have no thickness.
+            return 0.0
         t = np.log(statistic / self.median) / self._prediction_deviation
         return float(stdtr(POOLED_CASES - 1, t))
 
@@ -69,8 +82,8 @@ class Calibration:
 # Measured on the 46 development lungs of benchmarks/correction.py (its part `reference`).
 SHAPE_REFERENCE = Calibration(median=2.9, log_deviation=0.30)
 
-# In mL. It was set from the healthy lungs of the development scans of benchmarks/tumours.py. Training cases need not
-# have a CT, so this test is not calibrated for each model.
+# In mL. It was set by trial from the healthy lungs of the five `DEVELOPMENT_SCANS` of benchmarks/tumours.py. That is a
+# small sample, so this distribution is rough. Training cases need not have a CT, so it is the same for every model.
 WALL_GAP_REFERENCE = Calibration(median=1.6, log_deviation=0.8)
 
 

@@ -1,7 +1,15 @@
 """Detection of the faults in a segmentation, by comparing it with a fitted shape model and, if there is one, its CT.
 
-A fault is a *dent*, where the segmentation lacks tissue, or a *leak*, where it holds too much. Each structure is
-searched on its own, in three steps (`search_structure`).
+These terms are used in all modules of `correct`:
+
+- A *dent* is a place where the segmentation lacks tissue, and a *leak* is one where it holds too much.
+- A *candidate* is a place where the case and a fitted surface separate. Healthy cases have candidates too.
+- A *finding* is a place that failed the test of step 1 or step 2. Its outline is not yet known.
+- A *region* is a finding with its outline from step 3.
+- A *change* is the set of voxels that the repair of one region adds or removes (see `fault_repair`).
+- A *fault* is a finding, region or change that is applied without asking. Any other is a *suggestion*.
+
+Each structure is searched on its own, in three steps (`search_structure`).
 
 1. **The shape test** (`_test_shape`). The model is fitted twice. The *robust fit* is strongly regularized, so it passes
    over faults. Each place where it separates from the case is a candidate (see `candidate_regions`). The *flexible fit*
@@ -9,21 +17,25 @@ searched on its own, in three steps (`search_structure`).
 
        statistic = misfit × thickness / variability
 
-   - misfit: the residual of the flexible fit in the candidate, divided by its median over the whole structure;
-   - thickness: of the space between the case and the robust fit, in landmark spacings;
-   - variability: how much the surface's direction varies there between the training cases, relative to the median.
+   - misfit: the root mean square of the flexible fit's residuals in the candidate and of `ZERO_RESIDUAL_COUNT` zeros.
+     It is divided by the median residual of the whole structure, or by `MIN_MEDIAN_RESIDUAL` if that is larger.
+     A residual combines the distance between two matched points with the difference of their normals (see `solver`).
+   - thickness: of the space between the case and the robust fit, in landmark spacings. A leak, a dent and a cavity
+     each have their own formula (see `CandidateRegion`).
+   - variability: how much the surface's direction varies between the training cases, relative to the whole structure.
+     The median over the candidate's points is used (see `normal_variability`).
 
    So a fault is a thick region that the model cannot follow, at a place where healthy people are alike. The
    statistic of a leak is multiplied by `LEAK_WEIGHT`, because healthy organs have deep grooves but few bulges.
 
 2. **The chest wall test** (`_test_chest_wall`), for a whole lung with a CT. A healthy lung reaches the ribs. The
-   statistic of a patch that does not reach them is the gap's volume in mL (see `ct_evidence`). This finds a smooth loss
-   along the wall, which has the shape of a smaller lung and so passes the shape test.
+   statistic of a patch that does not reach them is the volume of its gap beyond a healthy gap, in mL (see
+   `ct_evidence`). This finds a smooth loss along the wall, which looks like a smaller lung to the shape test.
 
    In both tests, score = sensitivity × statistic / threshold, where the threshold is a value that healthy structures
-   rarely exceed (see `fault_calibration`). The verdict on a place follows from its score alone (`Verdict.judge`). It is
-   a *fault* if the score is at least 1 and the calibration is reliable. Otherwise it is a *suggestion* if the score is
-   at least `SUGGESTION_SCORE`. Both are *findings*.
+   rarely exceed (see `fault_calibration`). A place is a fault if its score is at least 1 and the structure's
+   calibration is reliable (`Verdict.judge`). Otherwise it is a suggestion if its score is at least `SUGGESTION_SCORE`.
+   Reliability is required in both tests, because the model draws the outline after either.
 
 3. **The outline** (`_outline`). The findings are excluded, and the model is fitted closely to the rest of the case. A
    thin-plate refinement gives the *corrected surface*, which follows the case elsewhere and bridges the findings. With
@@ -31,7 +43,12 @@ searched on its own, in three steps (`search_structure`).
    the case that overlap a finding replace it and keep its verdict. This is repeated, because a large fault shows its
    whole extent only gradually. The faults are outlined first, and then the suggestions.
 
-The outlined findings are the *regions*. This module changes nothing: `fault_repair` decides which of their voxels do.
+   A finding that no candidate overlaps in some round is dropped. It gives no region, and adds no suspicion.
+
+   The corrected surface is drawn all the way to the first bone or fat, and does not keep the healthy gap of step 2.
+   The CT cannot tell dense lung from muscle, so a filled dent can include the pleura and the muscle inside the ribs.
+
+This module changes nothing: `fault_repair` decides which of their voxels do.
 
 Constants that are lengths are in *landmark spacings* unless they are marked as mm. That is about 7 mm for a lung (see
 `solver`). They were set by trial, on the development cases of benchmarks/correction.py and benchmarks/tumours.py.
@@ -111,7 +128,7 @@ class Verdict(NamedTuple):
     Attributes:
         is_fault: whether the place is to be changed without asking.
         score: sensitivity × statistic / threshold.
-        confidence: the probability that a healthy structure has no place with so large a statistic.
+        confidence: the approximate probability that a healthy structure has no place with so large a statistic.
         test: "shape" or "chest wall".
     """
 
@@ -280,8 +297,9 @@ def search_structure(
     tested = [Region(*pair, robust_fit.mesh) for pair in zip(candidates, verdicts, strict=True)]
     findings = _as_findings(tested)
     if lung is not None:
+        wall_calibration = replace(WALL_GAP_REFERENCE, is_reliable=calibration.is_reliable)
         for patch, gap in _test_chest_wall(problem, flexible_fit.mesh, lung):
-            findings.append(_Finding(False, patch, Verdict.judge("chest wall", gap, WALL_GAP_REFERENCE, sensitivity)))
+            findings.append(_Finding(False, patch, Verdict.judge("chest wall", gap, wall_calibration, sensitivity)))
 
     # The faults are outlined first and alone, so that a doubtful neighbour cannot become a part of one.
     certain = [finding for finding in findings if finding.verdict.is_fault]

@@ -7,12 +7,14 @@
 2. It lies in the region's volume, or within the margin around that (`REGION_MARGIN`).
 3. The CT, if there is one, allows it (see `ct_evidence`). A dent takes no fat, no bone, and no air that belongs to an
    airway or the bowel, nor the thin strands of tissue between these. A leak takes no aerated lung, unless that goes
-   to a neighbouring lobe by rule 7.
+   to another structure of the model by rule 7.
 4. Its connected piece of such voxels touches the segmentation, and has over 5% of the size of the largest piece.
 
-For a dent, the empty pockets that the new voxels would enclose are selected too. Then the CT may overrule the verdict:
+For a dent, the empty pockets that the new voxels would enclose are selected too, even if rule 3 forbids them.
+Then the CT may overrule the verdict:
 
-5. If rule 3 leaves fewer than half of a region's voxels, a fault becomes a suggestion, and a suggestion is dropped.
+5. If rule 3 forbade any voxel, the voxels that are left after rule 4 are counted, with the pockets. If they are fewer
+   than half of those that passed rule 2, a fault becomes a suggestion, and a suggestion is dropped.
 
 The voxels of all regions are selected in advance, so that each can be reviewed. `Repair.apply` then writes those of the
 chosen regions, which by default are the faults:
@@ -20,6 +22,7 @@ chosen regions, which by default are the faults:
 6. Leaks are erased first.
 7. If a leak mostly borders on another structure of the model, that structure gets its voxels.
 8. Dents are filled with the nearest label of their structure. A voxel that has another label keeps it.
+   Faults are filled before suggestions, so a voxel that both would fill belongs to the fault.
 
 No other voxel changes. A mesh is converted to fine voxels, repaired by rules 1 to 5, and converted back.
 The constants were set by trial, on the development cases of benchmarks/correction.py and benchmarks/tumours.py.
@@ -364,7 +367,7 @@ def _write_changes(labels: NDArray[Any], masks: Sequence[Mask], changes: Sequenc
         writers[leak.structure].erase(leak.voxels)
         if leak.receiver is not None:
             writers[leak.receiver].fill(leak.voxels)
-    dents = [change for change in changes if not change.is_leak]
+    dents = sorted((change for change in changes if not change.is_leak), key=lambda dent: not dent.is_fault)
     return leaks + [replace(dent, voxels=writers[dent.structure].fill(dent.voxels)) for dent in dents]
 
 

@@ -7,6 +7,8 @@ For a surface, three steps decide whether a voxel changes. Their modules are in 
 2. `fault_repair` selects the voxels of each region.
 3. The faults are applied, or else the regions that the user chose with `apply`.
 
+`fault_detection` defines the terms region, fault, suggestion and change.
+
 For points in the model's order, the algorithm is in `shapemc.fitting.points`.
 """
 
@@ -72,8 +74,8 @@ class Fault:
         millilitres: the volume that the change adds or removes.
         evidence: the test that found it: "shape", or "chest wall" if the CT shows tissue between lung and ribs.
         score: the test's statistic times the sensitivity, over its threshold. A change without asking needs 1.
-        confidence: the share of healthy structures in which no region is as abnormal, from 0 to 1. It is not the
-            probability that the change is right.
+        confidence: the approximate share of healthy structures in which this test finds nothing as abnormal, from 0
+            to 1. It is not the probability that the change is right.
     """
 
     number: int
@@ -111,6 +113,7 @@ class _Proposal:
     previews: list[CtPreview | None]
     coefficients: Floats
     notes: list[str]
+    has_evidence: list[bool]
     is_cut_off: list[bool]
 
 
@@ -180,6 +183,9 @@ class Correction:
 
         Args:
             numbers: the numbers of the regions, "all" or "none".
+
+        Raises:
+            InputError: if a number is unknown, or if the regions change too much of the case, as for `correct`.
         """
         if self._proposal is None:
             raise InputError("Points have no regions to choose from. Give a label map or a mesh.")
@@ -241,8 +247,8 @@ def correct(
             It may be a file, a DICOM folder or an object in memory.
         ct: the CT that `source` was made from. For lungs it is evidence: they reach the ribs, keep their air, and take
             in no airway, fat or bone. A source that is a CT is its own evidence.
-        sensitivity: multiplies the score of every region. At 1, about one healthy structure in 100 is changed. A larger
-            value changes more, and a smaller value less.
+        sensitivity: multiplies the score of every region. At 1, each test changes about one healthy structure in 100.
+            A lung with a CT has two tests. A larger value changes more, and a smaller value less.
         apply: the numbers of the regions to apply, "all" or "none". By default those that are clearly faults.
         structure: the name of the structure to use, as for `build`. The default is the model's own.
         labels: the labels that form each structure, as for `build`. The default is the model's own.
@@ -253,7 +259,9 @@ def correct(
         The corrected case, with a list of the regions and a map of suspicion.
 
     Raises:
-        InputError: if the case cannot be read, or is not the organ that the model describes.
+        InputError: if the case cannot be read, or is not the organ that the model describes. Also if the regions to
+            apply hold over 40% of the volume, taken before or after the correction, whichever is larger. A structure
+            that the CT shows to be lung is left out of that count. `apply="none"` lists the regions in any case.
 
     Example:
         >>> result = shapemc.correct("out", "lungs.seg.nrrd", ct="ct.nii.gz")
@@ -319,8 +327,6 @@ def _propose(
         repair = Repair.of_meshes(meshes, detections, evidence)
     else:
         repair = Repair.of_image(with_source(labels, case.ct, case.labels), case.masks, meshes, detections, evidence)
-    if not any(evidence):
-        _check_changed_volume(repair)
 
     regions = [
         _describe_region(number, change, case.names[change.structure], meshes, evidence[change.structure])
@@ -335,8 +341,9 @@ def _propose(
         notes.append("Healthy cases of this structure often look like faults, so its regions are only suggestions.")
     if any(surface.border_fraction > MIN_CUT_OFF_FRACTION for surface in case.surfaces):
         notes.append("The structure is cut off, and stays so. Fit the model to predict the rest.")
+    has_evidence = [lung is not None for lung in evidence]
     is_cut_off = [bool(surface.on_border.any()) for surface in case.surfaces]
-    return _Proposal(repair, regions, previews, coefficients, [*case.notes, *notes], is_cut_off)
+    return _Proposal(repair, regions, previews, coefficients, [*case.notes, *notes], has_evidence, is_cut_off)
 
 
 def _read_evidence(case: Case, is_own_segmentation: bool) -> tuple[list[LungEvidence | None], list[str]]:
@@ -355,11 +362,13 @@ def _read_evidence(case: Case, is_own_segmentation: bool) -> tuple[list[LungEvid
     return evidence, []
 
 
-def _check_changed_volume(repair: Repair) -> None:
-    """Refuse a case whose faults are a large part of it. A CT that shows the case to be a lung makes this needless."""
-    volume = sum(mesh.volume for mesh in repair.meshes)
-    changed = sum(fault.volume for fault in repair.faults)
-    corrected_volume = volume + sum(-fault.volume if fault.is_leak else fault.volume for fault in repair.faults)
+def _check_changed_volume(proposal: _Proposal, chosen: Sequence[VoxelChange]) -> None:
+    """Refuse changes that are a large part of the case. The structures that a CT shows to be lung are left out."""
+    has_evidence = proposal.has_evidence
+    volume = sum(mesh.volume for number, mesh in enumerate(proposal.repair.meshes) if not has_evidence[number])
+    changes = [change for change in chosen if not has_evidence[change.structure]]
+    changed = sum(change.volume for change in changes)
+    corrected_volume = volume + sum(-change.volume if change.is_leak else change.volume for change in changes)
     if changed > MAX_CHANGED_FRACTION * max(volume, corrected_volume):
         raise InputError(f"This shape is far outside the model: {changed / 1e6:.2g} L would change. Check the organ.")
 
@@ -408,7 +417,9 @@ def _correction(proposal: _Proposal, choice: RegionChoice | None) -> Correction:
     """Return the case with the chosen regions applied."""
     numbers = _chosen_numbers(choice, proposal.regions)
     repair = proposal.repair
-    repaired = repair.apply([repair.changes[number - 1] for number in numbers])
+    chosen = [repair.changes[number - 1] for number in numbers]
+    _check_changed_volume(proposal, chosen)
+    repaired = repair.apply(chosen)
     if repaired.labels is not None:
         with_source(repaired.labels, repair.labels)
     detections = repaired.detections
