@@ -35,6 +35,9 @@ EXPLANATIONS = {
         "The surface has dents of about {missing_tissue_ml:g} mL in all that the other cases do not explain. "
         "A tumour or a consolidation that the segmentation left out gives such a dent."
     ),
+    "may include extra tissue": Explanation(
+        "The segmentation of the CT has bulges that the other cases do not explain, such as a leak into the bowel."
+    ),
     "cut off by the scan": Explanation("{unobserved_percent:.2g}% of the landmarks lie beyond the border of the scan."),
     "cut off where": Explanation(
         "The segmentation ends in a wide, flat face, and {unobserved_percent:.2g}% of the landmarks lie beyond it."
