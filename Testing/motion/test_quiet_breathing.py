@@ -19,7 +19,7 @@ from shapemc.motion.couch_shift import shift_of_spine
 from shapemc.motion.depth import TrainingBreaths, training_share
 from shapemc.motion.landmark_lungs import estimate_lungs
 from shapemc.motion.phases import Phase, lung_read_settings
-from shapemc.motion.quiet_breathing import on_chest_wall
+from shapemc.motion.quiet_breathing import ChestBox, driven_motion, on_chest_wall
 
 SHIFT = np.array([6.0, -11, 17])  # mm
 
@@ -67,17 +67,31 @@ def test_the_spine_gives_the_shift_of_two_cts(training_patients):
     assert shift_of_spine(phantom.inhale.ct, phantom.exhale.ct * 0, lung_points, SHIFT) is None
 
 
-def test_the_prior_is_driven_by_the_diaphragm_slides_along_the_wall_and_is_still_at_the_apex(quiet):
+def test_the_prior_is_driven_by_the_diaphragm_slides_along_the_wall_and_is_nearly_still_at_the_apex(quiet):
     lungs = quiet.lungs
     displacements = quiet.field()(lungs.points) - lungs.points
     heights = lungs.points[:, 2]
     base_rise = displacements[heights < heights.min() + 40, 2].mean()
     assert quiet.tidal_volume == pytest.approx(0.4, rel=0.02)
     assert 8 < base_rise < 25
-    assert lengths(displacements[heights > heights.max() - 20]).max() < 0.1 * base_rise
+
+    # The diaphragm does not lift the apex. The ribs move it a little, downward and towards the midline.
+    at_apex = displacements[heights > heights.max() - 20]
+    assert at_apex[:, 2].max() < 0.01 * base_rise
+    assert np.abs(at_apex[:, 1:]).max() < 0.1 * base_rise
+    assert lengths(at_apex).mean() < 0.1 * base_rise
+    assert lengths(at_apex).max() < 0.15 * base_rise
+
+    # The ribs move the wall inward. The sliding takes away a part of that, and the lungs hardly cross the wall outward.
     wall = on_chest_wall(lungs)
-    across_wall = np.sum(displacements * lungs.point_normals, axis=1)[wall]
-    assert np.abs(across_wall).mean() < 0.15 * lengths(displacements[wall]).mean()
+
+    def outward_fractions(vectors):
+        return np.sum(vectors * lungs.point_normals, axis=1)[wall] / lengths(vectors[wall]).mean()
+
+    with_sliding = outward_fractions(displacements)
+    without_sliding = outward_fractions(driven_motion(ChestBox.around(lungs), lungs.points))
+    assert np.abs(with_sliding).mean() < min(0.25, 0.75 * np.abs(without_sliding).mean())
+    assert np.maximum(with_sliding, 0).mean() < 0.05
 
 
 def test_the_motion_and_its_uncertainty_go_to_zero_with_the_breath(motion_build, patient):
