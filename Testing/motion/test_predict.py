@@ -168,9 +168,32 @@ def test_impossible_measurements_are_refused(options, cause, motion_build, patie
         predict(motion_build.model, patient.inhale.labels, **options)
 
 
-def test_swapped_landmarks_are_refused(motion_build, patient):
+@pytest.mark.parametrize("count", [2, 400])
+def test_swapped_landmarks_are_refused(count, motion_build, patient):
+    swapped = (patient.at_exhale[:count], patient.at_inhale[:count])
     with pytest.raises(InputError, match="swapped"):
-        predict(motion_build.model, patient.inhale.labels, landmarks=(patient.at_exhale, patient.at_inhale))
+        predict(motion_build.model, patient.inhale.labels, landmarks=swapped)
+
+
+@pytest.mark.parametrize("has_model", [False, True])
+@pytest.mark.parametrize("distance", [10, 25])
+def test_one_point_that_moves_against_the_breath_is_followed_with_a_warning(
+    has_model, distance, motion_build, patient, tumour_centre
+):
+    lower = tumour_centre[None]
+    higher = lower + np.array([0, 0, distance])
+    model = motion_build.model if has_model else None
+    with pytest.warns(UserWarning, match="may be swapped.*patient was shifted"):
+        prediction = predict(model, patient.inhale.labels, landmarks=(higher, lower), spacing=16)
+    assert prediction.field()(higher) == pytest.approx(lower, abs=1)
+    assert prediction.tidal_volume > 0
+    assert prediction.shift[2] < -distance / 2
+
+
+@pytest.mark.filterwarnings("error:The landmarks' phases")
+def test_one_point_that_moves_with_the_breath_gets_no_warning_and_no_shift(motion_build, patient):
+    landmarks = (patient.at_inhale[:1], patient.at_exhale[:1])
+    assert not predict(motion_build.model, patient.inhale.labels, landmarks=landmarks, spacing=16).shift.any()
 
 
 def test_a_shape_model_is_refused(motion_build, patient):

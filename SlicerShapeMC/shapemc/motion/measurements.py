@@ -7,6 +7,7 @@
    coefficients on the equations (`condition_breath`). The first coefficient refines the depth.
 """
 
+import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,7 +27,8 @@ CANDIDATE_DEPTHS = np.geomspace(0.002, 0.75, 48)
 MEASURED_DEPTH_SPREAD = 0.5  # of the logarithm of a depth that the measurements are left to determine
 DEPTH_DEGREES_OF_FREEDOM = 4  # of Student's t for that logarithm; its heavy tails allow a breath of any depth
 SHIFT_PROBABILITY = 0.2  # that the patient was shifted between the scans, before the tracked points are seen
-SWAP_ODDS = 100  # tracked points are refused if they are this many times more likely with their phases exchanged
+SWAP_ODDS = 100  # several points are refused if they are this many times more likely with their phases exchanged
+SWAP_WARNING_ODDS = 3  # tracked points that are not refused get a warning from these odds
 MAX_SIZE_POINTS = 30  # tracked points that are used to estimate the size; all are used for the conditioning
 VOLUME_ERROR = 0.01  # the standard deviation of a measured tidal volume, as a fraction of it
 VOLUME_ITERATIONS = 4  # linearizations of the volume, which is cubic in the coefficients but nearly linear
@@ -105,11 +107,34 @@ def estimate_size(patterns: Patterns, measurements: Measurements, known_depth: f
             log_posterior[int(is_shifted), index] = log_shift_prior + log_priors[index] + log_likelihoods
 
     as_given, as_swapped = logsumexp(log_posterior, axis=(0, 1))
-    if as_swapped - as_given > np.log(SWAP_ODDS):
-        raise InputError("The landmarks' phases look swapped: they make the lungs larger at exhale. Exchange them.")
-    is_shifted = bool(logsumexp(log_posterior[..., 0], axis=1).argmax())
+    is_against_breath = _check_order_of_phases(as_swapped - as_given, len(measurements.points) - 1)
+    # Without a shift, points that move against the breath could make the lungs larger at exhale.
+    is_shifted = is_against_breath or bool(logsumexp(log_posterior[..., 0], axis=1).argmax())
     depth = np.exp(softmax(log_posterior[int(is_shifted), :, 0]) @ np.log(depths))
     return BreathSize(float(depth), MEASURED_DEPTH_SPREAD, is_shifted)
+
+
+def _check_order_of_phases(log_swap_odds: float, point_count: int) -> bool:
+    """Return whether the tracked points fit a breath better with their phases exchanged, and warn if they do.
+
+    Several points are refused if they fit far better. A single point is never refused, because a shift of the patient
+    explains any displacement of one point.
+    """
+    if point_count > 1 and log_swap_odds > np.log(SWAP_ODDS):
+        raise InputError(
+            "The landmarks' phases look swapped: they move from inhale to exhale as lungs do from exhale to inhale. "
+            "If they are swapped, exchange them. "
+            "If the patient was shifted between the scans, add landmarks from other parts of the lungs."
+        )
+    is_against_breath = bool(log_swap_odds > np.log(SWAP_WARNING_ODDS))
+    if is_against_breath:
+        warnings.warn(
+            "The landmarks' phases may be swapped: the landmarks fit a breath better with their phases exchanged. "
+            "The prediction assumes that the phases are right, and that the patient was shifted between the scans. "
+            "Check which positions are at inhale, or add landmarks from other parts of the lungs.",
+            stacklevel=2,
+        )
+    return is_against_breath
 
 
 def _log_depth_prior(depths: Floats, training: TrainingBreaths | None) -> Floats:
