@@ -51,7 +51,7 @@ class Job:
         for keyword, value in self.options.items():
             flag = "--" + keyword.replace("_", "-")
             text = ",".join(map(str, np.ravel(value)))
-            words.append(f"{flag}={text}")
+            words.append(flag if value is True else f"{flag}={text}")
         return words
 
 
@@ -67,7 +67,7 @@ JOBS = [
     Job("build", "both lungs of 10 CTs", sorted(DATA.glob("chest_ct/*.nrrd")), "both", {"structure": "lungs"}),
     Job("build", "10 vertebra meshes", sorted(DATA.glob("verse_vertebrae/*.ply")), "vertebrae"),
     Job("build", "39 hippocampi", HIPPOCAMPI[:39], "hippocampi", BOTH_LABELS),
-    Job("build", "360 rescaled hippocampi", ["rescaled"], "many", BOTH_LABELS),
+    Job("build", "360 rescaled hippocampi", ["rescaled"], "many", BOTH_LABELS | {"allow_repeats": True}),
     Job("build", "240 faces in 2D", [DATA / "imm_faces"], "faces", {"align": "similarity"}),
     Job("build", "10 left lungs by PIMC", LOBES[:10], "patches", LEFT | {"method": "pimc"}),
     Job("evaluate", "10 lungs", ["left"], "scores"),
