@@ -116,7 +116,7 @@ def report_deformations(build: "shapemc.Build") -> None:
 
 def report_structures(names: list[str], labels: list[list[int]]) -> None:
     """Print the surface errors of structures that are registered together, and their largest overlap."""
-    cohort = shapemc.correspond(MASKS, structure=names, labels=labels)
+    cohort = shapemc.correspond(MASKS, structure=names, labels=labels, allow_unusual=True)
     meshes_of_cases = [cohort.domain.meshes(shape) for shape in cohort.shapes]
     for index, name in enumerate(names):
         structure_meshes = [meshes[index] for meshes in meshes_of_cases]
