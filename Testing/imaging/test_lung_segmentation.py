@@ -371,3 +371,11 @@ def test_a_stomach_at_the_height_of_the_other_lung_is_left_out(data):
     ct = sitk.ReadImage(data / "chest_ct" / "uiip_002.nrrd")[:, :, :slice_count]
     reference = read_array(data / "chest_ct" / "masks" / "uiip_002_lungs.nrrd")[:slice_count]
     assert dice(segment_to_array(ct) > 0, reference > 0) > 0.95
+
+
+def test_a_real_scan_whose_header_exchanges_head_and_feet_is_refused(data):
+    ct = sitk.DICOMOrient(sitk.ReadImage(data / "chest_ct" / "lung1_002.nrrd"), "LPS")
+    upside_down = sitk.GetImageFromArray(sitk.GetArrayFromImage(ct)[::-1, :, ::-1])
+    upside_down.CopyInformation(ct)
+    with pytest.raises(InputError, match="upside down"):
+        segment(upside_down)

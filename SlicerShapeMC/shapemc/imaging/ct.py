@@ -61,6 +61,12 @@ UNDER_SKIN_SLICES = 16  # about this many are examined
 MIN_LUNG_EXTENT_MM = (140, 120, 190)
 MAX_LUNG_EXTENT_MM = (400, 270, 350)
 
+# The chest is wider at its base than at its top. In 65 real pairs of lungs, whole and cropped, the upper third was at
+# most 1.02 times as wide as the lower third. With head and feet exchanged, the ratio was over 1.08 in 62 of them.
+MAX_UPPER_TO_LOWER_WIDTH = 1.08
+MIN_HEIGHT_FOR_WIDTHS_MM = 150  # A shorter part of the lungs may become narrower in either direction.
+WIDTH_ROW_STEP = 4  # Only one row in this many is examined, which saves time.
+
 REMEDY = "Give a chest CT in Hounsfield units, or a segmentation of the lungs."
 
 
@@ -278,6 +284,29 @@ def check_lung_size(ct: sitk.Image, labels: Ints, spacing: Floats) -> None:
         height, depth, width = extent
         raise InputError(
             f"The lungs would be {width:.0f} mm wide, {depth:.0f} mm deep and {height:.0f} mm high. {size_remark(ct)}"
+        )
+
+
+def check_head_is_up(labels: Ints, spacing: Floats) -> None:
+    """Raise `InputError` if the lungs are upside down. Their right and left cannot be trusted then.
+
+    `labels` are the CT's labels 1 and 2 with the working axes, and `spacing` is their (3,) voxel size in mm.
+    """
+    front_view = labels[:, ::WIDTH_ROW_STEP].max(axis=1)
+    front_view = front_view[front_view.any(axis=1)]
+    if len(front_view) * spacing[0] < MIN_HEIGHT_FOR_WIDTHS_MM:
+        return
+    third = max(len(front_view) // 3, 1)
+    lower_third = front_view[:third]
+    upper_third = front_view[-third:]
+    if not np.isin((1, 2), lower_third).all():  # One lung alone says nothing about the width of the chest.
+        return
+    lower_width = np.ptp(np.flatnonzero(lower_third.any(axis=0)))
+    upper_width = np.ptp(np.flatnonzero(upper_third.any(axis=0)))
+    if upper_width > MAX_UPPER_TO_LOWER_WIDTH * lower_width:
+        raise InputError(
+            "The lungs are wider at the top than at the base, so the image seems to be upside down. Its header may "
+            "exchange head and feet. Correct the image's orientation, or give a segmentation of the lungs."
         )
 
 

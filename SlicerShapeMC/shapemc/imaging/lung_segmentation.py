@@ -28,7 +28,15 @@ from scipy import ndimage
 
 from shapemc.arrays import TINY, Bools, Floats, Ints
 from shapemc.errors import InputError
-from shapemc.imaging.ct import MAX_AERATED_HU, WorkingGrid, check_lung_size, check_volume, hounsfield_units, size_remark
+from shapemc.imaging.ct import (
+    MAX_AERATED_HU,
+    WorkingGrid,
+    check_head_is_up,
+    check_lung_size,
+    check_volume,
+    hounsfield_units,
+    size_remark,
+)
 from shapemc.imaging.field_of_view import record_field_of_view
 from shapemc.imaging.morphology import (
     Components,
@@ -173,6 +181,7 @@ def segment(ct: sitk.Image) -> sitk.Image:
     right_lung = _write_lung(labels, RIGHT, right_air, chest, grid, forbidden=left_air | left_wall)
     left_lung = _write_lung(labels, LEFT, left_air, chest, grid, forbidden=dilate_one_voxel(right_lung))
     check_lung_size(ct, grid.reorient(labels), grid.spacing / grid.block_shape)
+    check_head_is_up(grid.reorient(labels), grid.spacing / grid.block_shape)
 
     image = sitk.GetImageFromArray(labels)
     image.CopyInformation(ct)
