@@ -37,8 +37,10 @@ set(MODULE_SCRIPTS
   ShapeMCLib/panel/explore.py
   ShapeMCLib/panel/motion.py
   ShapeMCLib/panel/panel.py
+  ShapeMCLib/panel/region_table.py
   ShapeMCLib/panel/section.py
   ShapeMCLib/panel/views.py
+  ShapeMCLib/regions.py
   ShapeMCLib/reviewing.py
   ShapeMCLib/settings.py
   ShapeMCLib/shape_model.py

@@ -8,6 +8,7 @@
     exploring      playing a mode, and the sphere map
     evaluating     comparing methods
     reviewing      correcting and fitting a case
+    regions        the regions of a correction
     editing        editing a surface with control points
     motion_model   the cases for a motion model, and its build
     breathing      a predicted breath
