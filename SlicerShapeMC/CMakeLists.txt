@@ -20,6 +20,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/model_files.py
   ShapeMCLib/motion_model.py
   ShapeMCLib/nodes/__init__.py
+  ShapeMCLib/nodes/column_titles.py
   ShapeMCLib/nodes/display.py
   ShapeMCLib/nodes/files.py
   ShapeMCLib/nodes/images.py

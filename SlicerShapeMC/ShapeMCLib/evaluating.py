@@ -56,7 +56,7 @@ def _add_comparison(value: tuple[Evaluation, bytes]) -> Comparison:
     """Add an evaluation and its HTML report to a new folder, and make it the panel's current evaluation."""
     evaluation, report = value
     folder = add_folder("Evaluation")
-    table = add_table_of_rows(evaluation.scores, "Evaluation", folder)
+    table = add_table_of_rows(evaluation.scores, "Evaluation", folder, length_unit=evaluation.unit)
     attach(table, REPORT_REFERENCE, report, folder)
 
     chart_folder = add_folder("Charts", folder, expanded=False)

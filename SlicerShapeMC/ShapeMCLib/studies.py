@@ -1,6 +1,5 @@
 """Studies of a build's cases in the scene: comparing groups, and carrying landmarks to every case."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
@@ -19,7 +18,7 @@ from ShapeMCLib.model_files import attached_model
 from ShapeMCLib.nodes.display import colour_by_signed_values, set_visible
 from ShapeMCLib.nodes.scene import Node, add_folder, require_kind, require_role
 from ShapeMCLib.nodes.surfaces import add_point_list, add_surface, node_to_mesh, set_point_values
-from ShapeMCLib.nodes.tables import add_table
+from ShapeMCLib.nodes.tables import add_table_of_rows
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE
 
 
@@ -115,7 +114,7 @@ def _add_study(study: Study) -> StudyNodes:
         for name, points in study.group_means.items():
             mesh = shape_to_mesh(np.nan_to_num(points), study.domain)
             group_means[name] = add_surface(mesh, f"Mean of {name}", folder, visible=False)
-    tables = {name: _add_rows(rows, f"Study {name}", folder) for name, rows in study.tables().items() if rows}
+    tables = {name: add_table_of_rows(rows, f"Study {name}", folder) for name, rows in study.tables().items() if rows}
     return StudyNodes(study=study, map=map_node, group_means=group_means, tables=tables)
 
 
@@ -125,8 +124,4 @@ def _add_landmarks(name: str, landmarks: TransferredLandmarks) -> LandmarkNodes:
     for case, positions in zip(landmarks.cases, landmarks.positions, strict=True):
         point_lists[case] = add_point_list(positions, list(landmarks.names), f"{case} {name}", folder)
         set_visible(point_lists[case], False)
-    return LandmarkNodes(point_lists=point_lists, table=_add_rows(landmarks.table(), f"{name} table", folder))
-
-
-def _add_rows(rows: Sequence[Mapping[str, Any]], name: str, folder: int) -> Node:
-    return add_table({column: [row[column] for row in rows] for column in rows[0]}, name, folder)
+    return LandmarkNodes(point_lists=point_lists, table=add_table_of_rows(landmarks.table(), f"{name} table", folder))

@@ -8,6 +8,7 @@ from vtkmodules.util.numpy_support import numpy_to_vtk
 from vtkmodules.vtkCommonCore import vtkStringArray
 
 from shapemc.report.charts import Chart
+from ShapeMCLib.nodes.column_titles import ColumnTitle, column_titles
 from ShapeMCLib.nodes.scene import Node, add_node
 
 # RGB colours for the series of a chart: the first five of Matplotlib's default cycle.
@@ -20,23 +21,54 @@ SERIES_COLOURS = (
 )
 
 
-def add_table(columns: Mapping[str, Iterable[Any]], name: str, folder: int = 0) -> Node:
-    """Add a read-only table node with these columns, which are given by their titles."""
+def add_table(
+    columns: Mapping[str, Iterable[Any]],
+    name: str,
+    folder: int = 0,
+    *,
+    titles: Mapping[str, ColumnTitle] | None = None,
+    length_unit: str = "mm",
+) -> Node:
+    """Add a read-only table node. Columns that have the library's names get a readable title and a unit.
+
+    Args:
+        columns: The values of each column, by its name.
+        name: The name of the node.
+        folder: The folder of the node.
+        titles: The titles of further columns, by their names. A column without a title shows its name.
+        length_unit: The unit of the lengths in the table, or "" if it is not known.
+    """
     node = add_node("Table", name, folder)
-    for title, values in columns.items():
+    was_modifying = node.StartModify()
+    for column_name, values in columns.items():
         column = _to_vtk_column(list(values))
-        column.SetName(title)
+        column.SetName(column_name)
         node.AddColumn(column)
-    node.SetUseColumnTitleAsColumnHeader(True)
+    set_titles(node, titles, length_unit)
     node.SetLocked(True)
+    node.EndModify(was_modifying)
     return node
 
 
-def add_table_of_rows(rows: Sequence[Any], name: str, folder: int = 0) -> Node:
-    """Add a table node with one row for each mapping or dataclass instance, and a column for each key or field."""
-    mappings = [row if isinstance(row, dict) else vars(row) for row in rows]
+def add_table_of_rows(rows: Sequence[Any], name: str, folder: int = 0, **options: Any) -> Node:
+    """Add a table node with one row for each mapping or dataclass instance. `options` are those of `add_table`."""
+    mappings = [row if isinstance(row, Mapping) else vars(row) for row in rows]
     columns = {key: [mapping[key] for mapping in mappings] for key in mappings[0]}
-    return add_table(columns, name, folder)
+    return add_table(columns, name, folder, **options)
+
+
+def set_titles(table: Node, titles: Mapping[str, ColumnTitle] | None = None, length_unit: str = "mm") -> None:
+    """Show titles and units in the header of a table node. The arguments are those of `add_table`."""
+    for name, title in {**column_titles(column_names(table)), **(titles or {})}.items():
+        table.SetColumnTitle(name, title.text)
+        table.SetColumnUnitLabel(name, length_unit if title.unit == "mm" else title.unit)
+        table.SetColumnDescription(name, title.description)
+    table.SetUseColumnTitleAsColumnHeader(True)
+
+
+def column_names(table: Node) -> list[str]:
+    """Return the names of a table node's columns, from the left."""
+    return [table.GetColumnName(column) for column in range(table.GetNumberOfColumns())]
 
 
 def _to_vtk_column(values: list[Any]) -> Any:
