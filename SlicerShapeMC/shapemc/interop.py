@@ -9,7 +9,7 @@ Coordinates:
 Meshes:
     `to_ras_polydata`, `from_ras_polydata`, `shape_to_mesh`, `join_meshes`, `pad_to_3d`
 Images:
-    `grid_of`, `image_from_array`, `fill_mesh`, `read_as_segmentation`, `lung_from_name`
+    `grid_of`, `image_from_array`, `fill_mesh`, `read_as_segmentation`, `lung_from_name`, `lobe_from_name`
 Transforms:
     `case_transforms`, `write_transform`
 Files:
@@ -46,7 +46,7 @@ from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh, join_meshes
 from shapemc.geometry.polydata import to_polydata
 from shapemc.imaging.images import as_labels, grid_of, image_from_array, labels_in_use
-from shapemc.imaging.lung_labels import anatomical_names, lung_from_name
+from shapemc.imaging.lung_labels import anatomical_names, lobe_from_name, lung_from_name
 from shapemc.imaging.masks import Mask
 from shapemc.io.files import FilePath, atomic_write, existing_path, expand_home, file_ending
 from shapemc.io.images import is_image, read_image
@@ -83,6 +83,7 @@ __all__ = [
     "image_from_array",
     "is_image",
     "join_meshes",
+    "lobe_from_name",
     "lps_to_ras",
     "lung_from_name",
     "no_progress",

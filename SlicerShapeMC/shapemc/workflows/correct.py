@@ -40,7 +40,7 @@ from shapemc.imaging.lung_segmentation import segment
 from shapemc.io.dicom_source import with_source
 from shapemc.io.files import FilePath, atomic_write, checked_ending
 from shapemc.io.models import load_shape_model
-from shapemc.io.segmentations import segments_of
+from shapemc.io.segmentations import segments_of, with_segments
 from shapemc.io.shapes import save_shape
 from shapemc.models.model import Model
 from shapemc.parallel import one_blas_thread
@@ -142,6 +142,7 @@ class Correction:
         >>> large = result.apply([region.number for region in result.regions if region.millilitres > 50])
         >>> large.save("corrected.seg.nrrd")
         >>> result.save_suspicion("suspicion.vtp")
+        >>> regions = result.region_labels()
         >>> paths = result.save_pictures("pictures")
     """
 
@@ -190,6 +191,22 @@ class Correction:
         if self._proposal is None:
             raise InputError("Points have no regions to choose from. Give a label map or a mesh.")
         return _correction(self._proposal, numbers)
+
+    def region_labels(self) -> sitk.Image | None:
+        """Return a label map in which the voxels that each region would change have the number of that region.
+
+        It shows all regions, applied or not, on the part of the case's grid that lies around the structures.
+        It is None if there is no region, or if the case is not an image.
+        """
+        if self._proposal is None or self.labels is None or not self.regions:
+            return None
+        changes = self._proposal.repair.changes
+        grid = changes[0].grid
+        voxels = np.zeros(grid.shape, np.min_scalar_type(len(changes)))
+        for region, change in zip(self.regions, changes, strict=True):
+            voxels[tuple(change.voxels.T)] = region.number
+        names = {region.number: f"{region.number} {region.kind}" for region in self.regions}
+        return with_segments(image_from_array(grid, voxels), names)
 
     def save(self, path: FilePath) -> None:
         """Write the corrected case as a label map, a mesh or a point file. The ending of `path` chooses the format.
