@@ -40,13 +40,14 @@ set(MODULE_SCRIPTS
   ShapeMCLib/panel/panel.py
   ShapeMCLib/panel/region_table.py
   ShapeMCLib/panel/section.py
-  ShapeMCLib/panel/views.py
+  ShapeMCLib/panel/status.py
   ShapeMCLib/regions.py
   ShapeMCLib/reviewing.py
   ShapeMCLib/settings.py
   ShapeMCLib/shape_model.py
   ShapeMCLib/steps.py
   ShapeMCLib/studies.py
+  ShapeMCLib/views.py
   shapemc/__init__.py
   shapemc/__main__.py
   shapemc/analysis/__init__.py

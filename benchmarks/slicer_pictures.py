@@ -48,7 +48,7 @@ def main() -> None:
     host.views = views
     user = User(host)
 
-    user.press("Make sample cases")
+    user.press("Sample cases")
     build_model(user, "Both lungs")
     save_case_picture(user, views)
     save_explore_picture(user, views)

@@ -14,6 +14,7 @@
     breathing      a predicted breath
     steps          single steps, for the console
     model_files    models and reports, in the scene and in files
+    views          what the views show: one patient at a time
     settings       the panel's settings
 
 A function whose name ends in `_task` returns long work as a `Task`, which `jobs` runs.

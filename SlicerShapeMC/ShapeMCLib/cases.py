@@ -27,7 +27,6 @@ from shapemc.interop import (
 )
 from ShapeMCLib.jobs.calls import sample_scans
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.nodes.display import set_visible
 from ShapeMCLib.nodes.files import file_ending_for
 from ShapeMCLib.nodes.images import add_segmentation, add_volume, scan_of
 from ShapeMCLib.nodes.scene import (
@@ -39,6 +38,7 @@ from ShapeMCLib.nodes.scene import (
     add_node,
     find_nodes,
     folder_of,
+    mark_as_result,
     remove_nodes,
     require_kind,
 )
@@ -282,16 +282,6 @@ def remove_deleted_cases() -> None:
 # Looking at a case, and preparing its segmentation for editing
 
 
-def show_only_case(shown_case: SceneCase | None) -> None:
-    """Show the fit, segmentation and surface of this case, and hide those of all others."""
-    for case in scene_cases():
-        is_shown = case == shown_case
-        set_visible(case.fit, is_shown)
-        set_visible(case.edited_segmentation, is_shown)
-        if not isinstance(case.source, slicer.vtkMRMLVolumeNode):
-            set_visible(case.source, is_shown)
-
-
 def can_preview(case: SceneCase) -> bool:
     """Return whether the case is an image file that has not been loaded yet."""
     if case.scan is not None or case.path is None:
@@ -309,7 +299,7 @@ def preview_task(case: SceneCase) -> Task[Node]:
         if image.GetNumberOfComponentsPerPixel() > 1:  # A segmentation with several layers is shown as one.
             merged_layers = sitk.GetArrayViewFromImage(image).max(axis=-1)
             image = image_from_array(grid_of(image), merged_layers)
-        case.preview = add_volume(image, case.name)
+        case.preview = mark_as_result(add_volume(image, case.name))
         return case.preview
 
     return Task(f"Loading {case.name}", partial(read_image, Path(case.path)), finish, needs=[case.node])
@@ -319,7 +309,7 @@ def _is_preview_in_use(case: SceneCase) -> bool:
     """Return whether another node refers to the preview: the panel's settings, a segmentation or a correction."""
     preview_id = case.preview.GetID()
     nodes = [*find_nodes("ScriptedModule"), *find_nodes("Segmentation"), *find_nodes("Model")]
-    return any(node is not case.node and node.HasNodeReferenceID(None, preview_id) for node in nodes)
+    return any(node not in (case.node, case.fit) and node.HasNodeReferenceID(None, preview_id) for node in nodes)
 
 
 def as_node(case: Node | FilePath, segment: str = "") -> Node:

@@ -18,7 +18,7 @@ from ShapeMCLib.nodes.display import (
     set_visible,
     start_playback,
 )
-from ShapeMCLib.nodes.scene import Node, remove_nodes
+from ShapeMCLib.nodes.scene import DERIVED, JsonAttribute, Node, find_nodes, remove_nodes
 from ShapeMCLib.nodes.surfaces import add_surface, set_point_values
 from ShapeMCLib.shape_model import DISPLACEMENT, MODE_RANGE, ShapeModel, ShapeModelNodes
 
@@ -33,6 +33,23 @@ MIN_SPHERES_PER_HEIGHT = 1.5  # so that a single sphere is smaller than the mode
 
 
 # Playing a mode
+
+
+class PlayedFrame:
+    """One frame of a mode that is played.
+
+    Attributes:
+        mode: The mode, counted from 0. It is None in a frame from a scene that version 0.2.0 saved.
+        coefficient: The coefficient of that mode, in standard deviations.
+        litres: The volume of the shape.
+    """
+
+    mode = JsonAttribute()
+    coefficient = JsonAttribute(0.0)
+    litres = JsonAttribute(0.0)
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
 
 
 def play_mode(shape_model: ShapeModel, mode: int) -> Node:
@@ -54,6 +71,7 @@ def play_mode(shape_model: ShapeModel, mode: int) -> Node:
 
     name = f"{shape_model.node.GetName()} mode {mode + 1}"
     proxy = add_surface(centre, name, shape_model.folder)
+    proxy.GetDisplayNode().SetVisibility2D(True)
     proxy.SetAndObserveTransformNodeID(shape_model.node.GetTransformNodeID())
     set_point_values(proxy, DISPLACEMENT, shape_model.distances_from_mean(centre))
     colour_by_values(proxy, DISPLACEMENT, shape_model.max_displacement(mode))
@@ -76,6 +94,10 @@ def _mode_frames(shape_model: ShapeModel, mode: int, centre: Mesh) -> Iterator[N
         frame = slicer.vtkMRMLModelNode()
         frame.SetAndObservePolyData(to_ras_polydata(mesh, with_normals=True))
         set_point_values(frame, DISPLACEMENT, shape_model.distances_from_mean(mesh))
+        details = PlayedFrame(frame)
+        details.mode = mode
+        details.coefficient = float(coefficient)
+        details.litres = float(shape_model.model.domain.litres(mesh.points))
         yield frame
 
 
@@ -86,6 +108,16 @@ def stop_playback(shape_model: ShapeModelNodes) -> None:
         browser.SetPlaybackActive(False)
         set_visible(proxy_of(browser), False)
     set_visible(shape_model.node, True)
+
+
+def remove_orphan_playbacks() -> None:
+    """Remove the sequences of played modes whose model was deleted, with the surfaces that show them."""
+    surfaces = find_nodes("Model")
+    for browser in find_nodes("SequenceBrowser", DERIVED):
+        proxy = proxy_of(browser)
+        if proxy in surfaces and not any(node.HasNodeReferenceID(None, browser.GetID()) for node in surfaces):
+            remove_playback(browser)
+            remove_nodes(proxy)
 
 
 # The sphere map

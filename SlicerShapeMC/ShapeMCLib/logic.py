@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from shapemc import InputError
 from shapemc.interop import FilePath
-from ShapeMCLib import model_files, steps
+from ShapeMCLib import model_files, steps, views
 from ShapeMCLib.breathing import BREATHING_ROLE, Breathing, prediction_task
 from ShapeMCLib.building import CohortNodes, build_task
 from ShapeMCLib.cases import SceneCase, add_cases, as_node, cases_by_name, included_cases, sample_cases_task
@@ -55,6 +55,7 @@ class ShapeMCLogic:
         self.settings = Settings()
         self.jobs = JobRunner()
         self._wrappers = WrapperCache()
+        self._scan_watcher = views.ScanWatcher()
         scene = slicer.mrmlScene
         self._stop_observing = [
             observe(scene, [scene.StartCloseEvent], self._release_scene),
@@ -66,6 +67,7 @@ class ShapeMCLogic:
         """Stop all work and remove its temporary files, as closing the scene or leaving Slicer does."""
         for stop in self._stop_observing:
             stop()
+        self._scan_watcher.close()
         self._release_scene()
 
     # Building and evaluating a shape model

@@ -14,7 +14,7 @@ from shapemc.interop import Floats, pad_to_3d, shape_to_mesh
 from ShapeMCLib.model_files import attach_model, attached_model
 from ShapeMCLib.nodes.display import PARTS, colour_array_name, colour_by_parts, colour_by_values, remove_colouring
 from ShapeMCLib.nodes.images import add_segmentation_from_meshes
-from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, add_folder, folder_of
+from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, add_folder, folder_of, mark_as_result
 from ShapeMCLib.nodes.surfaces import SurfaceUpdater, add_surface, point_values, set_point_values
 from ShapeMCLib.nodes.tables import add_chart, add_table
 from ShapeMCLib.settings import Settings
@@ -86,6 +86,7 @@ class ShapeModel(ShapeModelNodes):
 
         folder = add_folder(name)
         node = add_surface(shape_to_mesh(model.mean, model.domain), name, folder, role=SHAPE_MODEL_ROLE)
+        node.GetDisplayNode().SetVisibility2D(True)
         attach_model(node, model, folder)
         shape_model = cls(node, model)
         chart_folder = add_folder("Charts", folder, expanded=False)
@@ -237,7 +238,7 @@ def add_shape(mesh: Mesh, domain: Domain, name: str, *, beside: Node, segmentati
     else:
         raise InputError("Only a closed surface can become a segmentation. Export it as a model instead.")
     node.SetAndObserveTransformNodeID(beside.GetTransformNodeID())
-    return node
+    return mark_as_result(node)
 
 
 def format_volume(litres: float) -> str:

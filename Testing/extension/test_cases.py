@@ -1,5 +1,7 @@
 """The Cases and Build sections: adding cases, building from them, looking at them and editing them."""
 
+import re
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -28,8 +30,9 @@ def load_volume(host, path):
 
 
 def litres_in_table(user, name):
-    (row,) = (row for row in user.rows if row.name == name)
-    return float(row.litres)
+    user.click_case(name)
+    number, unit = re.search(r": ([0-9.]+) (litres|mL)", user.cases.notes_label.text).groups()
+    return float(number) / (1000 if unit == "mL" else 1)
 
 
 def erase_right_apex(segmentation):
@@ -204,4 +207,4 @@ def test_label_map_opens_in_segment_editor_with_its_label_values_and_its_world_p
     assert segmentation.GetSegmentation().GetNthSegment(0).GetLabelValue() == 7
     centre = segmentation.GetSegmentCenterRAS(segmentation.GetSegmentation().GetNthSegmentID(0))
     assert depth_in_body(np.array([centre]), 1) > 15
-    assert user.cases.notes_label.text == "uses Body 1 segmentation"
+    assert user.cases.notes_label.text == "Body 1: uses Body 1 segmentation"

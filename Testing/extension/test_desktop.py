@@ -6,6 +6,7 @@ import slicer
 from PySide6.QtWidgets import QFileDialog
 
 from ShapeMCLib.shape_model import ShapeModel
+from slicer_host import pythonqt
 from slicer_host.specimens import (
     add_body_segmentation,
     egg_model,
@@ -14,6 +15,7 @@ from slicer_host.specimens import (
     rigid_matrix,
     transform_points,
 )
+from slicer_host.user import WINDOW_HEIGHT_PIXELS
 
 
 @pytest.fixture
@@ -26,7 +28,7 @@ def test_distant_shape_fills_the_3d_view_and_the_view_direction_stays(host, user
     direction = camera.GetDirectionOfProjection()
     translation = rigid_matrix([0, 0, 0], [20, 300, -1400])
     put_under_transform(model_node, translation)
-    user.choose(user.explore.model_selector, model_node)
+    user.choose(user.explore.model_chooser.selector, model_node)
     assert camera.GetDirectionOfProjection() == pytest.approx(direction)
 
     rays = transform_points(translation, model_points(model_node)) - camera.GetPosition()
@@ -86,8 +88,12 @@ def test_playing_a_second_mode_replaces_the_first_animated_surface(logic, model_
     assert names == ["Eggs", "Eggs mode 2"]
 
 
-def test_long_error_message_is_shortened_and_is_cleared_by_the_next_button(user, model_node):
-    user.panel.status.show_message("\n".join(["A case failed."] * 100), is_error=True)
-    assert user.message.splitlines()[7:] == ["… and 93 more."]
+def test_long_error_message_stays_whole_and_in_view_and_is_cleared_by_the_next_button(user, model_node):
+    text = "\n".join(["A case failed."] * 100)
+    user.panel.status.show_message(text, is_error=True)
+    user.wait()
+    assert user.message == text
+    assert user.window.rect().contains(pythonqt.unwrap(user.panel.status.widget).geometry())
+    assert user.window.height() == WINDOW_HEIGHT_PIXELS
     user.press("Reset")
     assert not user.message

@@ -183,7 +183,7 @@ def test_scene_reopens_with_its_settings_and_two_working_models(host, user, node
     other_path.unlink()
     seed_box.value = 7
     user.press("Play mode")
-    user.choose(user.explore.model_selector, node)
+    user.choose(user.explore.model_chooser.selector, node)
     assert host.scene.WriteToMRB(str(tmp_path / "scene.mrb"))
 
     # Closing the scene restores the defaults.
@@ -205,7 +205,7 @@ def test_scene_reopens_with_its_settings_and_two_working_models(host, user, node
     first_node = slicer.util.getNode("eggs")
     other_node = slicer.util.getNode("other")
     user.slide(1, -1.0)
-    user.choose(user.explore.model_selector, other_node)
+    user.choose(user.explore.model_chooser.selector, other_node)
     user.slide(2, 1.0)
     assert shows_instance(first_node, model, [2, -1])
     assert shows_instance(other_node, other_model, [0, 0, 1])

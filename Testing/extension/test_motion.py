@@ -73,6 +73,7 @@ def section(user, model, chests):
     add_motion_model(model, "Breaths")
     user.choose(section.scan_selector, volume_from(ct, "CT", parent=rigid_matrix([10, -20, 30], [40, 5, -15])))
     user.choose(section.tumour_chooser.node_selector, segmentation_from(targets, "Targets", ["GTV", "Other"]))
+    section.tumour_chooser.segment_box.currentText = "GTV"
     return section
 
 

@@ -8,8 +8,8 @@ from PySide6.QtWidgets import QPushButton
 
 from slicer_host import pythonqt
 
-WINDOW_WIDTH_PIXELS = 520
-WINDOW_HEIGHT_PIXELS = 900
+WINDOW_WIDTH_PIXELS = 391  # the default width of the module panel on the desktop
+WINDOW_HEIGHT_PIXELS = 420  # what is left of its height on a screen of 1366 by 768 pixels
 
 
 class CaseRow(NamedTuple):
@@ -18,7 +18,6 @@ class CaseRow(NamedTuple):
     name: str
     state: str
     fit_mm: str
-    litres: str
     notes: str
 
 
@@ -42,6 +41,7 @@ class User:
         self.cases = self.panel.sections["Cases"]
         self.build = self.panel.sections["Build"]
         self.explore = self.panel.sections["Explore"]
+        self._tabs = pythonqt.unwrap(self.panel.tabs)
         self._table = pythonqt.unwrap(self.cases.table.widget)
 
     def close(self):
@@ -60,28 +60,39 @@ class User:
         return self.panel.status.message.text
 
     def unfold(self, title):
-        """Unfold the section with this title, and return it."""
+        """Open the tab of the section with this title, unfold the section, and return it."""
         section = self.panel.sections[title]
+        self._open_tab_of(pythonqt.unwrap(section.box))
         section.box.collapsed = False
         return section
 
     def button(self, text):
-        """Return the only button with this text."""
-        (button,) = (child for child in self.window.findChildren(QPushButton) if child.text() == text)
+        """Return the only button with this text in the open tab, or else the only one in the panel."""
+        buttons = [child for child in self.window.findChildren(QPushButton) if child.text() == text]
+        open_page = self._tabs.currentWidget()
+        (button,) = [button for button in buttons if open_page.isAncestorOf(button)] or buttons
         return button
 
     def press(self, text, *, wait=True):
-        """Press a button, which must be enabled and visible. By default, wait for any job that it starts."""
+        """Open a button's tab and press it. It must be enabled and visible. By default, wait for any job."""
         self.application.process_events()
         button = self.button(text)
+        self._open_tab_of(button)
         assert button.isEnabled(), f"The button {text} is disabled."
         assert button.isVisible(), f"The button {text} is hidden."
         button.click()
         if wait:
             self.wait()
 
+    def _open_tab_of(self, widget):
+        for index in range(self._tabs.count()):
+            if self._tabs.widget(index).isAncestorOf(widget):
+                self._tabs.setCurrentIndex(index)
+        self.application.process_events()
+
     def choose(self, selector, node):
         """Choose a node in a node selector."""
+        self.application.process_events()
         selector.setCurrentNode(node)
         assert selector.currentNode() is node, "The selector does not offer this node."
         pythonqt.unwrap(selector).nodeActivated.emit(node)
@@ -108,6 +119,8 @@ class User:
 
     def click_case(self, name):
         """Click the row of a case, and wait until the case is shown."""
+        self._open_tab_of(self._table)
+        self._table.scrollToItem(self._name_item(name))
         cell = self._table.visualItemRect(self._name_item(name))
         QTest.mouseClick(self._table.viewport(), Qt.LeftButton, pos=cell.center())
         self.wait()

@@ -1,10 +1,10 @@
-"""Stand-ins for three widgets of CTK and Slicer.
+"""Stand-ins for the widgets of CTK and Slicer.
 
 Each has the name of the real class, and only those properties, slots and signals of its header that the panel uses.
 """
 
 import slicer
-from PySide6.QtCore import Property, Qt, Signal
+from PySide6.QtCore import Property, QObject, Qt, Signal
 from PySide6.QtWidgets import QComboBox, QDoubleSpinBox, QGroupBox, QHBoxLayout, QSizePolicy, QSlider, QWidget
 
 # These sizes only affect the pictures in the docs. They were set by trial.
@@ -91,6 +91,19 @@ class ctkCollapsibleButton(QGroupBox):
         self.setMaximumHeight(COLLAPSED_HEIGHT_PIXELS if is_collapsed else UNLIMITED_HEIGHT_PIXELS)
 
 
+class qMRMLSortFilterProxyModel(QObject):
+    """The filter of a node selector. It leaves out the nodes with the IDs `hiddenNodeIDs`."""
+
+    hiddenNodeIDs = _stored_property("QStringList", "hiddenNodeIDs")
+
+    def __init__(self):
+        super().__init__()
+        self._values = {"hiddenNodeIDs": []}
+
+    def _store(self, name, value):
+        self._values[name] = value
+
+
 class qMRMLNodeComboBox(QWidget):
     """A choice among the scene's nodes of the classes `nodeTypes`, except hidden nodes.
 
@@ -108,6 +121,7 @@ class qMRMLNodeComboBox(QWidget):
         super().__init__()
         self._values = {"nodeTypes": [], "addEnabled": True, "removeEnabled": True, "noneEnabled": False}
         self._required_attributes = {}
+        self._filter = qMRMLSortFilterProxyModel()
         self._scene = None
         self._current_node = None
         self._combo_box = QComboBox()
@@ -132,6 +146,9 @@ class qMRMLNodeComboBox(QWidget):
 
         self.destroyed.connect(remove_observers)
         self.setCurrentNode(None)
+
+    def sortFilterProxyModel(self):
+        return self._filter
 
     def currentNode(self):
         return self._current_node
@@ -159,7 +176,8 @@ class qMRMLNodeComboBox(QWidget):
             attribute = self._required_attributes.get(node_class)
             for node in slicer.util.getNodesByClass(node_class):
                 has_attribute = attribute is None or node.GetAttribute(attribute) is not None
-                if has_attribute and not node.GetHideFromEditors():
+                is_hidden = node.GetHideFromEditors() or node.GetID() in self._filter.property("hiddenNodeIDs")
+                if has_attribute and not is_hidden:
                     nodes.append(node)
         return nodes
 

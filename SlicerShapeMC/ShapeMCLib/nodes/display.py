@@ -6,7 +6,7 @@ import slicer
 from vtkmodules.vtkCommonDataModel import vtkDataObject
 
 from shapemc.interop import Ints
-from ShapeMCLib.nodes.scene import DERIVED, Node, add_node, folder_of, remove_nodes
+from ShapeMCLib.nodes.scene import DERIVED, INTERNAL, Node, add_node, folder_of, remove_nodes
 from ShapeMCLib.nodes.surfaces import set_point_values
 
 PARTS = "Part"  # the name of the point array that numbers the parts of a surface, from 1
@@ -105,10 +105,13 @@ def _show_point_array(node: Node, array_name: str, colour_table_id: str, maximum
 
 
 def _show_legend(node: Node, title: str, number_format: str) -> None:
+    """Show the node's legend in the 3D view. In the slice views it would appear three times, and cover the anatomy."""
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(node)
     if legend is not None:
         legend.SetTitleText(title)
         legend.SetLabelFormat(number_format)
+        legend.SetVisibility2D(False)
+        legend.SetVisibility3D(True)
         legend.SetVisibility(True)
 
 
@@ -124,7 +127,7 @@ def start_playback(frames: Iterable[Node], proxy: Node, name: str, frames_per_se
     sequence.SetIndexName("frame")
     sequence.SetIndexUnit("")
     for index, frame in enumerate(frames):
-        frame.SetAttribute(DERIVED, "1")  # The proxy takes over the attributes of the frame that it shows.
+        frame.SetAttribute(DERIVED, INTERNAL)  # The proxy takes over the attributes of the frame that it shows.
         sequence.SetDataNodeAtValue(frame, str(index))
 
     browser = add_node("SequenceBrowser", f"{name} player")

@@ -20,8 +20,11 @@ from shapemc import InputError
 Node: TypeAlias = Any  # An MRML node. Slicer has no type stubs.
 Wrapper = TypeVar("Wrapper")
 
-# The attribute that marks a node as a result of ShapeMC, so that "Add all" does not take it for a case.
+# The attribute that marks a node as made by ShapeMC, so that "Add all" does not take it for a case.
+# Its value is INTERNAL, or RESULT for a node that the user can work on. Node selectors offer only the second kind.
 DERIVED = "ShapeMC.Derived"
+INTERNAL = "1"
+RESULT = "result"
 
 
 # Adding and removing
@@ -33,7 +36,7 @@ def add_node(kind: str, name: str, folder: int = 0, *, derived: bool = True, rol
     node.SetName(slicer.mrmlScene.GetUniqueNameByString(name))
     # Node selectors filter by attribute when a node is added, so the attributes must be set first.
     if derived:
-        node.SetAttribute(DERIVED, "1")
+        node.SetAttribute(DERIVED, INTERNAL)
     if role:
         node.SetAttribute(role, "1")
     slicer.mrmlScene.AddNode(node)
@@ -43,6 +46,12 @@ def add_node(kind: str, name: str, folder: int = 0, *, derived: bool = True, rol
         # The desktop application creates the node's item by itself, but Slicer's core library does not.
         item = hierarchy.GetItemByDataNode(node) or hierarchy.CreateItem(folder, node)
         hierarchy.SetItemParent(item, folder)
+    return node
+
+
+def mark_as_result(node: Node) -> Node:
+    """Let node selectors offer a node that ShapeMC has made, and return it. "Add all" still leaves it out."""
+    node.SetAttribute(DERIVED, RESULT)
     return node
 
 
@@ -152,6 +161,24 @@ def observe(subject: Any, events: Iterable[int | str], method: Callable[[], obje
     stop = weakref.finalize(method.__self__, remove_observers)  # type: ignore[attr-defined]
     stop.atexit = False  # When Python exits, Slicer has already destroyed the scene.
     return stop
+
+
+class NodeObserver:
+    """Calls a bound method whenever one node is modified. `follow` chooses that node."""
+
+    def __init__(self, method: Callable[[], object]) -> None:
+        self._method = method
+        self._node: Node | None = None
+        self._stop: Callable[[], object] = lambda: None
+
+    def follow(self, node: Node | None) -> None:
+        """Observe this node in place of the previous one. None stops the calls."""
+        if node is self._node:
+            return
+        self._stop()
+        self._node = node
+        if node is not None:
+            self._stop = observe(node, ["ModifiedEvent"], self._method)
 
 
 # Storing state in nodes

@@ -7,11 +7,11 @@ Each module imports only from the rows below its own:
 
 | Modules                                | Hold                                                             |
 |----------------------------------------|------------------------------------------------------------------|
-| panel                                  | `Panel`, which makes the sections and refreshes them.            |
+| panel                                  | `Panel`, which makes the tabs of sections and refreshes them.    |
 | cases, build, explore, correct, motion | The sections. None of them imports another.                      |
 | controls                               | Groups of widgets that several sections use.                     |
 | section                                | `Section`, the base class of the sections.                       |
 | context                                | `PanelContext`: the chosen model, the jobs and the message.      |
-| views                                  | What the slice views and the 3D views show.                      |
+| status                                 | The progress bar, Cancel and the message, which stay in view.    |
 | desktop                                | Single widgets, dialogs and all calls that need Slicer's window. |
 """

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import qt
 
 from shapemc import InputError
+from ShapeMCLib import views
 from ShapeMCLib.cases import (
     SceneCase,
     add_cases,
@@ -16,20 +17,22 @@ from ShapeMCLib.cases import (
     sample_cases_task,
     scene_cases,
     segmentation_task,
-    show_only_case,
     usable_nodes,
 )
 from ShapeMCLib.jobs.runner import Job
 from ShapeMCLib.nodes.display import set_visible
 from ShapeMCLib.nodes.files import FILE_ENDINGS
 from ShapeMCLib.nodes.scene import Node
-from ShapeMCLib.panel import desktop, views
+from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.section import Section
+from ShapeMCLib.shape_model import format_volume
 
 SAMPLE_CASE_COUNT = 6
 
-COLUMN_TITLES = ("Case", "State", "Fit (mm)", "Litres", "Notes")
-MIN_TABLE_HEIGHT_PIXELS = 210  # about six rows; set by trial
+COLUMN_TITLES = ("Case", "State", "Fit (mm)", "Notes")
+STRETCHED_COLUMNS = ("Case", "Notes")  # These share the width that the others leave.
+ROW_HEIGHT_PIXELS = 22
+TABLE_HEIGHT_PIXELS = 160  # the titles and six rows
 
 # The state that the table shows for each `Quality.status`.
 STATE_BY_STATUS = {"ok": "Good", "check": "Check", "skipped": "Failed"}
@@ -49,14 +52,15 @@ class CasesSection(Section):
         self._setup_table()
 
     def _setup_adding(self) -> None:
-        self.node_selector = desktop.make_node_selector(list(FILE_ENDINGS))
+        self.node_selector = self.make_node_selector(list(FILE_ENDINGS), "A volume, a segmentation or a model.")
+        self.node_selector.noneEnabled = False
         self.add_row(
             self.node_selector,
             self.make_button("Add", "Add the chosen volume, segmentation or model as a case.", self._add_chosen_node),
             self.make_button("Add all", "Add all volumes, segmentations and models of the scene.", self._add_all_nodes),
         )
         self._samples_button = self.make_button(
-            "Make sample cases", "Add six synthetic chest CTs, with which you can try the module.", self._make_samples
+            "Sample cases", "Add six synthetic chest CTs, with which you can try the module.", self._make_samples
         )
         self.add_row(
             self.make_button("Add files…", "Add CTs, label maps or meshes without loading them.", self._add_files),
@@ -71,7 +75,7 @@ class CasesSection(Section):
         self.connect(self.table.widget, "cellClicked(int,int)", self._show_selected_case)
         self.add_row(self.table.widget)
 
-        # The column for the notes is narrow, so this label repeats those of the selected case.
+        # The column for the notes is narrow, so this label repeats those of the selected case, with its volume.
         self.notes_label = desktop.make_label()
         self.add_row(self.notes_label)
 
@@ -88,7 +92,7 @@ class CasesSection(Section):
     def refresh(self) -> None:
         self.table.show(scene_cases())
         case = self.table.selected_case
-        notes = "" if case is None else _case_notes(case)
+        notes = "" if case is None else _case_details(case)
         self.notes_label.text = notes
         self.notes_label.visible = bool(notes)
         self._samples_button.enabled = not self.panel.is_busy
@@ -167,11 +171,8 @@ class CasesSection(Section):
 
 def _show_case(case: SceneCase) -> None:
     """Show only this case: its scan, its segmentation or surface, and the surface that a build fitted to it."""
-    views.clear_views()
-    show_only_case(case)
-    target = case.fit or case.segmentation or case.source
-    views.show_slices(case.scan, target)
-    views.look_at(target)
+    drawn_source = None if case.source is case.scan else case.source
+    views.show(case.fit, case.edited_segmentation or drawn_source, scan=case.scan)
 
 
 def _open_in_segment_editor(case: SceneCase) -> None:
@@ -200,9 +201,13 @@ class CaseTable:
         self.widget.setSelectionMode(qt.QAbstractItemView.SingleSelection)
         self.widget.setEditTriggers(qt.QAbstractItemView.NoEditTriggers)
         self.widget.verticalHeader().visible = False
-        self.widget.horizontalHeader().setStretchLastSection(True)
+        self.widget.verticalHeader().defaultSectionSize = ROW_HEIGHT_PIXELS
+        for column, title in enumerate(COLUMN_TITLES):
+            mode = qt.QHeaderView.Stretch if title in STRETCHED_COLUMNS else qt.QHeaderView.ResizeToContents
+            self.widget.horizontalHeader().setSectionResizeMode(column, mode)
+        self.widget.setTextElideMode(qt.Qt.ElideMiddle)  # The names of cases often differ only at their end.
         self.widget.wordWrap = False
-        self.widget.minimumHeight = MIN_TABLE_HEIGHT_PIXELS
+        self.widget.setFixedHeight(TABLE_HEIGHT_PIXELS)
 
     @property
     def selected_case(self) -> SceneCase | None:
@@ -229,8 +234,6 @@ class CaseTable:
         self.widget.setRowCount(len(rows))
         for index, row in enumerate(rows):
             self._fill_row(index, row)
-        for column in range(len(COLUMN_TITLES) - 1):  # The last column takes the remaining width.
-            self.widget.resizeColumnToContents(column)
 
         if selected_case in cases:
             self.widget.setCurrentCell(cases.index(selected_case), 0)
@@ -255,8 +258,7 @@ def _table_row(case: SceneCase) -> _TableRow:
     quality = case.quality
     state = STATE_BY_STATUS.get(quality.get("status"), "New") if case.included else "Left out"
     fit_mm = _format_measure(quality.get("model_to_case_mean_mm"))
-    litres = _format_measure(quality.get("volume_l"))
-    return _TableRow(case.included, state, texts=(case.name, state, fit_mm, litres, _case_notes(case)))
+    return _TableRow(case.included, state, texts=(case.name, state, fit_mm, _case_notes(case)))
 
 
 def _format_measure(value: float | None) -> str:
@@ -264,6 +266,13 @@ def _format_measure(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
+
+
+def _case_details(case: SceneCase) -> str:
+    """Return the whole name of a case, with its volume and its notes."""
+    litres = case.quality.get("volume_l")
+    details = ["" if litres is None else format_volume(litres), _case_notes(case)]
+    return f"{case.name}: " + "; ".join(detail for detail in details if detail) if any(details) else case.name
 
 
 def _case_notes(case: SceneCase) -> str:

@@ -6,30 +6,29 @@ Slicer does not let Python's threads run while it is idle. So a job runs in a wo
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import qt
 import slicer
 
 from shapemc import Cancelled, InputError
+from ShapeMCLib import views
 from ShapeMCLib.jobs.runner import Job
 from ShapeMCLib.jobs.task import Result, Task
 from ShapeMCLib.logic import ShapeMCLogic
-from ShapeMCLib.nodes.display import PARTS, colour_array_name, set_visible
+from ShapeMCLib.nodes.display import PARTS, colour_array_name
 from ShapeMCLib.nodes.scene import Node
-from ShapeMCLib.panel import desktop, views
 from ShapeMCLib.panel.desktop import Widget
+from ShapeMCLib.panel.status import StatusArea
 from ShapeMCLib.shape_model import ShapeModel, ShapeModelNodes
 
 Action = Callable[[], object]
 
-# These three were set by trial during development.
+# These two were set by trial during development.
 JOB_POLL_INTERVAL_MS = 20
 IDLE_WORKER_DELAY_MS = 1000  # from the last activity until a waiting worker is started or stopped
-MAX_MESSAGE_LINES = 8
-
-ERROR_STYLE_SHEET = "border-left: 4px solid #d9480f; padding: 4px"
 
 
 class PanelContext(ABC):
@@ -41,13 +40,12 @@ class PanelContext(ABC):
         status: The progress bar and the message.
     """
 
-    def __init__(self, logic: ShapeMCLogic, layout: Widget) -> None:
+    def __init__(self, logic: ShapeMCLogic) -> None:
         self.logic = logic
         self.model: ShapeModel | None = None
-        self.status = StatusArea(layout, self.cancel_jobs)
+        self.status = StatusArea(self.cancel_jobs)
         self._is_module_open = True
-        # Widgets also send signals when the program sets them, as it does until the first refresh has ended.
-        self._is_setting_widgets = True
+        self._is_setting_widgets = False
         self._result_handlers: dict[Job[Any], Callable[[Any], object]] = {}
         self._refresh_timer = _single_shot_timer(0, self.refresh)
         self._poll_timer = _single_shot_timer(JOB_POLL_INTERVAL_MS, self._poll_jobs)
@@ -57,19 +55,31 @@ class PanelContext(ABC):
     def refresh(self) -> None:
         """Make `model` and all widgets agree with the scene."""
 
+    @abstractmethod
+    def open_tab(self, title: str) -> None:
+        """Bring the tab with this title to the front."""
+
     def refresh_soon(self) -> None:
         """Refresh when the event loop next runs. Many requests before then cause only one refresh."""
         self._refresh_timer.start()
 
-    def run_action(self, action: Action, section_box: Widget | None = None) -> None:
-        """Do what the user asked for, and show any error as a message, under `section_box` if that is given.
+    @contextmanager
+    def setting_widgets(self) -> Iterator[None]:
+        """Let the program set the values of widgets, without the actions that their signals would run."""
+        was_setting_widgets = self._is_setting_widgets
+        self._is_setting_widgets = True
+        try:
+            yield
+        finally:
+            self._is_setting_widgets = was_setting_widgets
+
+    def run_action(self, action: Action) -> None:
+        """Do what the user asked for, and show any error as a message.
 
         Nothing is done during a refresh, or while a scene is loaded or closed, because the user is not the cause then.
         """
         if self._is_setting_widgets or slicer.mrmlScene.IsBatchProcessing():
             return
-        if section_box is not None:
-            self.status.section_box = section_box
         try:
             action()
         except Cancelled as reason:
@@ -85,18 +95,15 @@ class PanelContext(ABC):
     def require_model(self) -> ShapeModel:
         """Return the chosen shape model, or raise `InputError` if there is none."""
         if self.model is None:
-            raise InputError("There is no model yet. Build one, or open one under Explore.")
+            raise InputError("There is no model yet. Build one, or press Open to use a saved one.")
         return self.logic.shape_model(self.model.node)
 
     def choose_model(self, node: Node) -> None:
         """Make this the shape model that the sections work on, and show only this model."""
         self.logic.settings.model = node
         sphere = ShapeModelNodes(node).sphere if colour_array_name(node) == PARTS else None
-        views.clear_views()
-        set_visible(node, True)
-        set_visible(sphere, True)
+        views.show(node, sphere)
         self.refresh()
-        views.look_at(node, sphere)
 
     # Background jobs
 
@@ -151,77 +158,6 @@ class PanelContext(ABC):
             self.logic.jobs.stop_idle_workers()
         elif not self.is_busy:
             self.logic.jobs.idle_worker()
-
-
-class StatusArea:
-    """The progress bar with its Cancel button, and the last message.
-
-    The panel can be longer than the screen. So this area moves to just below `section_box`, the section that the user
-    last used, which is certainly in view.
-    """
-
-    def __init__(self, panel_layout: Widget, on_cancel: Action) -> None:
-        self.section_box: Widget | None = None
-        self._panel_layout = panel_layout
-        self._shows_error = False
-
-        self.stage = desktop.make_label()
-        self.progress_bar = qt.QProgressBar()
-        self.cancel_button = qt.QPushButton("Cancel")
-        self.cancel_button.connect("clicked()", lambda *_: on_cancel())
-        self.message = desktop.make_label()
-        self.message.setTextInteractionFlags(qt.Qt.TextSelectableByMouse)
-
-        self.widget = qt.QWidget()
-        grid = qt.QGridLayout(self.widget)
-        grid.setContentsMargins(4, 0, 4, 0)
-        # The numbers are the row and the column, and then how many rows and columns the widget covers.
-        grid.addWidget(self.stage, 0, 0, 1, 2)
-        grid.addWidget(self.progress_bar, 1, 0)
-        grid.addWidget(self.cancel_button, 1, 1)
-        grid.addWidget(self.message, 2, 0, 1, 2)
-        panel_layout.addWidget(self.widget)
-
-        self.show_progress(None)
-        self.clear_message()
-
-    def show_progress(self, job: Job[Any] | None) -> None:
-        """Show how far the job is, or hide the progress bar if there is no job."""
-        for widget in (self.stage, self.progress_bar, self.cancel_button):
-            widget.visible = job is not None
-        if job is None:
-            return
-        stage, done, total = job.progress
-        if total > 1:
-            self.stage.text = f"{stage}: {done} of {total}"
-            self.progress_bar.maximum = total
-        else:
-            self.stage.text = f"{stage}…"
-            self.progress_bar.maximum = 0  # Qt then shows a moving bar with no percentage.
-        self.progress_bar.value = done
-
-    def show_message(self, text: str, *, is_error: bool = False) -> None:
-        """Replace the message. A long one is cut to `MAX_MESSAGE_LINES` lines."""
-        if self.section_box is not None:
-            self._panel_layout.removeWidget(self.widget)
-            self._panel_layout.insertWidget(self._panel_layout.indexOf(self.section_box) + 1, self.widget)
-
-        lines = text.splitlines()
-        if len(lines) > MAX_MESSAGE_LINES:
-            first_lines = lines[: MAX_MESSAGE_LINES - 1]
-            lines = [*first_lines, f"… and {len(lines) - len(first_lines)} more."]
-        self.message.text = "\n".join(lines)
-        self.message.styleSheet = ERROR_STYLE_SHEET if is_error else ""
-        self.message.visible = bool(text)
-        self._shows_error = is_error
-
-    def clear_message(self) -> None:
-        self.show_message("")
-
-    def clear_error(self) -> None:
-        """Remove the message if it reports an error."""
-        if self._shows_error:
-            self.clear_message()
 
 
 def _single_shot_timer(interval_ms: int, action: Action) -> Widget:

@@ -1,4 +1,4 @@
-"""Controls that several sections use: mode sliders, a segment chooser, and opening and saving models and reports."""
+"""Controls that several sections use: choosers, mode sliders, and opening and saving models and reports."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,8 +14,10 @@ from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.context import PanelContext
 from ShapeMCLib.panel.desktop import Widget
-from ShapeMCLib.panel.section import Section
+from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE
+
+NO_CHOICE_TEXT = "Choose a segment"
 
 MAX_COEFFICIENT_SD = 3.0  # the usual limit in shape modelling, which holds 99.7% of a normal distribution
 COEFFICIENT_STEP_SD = 0.05  # set by trial
@@ -27,6 +29,33 @@ OPEN_MODEL_FILTER = "ShapeMC, Statismo and Scalismo models (*.shapemc *.h5 *.h5.
 MOTION_MODEL_FORMATS = {".shapemc": "ShapeMC models"}
 SHAPE_MODEL_FORMATS = {".shapemc": "ShapeMC models", ".h5": "Statismo and Scalismo models"}
 REPORT_FORMATS = {".html": "Web pages"}
+
+
+class ModelChooser:
+    """The row in which the user chooses or opens the shape model. All such rows show the same model.
+
+    Args:
+        section: The section to which the row is added. Call `refresh` from its own `refresh`.
+        buttons: More buttons for the row.
+    """
+
+    def __init__(self, section: Section, *buttons: Widget) -> None:
+        self._panel = section.panel
+        self.selector = desktop.make_node_selector(["vtkMRMLModelNode"], SHAPE_MODEL_ROLE)
+        section.connect(self.selector, NODE_CHOSEN_SIGNAL, self._choose_model)
+        tooltip = "Open a ShapeMC, Statismo or Scalismo model."
+        open_button = section.make_button("Open…", tooltip, lambda: open_models(self._panel))
+        section.add_row(self.selector, open_button, *buttons, label="Model:")
+
+    def refresh(self) -> None:
+        """Show the panel's model."""
+        if self._panel.model is not None:
+            self.selector.setCurrentNode(self._panel.model.node)
+
+    def _choose_model(self) -> None:
+        node = self.selector.currentNode()
+        if node is not None:
+            self._panel.choose_model(node)
 
 
 class ModeSliders:
@@ -77,7 +106,7 @@ class ModeSliders:
 
 
 class SegmentChooser:
-    """A node selector, and a combo box for the segments of the chosen node. Add both to a section.
+    """A node selector, and a combo box for the segments of the chosen node. Give each a row of its own.
 
     Args:
         section: The section that holds the widgets.
@@ -85,6 +114,7 @@ class SegmentChooser:
         node_classes: The classes of node to offer.
         tooltip: The tooltip of the node selector.
         no_segment_text: If given, the combo box starts with this choice, which stands for no particular segment.
+            Otherwise the user must choose if the node has several segments.
     """
 
     def __init__(
@@ -95,29 +125,41 @@ class SegmentChooser:
         self._segment_setting = f"{setting}_segment"
         self._no_segment_text = no_segment_text
         self.node_selector = section.bind_node_selector(setting, node_classes, tooltip)
+        # Different segmentations use the same IDs, such as Segment_1, for different things.
+        section.connect(self.node_selector, NODE_CHOSEN_SIGNAL, self._forget_segment)
         self.segment_box = desktop.make_name_combo_box()
         section.connect(self.segment_box, "currentIndexChanged(int)", self._store_segment)
 
     @property
     def segment_id(self) -> str:
-        """The stored ID if the node has that segment, and otherwise the first choice. No segment is ""."""
-        stored_id = getattr(self._settings, self._segment_setting)
-        choices = self._names_by_id()
-        if stored_id in choices:
-            return stored_id
-        return next(iter(choices), "")
+        """The ID of the chosen segment, or "" for none. This raises `InputError` if the user must still choose."""
+        segment_id = self._shown_id()
+        if self._names_by_id().get(segment_id) == NO_CHOICE_TEXT:
+            name = getattr(self._settings, self._node_setting).GetName()
+            raise InputError(f"{name} has several segments. Choose one of them.")
+        return segment_id
 
     def refresh(self) -> None:
         """List the segments of the chosen node."""
         choices = self._names_by_id()
         desktop.set_combo_box_items(self.segment_box, list(choices.values()))
-        self.segment_box.currentIndex = list(choices).index(self.segment_id) if choices else -1
+        self.segment_box.currentIndex = list(choices).index(self._shown_id()) if choices else -1
         self.segment_box.enabled = len(choices) > 1
 
+    def _shown_id(self) -> str:
+        """Return the stored ID if the node has that segment, and otherwise the first choice."""
+        stored_id = getattr(self._settings, self._segment_setting)
+        choices = self._names_by_id()
+        return stored_id if stored_id in choices else next(iter(choices), "")
+
     def _names_by_id(self) -> dict[str, str]:
-        choices = {"": self._no_segment_text} if self._no_segment_text else {}
-        node = getattr(self._settings, self._node_setting)
-        return choices | segment_names(node)
+        names = segment_names(getattr(self._settings, self._node_setting))
+        if self._no_segment_text or len(names) > 1:
+            return {"": self._no_segment_text or NO_CHOICE_TEXT} | names
+        return names
+
+    def _forget_segment(self) -> None:
+        setattr(self._settings, self._segment_setting, "")
 
     def _store_segment(self) -> None:
         segment_ids = list(self._names_by_id())

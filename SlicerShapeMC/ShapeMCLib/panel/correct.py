@@ -9,11 +9,11 @@ import numpy as np
 import qt
 
 from shapemc import InputError
+from ShapeMCLib import views
 from ShapeMCLib.editing import EDIT_ROLE, EditSession, add_editable_instance, editable_case_task
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.nodes.display import set_visible
 from ShapeMCLib.nodes.scene import Node, is_in_scene
-from ShapeMCLib.panel import controls, desktop, views
+from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
 from ShapeMCLib.reviewing import Review, correction_task, fit_task
@@ -26,7 +26,6 @@ class CorrectSection(Section):
     """Corrects a segmentation, or fits the model to it. The result is a `Review`, which the user can accept."""
 
     title = "Correct"
-    collapsed = True
 
     def setup(self) -> None:
         self.case_chooser = controls.SegmentChooser(
@@ -89,10 +88,7 @@ class CorrectSection(Section):
             previous_review.hide()
             if previous_review.accepted is None:
                 previous_review.discard()
-        views.clear_views()
-        review.preview(False)
-        views.show_slices(review.scan, review.node, review.focus)
-        views.look_at(review.node)
+        views.show(review.node, review.predicted, scan=review.scan, focus=review.focus)
         self.panel.refresh()
 
     def _toggle_preview(self) -> None:
@@ -216,10 +212,7 @@ class EditSection(Section):
         """Show only this edited surface and its control points."""
         if surface is None:
             return
-        views.clear_views()
-        set_visible(surface, True)
-        set_visible(self.logic.editing(surface).points, True)
-        views.look_at(surface)
+        views.show(surface, self.logic.editing(surface).points)
 
     def _toggle_pin(self) -> None:
         index = self._point_box.currentIndex

@@ -12,11 +12,12 @@ import ctk
 import qt
 import slicer
 
-from ShapeMCLib.nodes.scene import Node
+from ShapeMCLib.nodes.scene import DERIVED, INTERNAL, Node, find_nodes
 
 Widget: TypeAlias = Any  # PythonQt's classes have no type information.
 
 MIN_COMBO_BOX_WIDTH_PIXELS = 110  # enough for a short name; set by trial
+BOX_MARGIN_PIXELS = 4  # less than the default, so that a tab fits on a laptop's screen
 SLIDER_STEPS_PER_PAGE = 10  # as in Qt's own sliders
 
 
@@ -28,7 +29,38 @@ def make_label() -> Widget:
     label = qt.QLabel()
     label.setTextFormat(qt.Qt.PlainText)
     label.wordWrap = True
+    # Otherwise a long word, such as a file's path, would need a wider panel.
+    label.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Preferred)
     return label
+
+
+def make_button(text: str, tooltip: str) -> Widget:
+    """Return a button that a click does not give the focus.
+
+    If a button with the focus is disabled, Qt moves the focus to another widget, and scrolls the panel to that widget.
+    """
+    button = qt.QPushButton(text)
+    button.setFocusPolicy(qt.Qt.TabFocus)
+    set_tooltip(button, tooltip)
+    return button
+
+
+def make_row(*widgets: Widget) -> Widget:
+    """Return a layout that holds the widgets side by side. Those that can have any width get the spare room."""
+    row = qt.QHBoxLayout()
+    for widget in widgets:
+        has_free_width = widget.sizePolicy.horizontalPolicy() == qt.QSizePolicy.Ignored
+        row.addWidget(widget, int(has_free_width))
+    return row
+
+
+def make_scroll_area(content: Widget) -> Widget:
+    """Return an area that gives its content the whole width, and scrolls it up and down."""
+    area = qt.QScrollArea()
+    area.widgetResizable = True
+    area.setFrameShape(qt.QFrame.NoFrame)
+    area.setWidget(content)
+    return area
 
 
 def make_spin_box(minimum: float, maximum: float, step: float = 1) -> Widget:
@@ -57,9 +89,12 @@ def make_collapsible_box(title: str, *, collapsed: bool = False) -> tuple[Widget
     """Return a box that the user can fold, and the form layout inside it."""
     box = ctk.ctkCollapsibleButton()
     box.text = title
-    # With the default size policy, a long label would widen the box instead of wrapping.
+    # With the default size policy, the box could not be narrower than its rows would like to be.
     box.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Preferred)
     form = qt.QFormLayout(box)
+    form.setContentsMargins(BOX_MARGIN_PIXELS, BOX_MARGIN_PIXELS, BOX_MARGIN_PIXELS, BOX_MARGIN_PIXELS)
+    form.setVerticalSpacing(BOX_MARGIN_PIXELS)
+    form.setFieldGrowthPolicy(qt.QFormLayout.AllNonFixedFieldsGrow)
     box.collapsed = collapsed
     return box, form
 
@@ -77,6 +112,14 @@ def make_node_selector(node_classes: Sequence[str], role: str = "", *, allow_non
             selector.addAttribute(node_class, role)
     selector.setMRMLScene(slicer.mrmlScene)
     return selector
+
+
+def hide_internal_nodes(selector: Widget) -> None:
+    """Keep a node selector from offering the nodes that ShapeMC has added for its own use."""
+    node_ids = [node.GetID() for node in find_nodes("Storable") if node.GetAttribute(DERIVED) == INTERNAL]
+    node_filter = selector.sortFilterProxyModel()
+    if list(node_filter.hiddenNodeIDs) != node_ids:
+        node_filter.hiddenNodeIDs = node_ids
 
 
 def make_name_combo_box() -> Widget:
@@ -147,26 +190,24 @@ def start_placing_points(point_list: Node) -> None:
     application.GetInteractionNode().SwitchToPersistentPlaceMode()
 
 
-def stop_placing_points(point_list: Node) -> None:
-    """Leave Slicer's place mode, if clicks add points to this list."""
-    application = slicer.app.applicationLogic()
-    if application.GetSelectionNode().GetActivePlaceNodeID() == point_list.GetID():
-        application.GetInteractionNode().SwitchToViewTransformMode()
-
-
 def show_table(table: Node) -> None:
-    """Switch to a layout that has a table view, and show the table in it."""
-    layout_manager = slicer.app.layoutManager()
-    if layout_manager is not None:
-        layout_manager.setLayout(slicer.modules.tables.logic().GetLayoutWithTable(layout_manager.layout))
+    """Switch to a layout that has a table view below the other views, and show the table in it."""
+    _set_layout(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpTableView)
     application = slicer.app.applicationLogic()
     application.GetSelectionNode().SetActiveTableID(table.GetID())
     application.PropagateTableSelection()
 
 
 def show_chart(chart: Node) -> None:
-    """Switch to a layout that has a plot view, and show the chart in it."""
+    """Switch to a layout that has a plot view beside the 3D view, and show the chart in it."""
+    # From most layouts, Slicer itself would choose one in which the plot replaces the 3D view.
+    _set_layout(slicer.vtkMRMLLayoutNode.SlicerLayoutConventionalPlotView)
     slicer.modules.plots.logic().ShowChartInLayout(chart)
+
+
+def _set_layout(arrangement: int) -> None:
+    for layout in find_nodes("Layout"):
+        layout.SetViewArrangement(arrangement)
 
 
 def open_segment_editor(segmentation: Node, scan: Node | None) -> None:

@@ -5,14 +5,15 @@ import qt
 from numpy.typing import ArrayLike
 
 from shapemc import InputError
-from ShapeMCLib.exploring import play_mode, sphere_map_task, stop_playback
-from ShapeMCLib.nodes.display import PARTS, is_playing, is_visible, set_visible
-from ShapeMCLib.nodes.scene import Node
-from ShapeMCLib.panel import controls, desktop, views
+from ShapeMCLib import views
+from ShapeMCLib.exploring import PlayedFrame, play_mode, sphere_map_task, stop_playback
+from ShapeMCLib.nodes.display import PARTS, is_playing, is_visible, proxy_of, set_visible
+from ShapeMCLib.nodes.scene import Node, NodeObserver
+from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.controls import COEFFICIENT_DECIMALS, MAX_COEFFICIENT_SD
 from ShapeMCLib.panel.desktop import Widget
-from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
-from ShapeMCLib.shape_model import DISPLACEMENT, SHAPE_MODEL_ROLE, VARIABILITY, ShapeModel, format_volume
+from ShapeMCLib.panel.section import Section
+from ShapeMCLib.shape_model import DISPLACEMENT, VARIABILITY, ShapeModel, format_volume
 
 MAX_SLIDER_COUNT = 2000  # the largest rank that the Build section offers
 
@@ -32,23 +33,19 @@ class ExploreSection(Section):
 
     def setup(self) -> None:
         self._widgets_needing_model: list[Widget] = []
+        self._browser_observer = NodeObserver(self._show_played_frame)
         self._setup_model_choice()
         self._setup_sliders()
         self._setup_display()
         self._setup_export()
 
     def _setup_model_choice(self) -> None:
-        self.model_selector = desktop.make_node_selector(["vtkMRMLModelNode"], SHAPE_MODEL_ROLE)
-        self.connect(self.model_selector, NODE_CHOSEN_SIGNAL, self._choose_model)
-        open_button = self.make_button(
-            "Open…", "Open a ShapeMC, Statismo or Scalismo model.", lambda: controls.open_models(self.panel)
-        )
         save_button = self.make_button(
             "Save…",
             "Save the model to a file, which contains no case names. For Statismo and Scalismo, end its name in .h5.",
             lambda: controls.save_model(self.panel, self.panel.require_model().node),
         )
-        self.add_row(self.model_selector, open_button, save_button, label="Model:")
+        self.model_chooser = controls.ModelChooser(self, save_button)
         self._widgets_needing_model.append(save_button)
 
     def _setup_sliders(self) -> None:
@@ -114,7 +111,7 @@ class ExploreSection(Section):
             return
 
         self.refresh_when_modified(shape_model.node)
-        self.model_selector.setCurrentNode(shape_model.node)
+        self.model_chooser.refresh()
         model = shape_model.model
         total_name = f"the {model.shares_of}'s variance"
         self.mode_sliders.show(self.settings.modes_shown, model.shares, total_name, shape_model.coefficients)
@@ -122,25 +119,36 @@ class ExploreSection(Section):
         self._play_button.text = "Stop" if is_playing(shape_model.browser) else "Play mode"
         texts_by_array = {array_name: text for text, array_name in COLOURINGS.items()}
         self.colouring_box.currentText = texts_by_array.get(shape_model.colouring, "Plain")
-        self._show_volume(shape_model)
+        self._show_volume(shape_model.litres)
+        self._browser_observer.follow(shape_model.browser)
 
-    def _show_volume(self, shape_model: ShapeModel) -> None:
+    def _show_played_frame(self) -> None:
+        """Make the slider and the volume follow the playback, which Slicer's toolbar can also start and stop."""
+        browser = None if self.panel.model is None else self.panel.model.browser
+        proxy = proxy_of(browser)
+        if proxy is None or not is_visible(proxy):
+            return
+        self._play_button.text = "Stop" if is_playing(browser) else "Play mode"
+        frame = PlayedFrame(browser.GetMasterSequenceNode().GetNthDataNode(max(browser.GetSelectedItemNumber(), 0)))
+        if frame.mode is None:
+            return
+        self._show_volume(frame.litres)
+        if frame.mode < len(self.mode_sliders.sliders):
+            with self.panel.setting_widgets():
+                self.mode_sliders.sliders[frame.mode].value = frame.coefficient
+
+    def _show_volume(self, litres: float) -> None:
         """Show the volume of the shape. A shape that is not a closed surface has none."""
-        litres = shape_model.litres
         self.volume_label.text = "" if np.isnan(litres) else f"Volume: {format_volume(litres)}"
-
-    def _choose_model(self) -> None:
-        node = self.model_selector.currentNode()
-        if node is not None:
-            self.panel.choose_model(node)
 
     def _bring_model_into_view(self) -> ShapeModel:
         """Return the chosen model. If a case, a result or an animation is shown in its place, show the model again."""
         shape_model = self.panel.require_model()
         if not is_visible(shape_model.node):
-            views.clear_views()
-            stop_playback(shape_model)  # This also makes the model visible.
-            views.look_at(shape_model.node)
+            if is_playing(shape_model.browser):
+                stop_playback(shape_model)  # The model takes the place of its animation, and the views stay.
+            else:
+                views.show(shape_model.node)
             self.panel.refresh_soon()
         return shape_model
 
@@ -151,7 +159,7 @@ class ExploreSection(Section):
         coefficients[mode] = coefficient
         with self.without_refresh():
             shape_model.show(coefficients)
-        self._show_volume(shape_model)
+        self._show_volume(shape_model.litres)
 
     def _show_instance(self, coefficients: ArrayLike) -> None:
         """Show the shape with these coefficients, in standard deviations, and move the sliders to them."""

@@ -6,11 +6,12 @@ import qt
 from shapemc import InputError
 from shapemc.interop import Floats
 from shapemc.motion import MotionQuality
+from ShapeMCLib import views
 from ShapeMCLib.breathing import BREATHING_ROLE, Breathing, prediction_task
 from ShapeMCLib.motion_model import MOTION_MODEL_ROLE, add_motion_case, motion_build_task, motion_cases
 from ShapeMCLib.nodes.display import is_visible
 from ShapeMCLib.nodes.scene import Node, remove_nodes
-from ShapeMCLib.panel import controls, desktop, views
+from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
 
 SCAN_NODE_CLASSES = ("vtkMRMLScalarVolumeNode", "vtkMRMLSegmentationNode")
@@ -256,11 +257,9 @@ class MotionSection(Section):
         """Show only the chosen prediction, with the slices through the tumour's envelope if it has one."""
         if self.settings.breathing is None:
             return
-        views.clear_views()
         breathing = self.breathing
-        breathing.set_visible(True)
-        views.show_slices(breathing.scan, breathing.envelope or breathing.node)
-        views.look_at(breathing.node)
+        focus = views.centre_of(breathing.envelope)
+        views.show(breathing.node, breathing.tumour, breathing.envelope, scan=breathing.scan, focus=focus)
 
     def _bring_prediction_into_view(self) -> Breathing:
         """Return the chosen prediction. If something else is shown in its place, show the prediction again."""
@@ -302,7 +301,7 @@ class MotionSection(Section):
 
     def _add_jacobian_map(self) -> None:
         jacobian = self.breathing.jacobian()
-        views.show_overlay(self.breathing.scan, jacobian)
+        views.show_overlay(jacobian)
         self.panel.status.show_message(f"Added {jacobian.GetName()}. Below 1 the lung shrinks, and above 1 it grows.")
 
 

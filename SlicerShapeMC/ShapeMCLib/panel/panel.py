@@ -1,12 +1,15 @@
-"""The whole panel. It makes the sections, and refreshes them whenever the scene changes."""
+"""The whole panel. It makes a tab of sections for each task, and refreshes them whenever the scene changes."""
 
+import qt
 import slicer
 
 from shapemc import InputError
 from ShapeMCLib.cases import remove_deleted_cases
+from ShapeMCLib.exploring import remove_orphan_playbacks
 from ShapeMCLib.logic import ShapeMCLogic
 from ShapeMCLib.model_files import remove_orphan_attachments
 from ShapeMCLib.nodes.scene import find_nodes, observe
+from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.build import BuildSection, EvaluateSection
 from ShapeMCLib.panel.cases import CasesSection
 from ShapeMCLib.panel.context import PanelContext
@@ -17,17 +20,15 @@ from ShapeMCLib.panel.motion import MotionModelSection, MotionSection
 from ShapeMCLib.panel.section import Section
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel
 
-# The sections, from the top of the panel to its bottom.
-SECTIONS: tuple[type[Section], ...] = (
-    CasesSection,
-    BuildSection,
-    ExploreSection,
-    EvaluateSection,
-    CorrectSection,
-    EditSection,
-    MotionModelSection,
-    MotionSection,
-)
+# The title of each tab, and its sections from the top to the bottom.
+TABS: dict[str, tuple[type[Section], ...]] = {
+    "Build": (CasesSection, BuildSection, EvaluateSection),
+    "Explore": (ExploreSection,),
+    "Correct": (CorrectSection, EditSection),
+    "Motion": (MotionSection, MotionModelSection),
+}
+
+MIN_TABS_HEIGHT_PIXELS = 150  # about five rows
 
 
 class Panel(PanelContext):
@@ -35,14 +36,22 @@ class Panel(PanelContext):
 
     Attributes:
         sections: The sections, by their titles.
+        tabs: The widget that holds the tabs.
     """
 
     def __init__(self, logic: ShapeMCLogic, layout: Widget) -> None:
-        super().__init__(logic, layout)
-        self.sections = {section_class.title: section_class(self) for section_class in SECTIONS}
-        for section in self.sections.values():
-            layout.addWidget(section.box)
-        layout.addStretch(1)
+        super().__init__(logic)
+        self.sections: dict[str, Section] = {}
+        self.tabs = qt.QTabWidget()
+        with self.setting_widgets():
+            for title, section_classes in TABS.items():
+                self.tabs.addTab(self._make_page(section_classes), title)
+
+        # The tabs take the room that the dock has, and never ask for more. So the dock neither grows nor scrolls.
+        self.tabs.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Ignored)
+        self.tabs.minimumHeight = MIN_TABS_HEIGHT_PIXELS
+        layout.addWidget(self.tabs, 1)
+        layout.addWidget(self.status.widget)
 
         scene = slicer.mrmlScene
         change_events = [scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent]
@@ -52,6 +61,21 @@ class Panel(PanelContext):
             observe(logic.settings.node, ["ModifiedEvent"], self.refresh_soon),
         ]
         self.refresh()
+
+    def _make_page(self, section_classes: tuple[type[Section], ...]) -> Widget:
+        page = qt.QWidget()
+        column = qt.QVBoxLayout(page)
+        column.setContentsMargins(0, 0, 0, 0)
+        for section_class in section_classes:
+            section = section_class(self)
+            self.sections[section.title] = section
+            column.addWidget(section.box)
+        column.addStretch(1)
+        return desktop.make_scroll_area(page)
+
+    def open_tab(self, title: str) -> None:
+        """Bring the tab with this title to the front."""
+        self.tabs.currentIndex = list(TABS).index(title)
 
     def enter(self) -> None:
         """Bring the panel up to date when the user opens the module."""
@@ -77,20 +101,18 @@ class Panel(PanelContext):
         if slicer.mrmlScene.IsBatchProcessing():
             return
 
-        # These two run in any module, because the user may delete a node there and then save the scene.
+        # These run in any module, because the user may delete a node there and then save the scene.
         remove_deleted_cases()
         remove_orphan_attachments()
+        remove_orphan_playbacks()
         if not self._is_module_open:
             return
 
-        self._is_setting_widgets = True
-        try:
+        with self.setting_widgets():
             self.model = self._load_chosen_model()
             for section in self.sections.values():
                 section.show_settings()
                 section.refresh()
-        finally:
-            self._is_setting_widgets = False
 
     def _load_chosen_model(self) -> ShapeModel | None:
         """Return the model that the settings name, or else the scene's newest. Tell the user if it is unusable."""

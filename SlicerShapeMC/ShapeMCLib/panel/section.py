@@ -1,13 +1,11 @@
 """The base class of the panel's sections, with the methods that lay out widgets and bind them to the settings."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import qt
-
-from ShapeMCLib.nodes.scene import Node, observe
+from ShapeMCLib.nodes.scene import Node, NodeObserver
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.context import Action, PanelContext
 from ShapeMCLib.panel.desktop import Widget
@@ -26,7 +24,7 @@ VALUE_PROPERTY_AND_SIGNAL = {
 
 
 class Section:
-    """A box of the panel that can be folded. To add one, subclass this and list the subclass in `panel.SECTIONS`.
+    """A box of a tab that can be folded. To add one, subclass this and list the subclass in `panel.TABS`.
 
     Attributes:
         title: The text at the top of the box.
@@ -60,8 +58,8 @@ class Section:
         self.box, self.form = desktop.make_collapsible_box(self.title, collapsed=self.collapsed)
         self._bound_widgets: dict[str, _BoundWidget] = {}
         self._bound_selectors: dict[str, Widget] = {}
-        self._observed_node: Node | None = None
-        self._remove_observer: Callable[[], object] | None = None
+        self._selectors_of_user_nodes: list[Widget] = []
+        self._node_observer = NodeObserver(self._on_node_modified)
         self._is_refresh_suppressed = False
         self.setup()
 
@@ -75,9 +73,7 @@ class Section:
 
     def add_row(self, *widgets: Widget, label: str = "") -> None:
         """Add the widgets side by side, as one row of the form."""
-        row = qt.QHBoxLayout()
-        for widget in widgets:
-            row.addWidget(widget)
+        row = desktop.make_row(*widgets)
         if label:
             self.form.addRow(label, row)
         else:
@@ -85,15 +81,22 @@ class Section:
 
     def make_button(self, text: str, tooltip: str, action: Action) -> Widget:
         """Return a button that removes any earlier error message, and then runs the action."""
-        button = qt.QPushButton(text)
-        desktop.set_tooltip(button, tooltip)
+        button = desktop.make_button(text, tooltip)
         self.connect(button, "clicked()", self.panel.status.clear_error)
         self.connect(button, "clicked()", action)
         return button
 
+    def make_node_selector(self, node_classes: Sequence[str], tooltip: str, role: str = "") -> Widget:
+        """Return a selector that offers the nodes with a role, or else all but the internal nodes of ShapeMC."""
+        selector = desktop.make_node_selector(node_classes, role, allow_none=True)
+        desktop.set_tooltip(selector, tooltip)
+        if not role:
+            self._selectors_of_user_nodes.append(selector)
+        return selector
+
     def connect(self, widget: Widget, signal: str, action: Action) -> None:
         """Run the action when the user causes the signal. An `InputError` from the action becomes the message."""
-        is_connected = widget.connect(signal, lambda *_: self.panel.run_action(action, self.box))
+        is_connected = widget.connect(signal, lambda *_: self.panel.run_action(action))
         if not is_connected:  # PythonQt raises nothing for a misspelt signal.
             raise ValueError(f"{widget.className()} has no signal {signal}.")
 
@@ -119,14 +122,15 @@ class Section:
 
     def bind_node_selector(self, setting: str, node_classes: Sequence[str], tooltip: str, role: str = "") -> Widget:
         """Return a new node selector that is kept equal to a node reference of `Settings`."""
-        selector = desktop.make_node_selector(node_classes, role, allow_none=True)
-        desktop.set_tooltip(selector, tooltip)
+        selector = self.make_node_selector(node_classes, tooltip, role)
         self._bound_selectors[setting] = selector
         self.connect(selector, NODE_CHOSEN_SIGNAL, lambda: setattr(self.settings, setting, selector.currentNode()))
         return selector
 
     def show_settings(self) -> None:
         """Make each bound widget show its setting. The panel calls this before `refresh`."""
+        for selector in self._selectors_of_user_nodes:
+            desktop.hide_internal_nodes(selector)
         for setting, selector in self._bound_selectors.items():
             selector.setCurrentNode(getattr(self.settings, setting))
         for setting, bound_widget in self._bound_widgets.items():
@@ -139,12 +143,7 @@ class Section:
 
         A section observes one node at a time, so this replaces any earlier node.
         """
-        if node is self._observed_node:
-            return
-        if self._remove_observer is not None:
-            self._remove_observer()
-        self._observed_node = node
-        self._remove_observer = None if node is None else observe(node, ["ModifiedEvent"], self._on_node_modified)
+        self._node_observer.follow(node)
 
     @contextmanager
     def without_refresh(self) -> Iterator[None]:
