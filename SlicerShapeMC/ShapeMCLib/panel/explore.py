@@ -126,7 +126,7 @@ class ExploreSection(Section):
         """Make the slider and the volume follow the playback, which Slicer's toolbar can also start and stop."""
         browser = None if self.panel.model is None else self.panel.model.browser
         proxy = proxy_of(browser)
-        if proxy is None or not is_visible(proxy):
+        if browser is None or proxy is None or not is_visible(proxy):
             return
         self._play_button.text = "Stop" if is_playing(browser) else "Play mode"
         frame = PlayedFrame(browser.GetMasterSequenceNode().GetNthDataNode(max(browser.GetSelectedItemNumber(), 0)))
