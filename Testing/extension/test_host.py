@@ -33,3 +33,10 @@ def test_exception_in_a_slot_is_raised_by_the_event_loop(host):
     button.click()
     with pytest.raises(ZeroDivisionError):
         host.process_events()
+
+
+def test_layouts_can_be_switched_also_after_a_scene_was_closed(host):
+    host.close_scene()
+    layout_node = host.scene.GetFirstNodeByClass("vtkMRMLLayoutNode")
+    layout_node.SetViewArrangement(layout_node.SlicerLayoutConventionalPlotView)
+    assert "vtkMRMLPlotViewNode" in layout_node.GetCurrentLayoutDescription()

@@ -144,7 +144,7 @@ class HostApplication:
 
     def _prepare_scene(self):
         """Add the nodes and the observers that the desktop adds to every scene."""
-        self.scene.AddNode(slicer.vtkMRMLLayoutNode())
+        self.scene.AddNode(_layout_node())
         self.scene.AddNode(_viridis_colour_table())
         self.scene.AddObserver(self.scene.NodeAddedEvent, _add_hierarchy_item, SUBJECT_HIERARCHY_PRIORITY)
         self.scene.AddObserver(self.scene.NodeAboutToBeRemovedEvent, _remove_hierarchy_item)
@@ -204,6 +204,26 @@ def _print_qt_message(_level, _context, text):
     """Print Qt's warnings, except for a harmless one that the offscreen platform gives for every window."""
     if "propagateSizeHints" not in text:
         print(text, file=sys.stderr)
+
+
+def _layout_node():
+    """Return a layout node that knows all of Slicer's layouts, and that stays when the scene is closed.
+
+    On the desktop, a layout logic adds this node. That logic also adds views, so here it gets a scene of its own.
+    """
+    scene = slicer.vtkMRMLScene()
+    slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(scene)
+    layout_logic = slicer.vtkMRMLLayoutLogic()
+    layout_logic.SetMRMLScene(scene)
+    desktop_node = layout_logic.GetLayoutNode()
+
+    node = slicer.vtkMRMLLayoutNode()
+    node.SetSingletonTag(desktop_node.GetSingletonTag())
+    for layout in desktop_node.GetLayoutIndices():
+        node.AddLayoutDescription(layout, desktop_node.GetLayoutDescription(layout))
+    node.SetViewArrangement(node.SlicerLayoutFourUpView)
+    layout_logic.SetMRMLScene(None)
+    return node
 
 
 def _viridis_colour_table():
