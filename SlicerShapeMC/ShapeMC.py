@@ -7,6 +7,7 @@ is not delayed. The logic is in `ShapeMCLib.logic`, and the widgets are in `Shap
 import time
 from typing import Any
 
+import slicer
 from slicer.ScriptedLoadableModule import (
     ScriptedLoadableModule,
     ScriptedLoadableModuleTest,
@@ -47,6 +48,15 @@ class ShapeMC(ScriptedLoadableModule):
         parent.contributors = ["The ShapeMC project"]
         parent.helpText = HELP
         parent.acknowledgementText = "Built on NumPy, SciPy, VTK, SimpleITK and pydicom."
+        slicer.mrmlScene.AddObserver(slicer.mrmlScene.EndImportEvent, _convert_older_scene)
+
+
+def _convert_older_scene(*_: object) -> None:
+    """Take the models of a scene of ShapeMC 0.2.0 out of its text nodes, even if the user never opens this module."""
+    if any(node.GetAttribute("ShapeMC.Derived") for node in slicer.util.getNodesByClass("vtkMRMLTextNode")):
+        from ShapeMCLib.model_files import convert_text_attachments
+
+        convert_text_attachments()
 
 
 class ShapeMCWidget(ScriptedLoadableModuleWidget):

@@ -59,9 +59,9 @@ class ShapeMCLogic:
         scene = slicer.mrmlScene
         self._stop_observing = [
             observe(scene, [scene.StartCloseEvent], self._release_scene),
-            observe(scene, [scene.EndImportEvent], self._resume_edits),
+            observe(scene, [scene.EndImportEvent], self._resume_scene),
         ]
-        self._resume_edits()
+        self._resume_scene()
 
     def close(self) -> None:
         """Stop all work and remove its temporary files, as closing the scene or leaving Slicer does."""
@@ -285,8 +285,9 @@ class ShapeMCLogic:
 
     # Following the scene
 
-    def _resume_edits(self) -> None:
-        """Make each edited surface of the scene follow its control points again."""
+    def _resume_scene(self) -> None:
+        """Convert the attachments of an older release, and make each edited surface follow its control points again."""
+        model_files.convert_text_attachments()
         for node in find_nodes("Model", EDIT_ROLE):
             with suppress(InputError):  # The panel shows the cause when the user selects that edit.
                 self.editing(node)

@@ -1,25 +1,45 @@
 """Storing models and reports in the scene, and moving them from and to files.
 
 A model can be hundreds of megabytes, which is too large for a node's attribute. So it is stored as an attachment:
-a text node that holds a file's bytes in Base64 and has a storage file of its own. The owner node refers to it.
+a node with a storage file of its own, to which the owner node refers. The attachment is a model node that draws
+nothing, and a file's bytes are an array of its field data. Slicer saves that array as it is, and no module shows it.
+
+The attachment is not a hidden node. Slicer writes the files of hidden nodes again at every save, into a folder that it
+empties first, and the scenes `study.1.mrml` and `study.2.mrml` would share that folder.
 """
 
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from contextlib import suppress
 from importlib import import_module, invalidate_caches
 from importlib.util import find_spec
 from pathlib import Path
 from subprocess import CalledProcessError
 
+import numpy as np
 import slicer
+from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+from vtkmodules.vtkCommonCore import vtkPoints
+from vtkmodules.vtkCommonDataModel import vtkPolyData
 
 import shapemc
 from shapemc import InputError, Model
 from shapemc.interop import MESH_FORMATS, MODEL_NAME, FilePath, atomic_write, file_ending
-from ShapeMCLib.nodes.scene import DERIVED, Node, add_node, find_nodes, remove_nodes, require_kind, temporary_file
+from ShapeMCLib.nodes.scene import (
+    DERIVED,
+    Node,
+    add_node,
+    find_nodes,
+    folder_of,
+    remove_nodes,
+    require_kind,
+    temporary_file,
+)
+
+ATTACHMENT_ROLE = "ShapeMC.Attachment"
+BYTES_ARRAY = "Bytes"
 
 # The node references from an owner to its attachments.
-DATA_REFERENCE = "ShapeMC.Data"  # a model, or a motion prediction
+DATA_REFERENCE = "ShapeMC.Data"  # a model, a motion prediction, or the files of a study
 REPORT_REFERENCE = "ShapeMC.Report"  # an HTML page
 
 STATISMO_ENDING = ".h5"
@@ -31,31 +51,84 @@ STATISMO_ENDING = ".h5"
 def attach(owner: Node, reference: str, content: bytes, folder: int = 0) -> None:
     """Store the bytes in the scene, as the attachment that the owner refers to by `reference`."""
     description = reference.removeprefix("ShapeMC.").lower()
-    node = add_node("Text", f"{owner.GetName()} {description}", folder)
-    # The node is not hidden, because Slicer's Save dialog skips hidden nodes, and a .mrml scene would lose it.
-    # It is only kept out of the Data module, which would make a tooltip of its whole text.
-    exclude_from_tree = slicer.vtkMRMLSubjectHierarchyConstants.GetSubjectHierarchyExcludeFromTreeAttributeName()
-    node.SetAttribute(exclude_from_tree, "1")
-    node.SetForceCreateStorageNode(node.CreateStorageNodeAlways)
-    node.SetText(b64encode(content).decode())
-    node.AddDefaultStorageNode()
-    owner.SetNodeReferenceID(reference, node.GetID())
+    attachment = _add_attachment(content, f"{owner.GetName()} {description}", folder)
+    owner.SetNodeReferenceID(reference, attachment.GetID())
 
 
 def attached_bytes(owner: Node, reference: str) -> bytes:
     """Return the content of an attachment. It is empty if the attachment was deleted or was not saved."""
     node = owner.GetNodeReference(reference)
-    return b"" if node is None else b64decode(node.GetText())
+    if node is None or not node.GetAttribute(ATTACHMENT_ROLE) or node.GetMesh() is None:
+        return b""
+    array = node.GetMesh().GetFieldData().GetArray(BYTES_ARRAY)
+    return b"" if array is None else vtk_to_numpy(array).tobytes()
 
 
 def remove_orphan_attachments() -> None:
     """Remove the attachments whose owners were deleted. The user cannot see them, and a report holds cases' names."""
-    in_use = set()
-    for owner in [*find_nodes("Model"), *find_nodes("Table")]:
-        in_use.add(owner.GetNodeReference(DATA_REFERENCE))
-        in_use.add(owner.GetNodeReference(REPORT_REFERENCE))
-    orphans = [node for node in find_nodes("Text", DERIVED) if node not in in_use]
-    remove_nodes(*orphans)
+    in_use = {attachment for _, _, attachment in _references()}
+    attachments = [*find_nodes("Model", ATTACHMENT_ROLE), *find_nodes("Text", DERIVED)]
+    _remove_with_storage(*(node for node in attachments if node not in in_use))
+
+
+def convert_text_attachments() -> None:
+    """Replace the attachments of a scene of ShapeMC 0.2.0, which are text nodes that hold the bytes in Base64.
+
+    Slicer's Texts module would show such a node, which takes seconds, and would let the user edit it.
+    """
+    for text_node in find_nodes("Text", DERIVED):
+        try:
+            content = b64decode(text_node.GetText())
+        except ValueError:  # The user has edited the text. It stays, so that it can be repaired.
+            continue
+        if not content:  # Its file is missing. The node stays, so that the scene still names that file.
+            continue
+        references = [(owner, reference) for owner, reference, node in _references() if node is text_node]
+        name = text_node.GetName()
+        attachment = _add_attachment(content, name, folder_of(text_node))
+        for owner, reference in references:
+            owner.SetNodeReferenceID(reference, attachment.GetID())
+        _remove_with_storage(text_node)
+        attachment.SetName(name)  # This removes the number that made the name unique.
+
+
+def _add_attachment(content: bytes, name: str, folder: int) -> Node:
+    array = numpy_to_vtk(np.frombuffer(content, np.uint8), deep=True)
+    array.SetName(BYTES_ARRAY)
+    points = vtkPoints()
+    points.InsertNextPoint(0, 0, 0)  # Slicer writes no file for a model without points.
+    polydata = vtkPolyData()
+    polydata.SetPoints(points)
+    polydata.GetFieldData().AddArray(array)
+
+    node = add_node("Model", name, folder, role=ATTACHMENT_ROLE)
+    exclude_from_tree = slicer.vtkMRMLSubjectHierarchyConstants.GetSubjectHierarchyExcludeFromTreeAttributeName()
+    node.SetAttribute(exclude_from_tree, "1")
+    node.SetAndObservePolyData(polydata)
+    node.AddDefaultStorageNode()
+    storage = node.GetStorageNode()
+    storage.SetDefaultWriteFileExtension("vtk")  # The user's default format for models, such as STL, may drop arrays.
+    storage.SetUseCompression(True)  # For this format, that means binary instead of text.
+    storage.SetCoordinateSystem(storage.CoordinateSystemRAS)  # No conversion is then made when it is read or written.
+    return node
+
+
+def _references() -> list[tuple[Node, str, Node]]:
+    """Return the owner, the name of the reference and the attachment, for each use of an attachment in the scene."""
+    return [
+        (owner, reference, owner.GetNodeReference(reference))
+        for owner in (*find_nodes("Model"), *find_nodes("Table"))
+        for reference in (DATA_REFERENCE, REPORT_REFERENCE)
+        if owner.GetNodeReference(reference) is not None
+    ]
+
+
+def _remove_with_storage(*nodes: Node) -> None:
+    for node in nodes:
+        remove_nodes(node, node.GetStorageNode())
+
+
+# Models
 
 
 def attach_model(owner: Node, model: Model, folder: int = 0) -> None:
@@ -71,7 +144,7 @@ def attached_model(owner: Node) -> Model:
         with temporary_file(".shapemc") as path:
             path.write_bytes(attached_bytes(owner, DATA_REFERENCE))
             return shapemc.load(path)
-    except ValueError:  # The text is not Base64, or its bytes are not a model.
+    except ValueError:  # The bytes are not a model.
         raise _missing_model_error(owner) from None
 
 

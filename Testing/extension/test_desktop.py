@@ -51,23 +51,6 @@ def test_long_names_do_not_widen_the_panel(user, model_node):
     assert user.window.minimumSizeHint().width() == width_before
 
 
-def test_model_data_node_is_unlisted_and_is_removed_with_its_last_user_in_any_module(host, user, model_node):
-    # The Data module does not list the node. It is not hidden, because the Save dialog skips hidden nodes.
-    (data_node,) = slicer.util.getNodesByClass("vtkMRMLTextNode")
-    assert data_node.GetAttribute("SubjectHierarchy.ExcludeFromPotentialNodesList")
-    assert not data_node.GetHideFromEditors()
-
-    unrelated_node = host.scene.AddNewNodeByClass("vtkMRMLTextNode")
-    edit = user.logic.edit(model_node)
-    user.widget.exit()
-    host.scene.RemoveNode(model_node)
-    user.wait()
-    assert slicer.util.getNodesByClass("vtkMRMLTextNode") == [data_node, unrelated_node]
-    host.scene.RemoveNode(edit.node)
-    user.wait()
-    assert slicer.util.getNodesByClass("vtkMRMLTextNode") == [unrelated_node]
-
-
 def test_save_dialog_proposes_the_default_folder_and_a_name_that_is_valid_on_windows(user, model_node, monkeypatch):
     proposed_paths = []
 
@@ -85,7 +68,7 @@ def test_playing_a_second_mode_replaces_the_first_animated_surface(logic, model_
     logic.play(model_node, 0)
     logic.play(model_node, 1)
     names = [node.GetName() for node in slicer.util.getNodesByClass("vtkMRMLModelNode")]
-    assert names == ["Eggs", "Eggs mode 2"]
+    assert names == ["Eggs", "Eggs data", "Eggs mode 2"]
 
 
 def test_long_error_message_stays_whole_and_in_view_and_is_cleared_by_the_next_button(user, model_node):
