@@ -1,6 +1,7 @@
 """Fixtures for the tests of the Slicer extension, which run on Slicer's core with the stand-ins of `slicer_host`."""
 
 import gc
+from pathlib import Path
 
 import pytest
 
@@ -18,9 +19,11 @@ application()  # This installs `qt` and `ctk`, so it must run before a test modu
 
 
 @pytest.fixture(autouse=True)
-def host(capfd, monkeypatch):
+def host(capfd, monkeypatch, tmp_path_factory):
     """The application, with an empty scene. The test fails if Slicer or an observer logs an error or a warning."""
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setattr(Path, "home", lambda: home)
     host = application()
     yield host
     host.close_scene()

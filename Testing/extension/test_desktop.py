@@ -5,7 +5,8 @@ import pytest
 import slicer
 from PySide6.QtWidgets import QFileDialog
 
-from ShapeMCLib.shape_model import ShapeModel
+from ShapeMCLib.exploring import FRAME_COUNT
+from ShapeMCLib.shape_model import ShapeModel, format_volume
 from slicer_host import pythonqt
 from slicer_host.specimens import (
     add_body_segmentation,
@@ -15,7 +16,8 @@ from slicer_host.specimens import (
     rigid_matrix,
     transform_points,
 )
-from slicer_host.user import WINDOW_HEIGHT_PIXELS
+from slicer_host.user import WINDOW_HEIGHT_PIXELS, WINDOW_WIDTH_PIXELS
+from slicer_host.widgets import ctkCollapsibleButton
 
 
 @pytest.fixture
@@ -37,18 +39,56 @@ def test_distant_shape_fills_the_3d_view_and_the_view_direction_stays(host, user
     assert 0.5 < angles.max() / half_view_angle < 1
 
 
-def test_long_names_do_not_widen_the_panel(user, model_node):
-    for title in user.panel.sections:
-        user.unfold(title)
-    user.wait()
-    width_before = user.window.minimumSizeHint().width()
-
+def test_every_tab_fits_the_width_of_the_dock_also_with_long_names(user, model_node):
     model_node.SetName("Thorax_1.0_B31f_" * 8)
     case = add_body_segmentation(1)
-    user.logic.settings.patient = case
+    case.SetName("Thorax_1.0_B31f_" * 8)
     case.GetSegmentation().GetNthSegment(0).SetName("lung_" * 30)
-    user.press("The model")
-    assert user.window.minimumSizeHint().width() == width_before
+    user.logic.settings.patient = case
+    user.press("Add all")
+    user.click_case(user.case_names[0])
+    user.panel.status.show_message("/a_long_path" * 30, is_error=True)
+
+    for box in user.window.findChildren(ctkCollapsibleButton):
+        box.setProperty("collapsed", False)
+    for title in user.panel.sections:
+        user.unfold(title)
+        user.wait()
+        page = pythonqt.unwrap(user.panel.tabs).currentWidget()
+        assert page.widget().width() <= page.viewport().width(), title
+    assert user.window.width() == WINDOW_WIDTH_PIXELS
+
+
+def test_selectors_offer_an_exported_shape_and_no_internal_node(user, model_node):
+    exported = user.logic.instance(model_node)
+    user.choose(user.cases.node_selector, exported)
+    with pytest.raises(AssertionError, match="does not offer"):
+        user.choose(user.cases.node_selector, model_node)
+
+
+def test_plot_keeps_the_3d_view(host, user, model_node):
+    layout = host.scene.AddNewNodeByClass("vtkMRMLLayoutNode")
+    layout.SetViewArrangement(layout.SlicerLayoutFourUpView)
+    user.press("Variance")
+    assert layout.GetViewArrangement() == layout.SlicerLayoutConventionalPlotView
+
+
+def test_slider_and_volume_follow_the_playback(user, model_node):
+    user.press("Play mode")
+    shape_model = user.panel.model
+    shape_model.browser.SetSelectedItemNumber(FRAME_COUNT // 4)  # the frame at three standard deviations
+    assert user.explore.mode_sliders.sliders[0].value == 3.0
+    litres = shape_model.model.domain.litres(shape_model.model.instance([3.0]))
+    assert user.explore.volume_label.text == f"Volume: {format_volume(litres)}"
+    assert not shape_model.coefficients.any()
+
+
+def test_deleting_a_model_during_playback_leaves_no_surface(host, user, model_node):
+    user.press("Play mode")
+    host.scene.RemoveNode(model_node)
+    user.wait()
+    for kind in ("Model", "Sequence", "SequenceBrowser"):
+        assert not slicer.util.getNodesByClass(f"vtkMRML{kind}Node")
 
 
 def test_save_dialog_proposes_the_default_folder_and_a_name_that_is_valid_on_windows(user, model_node, monkeypatch):

@@ -79,8 +79,10 @@ def test_panel_shows_the_library_scores_also_in_a_reopened_scene(
     assert page == opened_pages[0].read_text(encoding="utf-8")
     assert "Müller 3" in page
     assert "Completion" in page
+    # Ubuntu's Firefox can read only those files of the home folder that are not hidden.
+    assert not opened_pages[0].relative_to(Path.home()).parts[0].startswith(".")
     host.close_scene()
-    assert not opened_pages[0].exists()
+    assert not any(Path.home().iterdir())
 
 
 def test_evaluation_reports_too_few_cases_and_no_method(user, shapes):

@@ -105,3 +105,11 @@ def test_self_test_builds_a_model_and_leaves_no_cases(host):
     ShapeMC.ShapeMCTest().runTest()
     assert host.scene.GetFirstNodeByName("Right lung model")
     assert not scene_cases()
+
+
+def test_addresses_that_the_extension_index_reads_as_text_are_literal_and_name_existing_files():
+    cmake_text = (ROOT / "CMakeLists.txt").read_text()
+    addresses = dict(re.findall(r'set\(EXTENSION_(HOMEPAGE|ICONURL|SCREENSHOTURLS) "(.*)"\)', cmake_text))
+    for name in ("ICONURL", "SCREENSHOTURLS"):
+        assert addresses[name].startswith("https://")
+        assert (ROOT / addresses[name].removeprefix(addresses["HOMEPAGE"] + "/")).is_file()

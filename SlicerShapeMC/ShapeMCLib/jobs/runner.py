@@ -16,7 +16,7 @@ from typing import Any, Generic
 from shapemc import Cancelled
 from ShapeMCLib.jobs.task import Result, Task
 from ShapeMCLib.jobs.worker import Worker
-from ShapeMCLib.jobs.workspace import Workspace
+from ShapeMCLib.jobs.workspace import Workspace, remove_abandoned_workspaces
 from ShapeMCLib.nodes.files import ArgumentFiles
 from ShapeMCLib.nodes.scene import is_in_scene
 
@@ -26,8 +26,10 @@ class JobRunner:
 
     def __init__(self) -> None:
         self._workspace: Workspace | None = None
+        self._browser_workspace: Workspace | None = None
         self._jobs: list[Job[Any]] = []
         self._workers: list[Worker] = []
+        remove_abandoned_workspaces(Path.home())  # A crash may have left a `browser_folder`.
 
     @property
     def folder(self) -> Path:
@@ -36,6 +38,16 @@ class JobRunner:
         if self._workspace is None or not self._workspace.folder.exists():
             self._workspace = Workspace()
         return self._workspace.folder
+
+    @property
+    def browser_folder(self) -> Path:
+        """A private folder for the pages that a web browser opens. It lasts until `clear`.
+
+        It lies in the home folder, because Ubuntu's Firefox can read neither the temporary folder nor a hidden one.
+        """
+        if self._browser_workspace is None or not self._browser_workspace.folder.exists():
+            self._browser_workspace = Workspace(Path.home())
+        return self._browser_workspace.folder
 
     def run(self, task: Task[Result]) -> Result:
         """Run the task in Slicer's own process and return its result. Slicer does not respond meanwhile."""
@@ -73,13 +85,15 @@ class JobRunner:
             worker.stop()
 
     def clear(self) -> None:
-        """Cancel all jobs, stop all workers, and remove the temporary folder."""
+        """Cancel all jobs, stop all workers, and remove the temporary folders."""
         for job in self._jobs:
             job.cancel()
         self.stop_idle_workers()
-        if self._workspace is not None:
-            self._workspace.close()
-            self._workspace = None
+        for workspace in (self._workspace, self._browser_workspace):
+            if workspace is not None:
+                workspace.close()
+        self._workspace = None
+        self._browser_workspace = None
 
     def _idle_workers(self) -> list[Worker]:
         """Forget finished jobs and unusable workers, and return the workers that have no job."""

@@ -18,11 +18,14 @@ READY_FILE = "owned"  # created once the lock is held, so that a new folder is n
 
 
 class Workspace:
-    """A new temporary `folder` that only this user can read. `close()` removes it."""
+    """A new temporary `folder` that only this user can read. `close()` removes it.
 
-    def __init__(self) -> None:
-        _remove_abandoned_workspaces()
-        self.folder = Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX))
+    It is made in `parent`, which is by default the system's temporary folder.
+    """
+
+    def __init__(self, parent: Path | None = None) -> None:
+        remove_abandoned_workspaces(parent or Path(tempfile.gettempdir()))
+        self.folder = Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX, dir=parent))
         lock = sqlite3.connect(self.folder / LOCK_FILE, check_same_thread=False)
         lock.execute("BEGIN EXCLUSIVE")
         (self.folder / READY_FILE).touch()
@@ -54,8 +57,9 @@ def remove_workspace(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _remove_abandoned_workspaces() -> None:
-    for folder in Path(tempfile.gettempdir()).glob(f"{FOLDER_PREFIX}*"):
+def remove_abandoned_workspaces(parent: Path) -> None:
+    """Remove the workspaces in this folder whose owners have died."""
+    for folder in parent.glob(f"{FOLDER_PREFIX}*"):
         if is_abandoned(folder):
             remove_workspace(folder)
 

@@ -29,6 +29,8 @@ MAX_PART_COUNT = 100
 SPARSITY_STEP = 0.05
 MAX_SEED = 10**6
 
+METHODS_PER_ROW = 3  # as many check boxes as fit into the width of the panel
+
 SETTING_TOOLTIPS = {
     "structure": (
         "The structure to model. Lungs in CTs are segmented automatically. "
@@ -75,9 +77,11 @@ class BuildSection(Section):
         labels_field.placeholderText = "Only for label maps, such as 4, 5, 6"
         self.form.addRow("Labels:", self.bind("labels", labels_field, SETTING_TOOLTIPS["labels"]))
 
-        self._setup_advanced()
         self._build_button = self.make_button("Build model", "Learn a shape model from the ticked cases.", self._build)
         self.add_row(self._build_button)
+        self._report_buttons = controls.make_report_buttons(self, "build", lambda: self.panel.require_model().node)
+        self.add_row(*self._report_buttons)
+        self._setup_advanced()
 
     def _setup_advanced(self) -> None:
         box, form = desktop.make_collapsible_box("Advanced", collapsed=True)
@@ -101,6 +105,8 @@ class BuildSection(Section):
 
     def refresh(self) -> None:
         self._build_button.enabled = not self.panel.is_busy
+        for button in self._report_buttons:
+            button.enabled = self.panel.model is not None
         self.advanced_widgets["sparsity"].enabled = self.settings.method == "pimc"
 
     def _build(self) -> None:
@@ -139,7 +145,9 @@ class EvaluateSection(Section):
         self.method_boxes = {}
         for method, (display_name, _) in METHOD_STYLES.items():
             self.method_boxes[method] = self.bind(f"compare_{method}", qt.QCheckBox(display_name), tooltip)
-        self.add_row(*self.method_boxes.values())
+        check_boxes = list(self.method_boxes.values())
+        self.add_row(*check_boxes[:METHODS_PER_ROW])
+        self.add_row(*check_boxes[METHODS_PER_ROW:])
 
         self._compare_button = self.make_button(
             "Compare methods",

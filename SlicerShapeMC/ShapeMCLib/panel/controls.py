@@ -193,8 +193,8 @@ def make_report_buttons(section: Section, report_name: str, get_node: Callable[[
     logic = section.logic
 
     def open_report() -> None:
-        # The report holds patient data. The jobs' folder is private, and is removed when the scene closes.
-        path = Path(mkdtemp(dir=logic.jobs.folder)) / "report.html"
+        # The report holds patient data. The folder is private, and is removed when the scene closes.
+        path = Path(mkdtemp(dir=logic.jobs.browser_folder)) / "report.html"
         logic.save_report(get_node(), path)
         if not desktop.open_in_browser(path):
             raise InputError("No web browser could be started. Save the report, and open it yourself.")

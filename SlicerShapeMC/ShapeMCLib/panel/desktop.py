@@ -16,7 +16,7 @@ from ShapeMCLib.nodes.scene import DERIVED, INTERNAL, Node, find_nodes
 
 Widget: TypeAlias = Any  # PythonQt's classes have no type information.
 
-MIN_COMBO_BOX_WIDTH_PIXELS = 110  # enough for a short name; set by trial
+MIN_COMBO_BOX_WIDTH_PIXELS = 90  # enough for a short name; set by trial
 BOX_MARGIN_PIXELS = 4  # less than the default, so that a tab fits on a laptop's screen
 SLIDER_STEPS_PER_PAGE = 10  # as in Qt's own sliders
 

@@ -94,10 +94,7 @@ class ExploreSection(Section):
             "As segmentation", "Copy this shape to a new segmentation.", lambda: self._export(as_segmentation=True)
         )
         self.add_row(model_button, segmentation_button, label="Export:")
-
-        report_buttons = controls.make_report_buttons(self, "build", lambda: self.panel.require_model().node)
-        self.add_row(*report_buttons)
-        self._widgets_needing_model += [model_button, segmentation_button, *report_buttons]
+        self._widgets_needing_model += [model_button, segmentation_button]
 
     def refresh(self) -> None:
         shape_model = self.panel.model

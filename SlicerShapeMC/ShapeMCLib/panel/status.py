@@ -71,12 +71,11 @@ class StatusArea:
         self.shows_error = is_error
         self.message.text = text
         self.message.styleSheet = ERROR_STYLE_SHEET if is_error else MESSAGE_STYLE_SHEET
+        if text:
+            text_width = self.widget.width - 2 * self._close_button.sizeHint.width()
+            self._message_area.setFixedHeight(min(self.message.heightForWidth(text_width), MAX_MESSAGE_HEIGHT_PIXELS))
         self._message_area.visible = bool(text)
         self._close_button.visible = bool(text)
-        if not text:
-            return
-        text_width = self.widget.width - 2 * self._close_button.sizeHint.width()
-        self._message_area.setFixedHeight(min(self.message.heightForWidth(text_width), MAX_MESSAGE_HEIGHT_PIXELS))
 
     def clear_message(self) -> None:
         self.show_message("")

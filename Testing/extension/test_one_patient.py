@@ -1,0 +1,81 @@
+"""Whatever is drawn over a scan belongs to that patient."""
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import slicer
+
+from ShapeMCLib import views
+from ShapeMCLib.nodes.display import is_visible
+from ShapeMCLib.nodes.images import add_volume
+from ShapeMCLib.shape_model import ShapeModel
+from slicer_host.specimens import add_body_segmentation, egg_model, model_points, volume_from
+
+
+@pytest.fixture
+def layers(host):
+    """The volumes of one slice view."""
+    return host.scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode")
+
+
+@pytest.fixture
+def scans():
+    return [volume_from(sitk.Image(20, 20, 20, sitk.sitkInt16), name) for name in ("Patient A", "Patient B")]
+
+
+@pytest.fixture
+def model_node():
+    return ShapeModel.add(egg_model(), "Eggs").node
+
+
+def test_showing_a_patient_hides_exported_kept_and_loaded_nodes_and_overlays(logic, layers, scans, model_node):
+    loaded = add_body_segmentation(1)
+    exported = logic.instance(model_node, segmentation=True)
+    views.show(loaded, exported, scan=scans[0])
+    views.show_overlay(add_volume(sitk.Image(4, 4, 4, sitk.sitkFloat32), "Jacobian"))
+    assert is_visible(loaded)
+    assert is_visible(exported)
+
+    other = add_body_segmentation(2)
+    views.show(other, scan=scans[1])
+    assert [is_visible(node) for node in (loaded, exported, model_node, other)] == [False, False, False, True]
+    assert layers.GetBackgroundVolumeID() == scans[1].GetID()
+    assert layers.GetForegroundVolumeID() is None
+
+
+def test_a_model_is_shown_over_no_scan(user, layers, scans, model_node):
+    views.show(add_body_segmentation(1), scan=scans[0])
+    user.wait()
+    user.slide(0, 1.0)
+    assert is_visible(model_node)
+    assert layers.GetBackgroundVolumeID() is None
+
+
+def test_another_scan_from_slicers_own_controls_hides_the_previous_patient(logic, layers, scans, model_node):
+    outline = logic.instance(model_node)
+    segmentation = add_body_segmentation(1)
+    views.show(outline, segmentation, scan=scans[0])
+    views.show_overlay(add_volume(sitk.Image(4, 4, 4, sitk.sitkFloat32), "Jacobian"))
+    never_shown_by_shapemc = add_body_segmentation(2)
+
+    layers.SetForegroundOpacity(0.9)
+    assert is_visible(outline)
+
+    layers.SetBackgroundVolumeID(scans[1].GetID())
+    assert not is_visible(outline)
+    assert not is_visible(segmentation)
+    assert layers.GetForegroundVolumeID() is None
+    assert is_visible(never_shown_by_shapemc)
+
+
+def test_slice_views_frame_a_shape_that_extends_beyond_its_scan(host, scans, model_node):
+    view = host.scene.AddNewNodeByClass("vtkMRMLSliceNode")
+    view.SetDimensions(300, 200, 1)
+    views.show(model_node, scan=scans[0])
+
+    points = model_points(model_node)
+    assert np.ptp(points, axis=0).min() > 20  # larger than the scan
+    ras_to_pixels = np.linalg.inv(slicer.util.arrayFromVTKMatrix(view.GetXYToRAS()))
+    pixels = points @ ras_to_pixels[:2, :3].T + ras_to_pixels[:2, 3]
+    assert np.all((pixels > 0) & (pixels < [300, 200]))
+    assert (np.ptp(pixels, axis=0) / [300, 200]).max() > 0.7
