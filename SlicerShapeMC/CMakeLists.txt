@@ -130,6 +130,7 @@ set(MODULE_SCRIPTS
   shapemc/imaging/ct_preview.py
   shapemc/imaging/field_of_view.py
   shapemc/imaging/images.py
+  shapemc/imaging/label_runs.py
   shapemc/imaging/lung_labels.py
   shapemc/imaging/lung_segmentation.py
   shapemc/imaging/masks.py

@@ -45,8 +45,9 @@ from shapemc.geometry.deformation import AtlasToCase
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh, join_meshes
 from shapemc.geometry.polydata import to_polydata
-from shapemc.imaging.images import as_labels, grid_of, image_from_array, labels_in_use
-from shapemc.imaging.lung_labels import anatomical_names, lobe_from_name, lung_from_name
+from shapemc.imaging.images import as_labels, grid_of, image_from_array
+from shapemc.imaging.label_runs import labels_in_use
+from shapemc.imaging.lung_labels import LabelSample, anatomical_names, lobe_from_name, lung_from_name
 from shapemc.imaging.masks import Mask
 from shapemc.io.files import FilePath, atomic_write, existing_path, expand_home, file_ending
 from shapemc.io.images import is_image, read_image
@@ -186,8 +187,9 @@ def read_as_segmentation(path: FilePath, structure: str = "") -> sitk.Image:
         return segment_lungs(path)
 
     grid = grid_of(image)
-    convention = anatomical_names(labels, grid) or {}
-    names = {value: convention.get(value, f"label {value}") for value in labels_in_use(labels)}
+    used_labels = labels_in_use(labels)
+    convention = anatomical_names(LabelSample(labels, grid), used_labels) or {}
+    names = {value: convention.get(value, f"label {value}") for value in used_labels}
     return with_segments(image_from_array(grid, labels), names)
 
 

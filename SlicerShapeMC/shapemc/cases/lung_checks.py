@@ -129,7 +129,7 @@ def is_as_wide_as_both_lungs(samples: SurfaceSamples) -> bool:
 @cache
 def _phantom_lungs() -> dict[str, SurfaceSamples]:
     step = 2  # voxels of the phantom
-    inside = reference_lungs()[::step, ::step, ::step] < 0
+    inside = reference_lungs(step) < 0
     grid = Grid(inside.shape[::-1], Affine(step * REFERENCE_SPACING_MM * np.eye(3), REFERENCE_ORIGIN))
     is_right = X[..., ::step] < 0
     lungs = {}

@@ -14,6 +14,7 @@ swapped, and a mask of the background.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from numbers import Integral
 from typing import Any
 
@@ -23,7 +24,8 @@ from numpy.typing import NDArray
 
 from shapemc.errors import InputError
 from shapemc.geometry.grid import Grid
-from shapemc.imaging.images import as_labels, grid_of, labels_in_use
+from shapemc.imaging.images import as_labels, grid_of
+from shapemc.imaging.label_runs import LabelRuns, labels_in_use
 from shapemc.imaging.lung_labels import (
     LEFT_LUNG,
     LOBES,
@@ -180,28 +182,32 @@ def _segment_ct(ct: sitk.Image, selection: Selection) -> sitk.Image:
 
 def _masks_of_label_map(voxels: NDArray[Any], grid: Grid, selection: Selection) -> dict[str, Mask]:
     """Return the selected masks of a (k, j, i) array of labels that have no names."""
+    runs = LabelRuns(voxels)
     if selection.labels:
         groups = zip(selection.names, selection.labels, strict=True)
-        return {name: Mask.from_labels(voxels, grid, group) for name, group in groups}
+        return {name: Mask.from_runs(runs, grid, group) for name, group in groups}
 
     names = selection.names or (RIGHT_LUNG,)
-    convention = anatomical_names(voxels, grid) if selection.is_lungs_or_lobes else None
+    voxel_counts = runs.voxel_counts()
+    used_labels = list(voxel_counts)
+    sample = LabelSample(voxels, grid)
+    convention = anatomical_names(sample, used_labels) if selection.is_lungs_or_lobes else None
     if convention:
         segments = [Segment(name, label, 0) for label, name in convention.items()]
         groups_of_parts = [_parts_of(segments, name) for name in names]
         if not all(groups_of_parts):
             raise InputError("The label map has whole lungs, and no lobes. Give a map of the lobes, or select a lung.")
         if not selection.allow_missing_lobes:
-            _check_lobes(names, groups_of_parts, {0: LabelSample(voxels, grid)})
+            _check_lobes(names, groups_of_parts, {0: sample})
         labels_of_name = zip(names, ([part.label for part in parts] for parts in groups_of_parts), strict=True)
-        return {name: Mask.from_labels(voxels, grid, labels) for name, labels in labels_of_name}
+        return {name: Mask.from_runs(runs, grid, labels) for name, labels in labels_of_name}
 
-    used_labels = labels_in_use(voxels)
     if not used_labels:
         raise InputError("The label map is empty. Segment the structure, or leave the case out.")
-    main_labels = used_labels if len(used_labels) == 1 else _without_strays(voxels)
+    max_stray_count = MAX_STRAY_SHARE * sum(voxel_counts.values())
+    main_labels = [label for label, count in voxel_counts.items() if count > max_stray_count]
     if len(main_labels) == 1:
-        only_mask = Mask.from_labels(voxels, grid, main_labels)
+        only_mask = Mask.from_runs(runs, grid, main_labels)
         if _is_background(only_mask, grid):
             return {UNNAMED: only_mask}  # `find_masks` refuses it for that cause
         lungs = split_lungs(only_mask) if selection.names and selection.is_lungs else None
@@ -219,19 +225,14 @@ def _masks_of_label_map(voxels: NDArray[Any], grid: Grid, selection: Selection) 
     )
 
 
-def _without_strays(voxels: NDArray[Any]) -> list[int]:
-    """Return the labels that more than a few stray voxels have."""
-    labels, counts = np.unique(voxels[voxels > 0], return_counts=True)
-    return labels[counts > MAX_STRAY_SHARE * counts.sum()].astype(int).tolist()
-
-
 def _masks_of_segmentation(
     layers: NDArray[Any], grid: Grid, segments: list[Segment], selection: Selection
 ) -> dict[str, Mask]:
     """Return the selected masks of a (k, j, i, layers) array of named segments."""
     if not selection.names and len(segments) == 1:
         name = lobe_from_name(segments[0].name) or lung_from_name(segments[0].name) or UNNAMED
-        return {name: _union_of_segments(layers, grid, segments)}
+        (mask,) = _unions_of_segments(layers, grid, [segments])
+        return {name: mask}
 
     names = selection.names or (RIGHT_LUNG,)
     if selection.labels:
@@ -252,7 +253,7 @@ def _masks_of_segmentation(
         _check_sides(lung_segments, samples)
         if not selection.allow_missing_lobes:
             _check_lobes(names, groups, samples)
-    return {name: _union_of_segments(layers, grid, group) for name, group in zip(names, groups, strict=True)}
+    return dict(zip(names, _unions_of_segments(layers, grid, groups), strict=True))
 
 
 def _check_sides(segments: list[Segment], sample_of_layer: dict[int, LabelSample]) -> None:
@@ -321,16 +322,25 @@ def _split_segment_of_both_lungs(layers: NDArray[Any], grid: Grid, segments: lis
         segments = [candidate for candidate in segments if normalized_name(candidate.name) in ("lung", "lungs")]
     if not segments:
         return None
-    both_lungs = _union_of_segments(layers, grid, segments)
+    (both_lungs,) = _unions_of_segments(layers, grid, [segments])
     return split_lungs(both_lungs) if both_lungs.inside.size else None
 
 
-def _union_of_segments(layers: NDArray[Any], grid: Grid, segments: list[Segment]) -> Mask:
-    if len({member.layer for member in segments}) == 1:
-        labels = [member.label for member in segments]
-        return Mask.from_labels(layers[..., segments[0].layer], grid, labels)
-    inside = np.any([layers[..., member.layer] == member.label for member in segments], axis=0)
-    return Mask.from_labels(inside, grid, [1])
+def _unions_of_segments(layers: NDArray[Any], grid: Grid, groups: list[list[Segment]]) -> list[Mask]:
+    """Return the mask of each group of segments."""
+
+    @cache
+    def runs_of(layer: int) -> LabelRuns:
+        return LabelRuns(layers[..., layer])
+
+    masks = []
+    for segments in groups:
+        if len({member.layer for member in segments}) == 1:
+            masks.append(Mask.from_runs(runs_of(segments[0].layer), grid, [member.label for member in segments]))
+        else:
+            inside = np.any([layers[..., member.layer] == member.label for member in segments], axis=0)
+            masks.append(Mask.from_labels(inside, grid, [1]))
+    return masks
 
 
 def _quoted_names(segments: list[Segment]) -> str:

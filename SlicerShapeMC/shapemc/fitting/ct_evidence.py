@@ -53,6 +53,7 @@ MAX_FAT_HU = -40  # fat has about −100 HU, and fluid and muscle have 0 to 50 H
 MIN_BONE_HU = 150
 MAX_SPECK_ML = 0.1  # a smaller piece of fat or bone is noise, or a vessel or a calcification within the disease
 MAX_PARTLY_AIR_HU = -300  # a voxel beside one below this may look like fat because it holds some air
+ADJACENT_VOXELS = 1.8  # this radius holds the 26 voxels that share a face, an edge or a corner with a voxel
 MAX_AIRWAY_HU = -700  # the air in patchy consolidation is mostly denser than this
 AIRWAY_WALL = 3.0
 MIN_TISSUE_RADIUS = 4.0  # of the ball that must fit into tissue for it to be added
@@ -231,7 +232,7 @@ def _is_beside_spine(mesh: Mesh) -> Bools:
 def _classify(hu: Floats, lungs: Bools, spacing: Floats) -> Ints:
     """Return the class of each voxel, given its density and the mask of the aerated lungs."""
     smooth = blur(hu, NOISE_BLUR, spacing)
-    is_beside_air = ndimage.maximum_filter(hu < MAX_PARTLY_AIR_HU, 3)
+    is_beside_air = dilate(hu < MAX_PARTLY_AIR_HU, ADJACENT_VOXELS, np.ones(3))
     classes = np.full(hu.shape, SOFT_TISSUE, np.uint8)
     for tissue, voxels in ((FAT, (smooth < MAX_FAT_HU) & ~is_beside_air), (BONE, smooth > MIN_BONE_HU)):
         pieces = Components(voxels, spacing)

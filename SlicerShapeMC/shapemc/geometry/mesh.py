@@ -171,8 +171,13 @@ class Mesh:
     @cached_property
     def pieces(self) -> Ints:
         """The (n,) connected component of each point, numbered from 0."""
-        _, components = connected_components(self.adjacency, directed=False)
-        return components
+        # In this graph the faces are nodes too, after the points. It is much quicker to make than `adjacency`.
+        point_count = len(self.points)
+        row_starts = np.r_[np.zeros(point_count, int), np.arange(0, self.faces.size + 1, 3)]
+        node_count = point_count + len(self.faces)
+        links = (np.ones(self.faces.size), self.faces.ravel(), row_starts)
+        _, components = connected_components(sparse.csr_array(links, shape=(node_count, node_count)), directed=False)
+        return components[:point_count]
 
     @property
     def is_closed(self) -> bool:
@@ -183,7 +188,8 @@ class Mesh:
     def handles(self) -> int:
         """The genus of a closed mesh, summed over its connected components."""
         # A component of genus g has the Euler characteristic 2 − 2g.
-        euler_characteristic = len(self.points) - len(self.edges) + len(self.faces)
+        edge_count = 3 * len(self.faces) // 2  # Each edge belongs to two faces.
+        euler_characteristic = len(self.points) - edge_count + len(self.faces)
         component_count = int(self.pieces.max()) + 1
         return component_count - euler_characteristic // 2
 

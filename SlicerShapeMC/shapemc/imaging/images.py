@@ -133,11 +133,3 @@ def _has_plateau(sample: NDArray[Any], maximum: float, full_scale: float) -> boo
     plateau_count = np.count_nonzero(sample > PLATEAU_LEVEL * full_scale)
     foreground_count = np.count_nonzero(sample > FOREGROUND_LEVEL * full_scale)
     return bool(plateau_count > MIN_PLATEAU_FRACTION * foreground_count)
-
-
-def labels_in_use(voxels: NDArray[Any], above: int = 0) -> list[int]:
-    """Return the labels greater than `above` that occur in the [k, j, i] voxels, in increasing order."""
-    labels: set[int] = set()
-    for image_slice in voxels:  # one slice at a time, which needs no large temporary array
-        labels.update(int(value) for value in np.unique(image_slice[image_slice > above]))
-    return sorted(labels)

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from shapemc.arrays import Bools, Floats, Ints
 from shapemc.errors import InputError
 from shapemc.geometry.grid import Grid
-from shapemc.imaging.images import labels_in_use
 from shapemc.imaging.lung_segmentation import LEFT, RIGHT, grow_regions
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.morphology import Components, dilate_one_voxel, erode
@@ -80,10 +79,10 @@ class LabelSample:
 
     def __init__(self, voxels: NDArray[Any], grid: Grid) -> None:
         steps = np.maximum(1, LABEL_SAMPLING_MM // grid.spacing).astype(int)
-        sample = _subsample(voxels, steps)
-        k, j, i = np.nonzero(sample)
-        self._labels = sample[k, j, i].astype(int)
-        self._x = grid.to_world(np.stack([i, j, k], axis=1) * steps)[:, 0]
+        sample = np.ascontiguousarray(_subsample(voxels, steps))
+        is_labelled = sample != 0
+        self._labels = sample[is_labelled].astype(int)
+        self._x = _x_of_samples(grid, steps, sample.shape)[is_labelled]
         self.litres_per_sample = steps.prod() * grid.voxel_volume / 1e6
 
         values, counts = np.unique(self._labels, return_counts=True)
@@ -95,16 +94,15 @@ class LabelSample:
         return self._x[np.isin(self._labels, list(labels))]
 
 
-def anatomical_names(voxels: NDArray[Any], grid: Grid) -> Convention | None:
-    """Return the name of the lung or lobe that each label stands for in the [k, j, i] voxels of a label map.
+def anatomical_names(sample: LabelSample, used_labels: Collection[int]) -> Convention | None:
+    """Return the name of the lung or lobe that each label stands for, given a label map's sample and all its labels.
 
     The result is None unless exactly one interpretation of the labels gives two lungs that lie side by side. It may
     name labels that the map does not use.
     """
-    sample = LabelSample(voxels, grid)
     for missing_lobes in (0, 1):
         plausible = []
-        for convention in _candidate_conventions(sample, voxels, missing_lobes):
+        for convention in _candidate_conventions(sample, used_labels, missing_lobes):
             right_x = sample.x_of([label for label, name in convention.items() if lung_from_name(name) == RIGHT_LUNG])
             left_x = sample.x_of([label for label, name in convention.items() if lung_from_name(name) == LEFT_LUNG])
             if are_two_lungs(right_x, left_x, sample.litres_per_sample):
@@ -120,7 +118,14 @@ def _subsample(voxels: NDArray[Any], steps: Ints) -> NDArray[Any]:
     return voxels[::step_k, ::step_j, ::step_i]
 
 
-def _candidate_conventions(sample: LabelSample, voxels: NDArray[Any], missing_lobes: int) -> list[Convention]:
+def _x_of_samples(grid: Grid, steps: Ints, shape: tuple[int, ...]) -> Floats:
+    """Return the [k, j, i] LPS x in mm of the voxels that `_subsample` keeps. It grows to the patient's left."""
+    k, j, i = np.ix_(*map(np.arange, shape))
+    x_per_i, x_per_j, x_per_k = grid.to_world.matrix[0] * steps
+    return grid.to_world.offset[0] + i * x_per_i + j * x_per_j + k * x_per_k
+
+
+def _candidate_conventions(sample: LabelSample, used_labels: Collection[int], missing_lobes: int) -> list[Convention]:
     """Return the interpretations that the labels in use allow, if so many lobes have no label."""
 
     def is_used(convention: Convention) -> bool:
@@ -133,7 +138,7 @@ def _candidate_conventions(sample: LabelSample, voxels: NDArray[Any], missing_lo
     has_cip_types = max(sample.present, default=0) > CIP_REGION_MASK
     has_cip_thirds = sample.without_strays == CIP_THIRDS.keys()
     if (has_only_cip_regions and has_cip_types) or has_cip_thirds or is_used_alone(CIP_LOBES):
-        candidates = [_cip_convention(voxels)]
+        candidates = [_cip_convention(used_labels)]
     else:
         candidates = [convention for convention in (TOTAL_SEGMENTATOR_2, TOTAL_SEGMENTATOR_1) if is_used(convention)]
 
@@ -146,10 +151,10 @@ def _candidate_conventions(sample: LabelSample, voxels: NDArray[Any], missing_lo
     return candidates
 
 
-def _cip_convention(voxels: NDArray[Any]) -> Convention:
+def _cip_convention(used_labels: Collection[int]) -> Convention:
     """Return the names of the labels of a map of the Chest Imaging Platform."""
-    # Airways and vessels are so thin that a sample can miss them, so all voxels are searched for labels with a type.
-    labels = [*CIP_REGIONS, *labels_in_use(voxels, above=CIP_REGION_MASK)]
+    # Airways and vessels are so thin that a sample can miss them, so the labels are those of all voxels.
+    labels = [*CIP_REGIONS, *used_labels]
     regions = {label: label & CIP_REGION_MASK for label in labels}
     return {label: CIP_REGIONS[region] for label, region in regions.items() if region in CIP_REGIONS}
 
@@ -209,11 +214,7 @@ def split_lungs(mask: Mask) -> dict[str, Mask] | None:
     if width < MAX_SINGLE_LUNG_WIDTH_TO_DEPTH * depth:
         return None
 
-    # The LPS x of each coarse voxel, apart from a constant. It increases toward the patient's left.
-    k, j, i = np.ix_(*map(np.arange, coarse.shape))
-    x_per_i, x_per_j, x_per_k = mask.grid.to_world.matrix[0] * steps
-    x = i * x_per_i + j * x_per_j + k * x_per_k
-
+    x = _x_of_samples(mask.grid, steps, coarse.shape)
     cores = _find_two_cores(coarse, x, spacing=(mask.grid.spacing * steps)[::-1])
     if cores is None:
         if width < MAX_SINGLE_LUNG_WIDTH_MM:

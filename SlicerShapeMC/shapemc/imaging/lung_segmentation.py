@@ -20,6 +20,7 @@ limits of the method, and docs/benchmarks.md gives its measured accuracy.
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,7 @@ from shapemc.imaging.morphology import (
     dilate,
     dilate_one_voxel,
     erode,
+    fill_cavities,
     largest_component,
     local_mean,
 )
@@ -338,7 +340,9 @@ def _find_seeds(chest: _Chest) -> Ints:
 
     # Bowel gas is darker than the lungs. So is a bulla, but a bulla has lung below it.
     is_dark = core_hu < np.clip(lung_hu - GAS_DEFICIT_HU, PURE_AIR_HU, MAX_GAS_HU)
-    has_lung_below = np.logical_or.accumulate(lung_cores, axis=0)
+    has_lung_below = lung_cores.copy()
+    for lower_slice, upper_slice in pairwise(has_lung_below):  # `np.logical_or.accumulate` is much slower
+        upper_slice |= lower_slice
     is_above_lung = cores.means(has_lung_below) > MAX_GAS_FRACTION_ABOVE_LUNG
     gas = cores.mask(~is_lung & is_dark & ~is_above_lung)
 
@@ -523,7 +527,7 @@ def grow_regions(seeds: Ints, allowed: Bools, delays: Ints) -> Ints:
     strides = np.array(padded_labels.strides) // padded_labels.itemsize
     neighbour_offsets = np.outer(strides, [-1, 1]).ravel()
 
-    has_unlabelled_neighbour = np.logical_or.reduce([np.roll(is_unlabelled, offset) for offset in neighbour_offsets])
+    has_unlabelled_neighbour = dilate_one_voxel(is_unlabelled.reshape(padded_labels.shape)).ravel()
     fronts_by_time: defaultdict[int, list[Ints]] = defaultdict(list)
     fronts_by_time[0].append(np.flatnonzero(has_unlabelled_neighbour & (labels > 0)))
 
@@ -583,7 +587,7 @@ def _lung_fractions(hu: Floats, air: Bools, forbidden: Bools, spacing: Floats) -
     fractions[forbidden] = 0
 
     lung = fractions > 0.5
-    cleaned = ndimage.binary_fill_holes(largest_component(lung))
+    cleaned = fill_cavities(largest_component(lung))
     fractions[lung & ~cleaned] = 0
     fractions[cleaned & ~lung] = 1
     return fractions

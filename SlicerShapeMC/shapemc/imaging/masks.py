@@ -18,7 +18,7 @@ from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.polydata import from_polydata, to_polydata
-from shapemc.imaging.morphology import bounding_box, box_start
+from shapemc.imaging.label_runs import VOXELS_PER_SLAB, LabelRuns
 
 # Both are in standard deviations of the Gaussian, and were set by trial during development.
 GAUSSIAN_TRUNCATION = 3.5
@@ -45,18 +45,13 @@ class Mask:
     @classmethod
     def from_labels(cls, voxels: NDArray[Any], grid: Grid, labels: Sequence[int]) -> "Mask":
         """Return the mask of the [k, j, i] voxels that have one of the labels, cropped to its bounding box."""
-        outer_box = bounding_box(voxels)
-        cropped = voxels[outer_box]
-        inside = np.zeros(cropped.shape, bool)
-        for k in range(len(cropped)):  # one slice at a time, which stays in the processor's cache
-            image_slice = np.ascontiguousarray(cropped[k])
-            for label in labels:
-                inside[k] |= image_slice == label
+        return cls.from_runs(LabelRuns(voxels), grid, labels)
 
-        inner_box = bounding_box(inside)
-        inside = inside[inner_box]
-        start = (box_start(outer_box) + box_start(inner_box))[::-1].astype(float)
-        return cls(inside, grid.subgrid(start, size=inside.shape[::-1]))
+    @classmethod
+    def from_runs(cls, runs: LabelRuns, grid: Grid, labels: Sequence[int]) -> "Mask":
+        """Return what `from_labels` does. This is faster if the runs of a label map are needed more than once."""
+        inside, first = runs.cropped_mask(labels)
+        return cls(inside, grid.subgrid(first[::-1].astype(float), size=inside.shape[::-1]))
 
     @classmethod
     def from_mesh(cls, mesh: Mesh, grid: Grid) -> "Mask":
@@ -126,13 +121,19 @@ class Mask:
             matrices.append(_gaussian_sampling_matrix(self.grid.size[axis], positions, voxel_sigmas[axis]))
         matrix_i, matrix_j, matrix_k = matrices
 
-        # The slices are reduced one at a time, so that the mask is never held as floats at its full resolution.
-        # Each comes out transposed, as [i, j].
-        slices = np.stack([matrix_i @ (matrix_j @ mask_slice.astype(np.float32)).T for mask_slice in self.inside])
+        # One slab of slices is reduced at a time, so that the mask is never held as floats at its full resolution.
         size_i, size_j, size_k = size
-        values = (matrix_k @ slices.reshape(len(slices), -1)).reshape(size_k, size_i, size_j)
+        slice_count, row_count, row_length = self.inside.shape
+        slices_per_slab = VOXELS_PER_SLAB // (row_count * row_length) + 1
+        reduced = np.empty((slice_count, size_j, size_i), np.float32)
+        for first in range(0, slice_count, slices_per_slab):
+            slab = slice(first, first + slices_per_slab)
+            rows = self.inside[slab].swapaxes(0, 1).astype(np.float32, order="C")  # [j, k, i]
+            columns = (matrix_j @ rows.reshape(row_count, -1)).reshape(-1, row_length).T  # [i, j and k]
+            reduced[slab] = (matrix_i @ columns).reshape(size_i, size_j, -1).T
+        values = (matrix_k @ reduced.reshape(slice_count, -1)).reshape(size_k, size_j, size_i)
         grid = self.grid.subgrid(start=-margins, size=tuple(size.tolist()), step=steps)
-        return np.ascontiguousarray(values.transpose(0, 2, 1)), grid
+        return values, grid
 
 
 def _gaussian_sampling_matrix(count: int, positions: Floats, sigma: float) -> sparse.csr_array:

@@ -3,13 +3,14 @@
 Every `spacing` here is the (3,) voxel size in mm, in the order of the array's axes. The border of the array neither
 erodes nor dilates a mask.
 
-SciPy does the work, with two exceptions that lung segmentation needs for its speed: `dilate` and `Components.means`.
-Their docstrings give the measurements, which are CPU times of the whole `shapemc segment` command on two chest CTs.
+`scipy.ndimage` has all these operations, but its general routines visit one voxel at a time. Most filters here combine
+shifted views of whole arrays instead, and the components are found from runs of voxels, which is faster.
 """
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
+from scipy import ndimage, sparse
+from scipy.sparse.csgraph import connected_components
 
 from shapemc.arrays import Bools, Floats, Ints
 
@@ -32,6 +33,8 @@ def dilate(mask: Bools, radius: float, spacing: Floats) -> Bools:
     out_of_range = np.uint8(SCALED_SQUARED_RADIUS + 1)
     squared_distances = (~mask).view(np.uint8) * out_of_range
     for axis, voxel_size in enumerate(spacing):
+        if voxel_size > radius:
+            continue
         previous = squared_distances.copy()
         result = squared_distances.swapaxes(0, axis)  # a view, so writing to it updates `squared_distances`
         for shift in range(1, int(radius / voxel_size) + 1):
@@ -58,7 +61,13 @@ def close(mask: Bools, radius: float, spacing: Floats) -> Bools:
 
 def dilate_one_voxel(mask: Bools) -> Bools:
     """Return the mask together with the voxels that share a face with it."""
-    return ndimage.binary_dilation(mask)
+    dilated = mask.copy()
+    for axis in range(mask.ndim):
+        source = mask.swapaxes(0, axis)
+        result = dilated.swapaxes(0, axis)
+        result[1:] |= source[:-1]
+        result[:-1] |= source[1:]
+    return dilated
 
 
 def blur(values: Floats, sigma: float, spacing: Floats) -> Floats:
@@ -69,7 +78,14 @@ def blur(values: Floats, sigma: float, spacing: Floats) -> Floats:
     """
     for axis, voxel_size in enumerate(spacing):
         weight = min((sigma / voxel_size) ** 2 / 2, MAX_BLUR_WEIGHT)
-        values = ndimage.correlate1d(values, [weight, 1 - 2 * weight, weight], axis, mode="nearest")
+        lines = values.swapaxes(0, axis)
+        # Each pair of neighbours exchanges this part of its difference.
+        exchange = lines[1:] - lines[:-1]
+        exchange *= float(weight)
+        values = values.copy()
+        result = values.swapaxes(0, axis)
+        result[:-1] += exchange
+        result[1:] -= exchange
     return values
 
 
@@ -85,19 +101,19 @@ def bounding_box(voxels: NDArray[np.generic], margin: Ints | int = 0) -> Box:
     The slices are empty if no voxel is positive.
     """
     projection = voxels.max(axis=0, initial=0)
-    profiles = [
-        voxels.max(axis=(1, 2), initial=0),
-        projection.max(axis=1, initial=0),
-        projection.max(axis=0, initial=0),
-    ]
-    box = []
-    for profile, extra in zip(profiles, np.broadcast_to(margin, 3), strict=True):
-        occupied = np.flatnonzero(profile)
-        if len(occupied):
-            box.append(slice(max(occupied[0] - extra, 0), occupied[-1] + 1 + extra))
-        else:
-            box.append(slice(0, 0))
-    return tuple(box)
+    rows = _occupied_range(projection.max(axis=1, initial=0))
+    columns = _occupied_range(projection.max(axis=0, initial=0))
+    slices = _occupied_range(voxels[:, rows].max(axis=(1, 2), initial=0))
+    if slices.stop == 0:
+        return (slices,) * 3
+    sides = zip((slices, rows, columns), np.broadcast_to(margin, 3), strict=True)
+    return tuple(slice(max(side.start - extra, 0), side.stop + extra) for side, extra in sides)
+
+
+def _occupied_range(profile: NDArray[np.generic]) -> slice:
+    """Return the slice from the first to the last nonzero value of a 1D array."""
+    occupied = np.flatnonzero(profile)
+    return slice(occupied[0], occupied[-1] + 1) if len(occupied) else slice(0, 0)
 
 
 def box_start(box: Box) -> Ints:
@@ -107,14 +123,24 @@ def box_start(box: Box) -> Ints:
 
 def largest_component(mask: Bools) -> Bools:
     """Return the largest face-connected component of the mask."""
-    labels, count = ndimage.label(mask)
-    if count <= 1:
+    components = Components(mask, np.ones(3))
+    if components.count <= 1:
         return mask
-    return labels == np.bincount(labels[mask]).argmax()
+    return components.mask(np.arange(components.count) == components.voxel_counts.argmax())
+
+
+def fill_cavities(mask: Bools) -> Bools:
+    """Return the mask together with the background that it encloses."""
+    background = Components(~np.pad(mask, 1), np.ones(3))
+    outside = background.mask(np.arange(background.count) == 0)  # The first component holds the first voxel.
+    return ~outside[1:-1, 1:-1, 1:-1]
 
 
 class Components:
     """The face-connected components of a mask. With `axial`, each slice along the first axis is labelled separately.
+
+    A *run* is an unbroken sequence of the mask's voxels along the last axis. There are far fewer runs than voxels, so
+    the components are found in the graph of runs that touch. They are numbered in the order of their first voxels.
 
     Attributes:
         count: The number of components.
@@ -123,27 +149,54 @@ class Components:
     """
 
     def __init__(self, mask: Bools, spacing: Floats, *, axial: bool = False) -> None:
-        connectivity = ndimage.generate_binary_structure(3, 1)
-        if axial:
-            connectivity[[0, 2]] = False
-        labels, self.count = ndimage.label(mask, connectivity)
         self._shape = mask.shape
-        self._flat_indices = np.flatnonzero(mask)
-        self._component_of_voxel = labels.take(self._flat_indices) - 1
-        self.voxel_counts = np.bincount(self._component_of_voxel, minlength=self.count)
+        self._run_bounds = _run_bounds(mask)
+        starts, stops = self._run_bounds.T
+
+        # Where two neighbouring rows overlap, each run of the overlap joins one run of each row.
+        _, row_count, row_length = mask.shape
+        strides = {1: row_length} if axial else {1: row_length, 0: row_count * row_length}
+        touching_voxels = []
+        for axis, stride in strides.items():
+            overlap = mask.copy()
+            lines = overlap.swapaxes(0, axis)
+            lines[:-1] &= mask.swapaxes(0, axis)[1:]
+            lines[-1:] = False
+            overlap_starts = _run_bounds(overlap)[:, 0]
+            touching_voxels.append([overlap_starts, overlap_starts + stride])
+        touching_runs = np.searchsorted(starts, np.hstack(touching_voxels), side="right") - 1
+        graph = sparse.coo_array((np.ones(touching_runs.shape[1]), touching_runs), shape=(len(starts), len(starts)))
+
+        self.count, self._component_of_run = connected_components(graph, directed=False)
+        self.voxel_counts = np.bincount(self._component_of_run, stops - starts, self.count).astype(int)
         self.volumes_ml = self.voxel_counts * spacing.prod() / 1000
 
     def means(self, values: Floats | Ints | Bools) -> Floats:
         """Return the (count,) mean of `values` in each component. `values` must broadcast to the mask's shape.
 
-        The mean of a mask is the fraction of the component that lies in it. Only the voxels of the components are
-        read. With `ndimage.mean`, which reads the whole label image, `shapemc segment` takes 18 to 23% longer.
+        The mean of a mask is the fraction of the component that lies in it.
         """
-        values_in_mask = np.broadcast_to(values, self._shape).ravel().take(self._flat_indices)
-        return np.bincount(self._component_of_voxel, values_in_mask, self.count) / self.voxel_counts
+        flat_values = np.broadcast_to(values.astype(np.float32, copy=False), self._shape).ravel()
+        bounds = self._run_bounds[self._run_bounds < len(flat_values)]
+        run_sums = np.add.reduceat(flat_values, bounds)[::2]  # The other sums are those of the gaps between the runs.
+        return np.bincount(self._component_of_run, run_sums, self.count) / self.voxel_counts
 
     def mask(self, selected: Bools) -> Bools:
         """Return the mask of the components that are marked in `selected` (count,)."""
-        mask = np.zeros(self._shape, bool)
-        mask.ravel()[self._flat_indices] = selected[self._component_of_voxel]
-        return mask
+        starts, stops = self._run_bounds[selected[self._component_of_run]].T
+        return mask_of_runs(starts, stops, self._shape)
+
+
+def mask_of_runs(starts: Ints, stops: Ints, shape: tuple[int, ...]) -> Bools:
+    """Return the mask that is true from each of the (n,) increasing flat indices `starts` to just before its stop."""
+    # The flattened mask is a sequence of gaps and runs, which begins and ends with a gap.
+    lengths = np.diff(np.column_stack([starts, stops]).ravel(), prepend=0, append=np.prod(shape))
+    is_run = np.arange(len(lengths)) % 2 == 1
+    return is_run.repeat(lengths).reshape(shape)
+
+
+def _run_bounds(mask: Bools) -> Ints:
+    """Return the (runs, 2) flat indices of the first voxel of each run, and of the voxel after its last."""
+    changes = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    row_numbers = changes // (mask.shape[-1] + 1)  # Each row of the differences is one longer than that of the mask.
+    return (changes - row_numbers).reshape(-1, 2)

@@ -103,17 +103,20 @@ def slices_of_solid(mask: Mask, axis: int = 2) -> list[Mask]:
 
 def _has_thin_parts(mask: Mask) -> bool:
     """Return whether a sample of the mask's voxels suggests that it may hold painted slices."""
-    shape = np.array(mask.inside.shape)
-    voxels = np.random.default_rng(0).integers(shape, size=(SAMPLED_VOXELS, 3))
-    voxels = voxels[mask.inside[tuple(voxels.T)]]
+    inside = np.ascontiguousarray(mask.inside)
+    voxels = np.random.default_rng(0).integers(inside.shape, size=(SAMPLED_VOXELS, 3))
+    flat_indices = np.ravel_multi_index(tuple(voxels.T), inside.shape)
+    is_sampled = inside.take(flat_indices)
+    voxels = voxels.compress(is_sampled, axis=0)
+    flat_indices = flat_indices[is_sampled]
 
-    def is_inside(indices: Floats) -> Bools:
-        is_in_box = ((indices >= 0) & (indices < shape)).all(axis=1)
-        return is_in_box & mask.inside[tuple((indices % shape).T)]
+    def is_inside(axis: int, shift: int) -> Bools:
+        positions = voxels[:, axis] + shift
+        is_in_box = (positions >= 0) & (positions < inside.shape[axis])
+        return is_in_box & inside.take(flat_indices + shift * inside.strides[axis], mode="clip")
 
     def thin_count(distances: Floats) -> int:
-        steps = np.diag(distances).astype(int)
-        is_thin = [~is_inside(voxels + step) & ~is_inside(voxels - step) for step in steps]
+        is_thin = [~is_inside(axis, step) & ~is_inside(axis, -step) for axis, step in enumerate(distances.astype(int))]
         return int(np.count_nonzero(np.any(is_thin, axis=0)))
 
     if thin_count(np.ones(3)) >= MIN_ONE_VOXEL_THICK_SHARE * len(voxels):
@@ -194,10 +197,12 @@ def _find_plane(points: Floats, grid: Grid, rng: np.random.Generator) -> tuple[F
     """Return the centre, the normal and the thickness in mm of the largest flat sheet among (n, 3) voxel centres."""
     first, second, third = rng.choice(points, (3, PLANE_TRIALS))
     normals = unit_vectors(np.cross(second - first, third - first))
-    distances = np.abs(normals @ points.T - np.sum(normals * first, axis=1)[:, None])
+    distances = normals @ points.T
+    distances -= np.sum(normals * first, axis=1)[:, None]
+    np.abs(distances, out=distances)
     # This is the width of one voxel along each normal.
     widths = np.abs(normals @ grid.to_world.matrix).sum(axis=1)
-    counts = np.count_nonzero(distances < widths[:, None] / 2, axis=1)
+    counts = (distances < widths[:, None] / 2).view(np.uint8).sum(axis=1, dtype=np.int16)
     best = counts.argmax()
     if not counts[best]:
         return None

@@ -297,10 +297,10 @@ def anatomy() -> tuple[Floats, Floats]:
 
     The plane x = 0 separates the two lungs.
     """
-    cavity = _thoracic_cavity()
-    abdomen = _abdomen()
-    heart_and_aorta = _union(_heart(), _aorta())
-    lungs = _lungs(cavity, abdomen, heart_and_aorta)
+    cavity = _thoracic_cavity(X, Y, Z)
+    abdomen = _abdomen(X, Y, Z)
+    heart_and_aorta = _union(_heart(X, Y, Z), _aorta(X, Y, Z))
+    lungs = _lungs(X, Y, Z, cavity, abdomen, heart_and_aorta)
     body = _body()
     muscle = _intersection(body + 13, _union(cavity - 20, 20 - Y))  # around the ribs and in the back, under the fat
 
@@ -323,16 +323,17 @@ def anatomy() -> tuple[Floats, Floats]:
     return hu, lungs
 
 
-def reference_lungs() -> Floats:
-    """Return the [z, y, x] implicit shape of the reference chest's lungs alone, which is faster than `anatomy`."""
-    return _lungs(_thoracic_cavity(), _abdomen(), _union(_heart(), _aorta()))
+def reference_lungs(step: int) -> Floats:
+    """Return the [z, y, x] implicit shape of the reference chest's lungs alone, at every `step`-th voxel."""
+    axes = (X[:, :, ::step], Y[:, ::step], Z[::step])
+    return _lungs(*axes, _thoracic_cavity(*axes), _abdomen(*axes), _union(_heart(*axes), _aorta(*axes)))
 
 
-def _thoracic_cavity() -> Floats:
+def _thoracic_cavity(x: Floats, y: Floats, z: Floats) -> Floats:
     """Return the space inside the ribs: a tall superellipsoid on each side, the two overlapping at the midline."""
-    lateral = _relative_distance(abs(X) - 47, below=100, above=91)
-    posterior = _relative_distance(Y - 17, below=112, above=75)
-    superior = _relative_distance(Z + 80, below=300, above=212)
+    lateral = _relative_distance(abs(x) - 47, below=100, above=91)
+    posterior = _relative_distance(y - 17, below=112, above=75)
+    superior = _relative_distance(z + 80, below=300, above=212)
     relative_radius = np.sqrt(lateral**2.3 + posterior**2.3 + superior**2.4)
     return 78 * (relative_radius - 1)
 
@@ -343,41 +344,38 @@ def _relative_distance(offsets: Floats, below: float, above: float) -> Floats:
     return np.abs(offsets) / half_sizes
 
 
-def _abdomen() -> Floats:
+def _abdomen(x: Floats, y: Floats, z: Floats) -> Floats:
     """Return the space below the two domes of the diaphragm. The right dome is the higher one."""
-    top_z = np.where(X < 0, -50, -64).astype(np.float32)
-    diaphragm_z = top_z - (abs(X) - 55) ** 2 / 125 - (Y + 25) ** 2 / 160
-    return 0.7 * (Z - diaphragm_z)  # the domes slope, so the distance to them is less than the height above them
+    top_z = np.where(x < 0, -50, -64).astype(np.float32)
+    diaphragm_z = top_z - (abs(x) - 55) ** 2 / 125 - (y + 25) ** 2 / 160
+    return 0.7 * (z - diaphragm_z)  # the domes slope, so the distance to them is less than the height above them
 
 
-def _heart() -> Floats:
+def _heart(x: Floats, y: Floats, z: Floats) -> Floats:
     """Return an ellipsoid whose apex points to the left, forward and down."""
-    x = X - 24
-    y = Y + 36
-    z = Z + 42
-    long_axis = 0.8 * x - 0.6 * y
-    short_axis = 0.6 * x + 0.8 * y
-    vertical_axis = z + 0.3 * long_axis
+    long_axis = 0.8 * (x - 24) - 0.6 * (y + 36)
+    short_axis = 0.6 * (x - 24) + 0.8 * (y + 36)
+    vertical_axis = z + 42 + 0.3 * long_axis
     return 52 * (np.sqrt((long_axis / 76) ** 2 + (short_axis / 52) ** 2 + (vertical_axis / 64) ** 2) - 1)
 
 
-def _aorta() -> Floats:
+def _aorta(x: Floats, y: Floats, z: Floats) -> Floats:
     """Return a bent tube that rises from the heart, arches over the left bronchus, and descends beside the spine."""
-    sagittal_offset = np.hypot(Y - 2, np.maximum(Z - 40, 0)) - 37  # from a half circle with two vertical legs
-    lateral_offset = X - 13 - np.minimum(Y, 30) / 3
+    sagittal_offset = np.hypot(y - 2, np.maximum(z - 40, 0)) - 37  # from a half circle with two vertical legs
+    lateral_offset = x - 13 - np.minimum(y, 30) / 3
     tube = np.hypot(sagittal_offset, lateral_offset) - 12
-    posterior_or_above_heart = _union(-Y, -20 - Z)  # ends the anterior leg in the heart
+    posterior_or_above_heart = _union(-y, -20 - z)  # ends the anterior leg in the heart
     return _intersection(tube, posterior_or_above_heart)
 
 
-def _lungs(cavity: Floats, abdomen: Floats, heart_and_aorta: Floats) -> Floats:
+def _lungs(x: Floats, y: Floats, z: Floats, cavity: Floats, abdomen: Floats, heart_and_aorta: Floats) -> Floats:
     """Return the lungs: the thoracic cavity without the abdomen and without the organs between the lungs."""
-    widening_toward_neck = np.maximum(Z - 70, 0) ** 2 / 260
-    mediastinum = (np.hypot((X - 3) / (23 + widening_toward_neck), (Y - 5) / 58) - 1) * 23
-    spine = np.hypot(X, np.minimum(Y - 58, 0)) - 21
-    hila = np.sqrt((abs(X) - 22) ** 2 + (Y - 10) ** 2 + (0.7 * (Z - 12)) ** 2) - 19
-    fat_pad = np.sqrt((X - 32) ** 2 + (Y + 70) ** 2 + (Z + 88) ** 2) - 42  # between the heart and the diaphragm
-    junction = abs(X) - 1.2  # the thin wall where the lungs meet
+    widening_toward_neck = np.maximum(z - 70, 0) ** 2 / 260
+    mediastinum = (np.hypot((x - 3) / (23 + widening_toward_neck), (y - 5) / 58) - 1) * 23
+    spine = np.hypot(x, np.minimum(y - 58, 0)) - 21
+    hila = np.sqrt((abs(x) - 22) ** 2 + (y - 10) ** 2 + (0.7 * (z - 12)) ** 2) - 19
+    fat_pad = np.sqrt((x - 32) ** 2 + (y + 70) ** 2 + (z + 88) ** 2) - 42  # between the heart and the diaphragm
+    junction = abs(x) - 1.2  # the thin wall where the lungs meet
 
     central_column = _smooth_union(mediastinum, spine, width=10)
     central_organs = _smooth_union(central_column, _union(heart_and_aorta - 2, hila, fat_pad), width=14)

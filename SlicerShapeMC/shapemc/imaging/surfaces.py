@@ -115,6 +115,8 @@ def _remove_islands_and_cavities(mesh: Mesh) -> tuple[Mesh, float]:
         return mesh, 0.0
     volumes = component_volumes(mesh).clip(0)  # the surface of a cavity faces inward, so its volume is negative
     is_large = volumes >= MIN_COMPONENT_RATIO * volumes.max()
+    if is_large.all():  # The mesh keeps the measures that were computed for it.
+        return mesh, 0.0
     component_of_face = mesh.pieces[mesh.faces[:, 0]]
     return mesh.submesh(is_large[component_of_face]), float(volumes[~is_large].sum() / volumes.sum())
 

@@ -19,7 +19,8 @@ from shapemc.arrays import Floats
 from shapemc.errors import InputError
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.grid import Grid
-from shapemc.imaging.images import as_labels, grid_of, image_from_array, labels_in_use, resample_nearest
+from shapemc.imaging.images import as_labels, grid_of, image_from_array, resample_nearest
+from shapemc.imaging.label_runs import labels_in_use
 from shapemc.io.dicom import Series, Slice, read_header
 from shapemc.io.dicom_header import target_slices, valid_name
 from shapemc.io.dicom_layout import MAX_DISTANCE_FROM_SLICE, Roi, normal_of

@@ -24,7 +24,8 @@ from shapemc.cases.structures import Labels, Selection
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
-from shapemc.imaging.images import as_labels, labels_in_use
+from shapemc.imaging.images import as_labels
+from shapemc.imaging.label_runs import labels_in_use
 from shapemc.imaging.masks import Mask
 from shapemc.io.files import FilePath
 from shapemc.io.images import read_image, write_image
