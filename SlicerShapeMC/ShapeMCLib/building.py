@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from shapemc import Build, Cohort, Domain, InputError, Quality
-from shapemc.interop import AtlasToCase, shape_to_mesh
+from shapemc import Build, Cohort, Domain, InputError, Mesh, Quality
+from shapemc.interop import AtlasToCase, read_stored_shape, shape_to_mesh
 from ShapeMCLib.cases import SceneCase, scene_cases
 from ShapeMCLib.jobs.calls import REPORT_NAME, build_shape_model
 from ShapeMCLib.jobs.task import Task
@@ -57,7 +57,10 @@ def build_task(
         build, transforms = value
         shape_model = ShapeModel.add(build.model, _model_name(build.model.domain), build.cohort.names)
         folder = shape_model.folder
-        cohort_nodes = add_cohort(build.cohort, transforms, add_folder("Fitted cases", folder, expanded=False))
+        # The cohort holds a mirrored case as it was learned. The stored shape lies on the case's own scan.
+        mirror = options.get("mirror") and build.cohort.domain.faces is not None
+        fits = {name: read_stored_shape(build.folder, name) for name in build.cohort.names} if mirror else None
+        cohort_nodes = add_cohort(build.cohort, transforms, add_folder("Fitted cases", folder, expanded=False), fits)
         shape_model.atlas = cohort_nodes.atlas
         quality_rows = [row.columns() for row in build.quality]
         shape_model.quality_table = add_table_of_rows(quality_rows, f"{shape_model.node.GetName()} quality", folder)
@@ -79,8 +82,13 @@ def _model_name(domain: Domain) -> str:
     return f"{subject[0].upper()}{subject[1:]} model"
 
 
-def add_cohort(cohort: Cohort, transforms: Mapping[str, AtlasToCase], folder: int) -> CohortNodes:
-    """Add the atlas, the fitted shapes and the given transforms to the scene. The surfaces are hidden at first."""
+def add_cohort(
+    cohort: Cohort, transforms: Mapping[str, AtlasToCase], folder: int, fits: Mapping[str, Mesh] | None = None
+) -> CohortNodes:
+    """Add the atlas, the fitted shapes and the given transforms to the scene. The surfaces are hidden at first.
+
+    If `fits` are given, by case name, they take the place of the cohort's shapes.
+    """
     domain = cohort.domain
     atlas = None
     if domain.atlas is not None:
@@ -88,7 +96,8 @@ def add_cohort(cohort: Cohort, transforms: Mapping[str, AtlasToCase], folder: in
 
     shapes = {}
     for name, points, observed in zip(cohort.names, cohort.shapes, cohort.observed, strict=True):
-        node = add_surface(shape_to_mesh(np.nan_to_num(points), domain), f"{name} fit", folder, visible=False)
+        fit = fits[name] if fits else shape_to_mesh(points, domain)
+        node = add_surface(fit.with_points(np.nan_to_num(fit.points)), f"{name} fit", folder, visible=False)
         set_point_values(node, OBSERVED, observed.astype(np.uint8))
         node.GetDisplayNode().SetColor(FIT_COLOUR)
         node.GetDisplayNode().SetVisibility2D(True)

@@ -13,7 +13,10 @@ Images:
 Transforms:
     `case_transforms`, `write_transform`
 Files:
-    `file_ending`, `is_image`, `can_read_case`, `atomic_write`, `write_uncompressed_image`
+    `file_ending`, `is_image`, `can_read_case`, `atomic_write`, `write_uncompressed_image`, `read_table`,
+    `write_table`
+The shapes of a build:
+    `read_stored_shape`, `points_as_learned`
 Constants:
     `MESH_FORMATS` (file endings), `MODEL_NAME` (the model's file in a build's folder), `POINT_LIMITS` (of `points`)
 Errors, progress and types:
@@ -36,6 +39,7 @@ from numpy.typing import ArrayLike, NDArray
 from vtkmodules.util.numpy_support import numpy_to_vtk
 
 from shapemc.arrays import Floats, Ints
+from shapemc.cases.build_folder import points_as_learned, read_stored_shape
 from shapemc.cases.contours import read_all_contours, scan_under
 from shapemc.cases.correspondence import POINT_LIMITS, CaseRegistration
 from shapemc.cases.sources import cases_in
@@ -57,6 +61,7 @@ from shapemc.io.models import MODEL_NAME
 from shapemc.io.points import POINT_FORMATS, pad_to_3d
 from shapemc.io.segmentations import segments_of, with_segments
 from shapemc.io.shapes import shape_to_mesh
+from shapemc.io.tables import read_table, write_table
 from shapemc.io.transforms import write_transform
 from shapemc.models.cohort import Cohort
 from shapemc.progress import Progress, no_progress
@@ -89,11 +94,15 @@ __all__ = [
     "lung_from_name",
     "no_progress",
     "pad_to_3d",
+    "points_as_learned",
     "ras_to_lps",
     "read_as_segmentation",
+    "read_stored_shape",
+    "read_table",
     "scan_under",
     "shape_to_mesh",
     "to_ras_polydata",
+    "write_table",
     "write_transform",
     "write_uncompressed_image",
 ]

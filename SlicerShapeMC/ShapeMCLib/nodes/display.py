@@ -50,7 +50,7 @@ def colour_by_signed_values(node: Node, array_name: str, limit: float, title: st
     """Colour a model node by one of its point arrays, from blue at -`limit` to red at +`limit`, and show a legend."""
     _show_point_array(node, array_name, SIGNED_COLOUR_TABLE, limit)
     node.GetDisplayNode().SetScalarRange(-limit, limit)
-    _show_legend(node, title, "%.1f")
+    _show_legend(node, title, "%.3g")  # An effect may be 0.05 mm per year, or 20 mm.
 
 
 def colour_by_parts(node: Node, parts: Ints | None = None) -> None:

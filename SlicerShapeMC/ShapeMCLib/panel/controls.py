@@ -179,7 +179,7 @@ def open_models(panel: PanelContext) -> None:
 def save_model(panel: PanelContext, node: Node) -> None:
     """Ask for a path, and save a shape model or a motion model there."""
     formats = SHAPE_MODEL_FORMATS if node.GetAttribute(SHAPE_MODEL_ROLE) else MOTION_MODEL_FORMATS
-    _ask_and_save(panel, node, formats, panel.logic.save_model)
+    ask_and_save(panel, node, formats, panel.logic.save_model)
 
 
 def make_report_buttons(section: Section, report_name: str, get_node: Callable[[], Node]) -> tuple[Widget, Widget]:
@@ -200,7 +200,7 @@ def make_report_buttons(section: Section, report_name: str, get_node: Callable[[
             raise InputError("No web browser could be started. Save the report, and open it yourself.")
 
     def save_report() -> None:
-        _ask_and_save(section.panel, get_node(), REPORT_FORMATS, logic.save_report)
+        ask_and_save(section.panel, get_node(), REPORT_FORMATS, logic.save_report)
 
     open_button = section.make_button(
         f"Open {report_name} report", "Show the report in the web browser. It needs no network.", open_report
@@ -213,7 +213,7 @@ def make_report_buttons(section: Section, report_name: str, get_node: Callable[[
     return open_button, save_button
 
 
-def _ask_and_save(panel: PanelContext, node: Node, formats: dict[str, str], save: Callable[[Node, str], None]) -> None:
+def ask_and_save(panel: PanelContext, node: Node, formats: dict[str, str], save: Callable[[Node, str], None]) -> None:
     """Ask for a path, add the default ending if the path has none of the formats' endings, and call `save`."""
     endings = tuple(formats)
     file_filter = ";;".join(f"{description} (*{ending})" for ending, description in formats.items())
