@@ -7,6 +7,14 @@ set(MODULE_SCRIPTS
   ShapeMCLib/cases.py
   ShapeMCLib/drawing.py
   ShapeMCLib/editing.py
+  ShapeMCLib/effect/ShapeMCEffect/ShapeMCEffect.py
+  ShapeMCLib/effect/__init__.py
+  ShapeMCLib/effect/calls.py
+  ShapeMCLib/effect/options.py
+  ShapeMCLib/effect/scan_checks.py
+  ShapeMCLib/effect/segments.py
+  ShapeMCLib/effect/sessions.py
+  ShapeMCLib/effect/voxels.py
   ShapeMCLib/evaluating.py
   ShapeMCLib/exploring.py
   ShapeMCLib/jobs/__init__.py
@@ -258,6 +266,7 @@ set(MODULE_SCRIPTS
 
 set(MODULE_RESOURCES
   Resources/Icons/ShapeMC.png
+  Resources/Icons/ShapeMCEffect.png
   shapemc/py.typed
   shapemc/report/assets/cases.js
   shapemc/report/assets/explorer.js

@@ -5,6 +5,7 @@ is not delayed. The logic is in `ShapeMCLib.logic`, and the widgets are in `Shap
 """
 
 import time
+from pathlib import Path
 from typing import Any
 
 import slicer
@@ -13,6 +14,8 @@ from slicer.ScriptedLoadableModule import (
     ScriptedLoadableModuleTest,
     ScriptedLoadableModuleWidget,
 )
+
+EFFECT_FILE = Path(__file__).parent / "ShapeMCLib" / "effect" / "ShapeMCEffect" / "ShapeMCEffect.py"
 
 HELP = """
 <p>ShapeMC learns how a lung, or any segmented structure, varies in shape, from as few as five cases.</p>
@@ -48,6 +51,12 @@ class ShapeMC(ScriptedLoadableModule):
         parent.contributors = ["The ShapeMC project"]
         parent.helpText = HELP
         parent.acknowledgementText = "Built on NumPy, SciPy, VTK, SimpleITK and pydicom."
+
+    def setup(self) -> None:
+        """Register the Segment Editor effect. Slicer calls this after it has set up the modules that this one needs."""
+        effect = slicer.qSlicerSegmentEditorScriptedEffect(None)
+        effect.setPythonSource(EFFECT_FILE.as_posix())
+        slicer.qSlicerSegmentEditorEffectFactory.instance().registerEffect(effect)
         slicer.mrmlScene.AddObserver(slicer.mrmlScene.EndImportEvent, _convert_older_scene)
 
 

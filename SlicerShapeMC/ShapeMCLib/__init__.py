@@ -1,6 +1,7 @@
 """ShapeMC in 3D Slicer. The `shapemc` library does the computation, and this package keeps its results in the scene.
 
-`logic` is the interface for the Python console, and `panel` holds the widgets. Both use one module for each feature:
+`logic` is the interface for the Python console, `panel` holds the widgets, and `effect` is the Segment Editor effect.
+They use one module for each feature:
 
     cases          the cases for a shape model
     building       building a shape model

@@ -1,4 +1,4 @@
-"""Completing a structure while the user draws it. An editor effect calls `DrawingSession.update` after each stroke."""
+"""Completing a structure while the user draws it. A script calls `DrawingSession.update` after each stroke."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import slicer
 
+from shapemc import InputError
 from shapemc.interop import Floats
 from ShapeMCLib.nodes.display import is_visible, set_visible
 from ShapeMCLib.nodes.images import scan_of
@@ -28,6 +29,7 @@ DRAWN_KINDS = ("Model", "Segmentation", "Markups", "Transform")
 
 OVERLAY_OPACITY = 0.5  # The overlay and the scan are equally visible.
 MIN_VIEW_RADIUS_MM = 1.0  # With a radius of zero, the camera would lie on its own focal point.
+MIN_PARALLEL_COSINE = 0.7  # about 45 degrees, beyond which a view is nearer to another plane
 SLICE_MARGIN = 1.15  # The slice views are this many times as large as the nodes. It was chosen by eye.
 
 
@@ -115,7 +117,9 @@ def _hide_other_patients(layers: Node) -> None:
 def _drawn_nodes() -> list[Node]:
     """Return the visible nodes, except Slicer's own, such as the planes of the slices."""
     nodes = [node for kind in DRAWN_KINDS for node in find_nodes(kind)]
-    return [node for node in nodes if is_visible(node) and not node.GetHideFromEditors()]
+    return [
+        node for node in nodes if is_visible(node) and (node.GetAttribute(DERIVED) or not node.GetHideFromEditors())
+    ]
 
 
 def _hide(node: Node) -> None:
@@ -177,6 +181,23 @@ def move_slices_to(point: Sequence[float]) -> None:
     """Move the slices so that they pass through a point. The views keep their zoom."""
     for view in find_nodes("Slice"):
         view.JumpSliceByOffsetting(*point)
+
+
+def show_plane(name: str, point: Sequence[float], normal: Sequence[float]) -> None:
+    """Move one slice view to a plane, whose `name` is "axial", "coronal" or "sagittal".
+
+    That is the view of the layout which is most nearly parallel to it. If none is, one is turned.
+    """
+
+    def alignment(view: Node) -> float:
+        return abs(float(slicer.util.arrayFromVTKMatrix(view.GetSliceToRAS())[:3, 2] @ normal))
+
+    view = max((view for view in find_nodes("Slice") if view.IsViewVisibleInLayout()), key=alignment, default=None)
+    if view is None:
+        raise InputError("The layout has no slice view. Choose one that has, such as Four-Up.")
+    if alignment(view) < MIN_PARALLEL_COSINE:
+        view.SetOrientation(name.capitalize())
+    view.JumpSliceByOffsetting(*point)
 
 
 def look_at(*nodes: Node | None) -> None:

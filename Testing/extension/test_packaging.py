@@ -95,6 +95,10 @@ def test_starting_slicer_loads_only_the_entry_file():
     assert packages_loaded_by("ShapeMC") == {"ShapeMC"}
 
 
+def test_registering_the_effect_loads_nothing_but_its_own_file():
+    assert packages_loaded_by("ShapeMCLib.effect.ShapeMCEffect.ShapeMCEffect") == {"ShapeMCLib"}
+
+
 def test_panel_imports_only_what_slicer_bundles():
     optional_packages = {"charset_normalizer"}  # NumPy imports this one if it is installed.
     allowed_packages = {"shapemc", "ShapeMCLib", *BUNDLED_PACKAGES, *optional_packages}

@@ -9,5 +9,6 @@
 | launcher    | A stand-in for the `PythonSlicer` program.                                      |
 | views       | 3D and slice views that render without a display.                               |
 | user        | A simulated user, who presses the panel's buttons and reads its messages.       |
+| editor      | Segment Editor with the effect, around Slicer's own logic for undo and masking. |
 | specimens   | Nodes and models of known geometry, to use as input.                            |
 """

@@ -121,6 +121,11 @@ class Job(Generic[Result]):
         self._result: Result
         self._error: Exception | None = None
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether the job has ended with an error, or was cancelled."""
+        return self._error is not None
+
     def poll(self) -> bool:
         """Advance the job by one short step, and return whether it is finished."""
         if self.is_finished:

@@ -125,7 +125,9 @@ def segmentation_to_image(node: Node, segment_id: str = "") -> sitk.Image:
         segments = [segmentation.GetSegment(layer_id) for layer_id in layer_ids if segment_id in ("", layer_id)]
         if layer.IsEmpty() or not segments:
             continue
-        grid, voxels = _voxels_in_world(_resample(layer, geometry), node.GetParentTransformNode(), interpolate=False)
+        grid, voxels = _voxels_in_world(
+            resample_layer(layer, geometry), node.GetParentTransformNode(), interpolate=False
+        )
         if segment_id:
             voxels = voxels * (voxels == segments[0].GetLabelValue())
         segments_and_layers += [(segment, len(layers)) for segment in segments]
@@ -163,7 +165,7 @@ def _common_geometry(segmentation: Any, *, was_painted: bool) -> Any:
     return geometry
 
 
-def _resample(layer: Any, geometry: Any) -> Any:
+def resample_layer(layer: Any, geometry: Any) -> Any:
     """Return a copy of a segmentation's layer on the grid of `geometry`. All three are `vtkOrientedImageData`."""
     resampled = slicer.vtkOrientedImageData()
     resampler = slicer.vtkOrientedImageDataResample
@@ -228,13 +230,18 @@ def add_segmentation(
 ) -> Node:
     """Add a label image whose header names its segments as a segmentation node. `scan` becomes its reference volume."""
     node = add_node("Segmentation", name, folder, derived=derived)
-    with temporary_file(".seg.nrrd") as path:
-        write_uncompressed_image(labels, path)
-        load_into_node(node, slicer.vtkMRMLSegmentationStorageNode(), path)
+    load_segments(node, labels)
     node.CreateDefaultDisplayNodes()
     if scan is not None:
         node.SetReferenceImageGeometryParameterFromVolumeNode(scan)
     return node
+
+
+def load_segments(node: Node, labels: sitk.Image) -> None:
+    """Fill a new segmentation node from a label image whose header names its segments."""
+    with temporary_file(".seg.nrrd") as path:
+        write_uncompressed_image(labels, path)
+        load_into_node(node, slicer.vtkMRMLSegmentationStorageNode(), path)
 
 
 def add_segmentation_from_meshes(meshes: Mapping[str, Mesh], name: str, folder: int = 0) -> Node:

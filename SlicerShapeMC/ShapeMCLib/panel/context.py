@@ -19,10 +19,10 @@ from ShapeMCLib.jobs.runner import Job
 from ShapeMCLib.jobs.task import Result, Task
 from ShapeMCLib.logic import ShapeMCLogic
 from ShapeMCLib.nodes.display import PARTS, colour_array_name
-from ShapeMCLib.nodes.scene import Node
+from ShapeMCLib.nodes.scene import Node, find_nodes, observe
 from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.status import StatusArea
-from ShapeMCLib.shape_model import ShapeModel, ShapeModelNodes
+from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel, ShapeModelNodes
 
 Action = Callable[[], object]
 
@@ -46,6 +46,7 @@ class PanelContext(ABC):
         self.status = StatusArea(self.cancel_jobs)
         self._is_module_open = True
         self._is_setting_widgets = False
+        self._observer_removers: list[Callable[[], object]] = []
         self._result_handlers: dict[Job[Any], Callable[[Any], object]] = {}
         self._refresh_timer = _single_shot_timer(0, self.refresh)
         self._poll_timer = _single_shot_timer(JOB_POLL_INTERVAL_MS, self._poll_jobs)
@@ -58,6 +59,30 @@ class PanelContext(ABC):
     @abstractmethod
     def open_tab(self, title: str) -> None:
         """Bring the tab with this title to the front."""
+
+    def observe_scene(self) -> None:
+        """Refresh whenever the scene or the settings change, until `close` is called."""
+        scene = slicer.mrmlScene
+        change_events = [scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent]
+        self._observer_removers = [
+            observe(scene, change_events, self.refresh_soon),
+            observe(scene, [scene.StartCloseEvent], self.release_scene),
+            observe(self.logic.settings.node, ["ModifiedEvent"], self.refresh_soon),
+        ]
+
+    def release_scene(self) -> None:
+        """Cancel the jobs without a message, and forget all nodes, because the scene or the module is closing."""
+        self.abandon_jobs()
+        self.model = None
+        self.status.clear_message()
+
+    def close(self) -> None:
+        """Stop all jobs, observers and timers, before the widgets are destroyed."""
+        self.release_scene()
+        for remove_observer in self._observer_removers:
+            remove_observer()
+        for timer in (self._poll_timer, self._refresh_timer, self._idle_worker_timer):
+            timer.stop()
 
     def refresh_soon(self) -> None:
         """Refresh when the event loop next runs. Many requests before then cause only one refresh."""
@@ -91,6 +116,20 @@ class PanelContext(ABC):
             raise
 
     # The chosen shape model
+
+    def load_chosen_model(self) -> ShapeModel | None:
+        """Return the model that the settings name, or else the scene's newest. Tell the user if it is unusable."""
+        node = self.logic.settings.model
+        if node is None:
+            model_nodes = find_nodes("Model", SHAPE_MODEL_ROLE)
+            if not model_nodes:
+                return None
+            node = model_nodes[-1]
+        try:
+            return self.logic.shape_model(node)
+        except InputError as error:
+            self.status.show_message(str(error), is_error=True)
+            return None
 
     def require_model(self) -> ShapeModel:
         """Return the chosen shape model, or raise `InputError` if there is none."""
@@ -131,6 +170,13 @@ class PanelContext(ABC):
         """Cancel the running jobs. The next poll tells the user."""
         for job in self.jobs:
             job.cancel()
+
+    def abandon_jobs(self) -> None:
+        """Cancel the running jobs without a message."""
+        self.cancel_jobs()
+        self._result_handlers.clear()
+        self._idle_worker_timer.start()
+        self.status.show_progress(None)
 
     def _poll_jobs(self) -> None:
         """Advance each job by one short step, and show the progress of the oldest."""

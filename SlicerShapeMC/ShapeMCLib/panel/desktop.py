@@ -4,7 +4,8 @@ Slicer's `qt` module is PythonQt. In it, a Qt property is a value and not a meth
 connected by its signature, and arguments must be positional and of plain Python types.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -180,6 +181,16 @@ def ask_for_save_path(title: str, proposed_name: str, file_filter: str) -> str:
 
 
 # Other parts of the application
+
+
+@contextmanager
+def wait_cursor() -> Iterator[None]:
+    """Show the wait cursor during the block. Slicer's own would first handle events, which may change the scene."""
+    qt.QApplication.setOverrideCursor(qt.QCursor(qt.Qt.WaitCursor))
+    try:
+        yield
+    finally:
+        qt.QApplication.restoreOverrideCursor()
 
 
 def start_placing_points(point_list: Node) -> None:

@@ -3,12 +3,10 @@
 import qt
 import slicer
 
-from shapemc import InputError
 from ShapeMCLib.cases import remove_deleted_cases
 from ShapeMCLib.exploring import remove_orphan_playbacks
 from ShapeMCLib.logic import ShapeMCLogic
 from ShapeMCLib.model_files import remove_orphan_attachments
-from ShapeMCLib.nodes.scene import find_nodes, observe
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.build import BuildSection, EvaluateSection
 from ShapeMCLib.panel.cases import CasesSection
@@ -18,7 +16,6 @@ from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.explore import ExploreSection
 from ShapeMCLib.panel.motion import MotionModelSection, MotionSection
 from ShapeMCLib.panel.section import Section
-from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel
 
 # The title of each tab, and its sections from the top to the bottom.
 TABS: dict[str, tuple[type[Section], ...]] = {
@@ -53,13 +50,7 @@ class Panel(PanelContext):
         layout.addWidget(self.tabs, 1)
         layout.addWidget(self.status.widget)
 
-        scene = slicer.mrmlScene
-        change_events = [scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent]
-        self._observer_removers = [
-            observe(scene, change_events, self.refresh_soon),
-            observe(scene, [scene.StartCloseEvent], self._release_scene),
-            observe(logic.settings.node, ["ModifiedEvent"], self.refresh_soon),
-        ]
+        self.observe_scene()
         self.refresh()
 
     def _make_page(self, section_classes: tuple[type[Section], ...]) -> Widget:
@@ -88,14 +79,6 @@ class Panel(PanelContext):
         self._is_module_open = False
         self._idle_worker_timer.start()
 
-    def close(self) -> None:
-        """Stop all jobs, observers and timers, before the widgets are destroyed."""
-        self._release_scene()
-        for remove_observer in self._observer_removers:
-            remove_observer()
-        for timer in (self._poll_timer, self._refresh_timer, self._idle_worker_timer):
-            timer.stop()
-
     def refresh(self) -> None:
         """Make `model` and all widgets agree with the scene."""
         if slicer.mrmlScene.IsBatchProcessing():
@@ -109,32 +92,12 @@ class Panel(PanelContext):
             return
 
         with self.setting_widgets():
-            self.model = self._load_chosen_model()
+            self.model = self.load_chosen_model()
             for section in self.sections.values():
                 section.show_settings()
                 section.refresh()
 
-    def _load_chosen_model(self) -> ShapeModel | None:
-        """Return the model that the settings name, or else the scene's newest. Tell the user if it is unusable."""
-        node = self.logic.settings.model
-        if node is None:
-            model_nodes = find_nodes("Model", SHAPE_MODEL_ROLE)
-            if not model_nodes:
-                return None
-            node = model_nodes[-1]
-        try:
-            return self.logic.shape_model(node)
-        except InputError as error:
-            self.status.show_message(str(error), is_error=True)
-            return None
-
-    def _release_scene(self) -> None:
-        """Cancel the jobs without a message, and forget all nodes, because the scene or the module is closing."""
-        self.cancel_jobs()
-        self._result_handlers.clear()
-        self._idle_worker_timer.start()
-        self.model = None
-        self.status.show_progress(None)
-        self.status.clear_message()
+    def release_scene(self) -> None:
+        super().release_scene()
         for section in self.sections.values():
             section.refresh_when_modified(None)

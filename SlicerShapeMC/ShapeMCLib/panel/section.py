@@ -55,13 +55,17 @@ class Section:
         self.panel = panel
         self.logic = panel.logic
         self.settings = panel.logic.settings
-        self.box, self.form = desktop.make_collapsible_box(self.title, collapsed=self.collapsed)
+        self.box, self.form = self.make_box()
         self._bound_widgets: dict[str, _BoundWidget] = {}
         self._bound_selectors: dict[str, Widget] = {}
         self._selectors_of_user_nodes: list[Widget] = []
         self._node_observer = NodeObserver(self._on_node_modified)
         self._is_refresh_suppressed = False
         self.setup()
+
+    def make_box(self) -> tuple[Widget, Widget]:
+        """Return the widget that holds the section, and the form layout inside it."""
+        return desktop.make_collapsible_box(self.title, collapsed=self.collapsed)
 
     def setup(self) -> None:
         """Make the widgets and add them to the form. A subclass overrides this."""

@@ -1,0 +1,300 @@
+"""A completion or a repair in Segment Editor, from its preview until it is applied.
+
+A session belongs to one model, one selection of segments and one scan. It never changes the segments before `apply`.
+Its preview is a node that no selector offers and that is not saved with the scene.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import SimpleITK as sitk
+import slicer
+from vtkmodules.vtkCommonCore import vtkCommand
+from vtkmodules.vtkCommonDataModel import vtkPolyData
+from vtkmodules.vtkCommonMath import vtkMatrix4x4
+
+from shapemc import Correction, InputError
+from shapemc.interop import to_ras_polydata
+from ShapeMCLib import views
+from ShapeMCLib.effect import calls
+from ShapeMCLib.effect.scan_checks import ScanSample
+from ShapeMCLib.effect.segments import EditedSegments, Editor, Outcome, choose_segments
+from ShapeMCLib.effect.voxels import SegmentVoxels
+from ShapeMCLib.jobs.task import Task
+from ShapeMCLib.nodes.display import is_visible
+from ShapeMCLib.nodes.images import load_segments, scan_of, segment_names, volume_to_image
+from ShapeMCLib.nodes.scene import DERIVED, INTERNAL, Node, find_nodes, is_in_scene, observe, remove_nodes
+from ShapeMCLib.nodes.surfaces import OUTLINE_THICKNESS
+from ShapeMCLib.regions import RegionRecord, region_records
+from ShapeMCLib.shape_model import ShapeModel, format_volume
+
+# The appearance of the previews, chosen by eye.
+OUTLINE_COLOUR = (0.2, 0.8, 1.0)  # RGB, light blue
+SURFACE_OPACITY = 0.5  # in the 3D view
+REGION_COLOURS = {"dent": OUTLINE_COLOUR, "leak": (1.0, 0.3, 0.2)}
+TICKED_FILL_OPACITY = 0.8  # Slicer multiplies this by one half.
+
+
+class Session:
+    """What a completion and a repair have in common.
+
+    Args:
+        editor: The effect's link to the editor.
+        shape_model: The model of the structure.
+        on_change: A bound method that is called when something has changed on which the session depends.
+
+    Attributes:
+        segments: The segments that `apply` changes.
+        scan: The editor's source volume.
+        preview: The node that shows what `apply` would do.
+        warnings: Sentences that the user should read before applying.
+    """
+
+    preview_kind = ""
+
+    def __init__(self, editor: Editor, shape_model: ShapeModel, on_change: Callable[[], object]) -> None:
+        self.shape_model = shape_model
+        self.segments = EditedSegments(editor, shape_model.model)
+        self.scan = _require_scan(editor)
+        self.warnings: Sequence[str] = ()
+        self._editor = editor
+        self._scan_sample = ScanSample.of_image(volume_to_image(self.scan))
+        self._placement = self._placement_stamp()
+        self._voxels = self.segments.read()
+        self._voxels_stamp = self.segments.modification_stamp()
+        self.preview = _add_preview(self.preview_kind, self.scan)
+
+        segmentation = slicer.vtkSegmentation
+        segment_events = [
+            segmentation.SourceRepresentationModified,
+            segmentation.SegmentModified,
+            segmentation.SegmentAdded,
+            segmentation.SegmentRemoved,
+        ]
+        modified = vtkCommand.ModifiedEvent
+        moved = self.scan.TransformModifiedEvent
+        self._observer_removers = [
+            observe(editor.parameterSetNode(), [modified], on_change),
+            observe(self.segments.node, [*segment_events, modified, moved], on_change),
+            observe(self.scan, [self.scan.ImageDataModifiedEvent, modified, moved], on_change),
+            observe(self.preview.GetDisplayNode(), [modified], on_change),
+        ]
+
+    def close(self) -> None:
+        """Remove the preview, and stop calling `on_change`."""
+        for remove_observer in self._observer_removers:
+            remove_observer()
+        remove_nodes(self.preview)
+
+    def reason_to_close(self) -> str:
+        """Return why the session does not describe what the editor shows, as a clause. Return "" if it still does."""
+        editor_node = self._editor.parameterSetNode()
+        if not is_in_scene(self.shape_model.node):
+            return "the model was deleted"
+        if editor_node is None or editor_node.GetSegmentationNode() is not self.segments.node:
+            return "the editor shows another segmentation"
+        if editor_node.GetSourceVolumeNode() is not self.scan:
+            return "the editor has another source volume"
+        if not is_in_scene(self.preview) or not is_visible(self.preview):
+            return "the views show another scan"
+        if self._placement_stamp() != self._placement:
+            return "the scan or the segmentation was moved or replaced"
+        if not self._has_same_segments():
+            return "another segment was selected, or the segment was renamed or removed"
+        return ""
+
+    def current_voxels(self) -> SegmentVoxels:
+        """Return the voxels of the segments. They are read again only after a modification."""
+        stamp = self.segments.modification_stamp()
+        if stamp != self._voxels_stamp:
+            self._voxels = self.segments.read()
+            self._voxels_stamp = stamp
+        return self._voxels
+
+    def empty_segments(self) -> list[str]:
+        """Return the names of the segments that have no voxel."""
+        masks = self.current_voxels().masks
+        return [name for name, mask in zip(self.segments.names, masks, strict=True) if not mask.inside.size]
+
+    def _has_same_segments(self) -> bool:
+        try:
+            return choose_segments(self._editor, self.shape_model.model) == self.segments.ids
+        except InputError:
+            return False
+
+    def _placement_stamp(self) -> object:
+        """Return a value that changes if the scan gets other voxels, or if it or the segmentation moves."""
+        image_data = self.scan.GetImageData()
+        ijk_to_ras = vtkMatrix4x4()
+        self.scan.GetIJKToRASMatrix(ijk_to_ras)
+        stamp = [image_data, image_data and image_data.GetMTime(), ijk_to_ras.GetData()]
+        for node in (self.scan, self.segments.node):
+            parent = node.GetParentTransformNode()
+            stamp += [parent, parent and parent.GetTransformToWorldMTime()]
+        return stamp
+
+    def _write(self, before: SegmentVoxels, after: sitk.Image, *, may_remove: bool) -> Outcome:
+        """Change the segments from `before` to `after`, unless the user has changed them since `before` was read."""
+        reason = self.reason_to_close()
+        if not reason and not self.segments.read().equals(before):
+            reason = "the segment was edited after the preview was computed"
+        if reason:
+            raise InputError(f"Nothing was applied, because {reason}.")
+        return self.segments.write(before, sitk.GetArrayViewFromImage(after), may_remove=may_remove)
+
+
+class CompletionSession(Session):
+    """Shows the whole structure that the painted slices imply, and follows each further stroke.
+
+    Attributes:
+        completion: The last result. It may be older than the last stroke.
+    """
+
+    preview_kind = "Model"
+
+    def __init__(self, editor: Editor, shape_model: ShapeModel, on_change: Callable[[], object]) -> None:
+        super().__init__(editor, shape_model, on_change)
+        self.completion = calls.Completion()
+        self._fitted_voxels: SegmentVoxels | None = None
+        self.preview.SetAndObservePolyData(vtkPolyData())
+        self.preview.SetSelectable(False)  # A click in the 3D view must reach the segment behind it.
+        display = self.preview.GetDisplayNode()
+        display.SetColor(OUTLINE_COLOUR)
+        display.SetOpacity(SURFACE_OPACITY)
+        display.SetVisibility2D(True)
+        display.SetSliceIntersectionThickness(OUTLINE_THICKNESS)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether `completion` is the result for what is painted at this moment."""
+        return self.current_voxels().equals(self._fitted_voxels)
+
+    @property
+    def summary(self) -> str:
+        """The volume with its interval, or "" without a fit."""
+        fit = self.completion.fit
+        if fit is None:
+            return ""
+        low, high = map(format_volume, fit.volume_interval)
+        return f"{format_volume(fit.volume)} (90% interval {low} to {high})"
+
+    def next_task(self) -> Task[None] | None:
+        """Return the task that brings the preview up to date, or None if there is no need for one."""
+        if self.is_current:
+            return None
+        voxels = self.current_voxels()
+        if self.empty_segments():
+            self._show(voxels, calls.Completion())
+            return None
+        call = partial(calls.complete, self.shape_model.model, voxels, self._scan_sample)
+        return Task("Fitting", call, partial(self._show, voxels))
+
+    def apply(self) -> Outcome:
+        """Add the completed structure to the segments. All that was painted stays."""
+        fit = self.completion.fit
+        if fit is None or self._fitted_voxels is None:
+            raise InputError("There is no preview to apply. Paint a few slices of the structure.")
+        return self._write(self._fitted_voxels, fit.labels, may_remove=False)
+
+    def _show(self, voxels: SegmentVoxels, completion: calls.Completion) -> None:
+        self._fitted_voxels = voxels
+        self.completion = completion
+        self.warnings = completion.warnings
+        fit = completion.fit
+        surface = vtkPolyData() if fit is None else to_ras_polydata(fit.surface, with_normals=True)
+        self.preview.SetAndObservePolyData(surface)
+
+
+class RepairSession(Session):
+    """Shows the regions in which the segments may be wrong, and applies those that the user ticks.
+
+    Attributes:
+        regions: The regions. "applied" says whether each is ticked. It is None until the search has ended.
+    """
+
+    preview_kind = "Segmentation"
+
+    def __init__(self, editor: Editor, shape_model: ShapeModel, on_change: Callable[[], object]) -> None:
+        super().__init__(editor, shape_model, on_change)
+        self.regions: list[RegionRecord] | None = None
+        self._correction: Correction | None = None
+        self._searched_voxels = self.current_voxels()
+
+    @property
+    def ticked_numbers(self) -> list[int]:
+        """The numbers of the regions that `apply` changes."""
+        return [region["number"] for region in self.regions or () if region["applied"]]
+
+    def reason_to_close(self) -> str:
+        reason = super().reason_to_close()
+        if not reason and not self.current_voxels().equals(self._searched_voxels):
+            return "the segment was edited"
+        return reason
+
+    def search_task(self) -> Task[None]:
+        """Return the task that finds the regions. The source volume is its evidence if it is a CT."""
+        empty_names = self.empty_segments()
+        if empty_names:
+            raise InputError(f"{empty_names[0]} is empty. Segment the whole structure first.")
+        ct = self.scan if self._scan_sample.is_air.any() else None
+        call = partial(calls.find_faults, self.shape_model.model, self._searched_voxels, self._scan_sample, ct)
+        return Task("Looking for faults", call, self._show)
+
+    def tick(self, numbers: Sequence[int]) -> None:
+        """Choose the regions to apply. The preview fills those, and outlines the others."""
+        display = self.preview.GetDisplayNode()
+        # The preview has one segment for each region, in the same order.
+        for region, segment_id in zip(self.regions or (), segment_names(self.preview), strict=True):
+            region["applied"] = region["number"] in numbers
+            self.preview.GetSegmentation().GetSegment(segment_id).SetColor(REGION_COLOURS[region["kind"]])
+            display.SetSegmentOpacity2DFill(segment_id, TICKED_FILL_OPACITY if region["applied"] else 0.0)
+
+    def apply(self) -> Outcome:
+        """Fill the ticked dents, and remove the ticked leaks."""
+        if self._correction is None or not self.ticked_numbers:
+            raise InputError("No region is ticked. Tick those that should change.")
+        labels = self._correction.apply(self.ticked_numbers).labels
+        return self._write(self._searched_voxels, labels, may_remove=True)
+
+    def _show(self, result: tuple[Correction, list[str]]) -> None:
+        self._correction, warnings = result
+        drawn_on = scan_of(self.segments.node)
+        if drawn_on is not None and drawn_on is not self.scan:
+            warnings.append(f"The segment was drawn on {drawn_on.GetName()}, but compared with {self.scan.GetName()}.")
+        self.warnings = warnings
+        self.regions = region_records(self._correction)
+        labels = self._correction.region_labels()
+        if labels is not None:
+            load_segments(self.preview, labels)
+            self.preview.GetDisplayNode().SetSliceIntersectionThickness(OUTLINE_THICKNESS)
+            self.tick(self.ticked_numbers)
+
+
+def _require_scan(editor: Editor) -> Node:
+    """Return the editor's source volume, unless the slice views show another scan in its place."""
+    scan = editor.parameterSetNode().GetSourceVolumeNode()
+    if scan is None:
+        raise InputError("The editor has no source volume. Choose the patient's scan above.")
+    for layers in find_nodes("SliceComposite"):
+        background = layers.GetNodeReference("backgroundVolume")
+        if background is not None and scan not in (background, layers.GetNodeReference("foregroundVolume")):
+            raise InputError(
+                f"A slice view shows {background.GetName()}, but the source volume is {scan.GetName()}. "
+                "Show the source volume, or choose the other one as the source volume."
+            )
+    return scan
+
+
+def _add_preview(kind: str, scan: Node) -> Node:
+    """Add an empty model or segmentation node, which `views` hides when another scan is shown."""
+    display = getattr(slicer, f"vtkMRML{kind}DisplayNode")()
+    node = getattr(slicer, f"vtkMRML{kind}Node")()
+    node.SetName(slicer.mrmlScene.GetUniqueNameByString("ShapeMC preview"))
+    node.SetAttribute(DERIVED, INTERNAL)
+    for temporary in (display, node):
+        temporary.SetHideFromEditors(True)
+        temporary.SetSaveWithScene(False)
+        slicer.mrmlScene.AddNode(temporary)
+    node.SetAndObserveDisplayNodeID(display.GetID())
+    node.SetNodeReferenceID(views.SHOWN_OVER_REFERENCE, scan.GetID())
+    return node
