@@ -302,6 +302,20 @@ def test_a_fine_scan_without_its_spacing_is_refused_although_lungs_are_found(pha
     assert segment_to_array(to_image(voxels.repeat(3, axis=0), spacing=1)).max() == LEFT
 
 
+def test_a_lost_voxel_size_near_one_millimetre_is_refused_in_a_scan_and_in_a_mask(phantom):
+    for image in (phantom.ct, phantom.labels):
+        grid = sitk.Image((512, 512, 300), sitk.sitkUInt8)
+        grid.SetSpacing((0.9, 0.9, 1.1))
+        grid.SetOrigin(image.GetOrigin())
+        bare = sitk.GetImageFromArray(
+            sitk.GetArrayFromImage(
+                sitk.Resample(image, grid, useNearestNeighborExtrapolator=True, interpolator=sitk.sitkNearestNeighbor)
+            )
+        )
+        with pytest.raises(InputError, match=r"512 × 512 pixels.* lost its spacing"):
+            read_case(bare, ReadSettings(Selection()))
+
+
 # Images that are not chest CTs
 
 
@@ -331,6 +345,10 @@ def with_mr_contrast(hu):
             "an MR",
         ),
         (lambda hu, truth: to_image(hu[:, ::-1, ::-1]), "prone"),
+        (lambda hu, truth: to_image(np.rot90(hu, 1, (1, 2))), "on one side"),
+        (lambda hu, truth: to_image(np.rot90(hu, -1, (1, 2))), "on one side"),
+        (lambda hu, truth: to_image(hu.transpose(2, 1, 0)), "axes .* another order"),
+        (lambda hu, truth: to_image(hu[::-1, :, ::-1]), "upside down"),
         (lambda hu, truth: to_image(hu, spacing=1), "lost its spacing"),
         (lambda hu, truth: to_image((hu + 1000) / 2000), "rescaled"),
         (lambda hu, truth: to_image(np.zeros_like(hu)), "empty"),
@@ -379,3 +397,43 @@ def test_a_real_scan_whose_header_exchanges_head_and_feet_is_refused(data):
     upside_down.CopyInformation(ct)
     with pytest.raises(InputError, match="upside down"):
         segment(upside_down)
+
+
+REAL_SCANS = ["cip_ct64", "cip_testinput", "interobs_05", "slicer_ctchest4", "uiip_001", "uiip_002"]
+
+
+def real_voxels(data, name):
+    """Return the voxels of a real CT along (superior, posterior, left), and a function that makes an image of such."""
+    ct = sitk.DICOMOrient(sitk.ReadImage(data / "chest_ct" / f"{name}.nrrd"), "LPS")
+
+    def as_image(voxels):
+        image = sitk.GetImageFromArray(voxels)
+        image.SetSpacing(ct.GetSpacing())
+        return image
+
+    return sitk.GetArrayFromImage(ct), as_image
+
+
+@pytest.mark.parametrize("name", REAL_SCANS)
+def test_real_scans_that_are_turned_against_their_header_are_refused(data, name):
+    hu, as_image = real_voxels(data, name)
+    with pytest.raises(InputError, match="upside down"):
+        segment(as_image(hu[::-1, :, ::-1]))
+    for quarter_turns in (1, -1):
+        with pytest.raises(InputError, match="on one side"):
+            segment(as_image(np.rot90(hu, quarter_turns, (1, 2))))
+
+
+@pytest.mark.parametrize("name", REAL_SCANS)
+@pytest.mark.parametrize("degrees", [30, -30])
+def test_a_real_patient_who_is_rolled_a_little_keeps_both_lungs(data, name, degrees):
+    hu, as_image = real_voxels(data, name)
+    expected = ndimage.rotate(segment_to_array(as_image(hu)), degrees, (1, 2), order=0)
+    labels = segment_to_array(as_image(ndimage.rotate(hu, degrees, (1, 2), order=1, cval=-1024)))
+    assert dice(labels == RIGHT, expected == RIGHT) > 0.9
+    assert dice(labels == LEFT, expected == LEFT) > 0.9
+
+
+def test_a_real_right_lung_keeps_its_side_in_a_scan_that_leaves_out_the_spine(data):
+    hu, as_image = real_voxels(data, "uiip_001")
+    assert set(np.unique(segment_to_array(as_image(hu[:, :, :61])))) == {0, RIGHT}

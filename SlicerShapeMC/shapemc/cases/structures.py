@@ -24,6 +24,7 @@ from numpy.typing import NDArray
 
 from shapemc.errors import InputError
 from shapemc.geometry.grid import Grid
+from shapemc.imaging.ct import check_voxel_size_is_kept
 from shapemc.imaging.images import as_labels, grid_of
 from shapemc.imaging.label_runs import LabelRuns, labels_in_use
 from shapemc.imaging.lung_labels import (
@@ -139,6 +140,7 @@ def find_masks(image: sitk.Image, selection: Selection) -> tuple[dict[str, Mask]
 
     The label image is `image` itself, unless that is a CT. Then it is the segmentation of the CT's lungs.
     """
+    check_voxel_size_is_kept(image)
     grid = grid_of(image)
     voxels = sitk.GetArrayViewFromImage(image)
     segments = segments_of(image)

@@ -5,7 +5,8 @@
 3. `hounsfield_units` averages each block, and removes the offset of 1000 or 1024 with which some files store HU. It
    refuses an image whose values are not those of a CT.
 4. `WorkingGrid.paint` interpolates a result from the blocks back to the voxels.
-5. `check_lung_size` refuses an image that was saved without its voxel size.
+5. `check_lung_size` refuses an image that was saved without its voxel size, and `check_head_is_up` one that is upside
+   down.
 
 The steps between 3 and 4 are in `lung_segmentation`.
 """
@@ -17,8 +18,9 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
+from scipy import ndimage
 
-from shapemc.arrays import Floats, Ints
+from shapemc.arrays import Bools, Floats, Ints
 from shapemc.errors import InputError
 from shapemc.imaging.morphology import bounding_box
 
@@ -61,11 +63,14 @@ UNDER_SKIN_SLICES = 16  # about this many are examined
 MIN_LUNG_EXTENT_MM = (140, 120, 190)
 MAX_LUNG_EXTENT_MM = (400, 270, 350)
 
-# The chest is wider at its base than at its top. In 65 real pairs of lungs, whole and cropped, the upper third was at
-# most 1.02 times as wide as the lower third. With head and feet exchanged, the ratio was over 1.08 in 62 of them.
-MAX_UPPER_TO_LOWER_WIDTH = 1.08
-MIN_HEIGHT_FOR_WIDTHS_MM = 150  # A shorter part of the lungs may become narrower in either direction.
-WIDTH_ROW_STEP = 4  # Only one row in this many is examined, which saves time.
+# Scanners reconstruct slices of these numbers of pixels. The pixels are 0.5 to 0.98 mm wide in a chest CT.
+SCANNER_MATRIX_SIZES = (512, 768, 1024)
+
+# See `_dome_slope`. The mean of both lungs was 0.7 to 1.3 in 18 real CTs and 10 masks at exhale. It was above −0.3 in
+# any range of their slices. An image that is upside down has the opposite sign.
+MIN_DOME_SLOPE = -0.4
+MIN_DOME_HEIGHT_MM = 100  # a shorter part of a lung is not judged
+DOME_SAMPLING_MM = 4
 
 REMEDY = "Give a chest CT in Hounsfield units, or a segmentation of the lungs."
 
@@ -83,6 +88,22 @@ def check_volume(ct: sitk.Image) -> None:
         )
     if ct.GetNumberOfComponentsPerPixel() != 1:
         raise InputError(f"The image holds colours or vectors, so it is not a CT. {REMEDY}")
+    check_voxel_size_is_kept(ct)
+
+
+def check_voxel_size_is_kept(image: sitk.Image) -> None:
+    """Raise `InputError` if a scan or a mask has the slices of a scanner, and the header of a bare array.
+
+    This finds a lost voxel size even if the true one is so near 1 mm that the anatomy has a plausible size.
+    """
+    sizes = image.GetSize()
+    for size in SCANNER_MATRIX_SIZES:
+        if sizes.count(size) >= 2 and _has_default_geometry(image):
+            raise InputError(
+                f"The image has a scanner's slices of {size} × {size} pixels, but its voxel size is 1 mm and its "
+                "origin is 0. So it seems to have lost its spacing, as when it is saved from an array. Save it again "
+                "with the spacing and the origin of the original scan."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -292,22 +313,32 @@ def check_head_is_up(labels: Ints, spacing: Floats) -> None:
 
     `labels` are the CT's labels 1 and 2 with the working axes, and `spacing` is their (3,) voxel size in mm.
     """
-    front_view = labels[:, ::WIDTH_ROW_STEP].max(axis=1)
-    front_view = front_view[front_view.any(axis=1)]
-    if len(front_view) * spacing[0] < MIN_HEIGHT_FOR_WIDTHS_MM:
-        return
-    third = max(len(front_view) // 3, 1)
-    lower_third = front_view[:third]
-    upper_third = front_view[-third:]
-    if not np.isin((1, 2), lower_third).all():  # One lung alone says nothing about the width of the chest.
-        return
-    lower_width = np.ptp(np.flatnonzero(lower_third.any(axis=0)))
-    upper_width = np.ptp(np.flatnonzero(upper_third.any(axis=0)))
-    if upper_width > MAX_UPPER_TO_LOWER_WIDTH * lower_width:
+    steps = np.maximum(np.round(DOME_SAMPLING_MM / spacing), 1).astype(int)
+    sample = labels[:: steps[0], :: steps[1], :: steps[2]]
+    sample_spacing = steps * spacing
+    lungs = [sample == label for label in (1, 2)]
+    tall_lungs = [lung for lung in lungs if lung.any(axis=(1, 2)).sum() * sample_spacing[0] > MIN_DOME_HEIGHT_MM]
+    slopes = [_dome_slope(lung, sample_spacing) for lung in tall_lungs]
+    weights = [np.count_nonzero(lung) ** 2 for lung in tall_lungs]  # A sliver of a lung hardly counts.
+    if slopes and np.average(slopes, weights=weights) < MIN_DOME_SLOPE:
         raise InputError(
-            "The lungs are wider at the top than at the base, so the image seems to be upside down. Its header may "
-            "exchange head and feet. Correct the image's orientation, or give a segmentation of the lungs."
+            "The lungs are hollow at the top and rounded at the base, so the image seems to be upside down. Its header "
+            "may exchange head and feet. Correct the image's orientation, or give a segmentation of the lungs."
         )
+
+
+def _dome_slope(lung: Bools, spacing: Floats) -> float:
+    """Return how steeply the middle of a lung's vertical columns rises from its outline inward, in mm per mm.
+
+    The apex and the diaphragm are both domes. So the slope is positive even if the scan shows only one of them.
+    """
+    counts = lung.sum(axis=0)
+    rows, columns = np.nonzero(counts)
+    middle_heights = spacing[0] * np.arange(len(lung)) @ lung[:, rows, columns] / counts[rows, columns]
+    distances_from_outline = ndimage.distance_transform_edt(np.pad(counts, 1), spacing[1:])[rows + 1, columns + 1]
+    # The other terms take up the tilt of the lung, which reaches lower at the back and at the side.
+    design = np.column_stack([distances_from_outline, rows, columns, np.ones(len(rows))])
+    return float(np.linalg.lstsq(design, middle_heights, rcond=None)[0][0])
 
 
 def _has_default_geometry(ct: sitk.Image) -> bool:

@@ -11,8 +11,9 @@ The method uses anatomical rules and no trained weights. Its steps are:
 5. Close the air of each lung to include its vessels, and place its surface within the voxels by partial volume.
 6. Interpolate each lung back to the CT's own grid (see `ct`).
 
-A scan is refused if its spine lies at the front (step 3), or if it has lost its voxel size (see `ct`). If a round field
-of view cuts a lung, the result records the outline of that field (see `field_of_view`).
+A scan is refused if its lungs do not lie side by side or its spine lies at the front (step 3). It is also refused if it
+is upside down or has lost its voxel size (see `ct`). If a round field of view cuts a lung, the result records the
+outline of that field (see `field_of_view`).
 
 All arrays are on the working grid, whose axes point (superior, posterior, left). docs/methods/segmentation.md gives the
 limits of the method, and docs/benchmarks.md gives its measured accuracy.
@@ -110,6 +111,20 @@ SPINE_BLUR_MM = 15  # about the radius of a vertebral body, so that thin ribs sc
 MIN_BODY_HU = -200  # for finding the middle of the body
 OFF_CENTRE_PENALTY = 0.05  # is subtracted from the bone score at the following distance from the middle of the body,
 OFF_CENTRE_DISTANCE_MM = 100  # and grows with the square of the distance
+MIN_SPINE_SCORE = (
+    0.18  # the spines of 16 real scans score 0.19 to 0.38, and their ribs and shoulder blades 0.06 to 0.16
+)
+MAX_SINGLE_LUNG_WIDTH_MM = 200
+
+# Step 3: the lungs must lie side by side. See `_gap_ratio`, which is 3.5 to 8.5 from right to left in 12 real chests.
+# It is at most 1.9 in their single lungs, and 1.4 from head to feet.
+MIN_GAP_RATIO = 2.5
+GAP_QUANTILES = np.linspace(0, 1, 21)
+OUTER_GAPS = 3  # at each end; they are wide because the lungs taper there
+GAP_SAMPLES = 4000
+ROLLS = np.radians([0, 30, -30, 60, -60, 90])  # of the patient about the long axis; the best of these is found
+MAX_ROLL = np.radians(45)
+SPINE_SLABS = 5  # the height of the lungs is divided into these, to find the spine of a patient who is rolled
 
 # Step 3: the spine must lie at the back. In the 14 scans of the benchmark, the area of bone there is 2.1 or more times
 # that at the front, where contrast agent in the heart looks like bone.
@@ -154,6 +169,12 @@ PIT_WIDTH_MM = 36  # a voxel is filled if, in a cube of this width around it,
 MIN_PIT_LUNG_FRACTION = 0.7  # more than this fraction is lung
 LUNG_TO_WALL_HU = 900.0  # the difference in density between lung and chest wall
 SURFACE_BLUR_MM = 1.3
+
+ORIENTATION_REMEDY = "Correct the image's orientation, or convert the DICOM series again."
+SPINE_AT_FRONT = (
+    "The spine lies at the front of the image, so its orientation is wrong. The patient may have lain prone under a "
+    f"header that says supine. {ORIENTATION_REMEDY}"
+)
 
 
 def segment(ct: sitk.Image) -> sitk.Image:
@@ -334,6 +355,7 @@ def _find_seeds(chest: _Chest) -> Ints:
     lung_cores = cores.mask(is_lung)
     lung_hu = float(np.average(core_hu[is_lung], weights=cores.voxel_counts[is_lung]))
 
+    roll = _find_roll(chest, lung_cores)
     coordinates = _coordinates(chest, lung_cores)
     _check_spine_is_at_back(chest, coordinates, lung_cores)
     airways = _find_airways(chest, coordinates, lung_cores, lung_hu)
@@ -347,7 +369,11 @@ def _find_seeds(chest: _Chest) -> Ints:
     gas = cores.mask(~is_lung & is_dark & ~is_above_lung)
 
     near_airways = dilate(airways, AIRWAY_CLEARANCE_MM, chest.spacing)
-    seeds = _assign_sides(lung_cores & ~near_airways, coordinates.left, chest.spacing)
+    left = coordinates.left
+    if roll:
+        _, spine_y, spine_x = _spine_position(chest, lung_cores)
+        left = np.cos(roll) * (left - left.min() - spine_x) + np.sin(roll) * (coordinates.posterior - spine_y)
+    seeds = _assign_sides(lung_cores & ~near_airways, left, chest.spacing)
     seeds[gas] = GAS
     seeds[airways] = AIRWAY
     return seeds
@@ -409,8 +435,16 @@ def _is_lung_core(chest: _Chest, cores: Components, core_hu: Floats, enclosed_fr
 def _coordinates(chest: _Chest, lung_cores: Bools) -> _Coordinates:
     """Return the positions of the chest's voxels, with the midline at the spine beside the lungs."""
     margin = np.ceil((0, 0, SPINE_SEARCH_MARGIN_MM) / chest.spacing).astype(int)
-    lung_slices, _, lung_columns = bounding_box(lung_cores, margin)
-    midline = lung_columns.start + _spine_column(chest.hu[lung_slices, :, lung_columns], chest.spacing)
+    lung_slices, _, near_columns = bounding_box(lung_cores, margin)
+    spine_column, spine_score = _find_spine(chest.hu[lung_slices, :, near_columns], chest.spacing)
+    midline = near_columns.start + spine_column
+
+    # A scan that was cropped to one lung may leave the spine out. The midline is then on the side that cuts the lung.
+    cut_columns = _cut_columns(lung_cores)
+    if spine_score < MIN_SPINE_SCORE and len(cut_columns) == 1:
+        lung_width = np.count_nonzero(lung_cores.any(axis=(0, 1))) * chest.spacing[2]
+        if lung_width < MAX_SINGLE_LUNG_WIDTH_MM:
+            midline = cut_columns[0]
     slices, rows, columns = np.ix_(*map(np.arange, chest.hu.shape))
     return _Coordinates(
         superior=slices * chest.spacing[0],
@@ -419,8 +453,28 @@ def _coordinates(chest: _Chest, lung_cores: Bools) -> _Coordinates:
     )
 
 
-def _spine_column(hu: Floats, spacing: Floats) -> int:
-    """Return the column in which thick bone runs through all slices. Without bone, it is the middle of the body."""
+def _cut_columns(lung_cores: Bools) -> list[int]:
+    """Return those of the first and the last column at which the scan cuts the lungs."""
+    return [column for column in (0, lung_cores.shape[2] - 1) if lung_cores[:, :, column].any()]
+
+
+def _spine_position(chest: _Chest, lung_cores: Bools) -> Floats:
+    """Return the (3,) position of the spine in mm from the chest's first voxel. Its height is 0.
+
+    The spine is bone at every height, whereas contrast agent in the heart is not.
+    """
+    is_bone = chest.hu[bounding_box(lung_cores)[0]] > SPINE_HU
+    slabs = np.array_split(is_bone, min(SPINE_SLABS, len(is_bone)))
+    scores = [ndimage.gaussian_filter(slab.mean(axis=0), SPINE_BLUR_MM / chest.spacing[1:]) for slab in slabs]
+    row, column = np.unravel_index(np.min(scores, axis=0).argmax(), is_bone.shape[1:])
+    return np.array([0, row, column]) * chest.spacing
+
+
+def _find_spine(hu: Floats, spacing: Floats) -> tuple[int, float]:
+    """Return the column in which thick bone runs through all slices, and its bone score from 0 to 1.
+
+    Without bone, it is the middle of the body.
+    """
     bone_range = FULL_BONE_HU - MIN_BONE_HU
     bone_scores = np.clip(hu - MIN_BONE_HU, 0, bone_range).mean(axis=0) / bone_range
     bone_scores = ndimage.gaussian_filter(bone_scores, SPINE_BLUR_MM / spacing[1:], mode="constant")
@@ -430,7 +484,52 @@ def _spine_column(hu: Floats, spacing: Floats) -> int:
     body_voxel_counts = (hu > MIN_BODY_HU).sum(axis=(0, 1))
     middle = np.average(columns, weights=body_voxel_counts + 1e-9)  # the weights must not all be zero
     penalties = OFF_CENTRE_PENALTY * ((columns - middle) * spacing[2] / OFF_CENTRE_DISTANCE_MM) ** 2
-    return int(np.argmax(column_scores - penalties))
+    column = int(np.argmax(column_scores - penalties))
+    return column, float(column_scores[column])
+
+
+def _find_roll(chest: _Chest, lung_cores: Bools) -> float:
+    """Return the angle in radians from the image's left towards its back, along which the lungs lie side by side.
+
+    It is 0 unless the scan shows two whole lungs. A scan is refused if its header cannot give their right and left.
+    """
+    if _cut_columns(lung_cores):
+        return 0.0
+    rng = np.random.default_rng(0)
+    voxels = np.column_stack(np.unravel_index(rng.choice(np.flatnonzero(lung_cores), GAP_SAMPLES), lung_cores.shape))
+    points = (voxels + rng.uniform(-0.5, 0.5, voxels.shape)) * chest.spacing  # so that thick slices leave no gaps
+    gap_ratios = [_gap_ratio(points @ (0, np.sin(roll), np.cos(roll))) for roll in ROLLS]
+    if _gap_ratio(points[:, 0]) > max(MIN_GAP_RATIO, *gap_ratios):
+        raise InputError(
+            "One lung lies above the other in the image, so its orientation is wrong. Its axes may have been saved in "
+            f"another order. {ORIENTATION_REMEDY}"
+        )
+    roll = float(ROLLS[np.argmax(gap_ratios)])
+    if roll == 0 or max(gap_ratios) < MIN_GAP_RATIO:
+        return 0.0
+
+    # The dome of the diaphragm or a tumour can divide a single lung too, but the spine does not lie between its parts.
+    from_spine = points - _spine_position(chest, lung_cores)
+    right_share = np.mean(from_spine @ (0, np.sin(roll), np.cos(roll)) < 0)
+    if not GAP_QUANTILES[OUTER_GAPS] < right_share < GAP_QUANTILES[-1 - OUTER_GAPS]:
+        return 0.0
+    if abs(roll) > MAX_ROLL:
+        raise InputError(
+            "One lung lies in front of the other in the image, so its orientation is wrong. The patient may have lain "
+            f"on one side under a header that says supine. {ORIENTATION_REMEDY}"
+        )
+    if np.median(from_spine @ (0, np.cos(roll), -np.sin(roll))) > 0:
+        raise InputError(SPINE_AT_FRONT)
+    return roll
+
+
+def _gap_ratio(positions: Floats) -> float:
+    """Return the widest gap between the central quantiles of (n,) positions, over the median gap.
+
+    It is near 1 for the points of one solid, and large for two solids with a space between them.
+    """
+    gaps = np.diff(np.quantile(positions, GAP_QUANTILES))
+    return float(gaps[OUTER_GAPS:-OUTER_GAPS].max() / np.median(gaps))
 
 
 def _check_spine_is_at_back(chest: _Chest, coordinates: _Coordinates, lung_cores: Bools) -> None:
@@ -455,10 +554,7 @@ def _check_spine_is_at_back(chest: _Chest, coordinates: _Coordinates, lung_cores
     back_pixels = (back_rows + chest.start[1] + rows.stop - farthest + 1, back_columns + chest.start[2] + 1)
     well_in_view = erode(np.pad(chest.in_view, 1), 2 * max(CORE_EROSION_MM, *chest.spacing[1:]), chest.spacing[1:])
     if well_in_view[back_pixels].all():
-        raise InputError(
-            "The spine lies at the front of the image, so its orientation is wrong. The patient may have lain prone "
-            "under a header that says supine. Correct the image's orientation, or convert the DICOM series again."
-        )
+        raise InputError(SPINE_AT_FRONT)
 
 
 def _find_airways(chest: _Chest, coordinates: _Coordinates, lung_cores: Bools, lung_hu: float) -> Bools:
