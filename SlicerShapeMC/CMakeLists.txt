@@ -5,6 +5,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/breathing.py
   ShapeMCLib/building.py
   ShapeMCLib/cases.py
+  ShapeMCLib/dicom.py
   ShapeMCLib/drawing.py
   ShapeMCLib/editing.py
   ShapeMCLib/effect/ShapeMCEffect/ShapeMCEffect.py
@@ -24,6 +25,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/jobs/worker.py
   ShapeMCLib/jobs/workspace.py
   ShapeMCLib/logic.py
+  ShapeMCLib/marking.py
   ShapeMCLib/measured_motion.py
   ShapeMCLib/model_files.py
   ShapeMCLib/motion_model.py
@@ -43,6 +45,8 @@ set(MODULE_SCRIPTS
   ShapeMCLib/panel/controls.py
   ShapeMCLib/panel/correct.py
   ShapeMCLib/panel/desktop.py
+  ShapeMCLib/panel/dicom.py
+  ShapeMCLib/panel/edit.py
   ShapeMCLib/panel/explore.py
   ShapeMCLib/panel/motion.py
   ShapeMCLib/panel/panel.py
@@ -150,6 +154,7 @@ set(MODULE_SCRIPTS
   shapemc/io/__init__.py
   shapemc/io/dicom.py
   shapemc/io/dicom_contours.py
+  shapemc/io/dicom_export.py
   shapemc/io/dicom_header.py
   shapemc/io/dicom_layout.py
   shapemc/io/dicom_phases.py

@@ -10,6 +10,8 @@ They use one module for each feature:
     evaluating     comparing methods
     reviewing      correcting and fitting a case
     regions        the regions of a correction
+    marking        the points and curves that are drawn on a scan for a fit
+    dicom          exporting a segmentation as DICOM contours
     editing        editing a surface with control points
     motion_model   the cases for a motion model, and its build
     breathing      a predicted breath

@@ -23,9 +23,9 @@ from shapemc.interop import (
     image_from_array,
     is_image,
     read_as_segmentation,
-    scan_under,
 )
-from ShapeMCLib.jobs.calls import sample_scans
+from ShapeMCLib.dicom import record_dicom_files
+from ShapeMCLib.jobs.calls import read_patient, sample_scans
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.files import file_ending_for
 from ShapeMCLib.nodes.images import add_segmentation, add_volume, scan_of
@@ -316,10 +316,22 @@ def as_node(case: Node | FilePath, segment: str = "") -> Node:
     """Return a node as it is. Load a path, such as that of DICOM contours, as a segmentation node with its CT."""
     if not isinstance(case, str | PathLike) or not Path(case).expanduser().exists():
         return case  # The caller refuses any other string, which may be the name of a node.
-    labels = read_as_segmentation(case, segment)
-    name = _library_name(Path(case).name.removesuffix(file_ending(case)))
-    ct = scan_under(labels)
-    scan = None if ct is None else add_volume(ct, f"{name} CT", derived=False)
+    path = Path(case).expanduser()
+    return _add_patient(path, read_patient(path, segment))
+
+
+def opening_task(path: FilePath) -> Task[Node]:
+    """Return the task that loads a path as `as_node` does."""
+    return Task("Loading", partial(read_patient, Path(path)), partial(_add_patient, Path(path)))
+
+
+def _add_patient(path: Path, loaded: tuple[sitk.Image, sitk.Image | None, list[Path]]) -> Node:
+    labels, ct, dicom_files = loaded
+    name = _library_name(path.name.removesuffix(file_ending(path)))
+    scan = None
+    if ct is not None:
+        scan = add_volume(ct, f"{name} CT", derived=False)
+        record_dicom_files(scan, dicom_files)
     return add_segmentation(labels, name, scan=scan)
 
 

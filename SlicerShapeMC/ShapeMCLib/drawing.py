@@ -33,6 +33,7 @@ class DrawingSession:
         self._shape_model = shape_model
         self._nodes: list[Node] = list(drawing) if isinstance(drawing, list | tuple) else [drawing]
         self._segment = segment
+        self._reference_node = reference
         self._reference = None if reference is None else volume_to_image(reference)
 
     def update(self) -> Fit:
@@ -45,7 +46,7 @@ class DrawingSession:
     def review(self) -> Review:
         """Add the last fit to the scene. The review's `accept()` returns it as a new node."""
         fit = self.update() if self.fit is None else self.fit
-        return add_fit_review(self._shape_model, self._nodes[0], self._segment, fit)
+        return add_fit_review(self._shape_model, self._nodes, self._segment, fit, self._reference_node)
 
     def _source(self) -> Any:
         node = self._nodes[0]

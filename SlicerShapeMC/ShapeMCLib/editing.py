@@ -20,11 +20,15 @@ from numpy.typing import ArrayLike
 
 from shapemc import Editor, InputError, Mesh, shape_in_correspondence
 from shapemc.interop import Floats, lps_to_ras, pad_to_3d, ras_to_lps, shape_to_mesh
+from ShapeMCLib import views
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.model_files import DATA_REFERENCE, attached_model
-from ShapeMCLib.nodes.scene import JsonAttribute, Node, add_folder, add_node, is_in_scene, observe, require_kind
+from ShapeMCLib.nodes.files import segment_argument
+from ShapeMCLib.nodes.images import is_scan
+from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, add_folder, add_node, is_in_scene, observe
 from ShapeMCLib.nodes.surfaces import SurfaceUpdater, add_surface, point_values, set_point_values
 from ShapeMCLib.nodes.transforms import transform_points
+from ShapeMCLib.reviewing import with_structure
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import ShapeModel, add_shape
 
@@ -37,6 +41,10 @@ DESCRIPTION_PREFIX = "Holds point "  # A control point's description is this, an
 SNAP_DISTANCE = 1.0  # mm; set by trial during development
 TARGET_DECIMALS = 4  # of a mm. Targets are rounded, so that the rounding errors of transforms do not count as changes.
 MAX_UNDO_STEPS = 50
+
+# The RGB colours of the control points, which were chosen by eye to stand out on the pink surface and on a CT.
+FREE_POINT_COLOUR = (1.0, 0.9, 0.1)  # yellow
+PINNED_POINT_COLOUR = (0.1, 0.45, 1.0)  # blue
 
 
 class Handle(NamedTuple):
@@ -62,20 +70,28 @@ def add_editable_instance(shape_model: ShapeModel, reach: float | None = None) -
     """Add a surface to edit, which is a copy of the model's instance where it is shown."""
     mesh = shape_model.mesh(shape_model.coefficients)
     world_points = transform_points(mesh.points, shape_model.node.GetParentTransformNode())
-    return _add_editable_surface(shape_model, shape_model.node.GetName(), reach, mesh.with_points(world_points))
+    return _add_editable_surface(shape_model, shape_model.node.GetName(), reach, None, mesh.with_points(world_points))
 
 
-def editable_case_task(shape_model: ShapeModel, case: Node, reach: float | None = None) -> Task[Node]:
+def editable_case_task(
+    shape_model: ShapeModel, case: Node, reach: float | None = None, segment: str = ""
+) -> Task[Node]:
     """Return the task that adds a surface to edit from a case. The model is fitted unless the case has its points."""
-    require_kind(case, "", "a model, a segmentation or a volume")
+    options = with_structure({}, case, segment)
     name = case.GetName().removesuffix(", surface")  # A review names its proposed surface in this way.
-    call = partial(shape_in_correspondence, shape_model.model, case)
-    finish = partial(_add_editable_surface, shape_model, name, reach)
-    return Task("Fitting", call, finish, needs=[shape_model.node])
+    scan = views.patient_scan(case)
+    call = partial(shape_in_correspondence, shape_model.model, segment_argument(case, segment), **options)
+    finish = partial(_add_editable_surface, shape_model, name, reach, scan)
+    return Task("Fitting", call, finish, needs=[shape_model.node] if scan is None else [shape_model.node, scan])
 
 
-def _add_editable_surface(shape_model: ShapeModel, name: str, reach: float | None, mesh: Mesh) -> Node:
-    """Add the nodes of an edit to a new folder, make it the panel's current edit, and return its surface."""
+def _add_editable_surface(
+    shape_model: ShapeModel, name: str, reach: float | None, scan: Node | None, mesh: Mesh
+) -> Node:
+    """Add the nodes of an edit to a new folder, show them over the scan, and return the surface.
+
+    It becomes the panel's current edit.
+    """
     folder = add_folder(f"{name} edit")
     mesh = mesh.with_points(pad_to_3d(mesh.points))
     node = add_surface(mesh, f"{name} edit", folder, role=EDIT_ROLE)
@@ -89,10 +105,13 @@ def _add_editable_surface(shape_model: ShapeModel, name: str, reach: float | Non
     point_list.SetControlPointLabelFormat("%d")
     display = point_list.GetDisplayNode()
     display.SetSnapMode(display.SnapModeUnconstrained)  # Otherwise a drag in 3D could not leave the surface.
+    display.SetSelectedColor(FREE_POINT_COLOUR)
+    display.SetColor(PINNED_POINT_COLOUR)
     node.SetNodeReferenceID(CONTROL_POINTS_REFERENCE, point_list.GetID())
 
     EditState(node).reach = None if reach is None else float(reach)
     Settings().edit = node
+    views.show(node, point_list, scan=scan)
     return node
 
 
@@ -106,8 +125,10 @@ class EditState:
         node: The surface.
         history: The list of handles after each finished change, oldest first.
         reach: The distance in mm over which a drag fades out, as `shapemc.Editor` takes it.
+        kept_segmentation: The segmentation that `keep` last returned, unless the surface has changed since.
     """
 
+    kept_segmentation = NodeReference()
     history = JsonAttribute([[]])
     reach = JsonAttribute(np.inf)  # In a scene that stores no reach, each drag moved the whole shape.
 
@@ -121,6 +142,7 @@ class EditSession(EditState):
     Attributes:
         note: Why the surface does not meet all control points or has left the model, or "" if neither is the case.
         litres: The volume of the edited surface, or NaN if it has no faces.
+        current_index: The index of the control point that was last placed, dragged or pinned. The panel acts on it.
     """
 
     def __init__(self, node: Node) -> None:
@@ -133,6 +155,7 @@ class EditSession(EditState):
             )
         self.note = ""
         self.litres = np.nan
+        self.current_index = 0
 
         self._dimensions = model.mean.shape[1]
         self._editor = Editor(model, start[:, : self._dimensions].copy(), reach=self.reach)
@@ -140,6 +163,7 @@ class EditSession(EditState):
         self._surface = SurfaceUpdater(node, self._mesh)
         self._control_points = ControlPoints(self.points, node)
         self._applied_handles: list[Handle] | None = None
+        self._latest_handles: list[Handle] = []  # They differ from the applied ones if they could not be applied.
         self._is_paused = False
         self._is_dragging = False
 
@@ -163,6 +187,15 @@ class EditSession(EditState):
             raise InputError(f"The control points of {self.node.GetName()} were deleted. Start a new edit from it.")
         return points
 
+    @property
+    def scan(self) -> Node | None:
+        """The volume of the patient whose surface this is. An instance of the model has none."""
+        return views.patient_scan(self.node)
+
+    def show(self, *other_nodes: Node, keep_views: bool = False) -> None:
+        """Show the surface and its control points, and any other nodes of this patient, over the patient's scan."""
+        views.show(self.node, self.points, *other_nodes, scan=self.scan, keep_views=keep_views)
+
     def place(self, position: ArrayLike) -> int:
         """Add a control point at a position in RAS world mm, and return its index. The surface moves to meet it."""
         return self.points.AddControlPointWorld(np.asarray(position, float).tolist())
@@ -185,11 +218,18 @@ class EditSession(EditState):
             with self._single_change():
                 self._control_points.write([Handle(*fields) for fields in earlier_history[-1]])
                 self.history = earlier_history
+            self.kept_segmentation = None
 
     def keep(self, *, segmentation: bool = False) -> Node:
         """Add a copy of the edited surface as a new model or segmentation node, and return it."""
         name = f"{self.node.GetName()} result"
-        return add_shape(self._mesh, self._editor.model.domain, name, beside=self.node, segmentation=segmentation)
+        domain = self._editor.model.domain
+        scan = self.scan if is_scan(self.scan) else None
+        node = add_shape(self._mesh, domain, name, beside=self.node, segmentation=segmentation, scan=scan)
+        if segmentation:
+            self.kept_segmentation = node
+        self.show(node, keep_views=True)
+        return node
 
     def _check_index(self, index: int) -> None:
         if not 0 <= index < self.points.GetNumberOfControlPoints():
@@ -207,10 +247,15 @@ class EditSession(EditState):
 
     def _on_drag_start(self) -> None:
         self._is_dragging = True
+        # A click that does not move a control point also makes it the current one.
+        display = self._control_points.node.GetDisplayNode()
+        if display is not None and display.GetActiveControlPoint() >= 0:
+            self.current_index = display.GetActiveControlPoint()
 
     def _on_drag_end(self) -> None:
         self._is_dragging = False
         self._update()
+        self.node.Modified()
 
     def _update(self) -> None:
         """Do the four steps that the module's docstring lists."""
@@ -224,6 +269,7 @@ class EditSession(EditState):
             return
 
         handles = self._control_points.read()
+        self._follow_changed_handle(handles)
         if handles != self._applied_handles:
             try:
                 self._deform(handles)
@@ -231,6 +277,14 @@ class EditSession(EditState):
                 self.note = str(error)
         if not self._is_dragging:
             self._add_to_history(handles)
+
+    def _follow_changed_handle(self, handles: list[Handle]) -> None:
+        """Make the handle that is new or has changed the current one."""
+        for index, handle in zip(self._control_points.attached_indices(), handles, strict=True):
+            if handle not in self._latest_handles:
+                self.current_index = index
+        self.current_index = min(self.current_index, max(len(handles) - 1, 0))
+        self._latest_handles = handles
 
     def _attach(self, index: int) -> None:
         """Attach a control point to the nearest point of the surface that has no control point yet."""
@@ -265,6 +319,7 @@ class EditSession(EditState):
         latest_handles = [Handle(*fields) for fields in history[-1]]  # JSON stores each handle as a list.
         if handles != latest_handles:
             self.history = [*history[-MAX_UNDO_STEPS:], handles]
+            self.kept_segmentation = None
 
 
 class ControlPoints:
@@ -296,6 +351,10 @@ class ControlPoints:
             index = self.node.AddControlPoint([0.0, 0.0, 0.0], handle.label)
             self.attach(index, handle.point, np.array(handle.target))
             self.pin(index, handle.pinned)
+
+    def attached_indices(self) -> list[int]:
+        """Return the index of the control point of each handle."""
+        return [index for index in self._placed_indices() if self._attached_point(index) is not None]
 
     def unattached_indices(self) -> list[int]:
         """Return the indices of the control points that are placed, but are not attached yet."""

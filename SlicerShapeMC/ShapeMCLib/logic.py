@@ -13,6 +13,7 @@ from ShapeMCLib import model_files, steps, views
 from ShapeMCLib.breathing import BREATHING_ROLE, Breathing, prediction_task
 from ShapeMCLib.building import CohortNodes, build_task
 from ShapeMCLib.cases import SceneCase, add_cases, as_node, cases_by_name, included_cases, sample_cases_task
+from ShapeMCLib.dicom import export_task
 from ShapeMCLib.drawing import DrawingSession
 from ShapeMCLib.editing import EDIT_ROLE, EditSession, add_editable_instance, editable_case_task
 from ShapeMCLib.evaluating import evaluation_task
@@ -21,7 +22,7 @@ from ShapeMCLib.jobs.runner import JobRunner
 from ShapeMCLib.measured_motion import MeasuredMotionNodes, measurement_task
 from ShapeMCLib.motion_model import add_motion_case, add_motion_model, motion_build_task, motion_cases
 from ShapeMCLib.nodes.scene import Node, WrapperCache, find_nodes, observe, require_role
-from ShapeMCLib.reviewing import Review, correction_task, fit_task
+from ShapeMCLib.reviewing import Review, correction_task, fit_task, offer_accepted_results
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel
 from ShapeMCLib.studies import LandmarkNodes, StudyNodes, study_task, transfer_task
@@ -183,8 +184,9 @@ class ShapeMCLogic:
             case: A segmentation, a label map, a CT or a model node. The path of a segmentation or of DICOM contours
                 is loaded as a node first.
             segment: The name or ID of one segment. Without it, the case's structures of the model are used.
-            options: The keywords of `shapemc.correct`, where `ct` may be a volume node. `apply=[1, 3]` applies only
-                these of the review's `regions`. `pictures` is a folder for a picture of each region.
+            options: The keywords of `shapemc.correct`, where `ct` may be a volume node, and is by default the case's
+                own CT. `apply=[1, 3]` applies only these of the review's `regions`, as the review's `apply` does
+                later. `pictures` is a folder for a picture of each region.
         """
         return self.jobs.run(correction_task(self.shape_model(model), as_node(case, segment), segment, **options))
 
@@ -196,6 +198,14 @@ class ShapeMCLogic:
         """
         nodes = case if isinstance(case, list | tuple) else as_node(case, segment)
         return self.jobs.run(fit_task(self.shape_model(model), nodes, segment, **options))
+
+    def export_dicom(self, segmentation: Node, path: FilePath, series: FilePath | None = None) -> list[str]:
+        """Write a segmentation as an RTSTRUCT (.dcm) or a SEG (.seg.dcm) of its CT, and return notes for the user.
+
+        `series` is the DICOM folder of that CT. It is needed unless ShapeMC or Slicer's DICOM module loaded the CT.
+        A series that does not show the same image as the CT is refused.
+        """
+        return self.jobs.run(export_task(segmentation, path, series))
 
     def follow_drawing(
         self, model: Node, drawing: Node | Sequence[Node], segment: str = "", *, reference: Node | None = None
@@ -286,8 +296,9 @@ class ShapeMCLogic:
     # Following the scene
 
     def _resume_scene(self) -> None:
-        """Convert the attachments of an older release, and make each edited surface follow its control points again."""
+        """Convert what an older release has saved, and make each edited surface follow its control points again."""
         model_files.convert_text_attachments()
+        offer_accepted_results()
         for node in find_nodes("Model", EDIT_ROLE):
             with suppress(InputError):  # The panel shows the cause when the user selects that edit.
                 self.editing(node)

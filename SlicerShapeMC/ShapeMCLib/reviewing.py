@@ -1,7 +1,7 @@
 """A correction or a fit in the scene, which the user reviews and then accepts. The case itself is never changed."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,25 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 import shapemc
 from shapemc import Correction, Fit, InputError, Mesh
 from shapemc.interop import Floats, lps_to_ras, lung_from_name, pad_to_3d, ras_to_lps
+from ShapeMCLib import views
 from ShapeMCLib.building import OBSERVED
 from ShapeMCLib.cases import scene_cases
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.nodes.display import colour_by_values, is_visible, set_visible
+from ShapeMCLib.nodes.display import colour_by_values, is_visible
 from ShapeMCLib.nodes.files import segment_argument
-from ShapeMCLib.nodes.images import add_segmentation, find_segment_id, scan_of, segment_names
-from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, folder_of, remove_nodes, require_kind
+from ShapeMCLib.nodes.images import add_segmentation, find_segment_id, is_ct, is_scan, scan_of, segment_names
+from ShapeMCLib.nodes.scene import (
+    JsonAttribute,
+    Node,
+    NodeReference,
+    find_nodes,
+    folder_of,
+    mark_as_result,
+    remove_nodes,
+    require_kind,
+)
 from ShapeMCLib.nodes.surfaces import add_surface, node_to_mesh, set_point_values
+from ShapeMCLib.regions import CAUTION, region_records
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import ShapeModel, format_volume
 
@@ -29,7 +40,9 @@ from ShapeMCLib.shape_model import ShapeModel, format_volume
 SUSPICION = "Suspicion"  # of a correction, which replaces the surface where this is at least 1
 UNCERTAINTY = "Uncertainty"  # of a fit, in mm
 
-CAUTION = "A resection or a collapse looks like a fault. Compare with the CT before you accept."
+DRAWING_REFERENCE = "ShapeMC.drawing"  # from a fit to each node that was painted or drawn for it
+
+SCAN_MARGIN = 5.0  # mm by which a case may extend beyond its scan, as in the library's reader of cases
 
 # The appearance of the surfaces, chosen by eye.
 PROPOSAL_COLOUR = (0.2, 0.8, 1.0)  # RGB, light blue
@@ -48,7 +61,8 @@ class Review:
         predicted: For a fit, the part of the surface that was not observed, if there is one.
         accepted: The node that `accept` returned, or None before that.
         model: The node of the shape model that was used.
-        scan: The volume to show behind the result, if there is one.
+        case: The node that was corrected or fitted. For points and curves on a scan, it is that scan.
+        scan: The patient's volume, if there is one.
         name: The name that the accepted node gets.
         summary: The result as text for the user.
         figures: "litres", with "added_ml" and "removed_ml" for a correction, or with the 90% "interval" for a fit.
@@ -56,38 +70,66 @@ class Review:
         regions: For a correction, a dictionary with the attributes of each `shapemc.Fault`, applied or not.
             Its "centre" is in RAS mm.
         focus: The centre in RAS mm of the largest fault, or else of the largest suggestion.
+        next_slice: For a fit to a drawing, a point in RAS mm of the slice to draw on next.
+        correction: The library's result, which `apply` needs. It is large, so it is not saved with the scene, and
+            `accept` releases it.
     """
 
     node: Node
+    correction: Correction | None = None
 
     surface = NodeReference()
     segmentation = NodeReference()
     predicted = NodeReference()
     accepted = NodeReference()
     model = NodeReference()
+    case = NodeReference()
     scan = NodeReference()
     name = JsonAttribute("")
     summary = JsonAttribute("")
     figures = JsonAttribute({})
     regions = JsonAttribute([])
     focus = JsonAttribute()
+    next_slice = JsonAttribute()
+    _records_case = JsonAttribute(False, key="records_case")  # In a scene of ShapeMC 0.2, only `name` tells the case.
+    _remarks = JsonAttribute([], key="remarks")  # the sentences of the summary that do not depend on the regions
 
     @property
     def is_previewed(self) -> bool:
-        """Whether the proposal is shown in place of the coloured surface."""
+        """Whether the proposal is shown."""
         return self.surface is not None and is_visible(self.surface)
 
-    def preview(self, proposal: bool = True) -> None:
-        """Show what would be accepted or, if `proposal` is False, the coloured surface."""
-        set_visible(self.node, not proposal)
-        set_visible(self.surface, proposal)
-        set_visible(self.segmentation, proposal)
-        set_visible(self.predicted, True)
+    def belongs_to(self, case: Node) -> bool:
+        """Return whether this is a result of the case, on the scan to which that case belongs."""
+        is_same_case = self.case is case if self._records_case else self.name.startswith(f"{case.GetName()} ")
+        return is_same_case and self.scan is views.patient_scan(case)
 
-    def hide(self) -> None:
-        """Hide all nodes of the review."""
-        for node in (self.node, self.surface, self.segmentation, self.predicted):
-            set_visible(node, False)
+    def preview(self, proposal: bool = True, *, keep_views: bool = True) -> None:
+        """Show the coloured surface over the patient's scan, and what would be accepted unless `proposal` is False.
+
+        With `keep_views`, the views do not move if they show this patient already.
+        """
+        drawing_count = self.node.GetNumberOfNodeReferences(DRAWING_REFERENCE)
+        drawing = [self.node.GetNthNodeReference(DRAWING_REFERENCE, index) for index in range(drawing_count)]
+        nodes = [self.node, self.predicted, *drawing]
+        if proposal:
+            nodes += [self.surface, self.segmentation]
+        # In 3D the two surfaces would cover each other. In the slices, the outline is there for comparison.
+        self.node.GetDisplayNode().SetVisibility3D(not proposal)
+        views.show(*nodes, scan=self.scan, focus=self.focus, keep_views=keep_views)
+        self.node.Modified()
+
+    def show(self, *, keep_views: bool = False) -> None:
+        """Show the review as it was last shown."""
+        self.preview(not self.node.GetDisplayNode().GetVisibility3D(), keep_views=keep_views)
+
+    def apply(self, numbers: Iterable[int] | str) -> None:
+        """Propose exactly the regions with these numbers, "all" or "none". The case is not searched again."""
+        if self.correction is None:
+            raise InputError("Only a correction that was neither accepted nor reopened has regions to choose from.")
+        self.correction = self.correction.apply(numbers)
+        self._propose_correction(self.correction)
+        self.preview()
 
     def accept(self) -> Node:
         """Keep the proposal and return it: a new segmentation or, for a case without voxels, a new model node."""
@@ -95,9 +137,10 @@ class Review:
             proposal = self.segmentation if self.figures["voxels"] else self.surface
             if proposal is None:
                 raise InputError("The preview was deleted. Correct or fit the case again.")
-            self.preview()
             proposal.SetName(slicer.mrmlScene.GetUniqueNameByString(self.name))
-            self.accepted = proposal
+            self.accepted = mark_as_result(proposal)
+            self.correction = None
+            self.preview()
         return self.accepted
 
     def discard(self) -> None:
@@ -105,6 +148,44 @@ class Review:
         nodes = (self.predicted, self.segmentation, self.surface, self.node)
         unaccepted = [node for node in nodes if node is not self.accepted]
         remove_nodes(*unaccepted)
+
+    def _propose(self, mesh: Mesh, labels: sitk.Image | None) -> None:
+        """Replace the proposed surface and segments."""
+        folder = folder_of(self.node)
+        remove_nodes(self.surface, self.segmentation)
+        self.surface = _add_outline(mesh, f"{self.name}, surface", folder, PROPOSAL_COLOUR)
+        views.assign_to_scan(self.surface, self.scan)
+        self.figures |= {"voxels": labels is not None}
+        if labels is None:
+            return
+
+        self.surface.GetDisplayNode().SetVisibility2D(False)  # The segments have an outline of their own.
+        self.segmentation = add_segmentation(labels, f"{self.name}, preview", folder, derived=True)
+        # The result stays with the scan on which the case was made, even if another one was the evidence.
+        own_scan = scan_of(self.case)
+        scan = own_scan if is_scan(own_scan) else self.scan
+        if scan is not None:
+            # Refer to the scan without taking its geometry, because a fit can extend beyond the scan.
+            role = self.segmentation.GetReferenceImageGeometryReferenceRole()
+            self.segmentation.SetNodeReferenceID(role, scan.GetID())
+
+    def _propose_correction(self, correction: Correction) -> None:
+        self._propose(correction.mesh, correction.labels)
+        self.figures |= {
+            "litres": correction.volume,
+            "added_ml": correction.added_ml,
+            "removed_ml": correction.removed_ml,
+        }
+        self.regions = region_records(correction)
+        self.summary = " ".join([*_summarize_correction(correction), *self._remarks])
+
+
+def offer_accepted_results() -> None:
+    """Let node selectors offer the accepted results of the scene. ShapeMC 0.2 saved them as internal nodes."""
+    for node in find_nodes("Model"):
+        accepted = Review(node).accepted
+        if accepted is not None:
+            mark_as_result(accepted)
 
 
 # Correcting
@@ -120,62 +201,60 @@ def correction_task(
         case: A segmentation, a label map, a CT or a model node.
         segment: The name or ID of one segment. Without it, the case's structures of the model are used.
         pictures: A folder into which to write a picture of each region, before and after its change.
-        options: The keywords of `shapemc.correct`. `ct` may be a volume node.
+        options: The keywords of `shapemc.correct`. `ct` may be a volume node. By default it is the CT to which
+            the case belongs, and `ct=None` uses none.
     """
+    options = with_structure(options, case, segment)
+    scan = options["ct"] if isinstance(options.get("ct"), slicer.vtkMRMLNode) else views.patient_scan(case)
+    remarks = []
+    is_shape = shape_model.model.domain.faces is not None and not case.IsA("vtkMRMLMarkupsNode")
+    if "ct" not in options and is_shape and not is_ct(case):
+        if not is_ct(scan):
+            remarks.append("No CT was used as evidence.")
+        elif scan is scan_of(case) and not views.lies_within(case, scan, SCAN_MARGIN):
+            # This is a completed structure. The library would refuse its scan as that of another patient.
+            remarks.append("The CT was not used as evidence, because the case extends beyond it.")
+        else:
+            options = {**options, "ct": scan}
+    if _is_training_case(case, shape_model):
+        remarks.append("The model learned from this case, which can hide its faults. Untick it and build again.")
 
     def finish(correction: Correction) -> Review:
-        name = _result_name(case, segment, "corrected")
-        review = _add_review(
-            shape_model, case, name, coloured=correction.original, proposed=correction.mesh, labels=correction.labels
-        )
+        review = _add_review(shape_model, case, segment, scan, "corrected", correction.original)
         set_point_values(review.node, SUSPICION, correction.original_suspicion)
         colour_by_values(review.node, SUSPICION, maximum=1.0, unit="")
-        review.figures |= {
-            "litres": correction.volume,
-            "added_ml": correction.added_ml,
-            "removed_ml": correction.removed_ml,
-        }
-        review.regions = [
-            {**asdict(region), "centre": lps_to_ras(region.centre).tolist()} for region in correction.regions
-        ]
+        review.correction = correction
+        review._remarks = remarks
+        review._propose_correction(correction)
         if correction.regions:
             review.focus = lps_to_ras((correction.faults or correction.regions)[0].centre).tolist()
-        if isinstance(options.get("ct"), slicer.vtkMRMLNode):
-            review.scan = options["ct"]
         if pictures is not None:
             correction.save_pictures(pictures)
-        review.summary = _summarize_correction(correction, is_training_case=_is_training_case(case, shape_model))
+        review.preview(bool(correction.faults), keep_views=False)
         return review
 
-    options = with_structure(options, case, segment)
     call = partial(shapemc.correct, shape_model.model, segment_argument(case, segment), **options)
-    return Task("Looking for faults", call, finish, needs=[shape_model.node, case])
+    return Task("Looking for faults", call, finish, needs=_existing(shape_model.node, case, scan))
 
 
 def _is_training_case(node: Node, shape_model: ShapeModel) -> bool:
     return any(case.model is shape_model.node and node in case.all_data for case in scene_cases())
 
 
-def _summarize_correction(correction: Correction, *, is_training_case: bool) -> str:
-    lines = []
-    for region in correction.regions:
-        lines.append(f"Region {region.describe()}.")
-
+def _summarize_correction(correction: Correction) -> list[str]:
     # A case without a surface cannot be searched for faults, and then the correction's notes say so.
     was_searched = len(correction.mesh.faces) > 0 or not correction.notes
+    volume = format_volume(correction.volume)
+    sentences = []
     if correction.faults:
         added = format_volume(correction.added_ml / 1e3)
         removed = format_volume(correction.removed_ml / 1e3)
-        lines.append(f"Correcting adds {added} and removes {removed}, which leaves {format_volume(correction.volume)}.")
-        lines.append(CAUTION)
+        sentences += [f"Volume: {volume}, with {added} added and {removed} removed.", CAUTION]
     elif correction.regions:
-        lines.append("Nothing was changed.")
+        sentences += [f"Volume: {volume}, with nothing changed.", CAUTION]
     elif was_searched:
-        lines.append("No dent or leak was found.")
-
-    if is_training_case:
-        lines.append("The model learned from this case, which can hide its faults. Untick it and build again.")
-    return "\n".join([*lines, *correction.notes])
+        sentences.append("No dent or leak was found.")
+    return [*sentences, *correction.notes]
 
 
 # Fitting
@@ -190,13 +269,19 @@ def fit_task(shape_model: ShapeModel, case: Node | Sequence[Node], segment: str 
     nodes: list[Node] = list(case) if isinstance(case, list | tuple) else [case]
     options = with_structure(options, nodes[0], segment)
     source: Any = segment_argument(nodes[0], segment)
-    is_curve = nodes[0].IsA("vtkMRMLMarkupsCurveNode") and shape_model.model.domain.faces is not None
-    if len(nodes) > 1 or (is_curve and "indices" not in options):
+    has_faces = shape_model.model.domain.faces is not None
+    is_drawn = nodes[0].IsA("vtkMRMLMarkupsNode") and has_faces and "indices" not in options
+    if len(nodes) > 1 or (is_drawn and nodes[0].IsA("vtkMRMLMarkupsCurveNode")):
         source = drawn_points(nodes)
         options = {**options, "space": "LPS"}
+
+    reference = options["reference"] if isinstance(options.get("reference"), slicer.vtkMRMLNode) else None
+    scan = reference or views.patient_scan(nodes[0])
+    if is_drawn and is_scan(scan):
+        options = {"reference": scan, **options}
     call = partial(shapemc.fit, shape_model.model, source, **options)
-    finish = partial(add_fit_review, shape_model, nodes[0], segment)
-    return Task("Fitting", call, finish, needs=[shape_model.node, *nodes])
+    finish = partial(add_fit_review, shape_model, nodes, segment, reference=reference)
+    return Task("Fitting", call, finish, needs=_existing(shape_model.node, *nodes, scan))
 
 
 def drawn_points(nodes: Sequence[Node]) -> list[Floats]:
@@ -213,16 +298,27 @@ def drawn_points(nodes: Sequence[Node]) -> list[Floats]:
     return point_sets
 
 
-def add_fit_review(shape_model: ShapeModel, case: Node, segment: str, fit: Fit) -> Review:
-    """Add the nodes that show a fit to a case."""
-    name = _result_name(case, segment, "fit")
-    review = _add_review(shape_model, case, name, coloured=fit.surface, proposed=fit.detailed, labels=fit.labels)
+def add_fit_review(
+    shape_model: ShapeModel, nodes: Sequence[Node], segment: str, fit: Fit, reference: Node | None = None
+) -> Review:
+    """Add and show the nodes of a fit to these nodes. `reference` is the volume on whose grid the fit lies."""
+    is_on_reference = reference is not None and nodes[0].IsA("vtkMRMLMarkupsNode")
+    case = reference if is_on_reference else nodes[0]
+    review = _add_review(shape_model, case, segment, reference or views.patient_scan(case), "fit", fit.surface)
     set_point_values(review.node, OBSERVED, fit.observed.astype(np.uint8))
     set_point_values(review.node, UNCERTAINTY, fit.uncertainty)
     colour_by_values(review.node, UNCERTAINTY, float(fit.uncertainty.max()))
-    _add_predicted_part(review, fit)
+    review._propose(fit.detailed, fit.labels)
     review.figures |= {"litres": fit.volume, "interval": [float(limit) for limit in fit.volume_interval]}
     review.summary = _summarize_fit(fit)
+    if fit.next_slice is not None:
+        review.next_slice = lps_to_ras(fit.next_slice.point).tolist()
+    _add_predicted_part(review, fit)
+    if fit.is_drawn:
+        for node in nodes:
+            review.node.AddNodeReferenceID(DRAWING_REFERENCE, node.GetID())
+    # A user who is drawing keeps the slices and the zoom.
+    review.preview(False, keep_views=fit.is_drawn)
     return review
 
 
@@ -255,7 +351,7 @@ def _summarize_fit(fit: Fit) -> str:
         )
     if fit.next_slice is not None:
         lines.append(str(fit.next_slice))
-    return "\n".join([*lines, *fit.notes])
+    return " ".join([*lines, *fit.notes])
 
 
 # What both have in common
@@ -278,28 +374,35 @@ def _result_name(case: Node, segment: str, suffix: str) -> str:
     return " ".join(word for word in words if word)
 
 
+def _existing(*nodes: Node | None) -> list[Node]:
+    return [node for node in nodes if node is not None]
+
+
 def _add_review(
-    shape_model: ShapeModel, case: Node, name: str, *, coloured: Mesh, proposed: Mesh, labels: sitk.Image | None
+    shape_model: ShapeModel, case: Node, segment: str, scan: Node | None, suffix: str, coloured: Mesh
 ) -> Review:
-    """Add the nodes of a review to the folder of the case, and make it the panel's current review."""
-    folder = folder_of(case)
-    review = Review(_add_outline(coloured, f"{name}, colours", folder, PROPOSAL_COLOUR))
+    """Add the coloured surface of a review to the folder of the case, and make the panel name that case and scan."""
+    name = _result_name(case, segment, suffix)
+    review = Review(_add_outline(coloured, f"{name}, colours", folder_of(case), PROPOSAL_COLOUR))
     review.name = name
     review.model = shape_model.node
-    review.figures = {"voxels": labels is not None}
-    review.scan = scan_of(case)
-    review.surface = _add_outline(proposed, f"{name}, surface", folder, PROPOSAL_COLOUR)
+    review.case = case
+    review._records_case = True
+    review.scan = scan
 
-    if labels is not None:
-        segmentation = add_segmentation(labels, f"{name}, preview", folder, derived=True)
-        if review.scan is not None:
-            # Refer to the scan without taking its geometry, because a fit can extend beyond the scan.
-            segmentation.SetNodeReferenceID(segmentation.GetReferenceImageGeometryReferenceRole(), review.scan.GetID())
-        review.segmentation = segmentation
-
-    review.preview(False)
-    Settings().review = review.node
+    # The user may have chosen another case or CT while the job was running.
+    views.assign_to_scan(case, scan)
+    settings = Settings()
+    settings.patient = case
+    settings.patient_segment = _segment_id(case, segment)
+    settings.review = review.node
     return review
+
+
+def _segment_id(case: Node, segment: str) -> str:
+    """Return the ID of the segment with this ID or name, or "" if it was deleted while the job was running."""
+    matches = [segment_id for segment_id, name in segment_names(case).items() if segment in (segment_id, name)]
+    return matches[0] if matches else ""
 
 
 def _add_outline(mesh: Mesh, name: str, folder: int, colour: tuple[float, float, float]) -> Node:

@@ -223,10 +223,12 @@ class ShapeModel(ShapeModelNodes):
         )
 
 
-def add_shape(mesh: Mesh, domain: Domain, name: str, *, beside: Node, segmentation: bool) -> Node:
+def add_shape(
+    mesh: Mesh, domain: Domain, name: str, *, beside: Node, segmentation: bool, scan: Node | None = None
+) -> Node:
     """Add a shape with the points of a model as a model node, or as a segmentation with a segment for each structure.
 
-    The new node gets the folder and the parent transform of the node `beside`.
+    The new node gets the folder and the parent transform of the node `beside`. A segmentation gets the grid of `scan`.
     """
     folder = folder_of(beside)
     if not segmentation:
@@ -234,7 +236,7 @@ def add_shape(mesh: Mesh, domain: Domain, name: str, *, beside: Node, segmentati
     elif mesh.is_closed:
         segment_names = [structure.name.replace("-", " ") for structure in domain.structures] or ["structure"]
         meshes = dict(zip(segment_names, domain.meshes(mesh.points), strict=True))
-        node = add_segmentation_from_meshes(meshes, name, folder)
+        node = add_segmentation_from_meshes(meshes, name, folder, scan)
     else:
         raise InputError("Only a closed surface can become a segmentation. Export it as a model instead.")
     node.SetAndObserveTransformNodeID(beside.GetTransformNodeID())

@@ -33,15 +33,19 @@ MIN_PARALLEL_COSINE = 0.7  # about 45 degrees, beyond which a view is nearer to 
 SLICE_MARGIN = 1.15  # The slice views are this many times as large as the nodes. It was chosen by eye.
 
 
-def show(*nodes: Node | None, scan: Node | None = None, focus: Sequence[float] | None = None) -> None:
+def show(
+    *nodes: Node | None, scan: Node | None = None, focus: Sequence[float] | None = None, keep_views: bool = False
+) -> None:
     """Show only these nodes, over the scan of the patient to whom they belong, and move the views to them.
 
     Args:
         nodes: Models, segmentations and markups. None is ignored.
         scan: The volume for the slice views. A shape that is no patient's, such as a mean, has none.
         focus: The point through which the slices pass. By default it is the centre of the nodes.
+        keep_views: Whether the views stay where the user has moved them, if they show this patient already.
     """
     shown_nodes = [node for node in nodes if node is not None and node is not scan]
+    should_move = not (keep_views and _is_on_show(shown_nodes, scan))
     _stop_playback()
     for node in _drawn_nodes():
         if node not in shown_nodes:
@@ -52,11 +56,19 @@ def show(*nodes: Node | None, scan: Node | None = None, focus: Sequence[float] |
 
     _set_slice_layers(background=scan, foreground=None, label=None)
     for node in shown_nodes:
-        node.SetNodeReferenceID(SHOWN_OVER_REFERENCE, None if scan is None else scan.GetID())
+        assign_to_scan(node, scan)
         set_visible(node, True)
 
-    _frame_slice_views(shown_nodes, scan, focus)
-    look_at(*(shown_nodes or [scan]))
+    if should_move:
+        _frame_slice_views(shown_nodes, scan, focus)
+        look_at(*(shown_nodes or [scan]))
+
+
+def _is_on_show(nodes: list[Node], scan: Node | None) -> bool:
+    """Return whether a slice view has the scan or, without a scan, whether any of the nodes is visible."""
+    if scan is None:
+        return any(map(is_visible, nodes))
+    return any(layers.GetBackgroundVolumeID() == scan.GetID() for layers in find_nodes("SliceComposite"))
 
 
 def show_overlay(overlay: Node) -> None:
@@ -67,6 +79,12 @@ def show_overlay(overlay: Node) -> None:
 def patient_scan(node: Node) -> Node | None:
     """Return the scan to which a node belongs, or None if that is not known."""
     return node.GetNodeReference(SHOWN_OVER_REFERENCE) or scan_of(node)
+
+
+def assign_to_scan(node: Node, scan: Node | None) -> None:
+    """Record the scan to which a node belongs, without showing either."""
+    if node is not scan:
+        node.SetNodeReferenceID(SHOWN_OVER_REFERENCE, None if scan is None else scan.GetID())
 
 
 class ScanWatcher:
@@ -200,6 +218,17 @@ def show_plane(name: str, point: Sequence[float], normal: Sequence[float]) -> No
     view.JumpSliceByOffsetting(*point)
 
 
+def centre_slices_on(point: Sequence[float]) -> None:
+    """Move the slices to a point. A view in which the point would be out of sight is also centred on it."""
+    for view in find_nodes("Slice"):
+        ras_to_pixels = np.linalg.inv(slicer.util.arrayFromVTKMatrix(view.GetXYToRAS()))
+        pixel = (ras_to_pixels @ [*point, 1])[:2]
+        if (pixel >= 0).all() and (pixel < view.GetDimensions()[:2]).all():
+            view.JumpSliceByOffsetting(*point)
+        else:
+            view.JumpSliceByCentering(*point)
+
+
 def look_at(*nodes: Node | None) -> None:
     """Fill the 3D views with the nodes, and keep the direction from which they are seen.
 
@@ -229,6 +258,15 @@ def centre_of(node: Node | None) -> list[float] | None:
     """Return the centre of a node's bounding box, or None if there is no node or it is empty."""
     bounds = _bounding_box(node)
     return None if bounds is None else bounds.mean(axis=0).tolist()
+
+
+def lies_within(node: Node, scan: Node, margin: float) -> bool:
+    """Return whether a node's bounding box lies within that of a scan, or up to `margin` mm beyond it."""
+    node_box = _bounding_box(node)
+    scan_box = _bounding_box(scan)
+    if node_box is None or scan_box is None:
+        return False
+    return bool((node_box[0] >= scan_box[0] - margin).all() and (node_box[1] <= scan_box[1] + margin).all())
 
 
 def _bounding_box(*nodes: Node | None) -> Floats | None:

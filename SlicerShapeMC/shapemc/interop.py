@@ -17,6 +17,8 @@ Files:
     `write_table`
 The shapes of a build:
     `read_stored_shape`, `points_as_learned`
+DICOM:
+    `scan_under`, `dicom_files_under`, `export_contours`
 Constants:
     `MESH_FORMATS` (file endings), `MODEL_NAME` (the model's file in a build's folder), `POINT_LIMITS` (of `points`)
 Errors, progress and types:
@@ -31,6 +33,8 @@ Example:
     True
 """
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -53,6 +57,7 @@ from shapemc.imaging.images import as_labels, grid_of, image_from_array
 from shapemc.imaging.label_runs import labels_in_use
 from shapemc.imaging.lung_labels import LabelSample, anatomical_names, lobe_from_name, lung_from_name
 from shapemc.imaging.masks import Mask
+from shapemc.io.dicom_source import series_of
 from shapemc.io.files import FilePath, atomic_write, existing_path, expand_home, file_ending
 from shapemc.io.images import is_image, read_image
 from shapemc.io.itk import write_whole_image
@@ -79,7 +84,9 @@ __all__ = [
     "atomic_write",
     "can_read_case",
     "case_transforms",
+    "dicom_files_under",
     "error_context",
+    "export_contours",
     "file_ending",
     "fill_mesh",
     "from_ras_polydata",
@@ -240,3 +247,32 @@ def can_read_case(path: FilePath) -> bool:
 def write_uncompressed_image(image: sitk.Image, path: FilePath) -> None:
     """Write an image to a temporary file. This is faster than `shapemc.write_image`, which compresses it."""
     write_whole_image(image, expand_home(path), path, compression_level=None)
+
+
+# DICOM
+
+
+def dicom_files_under(image: sitk.Image) -> list[Path]:
+    """Return the files of the DICOM series from which an image was read, or on which it was drawn, if there is one."""
+    series = series_of(image)
+    return [] if series is None else list(dict.fromkeys(file.path for file, _ in series.members))
+
+
+def export_contours(labels: Any, path: FilePath, scan: Any, series: FilePath | Sequence[FilePath]) -> list[str]:
+    """Write a segmentation as an RTSTRUCT (.dcm) or a SEG (.seg.dcm), after checking that the series is its scan.
+
+    Args:
+        labels: The label image, or its file.
+        path: The file to write.
+        scan: The image on which the labels lie, or its file. It may be cropped, and have its axes in any order.
+        series: The DICOM files of that scan, or their folder. The folder may hold other series too.
+
+    Returns:
+        Sentences for the user, such as that a part of the labels lies beyond the slices and was left out.
+
+    Raises:
+        InputError: If the series does not show the same image as the scan.
+    """
+    from shapemc.io.dicom_export import write_contours_on_scan  # Importing pydicom is slow.
+
+    return write_contours_on_scan(labels, path, scan, series)

@@ -2,14 +2,19 @@
 
 import numpy as np
 import pytest
+import qt
 import SimpleITK as sitk
 import slicer
 
 import shapemc
 from shapemc.imaging.phantom import chest_phantom
+from ShapeMCLib import views
 from ShapeMCLib.cases import usable_nodes
+from ShapeMCLib.nodes.display import is_visible
+from ShapeMCLib.nodes.images import scan_of
 from ShapeMCLib.reviewing import Review
 from ShapeMCLib.shape_model import ShapeModel
+from slicer_host.pythonqt import unwrap
 from slicer_host.specimens import (
     ball_mask,
     label_image_like,
@@ -47,6 +52,16 @@ def section(user, model):
     return user.unfold("Correct")
 
 
+@pytest.fixture
+def slice_view(host):
+    """An axial slice view."""
+    layers = host.scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode")
+    view = host.scene.AddNewNodeByClass("vtkMRMLSliceNode")
+    yield view
+    host.scene.RemoveNode(view)
+    host.scene.RemoveNode(layers)
+
+
 def right_lung_mask(labels):
     return sitk.GetArrayFromImage(labels) == RIGHT_LUNG_LABEL
 
@@ -62,6 +77,20 @@ def point_on_right_chest_wall(labels):
     return slab_points[slab_points[:, 0].argmax()]
 
 
+def tick(section, row, is_ticked):
+    section.table.widget.item(row, 0).setCheckState(qt.Qt.Checked if is_ticked else qt.Qt.Unchecked)
+
+
+def dented_patient(true_labels, name):
+    """Add a CT and a segmentation of it whose right lung has a dent. Return both, and the dent's centre."""
+    dent_centre = point_on_right_chest_wall(true_labels)
+    lung = right_lung_mask(true_labels) & ~ball_mask(true_labels, dent_centre, DENT_RADIUS_MM)
+    case = segmentation_from(label_image_like(true_labels, lung.astype(np.uint8)), name, ["right lung"])
+    ct = volume_from(chest_phantom(9, SPACING_MM).ct, f"{name} CT")
+    case.SetReferenceImageGeometryParameterFromVolumeNode(ct)
+    return case, ct, dent_centre
+
+
 def test_dent_is_coloured_previewed_and_accepted_as_a_new_segment(user, section, true_labels, tmp_path):
     # A tumour segment replaces part of the lung. Both segments lie in the same layer of the segmentation.
     dent_centre = point_on_right_chest_wall(true_labels)
@@ -73,20 +102,29 @@ def test_dent_is_coloured_previewed_and_accepted_as_a_new_segment(user, section,
     user.choose(section.case_chooser.node_selector, case)
     section.case_chooser.segment_box.currentText = "A"
     user.press("Find faults")
-    assert "applied: dent of" in section.summary_label.text, user.message
+    assert section.table.ticked_numbers == [1], user.message
+    assert "No CT was used" in section.summary_label.text
     assert "resection or a collapse" in section.summary_label.text
 
-    # In a reopened scene, the dent is coloured, and Preview replaces the colours by the corrected segment.
+    # In a reopened scene, the dent is coloured, and Preview adds the corrected segment.
     user.save_and_reopen_scene(tmp_path / "scene.mrb")
     review = Review(user.logic.settings.review)
     suspicion = slicer.util.arrayFromModelPointData(review.node, "Suspicion")
     suspect_points = model_points(review.node)[suspicion >= 1]
     assert np.linalg.norm(suspect_points.mean(axis=0) - dent_centre) < DENT_RADIUS_MM
     assert review.node.GetDisplayNode().GetScalarVisibility()
+    section.preview_box.checked = False
     assert not review.segmentation.GetDisplayVisibility()
+    assert review.node.GetDisplayNode().GetVisibility3D()
     section.preview_box.checked = True
     assert review.segmentation.GetDisplayVisibility()
-    assert not review.node.GetDisplayNode().GetVisibility()
+    assert not review.node.GetDisplayNode().GetVisibility3D()
+
+    # The regions' voxels are not saved, so a tick is refused and restored.
+    tick(section, 0, False)
+    user.wait()
+    assert "press Find faults again" in user.message
+    assert section.table.ticked_numbers == [1]
 
     # Accept adds one segment with the original's name and colour. Add all would not take it as a case.
     user.press("Accept")
@@ -193,3 +231,117 @@ def test_console_lists_the_regions_and_applies_only_those_chosen(user, model, tr
     assert (tmp_path / "pictures/region_1.png").is_file()
     applied = user.logic.correct(model_node, case, ct=ct, apply=[region["number"]])
     assert applied.figures["added_ml"] == region["millilitres"] > 30
+
+
+def test_ticks_choose_the_regions_of_the_preview_and_a_click_moves_the_slices(user, section, true_labels, slice_view):
+    case, ct, dent_centre = dented_patient(true_labels, "Case")
+    user.choose(section.case_chooser.node_selector, case)
+    assert section.scan_selector.currentNode() is ct
+    user.press("Find faults")
+    review = Review(user.logic.settings.review)
+    (region,) = review.regions
+    assert "evidence" not in review.summary
+    assert region["side"] == "right"
+    assert user.window.minimumSizeHint().width() <= user.window.width()
+
+    views.move_slices_to([0, 0, -500])
+    section.table.widget.selectRow(0)
+    assert slice_view.GetSliceOffset() == pytest.approx(dent_centre[2], abs=DENT_RADIUS_MM / 2)
+
+    original = segment_mask(case, ct)
+    corrected = segment_mask(review.segmentation, ct)
+    tick(section, 0, False)
+    assert not user.panel.is_busy
+    assert np.array_equal(segment_mask(review.segmentation, ct), original)
+    assert review.figures["litres"] == pytest.approx(litres_of(original))
+    user.wait()
+    assert "nothing changed" in section.summary_label.text
+    tick(section, 0, True)
+    user.press("Accept")
+    assert np.array_equal(segment_mask(review.accepted, ct), corrected)
+    assert litres_of(corrected & ~original) * 1e3 == pytest.approx(region["millilitres"])
+
+    # The accepted result can be the next case, on the same CT. The nodes of the review cannot.
+    user.choose(section.case_chooser.node_selector, review.accepted)
+    assert section.scan_selector.currentNode() is ct
+    with pytest.raises(AssertionError, match="does not offer"):
+        user.choose(section.case_chooser.node_selector, review.surface)
+
+
+def test_results_stay_with_their_patient(user, section, true_labels, slice_view):
+    case_a, ct_a, _ = dented_patient(true_labels, "A")
+    case_b, ct_b, _ = dented_patient(true_labels, "B")
+    layers = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLSliceCompositeNode")
+
+    # If the user chooses another case during the job, the panel returns to the one whose result it shows.
+    user.choose(section.case_chooser.node_selector, case_a)
+    user.press("Find faults", wait=False)
+    user.choose(section.case_chooser.node_selector, case_b)
+    user.wait()
+    assert section.case_chooser.node_selector.currentNode() is case_a
+    review = Review(user.logic.settings.review)
+
+    # Neither another case nor another CT has this result.
+    for selector, other, own in (
+        (section.case_chooser.node_selector, case_b, case_a),
+        (section.scan_selector, ct_b, ct_a),
+    ):
+        user.choose(selector, other)
+        assert not section.accept_button.enabled
+        assert not unwrap(section.table.widget).isVisible()
+        assert not is_visible(review.node) and not is_visible(review.segmentation)
+        user.choose(selector, own)
+        assert section.accept_button.enabled
+    user.press("Accept")
+
+    # An edit brings its own patient's scan back, and a kept segment lies on the grid of that scan.
+    views.show(case_b, scan=ct_b)
+    assert not is_visible(review.accepted)
+    edit_section = user.unfold("Edit")
+    user.press("The case")
+    assert layers.GetBackgroundVolumeID() == ct_a.GetID()
+    user.press("Keep as segment")
+    kept = edit_section.session.kept_segmentation
+    assert scan_of(kept) is ct_a
+    assert segment_mask(kept, ct_a).sum() == pytest.approx(segment_mask(review.accepted, ct_a).sum(), rel=0.03)
+    assert edit_section.export_button.enabled
+    edit_section.session.place(model_points(edit_section.session.node)[0] + 5)
+    user.wait()
+    assert not edit_section.export_button.enabled
+
+    surface = user.logic.settings.edit
+    user.choose(section.case_chooser.node_selector, case_b)
+    assert not is_visible(kept) and not is_visible(surface)
+    assert not user.button("Keep as segment").isEnabled()
+    user.press("The case")
+    assert user.logic.settings.edit.GetName() == "B edit"
+    assert layers.GetBackgroundVolumeID() == ct_b.GetID()
+
+
+def test_only_ticked_points_of_the_chosen_ct_are_fitted(user, section, model, true_labels, slice_view):
+    ct = volume_from(chest_phantom(9, SPACING_MM).ct, "CT")
+    other_ct = volume_from(chest_phantom(9, SPACING_MM).ct, "Other CT")
+    stray_points = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode", "Stray")
+    stray_points.AddControlPoint([900.0, 0.0, 0.0])
+    markups_section = user.unfold("Fit to points and curves")
+    user.choose(section.case_chooser.node_selector, ct)
+    user.press("Fit to ticked")
+    assert "Nothing is ticked" in user.message
+
+    user.press("Click points")
+    points = slicer.util.getNode("CT points")
+    for point in shapemc.fit(model, true_labels).detailed.points[::20] * (-1, -1, 1):
+        points.AddControlPoint(point.tolist())
+    user.press("Fit to ticked")
+    review = Review(user.logic.settings.review)
+    assert "90% interval" in section.summary_label.text, user.message
+    assert review.figures["litres"] == pytest.approx(litres_of(right_lung_mask(true_labels)), rel=0.1)
+    assert is_visible(points) and not is_visible(stray_points)
+    views.move_slices_to([0, 0, -500])
+    user.press("Go to the next slice")
+    assert slice_view.GetSliceOffset() == pytest.approx(review.next_slice[2])
+    user.press("Accept")
+    assert scan_of(review.accepted) is ct
+
+    user.choose(section.case_chooser.node_selector, other_ct)
+    assert [markups_section.list.item(row).text() for row in range(markups_section.list.count)] == ["Stray"]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import slicer
+from scipy.spatial.distance import pdist
 
 from ShapeMCLib.shape_model import ShapeModel
 from slicer_host.specimens import egg_model, model_points, put_under_transform, rigid_matrix, transform_points
@@ -74,6 +75,8 @@ def test_surface_follows_a_drag_a_pin_holds_it_and_each_step_can_be_undone(host,
     assert np.linalg.norm(dragged[MIDDLE_VERTEX] - start[MIDDLE_VERTEX]) > 1
     assert point_list.GetNthControlPointLocked(1)
 
+    user.wait()
+    section.point_box.currentIndex = 1
     user.press("Remove")
     assert np.linalg.norm(model_points(surface)[PINNED_VERTEX] - start[PINNED_VERTEX]) > 0.1
 
@@ -86,6 +89,22 @@ def test_surface_follows_a_drag_a_pin_holds_it_and_each_step_can_be_undone(host,
         user.press("Undo")
     assert point_list.GetNumberOfControlPoints() == 0
     assert not section.undo_button.enabled
+
+
+def test_pin_acts_on_the_point_that_was_dragged_last_and_points_stand_out(user, section):
+    start = model_points(section.session.node)
+    for vertex in (DRAGGED_VERTEX, PINNED_VERTEX, 100):
+        section.session.place(start[vertex])
+    point_list = section.session.points
+    drag(point_list, 1, DRAG_MM)
+    user.press("Pin")
+    assert [point_list.GetNthControlPointLocked(index) for index in range(3)] == [False, True, False]
+
+    display = point_list.GetDisplayNode()
+    colours = np.array(
+        [section.session.node.GetDisplayNode().GetColor(), display.GetColor(), display.GetSelectedColor()]
+    )
+    assert pdist(colours).min() > 0.5
 
 
 def test_place_mode_ends_when_the_control_points_are_hidden(host, user, section):

@@ -84,6 +84,16 @@ class User:
         if wait:
             self.wait()
 
+    def pick(self, button_text, item_text):
+        """Choose an item in the menu of a button, and wait for any job."""
+        self.application.process_events()
+        button = self.button(button_text)
+        self._open_tab_of(button)
+        assert button.isEnabled(), f"The button {button_text} is disabled."
+        (item,) = (item for item in button.menu().actions() if item_text in item.text())
+        item.trigger()
+        self.wait()
+
     def _open_tab_of(self, widget):
         for index in range(self._tabs.count()):
             if self._tabs.widget(index).isAncestorOf(widget):

@@ -14,7 +14,17 @@ import SimpleITK as sitk
 
 from shapemc import Build, Evaluation, Mesh, Model, build, correspond, evaluate, motion, parameterize, partition
 from shapemc.imaging.phantom import chest_phantom
-from shapemc.interop import AtlasToCase, Floats, Ints, Progress, case_transforms, no_progress
+from shapemc.interop import (
+    AtlasToCase,
+    Floats,
+    Ints,
+    Progress,
+    case_transforms,
+    dicom_files_under,
+    no_progress,
+    read_as_segmentation,
+    scan_under,
+)
 
 REPORT_NAME = "report.html"  # in the output folder of a build or an evaluation
 
@@ -30,6 +40,13 @@ def sample_scans(seeds: Mapping[str, int], progress: Progress = no_progress) -> 
         progress("Making synthetic CTs", done_count, len(seeds))
         scans[name] = chest_phantom(seed).ct
     return scans
+
+
+def read_patient(path: Path, structure: str = "") -> tuple[sitk.Image, sitk.Image | None, list[Path]]:
+    """Return a case as a segmentation, its CT if that was found, and the DICOM files of that CT."""
+    labels = read_as_segmentation(path, structure)
+    ct = scan_under(labels)
+    return labels, ct, dicom_files_under(labels)
 
 
 def build_shape_model(

@@ -5,7 +5,7 @@ Segments that overlap lie in different layers, which are the components of that 
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import SimpleITK as sitk
@@ -73,6 +73,17 @@ def add_volume(image: sitk.Image, name: str, folder: int = 0, *, derived: bool =
     # The voxels are set last. Otherwise Slicer would compute their histogram to choose a window.
     node.SetAndObserveImageData(image_data)
     return node
+
+
+def is_scan(node: Node | None) -> TypeGuard[Node]:
+    """Return whether the node is a volume with voxels, and not a label map node."""
+    is_volume = isinstance(node, slicer.vtkMRMLScalarVolumeNode) and node.GetImageData() is not None
+    return is_volume and not isinstance(node, slicer.vtkMRMLLabelMapVolumeNode)
+
+
+def is_ct(node: Node | None) -> bool:
+    """Return whether the node is a scan that holds the values of air in a CT. A mask or an MRI does not."""
+    return is_scan(node) and node.GetImageData().GetScalarRange()[0] < MAX_AIR_VALUE
 
 
 def _voxels_in_world(oriented_image: Any, parent: Node | None, *, interpolate: bool) -> tuple[Grid, NDArray[Any]]:
@@ -244,10 +255,17 @@ def load_segments(node: Node, labels: sitk.Image) -> None:
         load_into_node(node, slicer.vtkMRMLSegmentationStorageNode(), path)
 
 
-def add_segmentation_from_meshes(meshes: Mapping[str, Mesh], name: str, folder: int = 0) -> Node:
-    """Add a segmentation node with one segment for each named, closed mesh. Segment Editor can edit its voxels."""
+def add_segmentation_from_meshes(
+    meshes: Mapping[str, Mesh], name: str, folder: int = 0, scan: Node | None = None
+) -> Node:
+    """Add a segmentation node with one segment for each named, closed mesh. Segment Editor can edit its voxels.
+
+    With a `scan`, these voxels lie on its grid, which is extended where a mesh goes beyond it.
+    """
     node = add_node("Segmentation", name, folder)
     node.CreateDefaultDisplayNodes()
+    if scan is not None:
+        node.SetReferenceImageGeometryParameterFromVolumeNode(scan)
     node.SetSourceRepresentationToClosedSurface()
     for segment_name, mesh in meshes.items():
         node.AddSegmentFromClosedSurfaceRepresentation(to_ras_polydata(mesh), segment_name)

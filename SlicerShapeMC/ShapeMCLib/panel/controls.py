@@ -1,6 +1,6 @@
 """Controls that several sections use: choosers, mode sliders, and opening and saving models and reports."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -12,7 +12,7 @@ from ShapeMCLib.cases import unique_name
 from ShapeMCLib.nodes.images import segment_names
 from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.panel import desktop
-from ShapeMCLib.panel.context import PanelContext
+from ShapeMCLib.panel.context import Action, PanelContext
 from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE
@@ -166,6 +166,18 @@ class SegmentChooser:
         setattr(self._settings, self._segment_setting, segment_ids[self.segment_box.currentIndex])
 
 
+def make_menu_button(section: Section, text: str, tooltip: str, actions: Mapping[str, Action]) -> Widget:
+    """Return a button that opens a menu. `actions` holds the text of each item, and what it does."""
+    button = desktop.make_button(text, tooltip)
+    menu = qt.QMenu(button)
+    for item_text, action in actions.items():
+        item = menu.addAction(item_text)
+        section.connect(item, "triggered()", section.panel.status.clear_error)
+        section.connect(item, "triggered()", action)
+    button.setMenu(menu)
+    return button
+
+
 def open_models(panel: PanelContext) -> None:
     """Ask for model files, and add each to the scene. A shape model also becomes the chosen model."""
     for path in desktop.ask_for_files("Open a model", OPEN_MODEL_FILTER):
@@ -214,18 +226,22 @@ def make_report_buttons(section: Section, report_name: str, get_node: Callable[[
 
 
 def ask_and_save(panel: PanelContext, node: Node, formats: dict[str, str], save: Callable[[Node, str], None]) -> None:
-    """Ask for a path, add the default ending if the path has none of the formats' endings, and call `save`."""
+    """Ask for a path, and call `save` unless the user cancels."""
+    path = ask_where_to_save(node.GetName(), formats)
+    if path:
+        save(node, path)
+        panel.status.show_message(f"Saved {path}.")
+
+
+def ask_where_to_save(name: str, formats: Mapping[str, str]) -> str:
+    """Return the path that the user chooses, or "". A path with none of the formats' endings gets the first one."""
     endings = tuple(formats)
     file_filter = ";;".join(f"{description} (*{ending})" for ending, description in formats.items())
     # This replaces characters such as the colon, with which Windows would not open the dialog.
-    proposed_name = unique_name(node.GetName(), ()) + endings[0]
-    path = desktop.ask_for_save_path(f"Save {node.GetName()}", proposed_name, file_filter)
-    if not path:
-        return
-
-    if not path.lower().endswith(endings):
+    proposed_name = unique_name(name, ()) + endings[0]
+    path = desktop.ask_for_save_path(f"Save {name}", proposed_name, file_filter)
+    if path and not path.lower().endswith(endings):
         path += endings[0]
         if Path(path).exists():  # The dialog has not asked the user whether to replace this file.
             raise InputError(f"{path} exists already. To replace it, choose it by its full name.")
-    save(node, path)
-    panel.status.show_message(f"Saved {path}.")
+    return path

@@ -168,6 +168,11 @@ def ask_for_files(title: str, file_filter: str = "") -> list[str]:
     return list(qt.QFileDialog.getOpenFileNames(slicer.util.mainWindow(), title, "", file_filter))
 
 
+def ask_for_file(title: str, file_filter: str) -> str:
+    """Return the existing file that the user chooses, or an empty string if the user cancels."""
+    return qt.QFileDialog.getOpenFileName(slicer.util.mainWindow(), title, "", file_filter)
+
+
 def ask_for_folder(title: str) -> str:
     """Return the folder that the user chooses, or an empty string if the user cancels."""
     return qt.QFileDialog.getExistingDirectory(slicer.util.mainWindow(), title)
@@ -199,6 +204,11 @@ def start_placing_points(point_list: Node) -> None:
     application.GetSelectionNode().SetReferenceActivePlaceNodeClassName(point_list.GetClassName())
     application.GetSelectionNode().SetActivePlaceNodeID(point_list.GetID())
     application.GetInteractionNode().SwitchToPersistentPlaceMode()
+
+
+def stop_placing_points() -> None:
+    """Leave Slicer's place mode."""
+    slicer.app.applicationLogic().GetInteractionNode().SwitchToViewTransformMode()
 
 
 def show_table(table: Node) -> None:

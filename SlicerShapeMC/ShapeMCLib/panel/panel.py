@@ -11,8 +11,9 @@ from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.build import BuildSection, EvaluateSection
 from ShapeMCLib.panel.cases import CasesSection
 from ShapeMCLib.panel.context import PanelContext
-from ShapeMCLib.panel.correct import CorrectSection, EditSection
+from ShapeMCLib.panel.correct import CorrectSection, MarkupsSection
 from ShapeMCLib.panel.desktop import Widget
+from ShapeMCLib.panel.edit import EditSection
 from ShapeMCLib.panel.explore import ExploreSection
 from ShapeMCLib.panel.motion import MotionModelSection, MotionSection
 from ShapeMCLib.panel.section import Section
@@ -21,7 +22,7 @@ from ShapeMCLib.panel.section import Section
 TABS: dict[str, tuple[type[Section], ...]] = {
     "Build": (CasesSection, BuildSection, EvaluateSection),
     "Explore": (ExploreSection,),
-    "Correct": (CorrectSection, EditSection),
+    "Correct": (CorrectSection, MarkupsSection, EditSection),
     "Motion": (MotionSection, MotionModelSection),
 }
 
