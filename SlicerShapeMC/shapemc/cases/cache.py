@@ -4,17 +4,19 @@ A result is stored under a key that is a digest of everything it depends on: the
 and the library's source code. So the cache never returns a stale result, and it holds no case names or paths.
 
 A result may be any nesting of dataclasses, tuples, arrays and plain values. Its file, a "record", is a zip of one JSON
-description and the bytes of each array. Pickle is not used, because reading it could run code. Nor is `.npz`: NumPy
+description and the bytes of all arrays. Pickle is not used, because reading it could run code. Nor is `.npz`: NumPy
 parses its headers with `ast`, which fails on two threads at once in early versions of Python 3.11.
 """
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -121,15 +123,16 @@ def write_record(value: Any, path: FilePath) -> None:
     description = json.dumps(_describe(value, arrays))
     with atomic_write(path) as draft, ZipFile(draft, "w") as archive:
         archive.writestr("description", description)
-        for number, array in enumerate(arrays):
-            archive.writestr(str(number), array.tobytes())
+        with archive.open("arrays", "w", force_zip64=True) as array_bytes:
+            for array in arrays:
+                array_bytes.write(array.tobytes())
 
 
 def _describe(value: Any, arrays: list[NDArray[Any]]) -> Any:
-    """Return the value in a form that JSON can hold. Its arrays are appended to `arrays`, and referred to by number."""
+    """Return the value in a form that JSON can hold. Its arrays are appended to `arrays`, in their order."""
     if isinstance(value, np.ndarray):
         arrays.append(value)
-        return {"array": str(len(arrays) - 1), "type": value.dtype.str, "shape": value.shape}
+        return {"array": value.dtype.str, "shape": value.shape}
     if is_dataclass(value):
         field_values = [_describe(getattr(value, field.name), arrays) for field in fields(value)]
         return {"type": type(value).__name__, "fields": field_values}
@@ -142,17 +145,18 @@ def read_record(path: FilePath, types: Iterable[type]) -> Any:
     """Return the value that was written, with its lists as tuples. Only the dataclasses in `types` can be created."""
     type_of_name = {dataclass_type.__name__: dataclass_type for dataclass_type in types}
     with ZipFile(path) as archive:
-        return _rebuild(json.loads(archive.read("description")), archive, type_of_name)
+        return _rebuild(json.loads(archive.read("description")), BytesIO(archive.read("arrays")), type_of_name)
 
 
-def _rebuild(description: Any, archive: ZipFile, type_of_name: dict[str, type]) -> Any:
-    """Return the value that `_describe` described."""
+def _rebuild(description: Any, array_bytes: BytesIO, type_of_name: dict[str, type]) -> Any:
+    """Return the value that `_describe` described. Its arrays are read in the order in which they were written."""
     if isinstance(description, list):
-        return tuple(_rebuild(item, archive, type_of_name) for item in description)
+        return tuple(_rebuild(item, array_bytes, type_of_name) for item in description)
     if not isinstance(description, dict):
         return description
     if "array" in description:
-        flat = np.frombuffer(archive.read(description["array"]), description["type"])
+        byte_count = np.dtype(description["array"]).itemsize * math.prod(description["shape"])
+        flat = np.frombuffer(array_bytes.read(byte_count), description["array"])
         return flat.reshape(description["shape"]).copy()  # the buffer is read-only
-    field_values = _rebuild(description["fields"], archive, type_of_name)
+    field_values = _rebuild(description["fields"], array_bytes, type_of_name)
     return type_of_name[description["type"]](*field_values)

@@ -5,8 +5,8 @@ memory. So `cache_case` calls `read_case` only if the cache does not know the ca
 
 - the dense surfaces, which the atlas and the registration load when they need them;
 - a small `CaseSummary`, which stays in memory so that the cases can be compared with each other;
-- for a CT, the segmentation of its lungs, which the build copies to its folder, and a coarse box of its voxels, from
-  which the report's slices are drawn.
+- for a CT, the segmentation of its lungs, which the build copies to its folder, the map of its tissues for the
+  search for faults, and a coarse box of its voxels, from which the report's slices are drawn.
 """
 
 from dataclasses import dataclass, replace
@@ -30,6 +30,7 @@ from shapemc.cases.contours import contour_dependencies, contour_paths
 from shapemc.cases.reader import Case, ReadSettings, read_case, with_scan
 from shapemc.cases.sources import CaseSource, case_stem, lobe_files
 from shapemc.errors import InputError, error_context
+from shapemc.fitting.ct_evidence import TissueMap
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.mesh import Mesh
 from shapemc.imaging.ct_preview import CtPreview
@@ -156,6 +157,14 @@ class CachedCase:
         except RECORD_ERRORS:
             return None
 
+    def tissues(self) -> TissueMap:
+        """Load the tissues of a case that is from a CT. The CT is read again only if the cache has lost them."""
+
+        def classify_again() -> TissueMap:
+            return TissueMap.from_ct(read_image(self.source.data), read_image(self.segmentation_path))
+
+        return self.cache.get_or_compute("tissues", self.key, classify_again, TissueMap)
+
     def surfaces(self) -> tuple[StructureSurface, ...]:
         """Load the dense surface of each structure. The source is read again only if the cache has lost them."""
 
@@ -184,6 +193,8 @@ def cache_case(
                 write_image(case.labels, _segmentation_path(cache, key))
             if case.ct_preview is not None:
                 write_record(case.ct_preview, cache.path("ct", key))
+            if case.tissues is not None:
+                write_record(case.tissues, cache.path("tissues", key))
             cache.get_or_compute("surfaces", key, lambda: _in_single_precision(case.surfaces), StructureSurface)
             return _summarize_surfaces(case)
 

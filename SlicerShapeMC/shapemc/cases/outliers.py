@@ -19,6 +19,7 @@ import numpy as np
 
 from shapemc.cases.cached_case import CachedCase
 from shapemc.cases.sources import CaseSource
+from shapemc.parallel import WorkerPool
 from shapemc.registration.atlas import evenly_spaced_subset
 from shapemc.registration.comparison import SurfaceDifference, compare_surfaces
 
@@ -64,16 +65,29 @@ class SurfaceComparer:
         return evenly_spaced_subset([case for case in self.cases if case not in excluded], MAX_REFERENCES)
 
     def difference(self, first: CachedCase, second: CachedCase) -> SurfaceDifference:
-        """Return the difference as the cases are oriented, or as they are stored if that is smaller.
-
-        The orientations are meaningless if the typical case is itself another organ.
-        """
+        """Return the difference from the first case to the second."""
         if (first, second) not in self._differences:
-            candidates = [compare_surfaces(first.oriented_samples, second.oriented_samples)]
-            if not np.array_equal(first.orientation.matrix, second.orientation.matrix):
-                candidates.append(compare_surfaces(first.samples, second.samples))
-            self._differences[first, second] = min(candidates, key=lambda candidate: candidate.similarity_gap)
+            self._differences[first, second] = _smaller_difference((first, second))
         return self._differences[first, second]
+
+    def compare_with_typical(self, pool: WorkerPool) -> None:
+        """Compute in parallel the differences that every cohort needs, so that `difference` has them ready."""
+        pairs = [(self.typical, case) for case in self.cases if not case.is_typical]
+        if len(self.cases) > 2:
+            pairs += [(reference, self.typical) for reference in self.references(self.typical)]
+        self._differences.update(zip(pairs, pool.map("Checking", _smaller_difference, pairs), strict=True))
+
+
+def _smaller_difference(pair: tuple[CachedCase, CachedCase]) -> SurfaceDifference:
+    """Return the difference of two cases as they are oriented, or as they are stored if that is smaller.
+
+    The orientations are meaningless if the typical case is itself another organ.
+    """
+    first, second = pair
+    candidates = [compare_surfaces(first.oriented_samples, second.oriented_samples)]
+    if not np.array_equal(first.orientation.matrix, second.orientation.matrix):
+        candidates.append(compare_surfaces(first.samples, second.samples))
+    return min(candidates, key=lambda candidate: candidate.similarity_gap)
 
 
 def find_outliers(comparer: SurfaceComparer) -> dict[CaseSource, str]:

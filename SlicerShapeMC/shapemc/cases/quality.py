@@ -32,7 +32,6 @@ from shapemc.fitting.screening import ScreeningResult, SuspectedFault, find_faul
 from shapemc.fitting.solver import TARGET_SAMPLES
 from shapemc.geometry.affine import MIRROR, Affine
 from shapemc.geometry.mesh import Mesh
-from shapemc.io.images import read_image
 from shapemc.models.cohort import Cohort
 from shapemc.models.domain import CUBIC_MM_PER_LITRE, Domain
 from shapemc.models.outliers import unusualness
@@ -215,8 +214,7 @@ def _samples_and_tissues(correspondence: Correspondence, index: int) -> tuple[Su
     samples = SurfaceSamples.from_surfaces(case.surfaces(), TARGET_SAMPLES).rotated(to_cohort)
     if not case.summary.is_from_ct:
         return samples, None
-    tissues = TissueMap.from_ct(read_image(case.source.data), read_image(case.segmentation_path))
-    return samples, tissues.transformed(to_cohort)
+    return samples, case.tissues().transformed(to_cohort)
 
 
 def _measure_case(

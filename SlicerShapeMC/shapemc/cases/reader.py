@@ -27,6 +27,7 @@ from shapemc.cases.contours import read_contour_case, scan_under
 from shapemc.cases.sources import KNOWN_ENDINGS, case_stem, lobe_files
 from shapemc.cases.structures import UNNAMED, Labels, Selection, StructureNames, find_masks
 from shapemc.errors import InputError, error_context
+from shapemc.fitting.ct_evidence import TissueMap
 from shapemc.geometry.affine import Space
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
@@ -111,6 +112,7 @@ class Case:
         labels: the label image that holds the masks. For a CT it is the segmentation of its lungs.
         ct: the CT, if the source was one, or was DICOM contours that lie with their CT.
         ct_preview: a coarse box of that CT around the structures, if it was asked for.
+        tissues: the classes of that CT's voxels, if they were asked for and the CT was segmented here.
         is_segmented_here: whether `labels` is the automatic segmentation of the source, which was a CT.
         grid: the grid of the source, if that was an image.
         ends_abruptly: whether a mask was taken as cut off at a flat face, where the scan itself goes on.
@@ -126,6 +128,7 @@ class Case:
     labels: sitk.Image | None = None
     ct: sitk.Image | None = None
     ct_preview: CtPreview | None = None
+    tissues: TissueMap | None = None
     is_segmented_here: bool = False
     grid: Grid | None = None
     ends_abruptly: bool = False
@@ -163,7 +166,7 @@ def read_case(
         mask: a label image or a mesh from which to take the structures. The source then supplies only the CT and its
             grid, and may be None.
         keep_source_image: False saves memory. The case then has no `ct`, and has `labels` only if the source was a CT.
-        with_ct_preview: also return the `ct_preview`, for pictures of slices.
+        with_ct_preview: also return the `ct_preview` and the `tissues`, which a build uses after the CT is freed.
     """
     if mask is not None:
         return with_scan(read_case(mask, settings), source)
@@ -227,6 +230,7 @@ def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: boo
         labels=labels if is_ct or keep_source_image else None,
         ct=(image if is_ct else scan_under(labels)) if keep_source_image else None,
         ct_preview=_ct_preview(image, labels, masks.values()) if with_ct_preview else None,
+        tissues=TissueMap.from_ct(image, labels) if is_ct and with_ct_preview else None,
         is_segmented_here=is_ct,
         grid=grid_of(image),
         ends_abruptly=any(region is not None for region in regions),

@@ -22,6 +22,7 @@ from shapemc.geometry.affine import Affine, fit_pose
 from shapemc.geometry.closest_points import kd_tree
 from shapemc.imaging.surfaces import StructureSurface
 from shapemc.models.cohort import Cohort
+from shapemc.parallel import threaded_map
 from shapemc.registration.affine import find_similarity
 from shapemc.registration.atlas import evenly_spaced_subset
 from shapemc.registration.comparison import compare_surfaces, relative_gaps
@@ -59,22 +60,27 @@ def find_repeats(
         return samples[index].rotated(orientations[index].inverse())
 
     @cache
-    def max_gap() -> float:
+    def usual_gap() -> float:
         first, *others = evenly_spaced_subset(np.argsort([case.size for case in samples]).tolist(), USUAL_GAP_CASES)
         gaps = [compare_surfaces(oriented(first), oriented(other)).median_affine_gap for other in others]
-        return min(MAX_GAP, MAX_SHARE_OF_USUAL_GAP * float(np.quantile(gaps, 0.75, method="higher")))
+        return float(np.quantile(gaps, 0.75, method="higher"))
+
+    def is_small(gap: float) -> bool:
+        return gap < MAX_GAP and gap < MAX_SHARE_OF_USUAL_GAP * usual_gap()
 
     repeats: dict[int, int] = {}
     places = np.array([[*case.points.mean(axis=0), *case.points.std(axis=0)] for case in samples])
     for earlier, later in _similar_pairs(places, MAX_PLACE_DIFFERENCE * samples[0].size):
-        gap = np.median(relative_gaps(samples[earlier], samples[later], Affine.identity()))
-        if gap < MAX_GAP_OF_CT_AND_MASK and (is_from_ct[earlier] != is_from_ct[later] or gap < max_gap()):
+        gap = float(np.median(relative_gaps(samples[earlier], samples[later], Affine.identity())))
+        if gap < MAX_GAP_OF_CT_AND_MASK and (is_from_ct[earlier] != is_from_ct[later] or is_small(gap)):
             repeats.setdefault(later, earlier)
 
     moments = np.array([np.log(np.linalg.eigvalsh(np.cov(case.points.T))) / 2 for case in samples])
-    for earlier, later in _similar_pairs(moments, MAX_MOMENT_DIFFERENCE):
-        if later not in repeats and _rigid_gap(oriented(earlier), oriented(later)) < max_gap():
-            repeats[later] = earlier
+    pairs = _similar_pairs(moments, MAX_MOMENT_DIFFERENCE)
+    gaps = threaded_map(lambda pair: _rigid_gap(*map(oriented, pair)), pairs)
+    for (earlier, later), rigid_gap in zip(pairs, list(gaps), strict=True):
+        if is_small(rigid_gap):
+            repeats.setdefault(later, earlier)
     return repeats
 
 

@@ -404,7 +404,10 @@ def check_surfaces(
     while cases:
         cases = _with_orientations(cases, pool)
         comparer = SurfaceComparer(sorted_by_volume(cases))
-        rejections = {} if allow_unusual else find_outliers(comparer)
+        rejections = {}
+        if not allow_unusual:
+            comparer.compare_with_typical(pool)
+            rejections = find_outliers(comparer)
         if comparer.typical.source not in rejections:
             if not mirror:
                 rejections = {case.source: MIRROR_IMAGE_CAUSE for case in cases if case.is_mirrored} | rejections

@@ -1,5 +1,7 @@
 """The entry point of the `shapemc` command."""
 
+import atexit
+import gc
 import re
 import sys
 import warnings
@@ -29,6 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     if arguments is None:
         arguments = sys.argv[1:]
+        # Python would search all objects of the libraries for garbage before it exits, which takes 0.06 s.
+        atexit.register(gc.freeze)
     options = vars(parser().parse_args([_protect_negative_list(argument) for argument in arguments]))
     run_command = options.pop("run")
     try:

@@ -163,6 +163,8 @@ class _MeasuredSurface(NamedTuple):
     def connected_patches(self, selected: Bools) -> list[Ints]:
         """Return the indices of the points in each connected group of selected points."""
         indices = np.flatnonzero(selected)
+        if not len(indices):
+            return []
         count, patch_numbers = connected_components(self.adjacency[indices][:, indices], directed=False)
         return [indices[patch_numbers == number] for number in range(count)]
 

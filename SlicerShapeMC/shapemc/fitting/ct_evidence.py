@@ -30,7 +30,6 @@ from functools import cached_property
 
 import numpy as np
 import SimpleITK as sitk
-from scipy import ndimage
 from scipy.spatial import ConvexHull
 
 from shapemc.arrays import Bools, Floats, Ints
@@ -115,14 +114,12 @@ class TissueMap:
 
     def values_at(self, values: Ints | Bools, points: Floats, default: int) -> Ints:
         """Return the [k, j, i] values at the (..., 3) points, and `default` for a point outside the grid."""
-        indices = np.moveaxis(self.grid.indices(points)[..., ::-1], -1, 0)
-        return ndimage.map_coordinates(values, indices, order=0, mode="grid-constant", cval=default)
+        return _nearest_values(values, self.grid, points, default)
 
     @cached_property
-    def air_pockets(self) -> Ints:
-        """[k, j, i] a number from 1 for each connected piece of `OTHER_AIR`, and 0 elsewhere."""
-        pockets, _ = ndimage.label(self.classes == OTHER_AIR)
-        return pockets
+    def air_pockets(self) -> Components:
+        """The connected pieces of `OTHER_AIR`."""
+        return Components(self.classes == OTHER_AIR, self.grid.spacing[::-1])
 
     def is_between_lungs(self, points: Floats) -> Bools:
         """Return which of the (n, 3) points lie well inside the convex hull of both lungs, as the heart does."""
@@ -169,21 +166,30 @@ class LungEvidence:
 
         The airways are one connected pocket of air, most of which lies outside the lung. A tumour's cavity lies inside.
         """
+        if not len(points):
+            return np.zeros(0, bool)
         tissues = self.tissues
         pockets = tissues.air_pockets
         in_lung = Mask.from_mesh(corrected_surface, tissues.grid).inside
-        sizes = np.bincount(pockets.ravel())
-        is_foreign = np.bincount(pockets[in_lung], minlength=len(sizes)) < MIN_CAVITY_FRACTION * sizes
-        is_foreign[0] = False  # The number 0 marks the voxels that are not air.
+        foreign_air = pockets.mask(pockets.means(in_lung) < MIN_CAVITY_FRACTION)
+
+        # Only the voxels within reach of the points matter.
         spacing = tissues.grid.spacing[::-1]
-        forbidden = dilate(is_foreign[pockets], AIRWAY_WALL, spacing) | np.isin(tissues.classes, (FAT, BONE))
+        reach = (AIRWAY_WALL + 2 * MIN_TISSUE_RADIUS + spacing.min()) / spacing + 2
+        indices = tissues.grid.indices(points)[:, ::-1]
+        start = np.clip(indices.min(axis=0) - reach, 0, np.array(tissues.grid.shape) - 1).astype(int)
+        stop = np.maximum(indices.max(axis=0) + reach, start + 1).astype(int)
+        box = tuple(map(slice, start, stop))
+        classes = tissues.classes[box]
+        forbidden = dilate(foreign_air[box], AIRWAY_WALL, spacing) | (classes == FAT) | (classes == BONE)
 
         # A morphological opening also forbids the thin strands of tissue that run between those voxels.
         # The dilation is one voxel wider than the erosion, which keeps the tissue right beside the ribs.
         cores = erode(~forbidden, MIN_TISSUE_RADIUS, spacing)
         allowed = dilate(cores, MIN_TISSUE_RADIUS + spacing.min(), spacing) & ~forbidden
-        allowed |= tissues.classes == AERATED_LUNG
-        return tissues.values_at(allowed.view(np.uint8), points, 1) == 0
+        allowed |= classes == AERATED_LUNG
+        box_grid = tissues.grid.subgrid(start[::-1].astype(float), classes.shape[::-1])
+        return _nearest_values(allowed, box_grid, points, 1) == 0
 
     def faces_mediastinum(self, mesh: Mesh) -> Bools:
         """Return which points of a lung's smooth surface face the midline, and lie in front of the spine."""
@@ -192,35 +198,57 @@ class LungEvidence:
         medial = towards_left if self.side == "right" else -towards_left
         return (mesh.point_normals @ medial > MAX_MEDIAL_COSINE) & ~_is_beside_spine(mesh)
 
-    def wall_distances(self, mesh: Mesh) -> Floats:
+    def wall_distances(self, mesh: Mesh, wanted: Bools | None = None) -> Floats:
         """Return how far each point of a lung's smooth surface lies inside the chest wall, along its normal, in mm.
 
         A ray from each point ends at the first bone or fat. A ray between two ribs can run far into the muscles, so
         each point takes the shortest ray of the patch around it. The distance is NaN where the surface faces the
-        mediastinum or the diaphragm, and where no ray of the patch ends at a rib.
+        mediastinum or the diaphragm, and where no ray of the patch ends at a rib. To save time, it is also NaN at
+        the points that a (points,) mask `wanted` leaves out.
         """
         distances = np.full(len(mesh.points), np.nan)
         normals = mesh.point_normals
         faces_ribs = ~self.faces_mediastinum(mesh) & (normals[:, 2] > -MAX_DOWNWARD_COSINE)
-        if not self.is_whole_lung or not faces_ribs.any():
+        measured = faces_ribs if wanted is None else faces_ribs & wanted
+        if not self.is_whole_lung or not measured.any():
             return distances
 
-        origins = mesh.points[faces_ribs]
-        steps = np.arange(RAY_START, RAY_END, RAY_STEP)
-        profiles = self.tissues.classes_at(origins[:, None] + steps[:, None] * normals[faces_ribs, None])
-        is_wall = np.isin(profiles, (BONE, FAT, BEYOND_SCAN))
-        first_wall = is_wall.argmax(axis=1)
-        ray_lengths = np.where(is_wall.any(axis=1), steps[first_wall], np.inf)
-        ends = origins + steps[first_wall, None] * normals[faces_ribs]
-        may_be_heart = self.tissues.is_between_lungs(ends) & ~_is_beside_spine(mesh)[faces_ribs]
-        ends_at_rib = (self.tissues.classes_at(ends) == BONE) & ~may_be_heart
+        # The search gives the index len(candidates) for a missing neighbour, which selects the appended value below.
+        candidates = np.flatnonzero(faces_ribs)
+        tree = kd_tree(mesh.points[candidates])
+        _, patches = tree.query(mesh.points[measured], MAX_PATCH_RAYS, distance_upper_bound=WALL_PATCH_RADIUS)
+        has_ray = np.bincount(patches.ravel(), minlength=len(candidates) + 1)[:-1] > 0
+        ray_lengths = np.full(len(candidates), np.inf)
+        ends_at_rib = np.zeros(len(candidates), bool)
+        ray_lengths[has_ray], ends_at_rib[has_ray] = self._cast_rays(mesh, candidates[has_ray])
 
-        # The search gives the index len(origins) for a missing neighbour, which selects the appended value.
-        _, patches = kd_tree(origins).query(origins, MAX_PATCH_RAYS, distance_upper_bound=WALL_PATCH_RADIUS)
         shortest = np.append(ray_lengths, np.inf)[patches].min(axis=1)
         covers_rib = np.append(ends_at_rib, False)[patches].any(axis=1)
-        distances[faces_ribs] = np.where(covers_rib, shortest, np.nan)
+        distances[measured] = np.where(covers_rib, shortest, np.nan)
         return distances
+
+    def _cast_rays(self, mesh: Mesh, indices: Ints) -> tuple[Floats, Bools]:
+        """Return the length in mm of the ray from each of these (n,) points, and whether it ends at a rib."""
+        origins = mesh.points[indices]
+        normals = mesh.point_normals[indices]
+        steps = np.arange(RAY_START, RAY_END, RAY_STEP)
+        profiles = self.tissues.classes_at(origins[:, None] + steps[:, None] * normals[:, None])
+        is_wall = (profiles == BONE) | (profiles == FAT) | (profiles == BEYOND_SCAN)
+        first_wall = is_wall.argmax(axis=1)
+        ray_lengths = np.where(is_wall.any(axis=1), steps[first_wall], np.inf)
+        ends = origins + steps[first_wall, None] * normals
+        may_be_heart = self.tissues.is_between_lungs(ends) & ~_is_beside_spine(mesh)[indices]
+        return ray_lengths, (self.tissues.classes_at(ends) == BONE) & ~may_be_heart
+
+
+def _nearest_values(values: Ints | Bools, grid: Grid, points: Floats, default: int) -> Ints:
+    """Return the [k, j, i] values of the voxels that hold the (..., 3) points, and `default` outside the grid."""
+    to_indices = grid.to_world.inverse()
+    coordinates = to_indices.matrix @ points.reshape(-1, 3).T + (to_indices.offset[:, None] + 0.5)
+    indices = np.floor(coordinates[::-1]).astype(int)
+    is_in_grid = ((indices >= 0) & (indices < np.array(grid.shape)[:, None])).all(axis=0)
+    nearest = values.ravel()[np.ravel_multi_index(tuple(indices), grid.shape, mode="clip")]
+    return np.where(is_in_grid, nearest, default).reshape(points.shape[:-1])
 
 
 def _is_beside_spine(mesh: Mesh) -> Bools:

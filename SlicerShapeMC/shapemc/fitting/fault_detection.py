@@ -448,8 +448,8 @@ def _fit_without(
 
 def _wall_observations(problem: FitProblem, mesh: Mesh, excluded: ExcludedPoints, lung: LungEvidence) -> Observations:
     """Return the observations that each excluded point that faces a rib should lie on the chest wall."""
-    distances = lung.wall_distances(mesh)
-    indices = np.flatnonzero(excluded.points & np.isfinite(distances))
+    distances = lung.wall_distances(mesh, excluded.points)
+    indices = np.flatnonzero(np.isfinite(distances))
     precisions = np.full(len(indices), (WALL_NOISE * problem.spacing) ** -2)
     return Observations(indices, mesh.point_normals[indices], distances[indices], precisions)
 

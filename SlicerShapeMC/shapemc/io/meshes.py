@@ -47,6 +47,7 @@ from shapemc.io.vtk_process import convert_to_vtp, has_valid_cells
 PointData = dict[str, NDArray[Any]]
 
 MESH_FORMATS = (".vtp", ".vtk", ".ply", ".stl", ".obj")
+VTP_COMPRESSION_LEVEL = 2  # of zlib. For an atlas it takes a third of the time of the default, and adds 1% to the size.
 MAX_MESH_BYTES = 2 * 10**9  # The limit that docs/reference/formats.md states.
 MAX_COORDINATE = 1e12  # mm. No anatomy is this large, but bytes that have shifted often read as such numbers.
 
@@ -145,6 +146,7 @@ def _format_with_vtk(polydata: vtkPolyData, ending: str) -> bytes:
     writer.WriteToOutputStringOn()
     if ending == ".vtp":
         writer.SetDataModeToBinary()
+        writer.SetCompressionLevel(VTP_COMPRESSION_LEVEL)
     else:
         writer.SetFileTypeToBinary()
         writer.SetHeader(LPS_COMMENT)

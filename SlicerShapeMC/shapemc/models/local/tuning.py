@@ -18,6 +18,7 @@ Scaling the model to the variance of the cases would then leave too little for t
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from shapemc.arrays import Bools, Floats, Ints, dot_products
 from shapemc.models.local.covariance import Covariance, FeatureSource, Layout, Term, covariance_terms, weighted_sum
@@ -82,10 +83,24 @@ def tune_covariance(
     weights = np.append(weights / weights.sum(), INITIAL_NUGGET / samples.shape[2])
     for _ in range(UPDATES):
         *term_weights, nugget = np.split(weights.astype(np.float32), term_ends)
-        precisions = np.linalg.inv(weighted_sum(folds.terms, term_weights) + nugget * identity + pose_covariance)
+        precisions = _inverses(weighted_sum(folds.terms, term_weights) + nugget * identity + pose_covariance)
         weights = _update_weights(weights, folds, precisions, variance_fractions)
     *term_weights, nugget = np.split(weights.astype(np.float32), term_ends)
     return Covariance(term_weights, nugget.item())
+
+
+def _inverses(covariances: Floats) -> Floats:
+    """Return the inverses of (t, v, v) covariances. The Cholesky factorization takes half the time of a general one."""
+    inverses = np.empty_like(covariances)
+    for covariance, inverse in zip(covariances, inverses, strict=True):
+        factor, failure = lapack.dpotrf(covariance.T)
+        if failure:  # Rounding has made an eigenvalue negative.
+            inverse[:] = np.linalg.inv(covariance)
+        else:
+            upper_triangle, _ = lapack.dpotri(factor, overwrite_c=True)
+            np.add(upper_triangle, upper_triangle.T, out=inverse)
+            np.fill_diagonal(inverse, upper_triangle.diagonal())
+    return inverses
 
 
 def _make_folds(
