@@ -67,7 +67,7 @@ def test_selectors_offer_an_exported_shape_and_no_internal_node(user, model_node
 
 
 def test_plot_keeps_the_3d_view(host, user, model_node):
-    layout = host.scene.AddNewNodeByClass("vtkMRMLLayoutNode")
+    layout = host.scene.GetFirstNodeByClass("vtkMRMLLayoutNode")
     layout.SetViewArrangement(layout.SlicerLayoutFourUpView)
     user.press("Variance")
     assert layout.GetViewArrangement() == layout.SlicerLayoutConventionalPlotView
