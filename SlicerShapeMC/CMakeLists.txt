@@ -5,6 +5,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/breathing.py
   ShapeMCLib/building.py
   ShapeMCLib/cases.py
+  ShapeMCLib/covariates.py
   ShapeMCLib/dicom.py
   ShapeMCLib/drawing.py
   ShapeMCLib/editing.py
@@ -21,9 +22,11 @@ set(MODULE_SCRIPTS
   ShapeMCLib/jobs/__init__.py
   ShapeMCLib/jobs/calls.py
   ShapeMCLib/jobs/runner.py
+  ShapeMCLib/jobs/study_calls.py
   ShapeMCLib/jobs/task.py
   ShapeMCLib/jobs/worker.py
   ShapeMCLib/jobs/workspace.py
+  ShapeMCLib/landmarks.py
   ShapeMCLib/logic.py
   ShapeMCLib/marking.py
   ShapeMCLib/measured_motion.py
@@ -41,6 +44,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/panel/__init__.py
   ShapeMCLib/panel/build.py
   ShapeMCLib/panel/cases.py
+  ShapeMCLib/panel/compare.py
   ShapeMCLib/panel/context.py
   ShapeMCLib/panel/controls.py
   ShapeMCLib/panel/correct.py
@@ -48,6 +52,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/panel/dicom.py
   ShapeMCLib/panel/edit.py
   ShapeMCLib/panel/explore.py
+  ShapeMCLib/panel/landmarks.py
   ShapeMCLib/panel/motion.py
   ShapeMCLib/panel/panel.py
   ShapeMCLib/panel/region_table.py

@@ -8,6 +8,9 @@ They use one module for each feature:
     shape_model    a shape model's node, which follows the sliders
     exploring      playing a mode, and the sphere map
     evaluating     comparing methods
+    covariates     the table of a study's variables
+    studies        comparing groups
+    landmarks      carrying landmarks to all cases
     reviewing      correcting and fitting a case
     regions        the regions of a correction
     marking        the points and curves that are drawn on a scan for a fit

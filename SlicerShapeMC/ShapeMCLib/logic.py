@@ -19,13 +19,14 @@ from ShapeMCLib.editing import EDIT_ROLE, EditSession, add_editable_instance, ed
 from ShapeMCLib.evaluating import evaluation_task
 from ShapeMCLib.exploring import play_mode, stop_playback
 from ShapeMCLib.jobs.runner import JobRunner
+from ShapeMCLib.landmarks import LandmarkNodes, transfer_task
 from ShapeMCLib.measured_motion import MeasuredMotionNodes, measurement_task
 from ShapeMCLib.motion_model import add_motion_case, add_motion_model, motion_build_task, motion_cases
 from ShapeMCLib.nodes.scene import Node, WrapperCache, find_nodes, observe, require_role
 from ShapeMCLib.reviewing import Review, correction_task, fit_task, offer_accepted_results
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel
-from ShapeMCLib.studies import LandmarkNodes, StudyNodes, study_task, transfer_task
+from ShapeMCLib.studies import StudyNodes, study_task
 
 
 class ShapeMCLogic:
@@ -162,7 +163,7 @@ class ShapeMCLogic:
             by: The column to test.
             options: The keywords of `shapemc.compare`.
         """
-        return self.jobs.run(study_task(cases, table, by=by, **options))
+        return self.jobs.run(study_task(cases, table, self.jobs.folder, by=by, **options))
 
     def transfer_landmarks(self, model: Node, landmarks: Node, on: str | None = None) -> LandmarkNodes:
         """Carry a point list to every case from which a model was built in this scene.

@@ -37,6 +37,19 @@ class Settings:
     compare_fem = JsonParameter(False)
     evaluation = NodeReference()
 
+    # Compare. The variables are given by the names of their columns.
+    covariates = NodeReference()
+    study_by = JsonParameter("")
+    study_adjust = JsonParameter([])
+    study_paired = JsonParameter("")
+    study_keeps_size = JsonParameter(False)
+    study = NodeReference()
+
+    # Landmarks
+    landmark_shape = NodeReference()  # the node of the model or of the case on which points are placed
+    landmarks = NodeReference()
+    landmark_table = NodeReference()
+
     # Correct
     patient = NodeReference()
     patient_segment = JsonParameter("")  # a segment's ID

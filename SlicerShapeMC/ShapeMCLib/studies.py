@@ -1,25 +1,54 @@
-"""Studies of a build's cases in the scene: comparing groups, and carrying landmarks to every case."""
+"""Comparing groups of a build's cases, and keeping the result in the scene.
 
-from dataclasses import dataclass
+The node of the difference map stands for the study. It refers to the study's other nodes, and has the report and the
+study's files attached. So a study in a reopened scene can be shown and saved without its cases.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import slicer
+from vtkmodules.util.numpy_support import numpy_to_vtk
+from vtkmodules.vtkFiltersCore import vtkAppendPolyData, vtkContourFilter, vtkStripper, vtkTubeFilter
 
-import shapemc
-from shapemc import Cohort, InputError, Study, TransferredLandmarks
-from shapemc.interop import FilePath, shape_to_mesh
+from shapemc import Cohort, InputError, Mesh, Study
+from shapemc.interop import FilePath, Ints, atomic_write, points_as_learned, shape_to_mesh, to_ras_polydata
+from ShapeMCLib import views
 from ShapeMCLib.building import CohortNodes, cohort_of_nodes
-from ShapeMCLib.cases import scene_cases
+from ShapeMCLib.cases import SceneCase, scene_cases
+from ShapeMCLib.covariates import table_columns
+from ShapeMCLib.jobs.study_calls import compare_cases
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.model_files import attached_model
-from ShapeMCLib.nodes.display import colour_by_signed_values, set_visible
-from ShapeMCLib.nodes.scene import Node, add_folder, require_kind, require_role
+from ShapeMCLib.model_files import DATA_REFERENCE, REPORT_REFERENCE, attach, attached_bytes, attached_model
+from ShapeMCLib.nodes.display import colour_by_signed_values
+from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, add_folder, add_node, require_role
 from ShapeMCLib.nodes.surfaces import add_point_list, add_surface, node_to_mesh, set_point_values
-from ShapeMCLib.nodes.tables import add_table_of_rows
+from ShapeMCLib.nodes.tables import SERIES_COLOURS, add_table_of_rows
+from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE
+
+STUDY_ROLE = "ShapeMC.Study"
+
+# The end of the colour scale is this quantile of the effect's size, as in the report's figure.
+# A few points on a sharp edge would otherwise make all other colours pale.
+COLOUR_QUANTILE = 0.995
+
+# The appearance of a study, chosen by eye.
+GROUP_COLOURS = dict(zip(("Blue", "Orange", "Green", "Red", "Purple"), SERIES_COLOURS, strict=True))
+OVERLAID_MEAN_OPACITY = 0.5
+UNTESTED_COLOUR = (0.35, 0.35, 0.35)  # RGB, a dark grey
+MARK_COLOUR = (0.0, 0.0, 0.0)  # RGB, for the outlines and the numbers of the regions
+OUTLINE_RADIUS = 0.002  # as a fraction of the diagonal of the shape's bounding box
+OUTLINE_SIDES = 6
+LANDMARK_SIZE = 14  # pixels, for the map of a shape without faces
+
+ALL_MEANS_VIEW = "Mean shapes together"
+TABLE_NAMES = {"regions": "regions", "anova": "tests", "sizes": "sizes"}  # by the library's names
 
 
 @dataclass(frozen=True)
@@ -39,89 +68,274 @@ class StudyNodes:
     tables: dict[str, Node]
 
 
-@dataclass(frozen=True)
-class LandmarkNodes:
-    """Landmarks on every case.
+@dataclass
+class SceneStudy:
+    """A study, as the `node` of its map records it.
 
     Attributes:
-        point_lists: By case name, its landmarks, which are hidden at first.
-        table: A row for each case, with the LPS coordinates and the distances between the landmarks.
+        summary: The result, as sentences for the user.
+        view: The one of `view_names` that was shown last.
+        outline: The lines around the significant regions.
+        region_numbers: A point list with the most significant point of each region.
+        untested: The part of the mean that some case's scan does not show.
     """
 
-    point_lists: dict[str, Node]
-    table: Node
+    node: Node
+
+    summary = JsonAttribute([])
+    view = JsonAttribute("")
+    outline = NodeReference()
+    region_numbers = NodeReference()
+    untested = NodeReference()
+    _contrasts = JsonAttribute({}, key="contrasts")  # for each, the name of its point array and the end of its scale
+    _groups = JsonAttribute([], key="groups")
+    _has_faces = JsonAttribute(True, key="has_faces")
+
+    @property
+    def group_means(self) -> dict[str, Node]:
+        """The mean shapes by the names of their groups, without any that were deleted."""
+        means = {name: self.node.GetNodeReference(f"ShapeMC.mean_{index}") for index, name in enumerate(self._groups)}
+        return {name: node for name, node in means.items() if node is not None}
+
+    @property
+    def tables(self) -> dict[str, Node]:
+        """The table nodes by the keys of `TABLE_NAMES`, without any that are empty or were deleted."""
+        tables = {name: self.node.GetNodeReference(f"ShapeMC.{name}_table") for name in TABLE_NAMES}
+        return {name: node for name, node in tables.items() if node is not None}
+
+    @property
+    def view_names(self) -> list[str]:
+        """What `show` can show: a map for each contrast, the groups' means together, and each mean by itself."""
+        together = [ALL_MEANS_VIEW] if len(self.group_means) > 1 else []
+        return [*self._contrasts_by_view(), *together, *self._groups_by_view()]
+
+    @property
+    def caption(self) -> str:
+        """What the colours of the current view mean."""
+        if self.view == ALL_MEANS_VIEW:
+            colours = dict(zip(self._groups, cycle(GROUP_COLOURS), strict=False))
+            return " ".join(f"{colours[group]}: {group}." for group in self.group_means)
+        if self.view not in self._contrasts_by_view():
+            return ""
+        sentences = ["Red is outward, and blue is inward." if self._has_faces else "Red points differ the most."]
+        if self.region_numbers is not None:
+            sentences.append(f"Significant regions are {'outlined and ' if self.outline else ''}numbered.")
+        if self.untested is not None:
+            sentences.append("Dark grey was not tested.")
+        return " ".join(sentences)
+
+    def show(self, view: str = "") -> None:
+        """Show only this one of `view_names`. By default it is the first map."""
+        self.view = view or self.view_names[0]
+        contrast = self._contrasts_by_view().get(self.view)
+        if contrast is not None:
+            array_name, limit = self._contrasts[contrast]
+            title = f"{contrast} (mm outward)" if self._has_faces else f"{contrast} (mm)"
+            colour_by_signed_values(self.node, array_name, limit, title)
+            views.show(self.node, self.outline, self.region_numbers, self.untested)
+            return
+
+        is_together = self.view == ALL_MEANS_VIEW
+        groups = list(self.group_means) if is_together else [self._groups_by_view()[self.view]]
+        means = [self.group_means[group] for group in groups]
+        for mean in means:
+            mean.GetDisplayNode().SetOpacity(OVERLAID_MEAN_OPACITY if is_together else 1.0)
+        views.show(*means)
+
+    def _contrasts_by_view(self) -> dict[str, str]:
+        return {f"Map: {contrast}": contrast for contrast in self._contrasts}
+
+    def _groups_by_view(self) -> dict[str, str]:
+        return {f"Mean shape: {group}": group for group in self.group_means}
 
 
-def study_task(cases: Node | CohortNodes | FilePath, table: Any, **options: Any) -> Task[StudyNodes]:
-    """Return the task that compares groups. `options` are the keywords of `shapemc.compare`."""
+def study_task(cases: Node | CohortNodes | FilePath, table: Any, workspace: Path, **options: Any) -> Task[StudyNodes]:
+    """Return the task that compares groups, and shows the map. `options` are the keywords of `shapemc.compare`."""
     data: Cohort | FilePath
     if isinstance(cases, str | PathLike):
         data = cases
     elif isinstance(cases, CohortNodes):
         data = cohort_of_nodes(cases.shapes, cases.domain)
     else:
-        data = _cohort_of_model(cases)
+        data = _cohort_as_learned(cases)
     if isinstance(table, slicer.vtkMRMLTableNode):
-        table = _columns_of(table)
-    return Task("Comparing", partial(shapemc.compare, data, table, **options), _add_study)
+        table = table_columns(table)
+    return Task("Comparing", partial(compare_cases, data, table, workspace, **options), _add_study)
 
 
-def transfer_task(model: Node, landmarks: Node, on: str | None) -> Task[LandmarkNodes]:
-    """Return the task that carries a point list from the model as it is shown, or from one case, to all cases."""
-    require_kind(landmarks, "Markups", "a point list")
-    cohort = _cohort_of_model(model)
-    points = node_to_mesh(landmarks).points
-    names = [landmarks.GetNthControlPointLabel(index) for index in range(len(points))]
-    source = node_to_mesh(model) if on is None else on
-    call = partial(shapemc.transfer_landmarks, cohort, points, on=source, names=names)
-    return Task("Carrying the landmarks", call, partial(_add_landmarks, landmarks.GetName()))
+def save_study_files(node: Node, path: FilePath) -> None:
+    """Write a zip file with the report, the tables, the map, the means and the figures of the study of this map."""
+    require_role(node, STUDY_ROLE, "the map of a study")
+    content = attached_bytes(node, DATA_REFERENCE)
+    if not content:
+        raise InputError(f"The files of {node.GetName()} were deleted or not saved. Compare the groups again.")
+    with atomic_write(path) as draft:
+        draft.write_bytes(content)
 
 
-def _cohort_of_model(model: Node) -> Cohort:
-    """Return the shapes of the cases from which the model was built."""
+# The cases of a model
+
+
+def cases_of_model(model: Node) -> dict[str, SceneCase]:
+    """Return the scene's cases whose fits belong to this model, in the order of their names."""
+    cases = {case.quality["case"]: case for case in scene_cases() if case.model is model and case.fit is not None}
+    return dict(sorted(cases.items()))
+
+
+def cohort_of_model(model: Node) -> Cohort:
+    """Return the shapes of all cases from which the model was built, each in the coordinates of its own scan."""
     require_role(model, SHAPE_MODEL_ROLE, "a shape model")
     library_model = attached_model(model)
-    fits = {case.quality["case"]: case.fit for case in scene_cases() if case.model is model and case.fit is not None}
+    fits = {name: case.fit for name, case in cases_of_model(model).items()}
     if library_model.scores is None or len(fits) != len(library_model.scores):
-        raise InputError(
-            f"The scene does not hold all the cases of {model.GetName()}: they were deleted or built again, or the "
-            "model was opened from a file. Use the model of the latest build."
-        )
+        raise missing_cases_error(model)
     return cohort_of_nodes(fits, library_model.domain)
 
 
-def _columns_of(table: Node) -> dict[str, list[str]]:
-    """Return the cells of a table node as text, by the names of its columns."""
-    rows = range(table.GetNumberOfRows())
-    return {
-        table.GetColumnName(column): [table.GetCellText(row, column) for row in rows]
-        for column in range(table.GetNumberOfColumns())
-    }
+def missing_cases_error(model: Node) -> InputError:
+    """Return the error for a model whose cases are not all in the scene."""
+    return InputError(
+        f"The scene does not hold all the cases of {model.GetName()}: they were deleted or built again, or the "
+        "model was opened from a file. Use the model of the latest build, or build it again."
+    )
 
 
-def _add_study(study: Study) -> StudyNodes:
-    folder = add_folder(f"Study of {study.design.tested}")
-    sites = shape_to_mesh(np.nan_to_num(study.domain.sites(study.mean)), study.domain)
-    map_node = add_surface(sites, f"Effect of {study.design.tested}", folder)
-    for name, values in study.point_data().items():
-        if values.ndim == 1:
-            set_point_values(map_node, name, values.astype(float))
-    limit = float(np.nanmax(np.abs(study.effect)))
-    colour_by_signed_values(map_node, "effect", limit, "Outward (mm)" if len(sites.faces) else "Effect (mm)")
+def _cohort_as_learned(model: Node) -> Cohort:
+    """Return the shapes of the model's cases, with those reflected that the build mirrored."""
+    cohort = cohort_of_model(model)
+    fits = [node_to_mesh(case.fit) for case in cases_of_model(model).values()]
+    return replace(cohort, shapes=np.stack([points_as_learned(fit, cohort.domain) for fit in fits]))
 
-    group_means = {}
+
+# Adding a study to the scene
+
+
+def _add_study(value: tuple[Study, bytes, bytes]) -> StudyNodes:
+    """Add a study to a new folder, make it the panel's current study, and show its map."""
+    study, report, files = value
+    name = f"Study of {study.design.tested}"
+    folder = add_folder(name)
+    mean = shape_to_mesh(np.nan_to_num(study.domain.sites(study.mean)), study.domain)
+
+    result = SceneStudy(_add_map(study, mean, name, folder))
+    result.summary = _summarize(study)
+    result._has_faces = bool(len(mean.faces))
+    result._contrasts = _colour_scales(study)
+    _add_marks(result, study, mean, folder)
     if study.domain.holds_coordinates(study.mean.shape[1]):
-        for name, points in study.group_means.items():
-            mesh = shape_to_mesh(np.nan_to_num(points), study.domain)
-            group_means[name] = add_surface(mesh, f"Mean of {name}", folder, visible=False)
-    tables = {name: add_table_of_rows(rows, f"Study {name}", folder) for name, rows in study.tables().items() if rows}
-    return StudyNodes(study=study, map=map_node, group_means=group_means, tables=tables)
+        _add_group_means(result, study, folder)
+    for key, rows in study.tables().items():
+        if rows:
+            table = add_table_of_rows(rows, f"{result.node.GetName()} {TABLE_NAMES[key]}", folder)
+            result.node.SetNodeReferenceID(f"ShapeMC.{key}_table", table.GetID())
+    attach(result.node, REPORT_REFERENCE, report, folder)
+    attach(result.node, DATA_REFERENCE, files, folder)
+
+    Settings().study = result.node
+    result.show()
+    return StudyNodes(study=study, map=result.node, group_means=result.group_means, tables=result.tables)
 
 
-def _add_landmarks(name: str, landmarks: TransferredLandmarks) -> LandmarkNodes:
-    folder = add_folder(f"{name} on the cases", expanded=False)
-    point_lists = {}
-    for case, positions in zip(landmarks.cases, landmarks.positions, strict=True):
-        point_lists[case] = add_point_list(positions, list(landmarks.names), f"{case} {name}", folder)
-        set_visible(point_lists[case], False)
-    return LandmarkNodes(point_lists=point_lists, table=add_table_of_rows(landmarks.table(), f"{name} table", folder))
+def _add_map(study: Study, mean: Mesh, name: str, folder: int) -> Node:
+    node = add_surface(mean, name, folder, visible=False, role=STUDY_ROLE)
+    for array_name, values in study.point_data().items():
+        if values.ndim == 1:
+            set_point_values(node, array_name, values.astype(float))
+    display = node.GetDisplayNode()
+    display.SetVisibility2D(True)
+    display.SetPointSize(LANDMARK_SIZE)
+    if not study.tested.all():
+        # The effect is NaN at a point that was not tested. VTK would draw that in red, but a threshold leaves it out.
+        display.SetThresholdRange(-np.finfo(np.float32).max, np.finfo(np.float32).max)
+        display.SetThresholdEnabled(True)
+    return node
+
+
+def _colour_scales(study: Study) -> dict[str, tuple[str, float]]:
+    """Return for each contrast the name of its point array, and the effect in mm at the end of its colour scale."""
+    scales = {}
+    for number, (contrast, effect) in enumerate(study.effects.items(), 1):
+        array_name = "effect" if len(study.effects) == 1 else f"effect_{number}"
+        limit = np.nanquantile(np.abs(effect.values), COLOUR_QUANTILE)
+        scales[contrast] = (array_name, float(f"{limit:.2g}") or 1.0)
+    return scales
+
+
+def _add_marks(result: SceneStudy, study: Study, mean: Mesh, folder: int) -> None:
+    """Outline and number the significant regions, and add the part of the surface that was not tested."""
+    name = result.node.GetName()
+    if study.regions:
+        peaks = mean.points[[region.peak for region in study.regions]]
+        numbers = [str(number) for number in range(1, len(peaks) + 1)]
+        result.region_numbers = add_point_list(peaks, numbers, f"{name} region numbers", folder)
+        result.region_numbers.SetLocked(True)
+        result.region_numbers.GetDisplayNode().SetSelectedColor(MARK_COLOUR)
+    if study.regions and len(mean.faces):
+        result.outline = _add_outline(mean, study.point_data()["region"], f"{name} outlines", folder)
+
+    untested_faces = mean.faces[~study.tested[mean.faces].all(axis=1)]
+    if len(untested_faces):
+        result.untested = add_surface(Mesh(mean.points, untested_faces), f"{name} not tested", folder)
+        result.untested.GetDisplayNode().SetColor(UNTESTED_COLOUR)
+
+
+def _add_outline(surface: Mesh, region_of_point: Ints, name: str, folder: int) -> Node:
+    """Add the border of each region, from 1 on. It is a tube, because the surface would partly hide a line."""
+    polydata = to_ras_polydata(surface)
+    borders = vtkAppendPolyData()
+    for region in range(1, region_of_point.max() + 1):
+        is_inside = region_of_point == region
+        polydata.GetPointData().SetScalars(numpy_to_vtk(is_inside.astype(np.float32), deep=True))
+        border = vtkContourFilter()
+        border.SetInputData(polydata)
+        border.SetValue(0, 0.5)
+        border.ComputeScalarsOff()
+        border.Update()
+        borders.AddInputData(border.GetOutput())
+    lines = vtkStripper()
+    lines.SetInputConnection(borders.GetOutputPort())
+    tubes = vtkTubeFilter()
+    tubes.SetInputConnection(lines.GetOutputPort())
+    tubes.SetRadius(OUTLINE_RADIUS * polydata.GetLength())
+    tubes.SetNumberOfSides(OUTLINE_SIDES)
+    tubes.Update()
+
+    node = add_node("Model", name, folder)
+    node.SetAndObservePolyData(tubes.GetOutput())
+    node.CreateDefaultDisplayNodes()
+    node.GetDisplayNode().SetColor(MARK_COLOUR)
+    return node
+
+
+def _add_group_means(result: SceneStudy, study: Study, folder: int) -> None:
+    result._groups = list(study.group_means)
+    colours = cycle(GROUP_COLOURS.values())
+    for index, (group, points) in enumerate(study.group_means.items()):
+        mesh = shape_to_mesh(np.nan_to_num(points), study.domain)
+        node = add_surface(mesh, f"Mean of {group}", folder, visible=False)
+        display = node.GetDisplayNode()
+        display.SetColor(next(colours))
+        display.SetVisibility2D(True)
+        display.SetPointSize(LANDMARK_SIZE)
+        result.node.SetNodeReferenceID(f"ShapeMC.mean_{index}", node.GetID())
+
+
+def _summarize(study: Study) -> list[str]:
+    """Return the results for shape and for size, the number of regions, how each variable was read, and any notes."""
+    shape_sentence, _, size_sentence, *region_sentences = study.summary
+    if study.regions:
+        region_sentences = [f"Significant regions: {len(study.regions)}."]
+    relative = [str(number) for number, region in enumerate(study.regions, 1) if region.is_relative]
+    if relative:
+        region_sentences[0] += f" These may differ only from their surroundings: {', '.join(relative)}."
+
+    descriptions = []
+    for variable in (*study.design.by, *study.design.adjust):
+        groups = [
+            f"{level} {np.count_nonzero(variable.values == index)}" for index, level in enumerate(variable.levels)
+        ]
+        descriptions.append(f"{variable.name}: {', '.join(groups) or 'continuous'}")
+    if study.design.paired is not None:
+        descriptions.append(f"paired by {study.design.paired.name}")
+    cases_sentence = f"{len(study.names)} cases were used ({'; '.join(descriptions)})."
+    return [shape_sentence, size_sentence, *region_sentences, cases_sentence, *study.notes]

@@ -123,8 +123,8 @@ def _title_by_pattern(name: str, names: list[str]) -> ColumnTitle | None:
         return P_VALUE
     if match := re.fullmatch(r"volume_(.+)_l", name):
         return ColumnTitle(f"Volume of {match[1].replace('_', ' ')}", "litres")
-    if name.endswith("_units"):  # The unit of a study's data is not known.
-        return ColumnTitle(TITLES[name.replace("_units", "_mm")].text)
+    if name.endswith("_units") and f"{subject}_mm" in TITLES:  # The unit of a study's data is not known.
+        return ColumnTitle(TITLES[f"{subject}_mm"].text)
     if name.endswith(" (mm)"):
         return ColumnTitle(name.removesuffix(" (mm)"), "mm")
     return None

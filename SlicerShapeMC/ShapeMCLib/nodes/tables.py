@@ -9,7 +9,7 @@ from vtkmodules.vtkCommonCore import vtkStringArray
 
 from shapemc.report.charts import Chart
 from ShapeMCLib.nodes.column_titles import ColumnTitle, column_titles
-from ShapeMCLib.nodes.scene import Node, add_node
+from ShapeMCLib.nodes.scene import Node, add_node, mark_as_result
 
 # RGB colours for the series of a chart: the first five of Matplotlib's default cycle.
 SERIES_COLOURS = (
@@ -40,10 +40,7 @@ def add_table(
     """
     node = add_node("Table", name, folder)
     was_modifying = node.StartModify()
-    for column_name, values in columns.items():
-        column = _to_vtk_column(list(values))
-        column.SetName(column_name)
-        node.AddColumn(column)
+    _add_columns(node, columns)
     set_titles(node, titles, length_unit)
     node.SetLocked(True)
     node.EndModify(was_modifying)
@@ -55,6 +52,13 @@ def add_table_of_rows(rows: Sequence[Any], name: str, folder: int = 0, **options
     mappings = [row if isinstance(row, Mapping) else vars(row) for row in rows]
     columns = {key: [mapping[key] for mapping in mappings] for key in mappings[0]}
     return add_table(columns, name, folder, **options)
+
+
+def add_editable_table(columns: Mapping[str, Iterable[str]], name: str) -> Node:
+    """Add a table node of text that the user can edit. Its first row holds the names of its columns."""
+    node = mark_as_result(add_node("Table", name))
+    _add_columns(node, columns)
+    return node
 
 
 def set_titles(table: Node, titles: Mapping[str, ColumnTitle] | None = None, length_unit: str = "mm") -> None:
@@ -69,6 +73,13 @@ def set_titles(table: Node, titles: Mapping[str, ColumnTitle] | None = None, len
 def column_names(table: Node) -> list[str]:
     """Return the names of a table node's columns, from the left."""
     return [table.GetColumnName(column) for column in range(table.GetNumberOfColumns())]
+
+
+def _add_columns(table: Node, columns: Mapping[str, Iterable[Any]]) -> None:
+    for name, values in columns.items():
+        column = _to_vtk_column(list(values))
+        column.SetName(name)
+        table.AddColumn(column)
 
 
 def _to_vtk_column(values: list[Any]) -> Any:

@@ -155,6 +155,13 @@ def set_combo_box_items(combo_box: Widget, texts: Sequence[str]) -> None:
     combo_box.currentIndex = index
 
 
+def show_choices(combo_box: Widget, texts: Sequence[str], chosen: str) -> None:
+    """Replace the items of a combo box, and choose the one with this text, or else the first."""
+    set_combo_box_items(combo_box, texts)
+    if texts:
+        combo_box.currentIndex = texts.index(chosen) if chosen in texts else 0
+
+
 def set_tooltip(widget: Widget, text: str) -> None:
     """Give a widget or a table item a tooltip. The text is HTML, because Qt wraps only such tooltips."""
     widget.setToolTip(f"<p>{text}</p>" if text else "")

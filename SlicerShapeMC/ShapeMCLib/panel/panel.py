@@ -10,11 +10,13 @@ from ShapeMCLib.model_files import remove_orphan_attachments
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.build import BuildSection, EvaluateSection
 from ShapeMCLib.panel.cases import CasesSection
+from ShapeMCLib.panel.compare import GroupsSection, StudySection
 from ShapeMCLib.panel.context import PanelContext
 from ShapeMCLib.panel.correct import CorrectSection, MarkupsSection
 from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.edit import EditSection
 from ShapeMCLib.panel.explore import ExploreSection
+from ShapeMCLib.panel.landmarks import LandmarksSection
 from ShapeMCLib.panel.motion import MotionModelSection, MotionSection
 from ShapeMCLib.panel.section import Section
 
@@ -22,6 +24,7 @@ from ShapeMCLib.panel.section import Section
 TABS: dict[str, tuple[type[Section], ...]] = {
     "Build": (CasesSection, BuildSection, EvaluateSection),
     "Explore": (ExploreSection,),
+    "Compare": (GroupsSection, StudySection, LandmarksSection),
     "Correct": (CorrectSection, MarkupsSection, EditSection),
     "Motion": (MotionSection, MotionModelSection),
 }

@@ -1,0 +1,60 @@
+"""The table node that holds the variables of a study, such as each case's group, age and sex."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from shapemc import InputError
+from shapemc.interop import FilePath, read_table
+from ShapeMCLib.nodes.scene import Node
+from ShapeMCLib.nodes.tables import add_editable_table, column_names
+
+CASE_COLUMN = "case"
+
+# The empty columns of a new table. The user fills in those that the study needs, and can rename them.
+NEW_COLUMNS = ("group", "age", "sex", "patient", "other")
+
+
+def add_new_table(case_names: Iterable[str]) -> Node:
+    """Add a table that has a row for each case, for the user to fill in."""
+    names = list(case_names)
+    empty_columns = {column: [""] * len(names) for column in NEW_COLUMNS}
+    return add_editable_table({CASE_COLUMN: names, **empty_columns}, "Variables")
+
+
+def load_table(path: FilePath, case_names: Iterable[str]) -> Node:
+    """Add a CSV file as a table. Unlike Slicer's reader, the library's also takes semicolons and decimal commas."""
+    rows = read_table(path, CASE_COLUMN, known_keys=set(case_names))
+    if not rows:
+        raise InputError(f"{path}: The table has no rows below its header. Add a row for each case.")
+    columns = {column: [row[column] for row in rows] for column in rows[0]}
+    return add_editable_table(columns, Path(path).stem)
+
+
+def variable_names(table: Node | None) -> list[str]:
+    """Return the names of the columns that can be tested: all that hold any value, except the names of the cases."""
+    if table is None:
+        return []
+    names = [name for name, cells in _named_columns(table) if name.casefold() != CASE_COLUMN and any(cells)]
+    return list(dict.fromkeys(names))
+
+
+def table_columns(table: Node) -> dict[str, list[str]]:
+    """Return the cells of a table node as text, by the names of its columns."""
+    columns = _named_columns(table)
+    names = [name.casefold() for name, _ in columns]
+    # Without this column the library would go by the order of the rows, and the user cannot see the cases' order.
+    if CASE_COLUMN not in names:
+        raise InputError(f"{table.GetName()} has no column named case. Give that name to the column of cases' names.")
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"{table.GetName()} has two columns named {name}. Rename one.")
+    return dict(columns)
+
+
+def _named_columns(table: Node) -> list[tuple[str, list[str]]]:
+    rows = range(table.GetNumberOfRows())
+    return [
+        (name.strip(), [table.GetCellText(row, column).strip() for row in rows])
+        for column, name in enumerate(column_names(table))
+        if name.strip()
+    ]
