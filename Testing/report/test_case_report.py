@@ -45,16 +45,16 @@ def has_colour(picture, colour):
     return np.count_nonzero(np.abs(picture - colour).max(axis=2) < 40) > 20
 
 
-def test_an_anonymized_build_shows_slices_with_the_cut_off_part_and_no_name_or_tag(tmp_path):
+def test_slices_show_the_cut_off_part_and_an_anonymous_build_keeps_no_part_of_a_ct(tmp_path):
     scans = {f"Meier_{seed}": chest_phantom(seed, spacing=4).ct for seed in range(3)}
     scans["Meier_0"] = scans["Meier_0"][:, :, scans["Meier_0"].GetDepth() * 2 // 5 :]
     scans["Meier_1"].SetMetaData("0010|0010", "Meier^Anna")
     first_report = None
     for _ in range(2):  # The second build takes the slices from the cache.
-        shapemc.build(scans, tmp_path, points=300, anonymize=True, method="pca")
+        shapemc.build(scans, tmp_path, points=300, method="pca")
         first_report = first_report or (tmp_path / "report.html").read_bytes()
     assert (tmp_path / "report.html").read_bytes() == first_report
-    assert b"Meier" not in first_report
+    assert b"Anna" not in first_report
 
     (cut_text, cut_slices), *whole_cases = (article for _, article in sorted(articles(tmp_path).items()))
     assert "inferior part of the right lung" in cut_text
@@ -62,6 +62,20 @@ def test_an_anonymized_build_shows_slices_with_the_cut_off_part_and_no_name_or_t
     for _, slices in whole_cases:
         assert has_colour(slices, (195, 195, 195))  # soft tissue
         assert not has_colour(slices, UNSEEN_COLOUR)
+
+    def kinds_in_work_folder():
+        return {path.name.split("-")[0] for path in (tmp_path / ".shapemc-work").rglob("*.zip")}
+
+    assert {"ct", "tissues", "slices"} <= kinds_in_work_folder()
+    shapemc.build(scans, tmp_path, points=300, anonymize=True, method="pca")
+    assert b"Meier" not in (tmp_path / "report.html").read_bytes()
+    assert [slices for _, slices in articles(tmp_path).values()] == [None] * 3
+    assert not {"ct", "tissues", "slices"} & kinds_in_work_folder()
+
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "kept" / "report.html").write_bytes(first_report.replace(b"Meier", b"case"))
+    with pytest.raises(shapemc.InputError, match="shows its CT"):
+        shapemc.build(scans, tmp_path, points=300, anonymize=True, method="pca")
 
 
 def test_a_poorly_fitted_mesh_gets_outlines_through_its_worst_place(tmp_path):

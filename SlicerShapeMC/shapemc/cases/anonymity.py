@@ -1,4 +1,4 @@
-"""The check that an anonymous build leaves no case's name in its folder.
+"""The check that an anonymous build leaves no case's name and no slice of a CT in its folder.
 
 A build replaces or deletes its own earlier results. Other results stay: an evaluation, a study, an export, the files
 in `kept/`, and all results whose manifest was deleted with the work folder. These are searched for the names of the
@@ -18,6 +18,7 @@ from shapemc.cases.sources import WORK_FOLDER
 from shapemc.errors import InputError
 from shapemc.io.files import file_ending, visible_files, visible_folders
 from shapemc.io.tables import read_table
+from shapemc.report.page import CONTENTS_WITH_CT
 
 CASE_TABLES = ("cases.csv", "scores.csv")
 RESULT_FOLDERS = re.compile(
@@ -33,7 +34,7 @@ CELL_DELIMITERS = r"""[\n\r\t,;"'<>]"""
 
 
 def check_no_names_remain(folder: Path, case_names: Iterable[str], replaced: Collection[str]) -> None:
-    """Refuse a folder in which a result that names a case would remain.
+    """Refuse a folder in which a result that names a case, or that shows its CT, would remain.
 
     Args:
         folder: the output folder.
@@ -41,6 +42,10 @@ def check_no_names_remain(folder: Path, case_names: Iterable[str], replaced: Col
         replaced: the relative paths of the files that the job replaces or deletes.
     """
     results = _earlier_results(folder)
+    for path in (folder / result for result in results if result not in replaced):
+        if path.suffix == ".html" and CONTENTS_WITH_CT.encode() in path.read_bytes():
+            raise _refusal(path, "names a case or shows its CT")
+
     names = {*case_names, *_names_in_tables(folder / result for result in results)}
     names = {name for name in names if not HARMLESS_NAME.fullmatch(name)}
     if not names:
@@ -56,10 +61,14 @@ def check_no_names_remain(folder: Path, case_names: Iterable[str], replaced: Col
         path = folder / result
         text = path.read_text(encoding="utf-8", errors="replace") if file_ending(path) in TEXT_ENDINGS else ""
         if name_in_path.search(path.name) or name_in_text.search(text):
-            raise InputError(
-                f"{path}: This earlier result names a case, and `anonymize` would leave it in the folder. "
-                "Write the anonymous results into a new folder."
-            )
+            raise _refusal(path, "names a case")
+
+
+def _refusal(path: Path, cause: str) -> InputError:
+    return InputError(
+        f"{path}: This earlier result {cause}, and `anonymize` would leave it in the folder. "
+        "Write the anonymous results into a new folder."
+    )
 
 
 def _earlier_results(folder: Path) -> list[str]:

@@ -117,7 +117,7 @@ def establish_correspondence(
 ) -> Correspondence:
     """Read, check and register the cases. Work that the cache holds is not done again."""
     selection = replace(Selection.parse(options.structure, options.labels), allow_missing_lobes=options.allow_unusual)
-    settings = ReadSettings(selection, options.space, options.in_correspondence)
+    settings = ReadSettings(selection, options.space, options.in_correspondence, allow_ct_preview=not options.anonymize)
     # The template is read first, so that a fault in it is reported before the long work.
     template = None if options.template is None else _read_template(options.template, settings, options.points)
 

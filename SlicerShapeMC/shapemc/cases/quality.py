@@ -204,7 +204,10 @@ def search_for_faults(correspondence: Correspondence, options: CohortOptions) ->
     with worker_pool(options.jobs, None, options.progress) as pool:
         load_case = partial(_samples_and_tissues, correspondence)
         search = partial(find_faults_in_cohort, cohort, is_from_ct, load_case, pool)
-        return ScreeningResult(*cache.get_or_compute("faults", key, search, SuspectedFault))
+        result = ScreeningResult(*cache.get_or_compute("faults", key, search, SuspectedFault))
+    if options.anonymize:  # A map of tissues shows the bones and the outline of the body.
+        cache.keep_only("tissues", [])
+    return result
 
 
 def _samples_and_tissues(correspondence: Correspondence, index: int) -> tuple[SurfaceSamples, TissueMap | None]:

@@ -72,6 +72,7 @@ class ReadSettings:
         allow_painted_slices: whether a mask may be painted on only a few slices.
         fallback_selections: selections to try in turn on an image that does not hold `selection`.
         model: the model that the case must suit, if any.
+        allow_ct_preview: whether a copy of the CT may be kept, for the slices of a report.
     """
 
     selection: Selection
@@ -81,6 +82,7 @@ class ReadSettings:
     fallback_selections: tuple[Selection, ...] = ()
     model: Model | None = None
     allow_painted_slices: bool = False
+    allow_ct_preview: bool = True
 
     @classmethod
     def for_model(
@@ -229,7 +231,9 @@ def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: boo
         masks=tuple(masks.values()),
         labels=labels if is_ct or keep_source_image else None,
         ct=(image if is_ct else scan_under(labels)) if keep_source_image else None,
-        ct_preview=_ct_preview(image, labels, masks.values()) if with_ct_preview else None,
+        ct_preview=_ct_preview(image, labels, masks.values())
+        if with_ct_preview and settings.allow_ct_preview
+        else None,
         tissues=TissueMap.from_ct(image, labels) if is_ct and with_ct_preview else None,
         is_segmented_here=is_ct,
         grid=grid_of(image),

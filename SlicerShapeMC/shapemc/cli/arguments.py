@@ -64,7 +64,7 @@ def add_cohort_options(parser: ArgumentParser) -> None:
     add("--skip-bad", action="store_true", help="continue without the cases that cannot be used, and list them")
     add("--mirror", action="store_true", help="reflect the cases that come from the other side of the body")
     add_admission_options(add)
-    add("--anonymize", action="store_true", help="number the cases instead of naming them")
+    add("--anonymize", action="store_true", help="number the cases instead of naming them, and keep no CT slices")
     add("--jobs", type=int, metavar="J", help="how many cases to process at once (default: one a core, up to 4)")
     add(
         "--scheduler",

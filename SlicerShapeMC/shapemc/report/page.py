@@ -33,6 +33,7 @@ from shapemc.report.wording import volume_unit
 
 ASSETS = Path(__file__).with_name("assets")
 SCRIPTS = ("painter.js", "scene.js", "stage.js", "explorer.js", "cases.js", "page.js")  # Each uses those before it.
+CONTENTS_WITH_CT = "names, shapes and slices of their CTs"  # The footer says this if the page shows a CT.
 SLIDER_COUNT = 8  # The number of leading modes that the page holds.
 
 
@@ -77,7 +78,7 @@ def write_report(
         cases=case_section(model, rows, view_of_name, stage) if rows else "",
         charts=chart_grid_html(charts, {row["case"]: number for number, row in enumerate(rows)}),
         version=__version__,
-        contents="names, shapes and slices of their CTs" if has_ct else "names and shapes",
+        contents=CONTENTS_WITH_CT if has_ct else "names and shapes",
         style=_read_asset("page.css"),
         scene=json.dumps(scene).replace("<", "\\u003c"),  # A name that holds "</script>" must not end the element.
         script=script,

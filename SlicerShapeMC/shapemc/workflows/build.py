@@ -110,7 +110,7 @@ def build(
         allow_unusual: admit cases whose size or shape the others do not explain, and masks that are not whole
             lungs. Lungs that ShapeMC segments itself are not checked for a missing lobe.
         allow_repeats: admit cases whose surfaces nearly coincide, such as repeated scans of one patient.
-        anonymize: number the cases in the order of their names, and use the numbers as names.
+        anonymize: number the cases in the order of their names, use the numbers as names, and keep no part of a CT.
         jobs: the number of cases to work on at a time. The default is one for each core, up to four.
         executor: runs the work on each case in place of this process's threads. A string is the address of a Dask
             scheduler.
@@ -226,7 +226,7 @@ def correspond(
         allow_unusual: admit cases whose size or shape the others do not explain, and masks that are not whole
             lungs. Lungs that ShapeMC segments itself are not checked for a missing lobe.
         allow_repeats: admit cases whose surfaces nearly coincide, such as repeated scans of one patient.
-        anonymize: number the cases in the order of their names, and use the numbers as names.
+        anonymize: number the cases in the order of their names, use the numbers as names, and keep no part of a CT.
         jobs: the number of cases to work on at a time. The default is one for each core, up to four.
         executor: runs the work on each case in place of this process's threads. A string is the address of a Dask
             scheduler.

@@ -120,7 +120,7 @@ def evaluate(
         mirror: reflect cases of the other side, such as left lungs among right ones.
         allow_unusual: admit cases whose size or shape the others do not explain, and lungs that are not whole.
         allow_repeats: admit cases whose surfaces nearly coincide, such as repeated scans of one patient.
-        anonymize: number the cases in the order of their names, and use the numbers as names.
+        anonymize: number the cases in the order of their names, use the numbers as names, and keep no part of a CT.
         jobs: the number of cases to work on at a time. The default is one for each core, up to four.
         executor: runs the work on each case in place of this process's threads. A string is the address of a Dask
             scheduler.
