@@ -111,9 +111,7 @@ SPINE_BLUR_MM = 15  # about the radius of a vertebral body, so that thin ribs sc
 MIN_BODY_HU = -200  # for finding the middle of the body
 OFF_CENTRE_PENALTY = 0.05  # is subtracted from the bone score at the following distance from the middle of the body,
 OFF_CENTRE_DISTANCE_MM = 100  # and grows with the square of the distance
-MIN_SPINE_SCORE = (
-    0.18  # the spines of 16 real scans score 0.19 to 0.38, and their ribs and shoulder blades 0.06 to 0.16
-)
+MIN_SPINE_SCORE = 0.18  # the spines of 16 real scans score 0.19 to 0.38, and their other bones 0.06 to 0.16
 MAX_SINGLE_LUNG_WIDTH_MM = 200
 
 # Step 3: the lungs must lie side by side. See `_gap_ratio`, which is 3.5 to 8.5 from right to left in 12 real chests.
