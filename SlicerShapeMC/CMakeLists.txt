@@ -21,6 +21,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/exploring.py
   ShapeMCLib/jobs/__init__.py
   ShapeMCLib/jobs/calls.py
+  ShapeMCLib/jobs/motion_calls.py
   ShapeMCLib/jobs/runner.py
   ShapeMCLib/jobs/study_calls.py
   ShapeMCLib/jobs/task.py
@@ -37,7 +38,9 @@ set(MODULE_SCRIPTS
   ShapeMCLib/nodes/display.py
   ShapeMCLib/nodes/files.py
   ShapeMCLib/nodes/images.py
+  ShapeMCLib/nodes/parts.py
   ShapeMCLib/nodes/scene.py
+  ShapeMCLib/nodes/sequences.py
   ShapeMCLib/nodes/surfaces.py
   ShapeMCLib/nodes/tables.py
   ShapeMCLib/nodes/transforms.py
@@ -53,17 +56,22 @@ set(MODULE_SCRIPTS
   ShapeMCLib/panel/edit.py
   ShapeMCLib/panel/explore.py
   ShapeMCLib/panel/landmarks.py
-  ShapeMCLib/panel/motion.py
+  ShapeMCLib/panel/motion_measure.py
+  ShapeMCLib/panel/motion_model.py
+  ShapeMCLib/panel/motion_predict.py
   ShapeMCLib/panel/panel.py
   ShapeMCLib/panel/region_table.py
   ShapeMCLib/panel/section.py
   ShapeMCLib/panel/status.py
+  ShapeMCLib/phase_scans.py
   ShapeMCLib/regions.py
   ShapeMCLib/reviewing.py
+  ShapeMCLib/same_patient.py
   ShapeMCLib/settings.py
   ShapeMCLib/shape_model.py
   ShapeMCLib/steps.py
   ShapeMCLib/studies.py
+  ShapeMCLib/tumours.py
   ShapeMCLib/views.py
   shapemc/__init__.py
   shapemc/__main__.py

@@ -180,7 +180,7 @@ def save_edit_picture(user: User, views: LayoutManager) -> None:
 
 def build_motion_model(user: User) -> None:
     """Build a motion model from four patients who breathe to different depths."""
-    section = user.unfold("Motion model")
+    section = user.unfold("Build a motion model")
     for seed in range(4):
         inhale = chest_phantom(seed, 4, inhale=1.0).labels
         exhale = chest_phantom(seed, 4, inhale=0.1 * seed).labels
@@ -194,13 +194,14 @@ def save_motion_picture(user: User, views: LayoutManager) -> None:
     """Show a new patient at inhale, at the predicted exhale, and with the Jacobian map."""
     ct = chest_phantom(NEW_PATIENT_SEED).ct
     tumour_mask = specimens.ball_mask(ct, MOVING_TUMOUR_CENTRE, MOVING_TUMOUR_RADIUS_MM)
-    section = user.unfold("Motion")
+    section = user.unfold("Predict for a new patient")
     user.choose(section.scan_selector, specimens.volume_from(add_tumour(ct, tumour_mask), "New patient"))
     tumour = specimens.segmentation_from(specimens.label_image_like(ct, tumour_mask), "Targets", ["tumour"])
     user.choose(section.tumour_chooser.node_selector, tumour)
     tumour.SetDisplayVisibility(False)
 
     user.press("Predict motion")
+    section = user.unfold("Predicted breath")
     at_inhale = views.coronal.render()
     section.breath_slider.value = 100
     at_exhale = views.coronal.render()
@@ -217,8 +218,8 @@ def save_sections_picture(user: User) -> None:
         sections[title].box.collapsed = True
     panel = capture_panel(user)
 
-    split_y = sections["Motion model"].box.y
-    last_box = sections["Motion"].box
+    split_y = sections["Build a motion model"].box.y
+    last_box = sections["Predict for a new patient"].box
     bottom_y = last_box.y + last_box.height + PANEL_MARGIN_PIXELS
     left_column = panel.crop((0, 0, panel.width, split_y))
     right_column = panel.crop((0, split_y, panel.width, bottom_y))

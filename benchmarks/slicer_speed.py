@@ -163,9 +163,10 @@ def measure_breathing(user: User) -> None:
 
     views = LayoutManager(user.application, 512)
     user.application.views = views
-    section = user.unfold("Motion")
+    section = user.unfold("Predict for a new patient")
     user.choose(section.scan_selector, specimens.volume_from(chest_phantom(9, 1.0).ct, "CT"))
     user.press("Predict motion")
+    section = user.unfold("Predicted breath")
     slice_filter = views.coronal.logic.GetImageDataConnection().GetProducer()
 
     def move_and_resample(slider: Any, values: np.ndarray, move: int) -> None:

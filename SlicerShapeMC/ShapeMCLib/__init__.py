@@ -16,8 +16,11 @@ They use one module for each feature:
     marking        the points and curves that are drawn on a scan for a fit
     dicom          exporting a segmentation as DICOM contours
     editing        editing a surface with control points
+    phase_scans    the phases of a 4D CT, as a sequence
+    measured_motion  one patient's measured motion
     motion_model   the cases for a motion model, and its build
     breathing      a predicted breath
+    same_patient   refusing a tumour or points of another patient
     steps          single steps, for the console
     model_files    models and reports, in the scene and in files
     views          what the views show: one patient at a time

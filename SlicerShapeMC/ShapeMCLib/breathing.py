@@ -16,21 +16,22 @@ from numpy.typing import ArrayLike
 
 from shapemc import InputError
 from shapemc.interop import fill_mesh, image_from_array
-from shapemc.motion import Prediction
-from ShapeMCLib.jobs.calls import predict_motion
+from shapemc.motion import Envelope, Prediction
+from ShapeMCLib import views
+from ShapeMCLib.jobs.motion_calls import PredictedBreath, predict_motion
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.model_files import DATA_REFERENCE, attach, attached_bytes, attached_model
 from ShapeMCLib.motion_model import MOTION_MODEL_ROLE
-from ShapeMCLib.nodes.display import colour_positive_voxels, is_playing, remove_playback, set_visible, start_playback
+from ShapeMCLib.nodes.display import colour_positive_voxels, is_playing, remove_playback, start_playback
 from ShapeMCLib.nodes.files import segment_argument
 from ShapeMCLib.nodes.images import (
-    add_segmentation,
     add_volume,
     find_segment_id,
     scan_of,
     segmentation_to_image,
     volume_to_image,
 )
+from ShapeMCLib.nodes.parts import add_parts
 from ShapeMCLib.nodes.scene import (
     JsonAttribute,
     Node,
@@ -38,12 +39,15 @@ from ShapeMCLib.nodes.scene import (
     add_folder,
     add_node,
     folder_of,
+    remove_nodes,
     require_kind,
     require_role,
 )
-from ShapeMCLib.nodes.surfaces import add_surface
+from ShapeMCLib.nodes.surfaces import MM3_PER_LITRE, add_surface
 from ShapeMCLib.nodes.transforms import set_resampling_field
+from ShapeMCLib.same_patient import require_same_patient
 from ShapeMCLib.settings import Settings
+from ShapeMCLib.tumours import add_moving_tumour, add_target_volume
 
 BREATHING_ROLE = "ShapeMC.Breathing"
 NAME_SUFFIX = "(population prediction)"  # ends the name of each node, so that nobody takes it for a measurement
@@ -54,10 +58,12 @@ FRAME_COUNT = 16
 FRAMES_PER_SECOND = 4
 FRAME_FRACTIONS = ((1 - np.cos(np.linspace(0, 2 * np.pi, FRAME_COUNT, endpoint=False))) / 2).round(2).tolist()
 
+# A preview uses every second node of the field. On a real CT with a deep breath, that took 2 ms in place of 15 ms,
+# and moved the lungs' surface by 0.4 mm on average.
+PREVIEW_STEP = 2
+
 # The appearance of the nodes, chosen by eye.
 LUNG_OPACITY = 0.35
-TUMOUR_COLOUR = (1.0, 0.6, 0.1)  # RGB, an orange that differs from the envelope's colours
-ENVELOPE_FILL_OPACITY = 0.1
 JACOBIAN_UPSAMPLING = 3  # times finer than the field's grid, so that the map follows the outline of the lungs
 JACOBIAN_PERCENTILES = (1, 99)  # the ends of its colour scale
 
@@ -69,24 +75,36 @@ class BreathingNodes:
         transform: Moves whatever is placed under it from the scan's phase to the phase that is shown.
         scan: The copy of the scan, under the transform.
         tumour: The copy of the tumour, under the transform.
-        envelope: The space that the tumour sweeps in the most probable breath, and its 95% margin.
+        envelope: The space that the tumour sweeps in the most probable breath, and its margin.
+        jacobian_map: The map of the Jacobian determinant that the panel shows.
         browser: The sequence browser, if the breath was played.
         name: The name of the user's scan.
         coefficients: The coefficients that are shown, in standard deviations.
-        fraction: The phase that is shown, from 0 at the scan's own phase to 1 at the other end of the breath.
+        envelope_summary: Sentences on the size of the envelope.
+        warnings: What the library warned of when it made the prediction.
     """
 
     transform = NodeReference()
     scan = NodeReference()
     tumour = NodeReference()
     envelope = NodeReference()
+    jacobian_map = NodeReference()
     browser = NodeReference()
     name = JsonAttribute("")
     coefficients = JsonAttribute([])
-    fraction = JsonAttribute(0.0)
+    envelope_summary = JsonAttribute("")
+    warnings = JsonAttribute([])
+    _fraction_without_playback = JsonAttribute(0.0, key="fraction")
 
     def __init__(self, node: Node) -> None:
         self.node = node
+
+    @property
+    def fraction(self) -> float:
+        """The phase that is shown, from 0 at the scan's own phase to 1 at the other end of the breath."""
+        if self.browser is None:
+            return self._fraction_without_playback
+        return FRAME_FRACTIONS[max(self.browser.GetSelectedItemNumber(), 0) % FRAME_COUNT]
 
     @property
     def is_playing(self) -> bool:
@@ -97,12 +115,14 @@ class BreathingNodes:
         """Pause the playback at the frame that is shown."""
         if self.is_playing:
             self.browser.SetPlaybackActive(False)
-            self.fraction = FRAME_FRACTIONS[self.browser.GetSelectedItemNumber() % FRAME_COUNT]
 
-    def set_visible(self, visible: bool) -> None:
-        """Show or hide the lungs, the tumour and the envelope."""
-        for node in (self.node, self.tumour, self.envelope):
-            set_visible(node, visible)
+    def bring_into_view(self) -> None:
+        """Show only this prediction, with the slices through the tumour's envelope if it has one."""
+        views.show(self.node, self.tumour, self.envelope, scan=self.scan, focus=views.centre_of(self.envelope))
+
+    def record_parts(self) -> None:
+        """Let the other nodes leave the scene when the lung surface is deleted."""
+        add_parts(self.node, self.transform, self.scan, self.tumour, self.envelope, self.jacobian_map)
 
 
 class Breathing(BreathingNodes):
@@ -112,6 +132,7 @@ class Breathing(BreathingNodes):
         prediction: The library's `Prediction` in LPS mm, with only its strongest modes.
             It is loaded from the node unless it is given.
         litres: The tidal volume of the most probable breath.
+        depth: That volume as a fraction of the lungs' volume at inhale.
         variances: (rank,) how much each mode moves the lungs' surface, in mm².
     """
 
@@ -120,20 +141,32 @@ class Breathing(BreathingNodes):
         self.prediction = prediction or _attached_prediction(node)
         self.litres = self.prediction.tidal_volume
         self.variances = self.prediction.variances
+        self._coarse_prediction = self.prediction.coarsen(PREVIEW_STEP)
 
-    def show(self, coefficients: ArrayLike | None = None, fraction: float | None = None) -> None:
-        """Set the transform to these coefficients and this fraction of the breath. None leaves either as it is."""
-        self.stop()
+        inhale_litres = self.prediction.lungs.volume / MM3_PER_LITRE
+        if self.prediction.phase == "exhale":
+            inhale_litres += self.litres
+        self.depth = self.litres / inhale_litres
+
+    def show(
+        self, coefficients: ArrayLike | None = None, fraction: float | None = None, *, preview: bool = False
+    ) -> None:
+        """Set the transform to these coefficients and this fraction of the breath. None leaves either as it is.
+
+        A `preview` has a coarser field, which is quick enough to follow a slider. Call `show()` when the slider rests.
+        """
         coefficients = np.atleast_1d(np.asarray(self.coefficients if coefficients is None else coefficients, float))
         fraction = self.fraction if fraction is None else float(fraction)
         if not 0 <= fraction <= 1:
             raise InputError(f"The fraction of the breath must be from 0 to 1, not {fraction:g}.")
 
-        field = self.prediction.resampling_field(coefficients, fraction)
+        transform = self._require_transform()
+        prediction = self._coarse_prediction if preview else self.prediction
+        field = prediction.resampling_field(coefficients, fraction)
         remove_playback(self.browser)  # Otherwise the browser would restore its own frame.
-        set_resampling_field(self._require_transform(), field)
+        set_resampling_field(transform, field)
         self.coefficients = coefficients.tolist()
-        self.fraction = fraction
+        self._fraction_without_playback = fraction
 
     def play(self) -> Node:
         """Play the whole breath in a loop, as a sequence of transforms. Return the sequence browser."""
@@ -148,7 +181,16 @@ class Breathing(BreathingNodes):
 
         frames = [frame_by_fraction[fraction] for fraction in FRAME_FRACTIONS]
         self.browser = start_playback(frames, transform, f"{self.name} breath {NAME_SUFFIX}", FRAMES_PER_SECOND)
+        add_parts(transform, self.browser.GetMasterSequenceNode(), self.browser)
+        self.record_parts()  # The scenes of version 0.2.0 have no such record.
         return self.browser
+
+    def show_jacobian_map(self) -> None:
+        """Lay the map of `jacobian` over the scan, in place of any earlier one."""
+        remove_nodes(self.jacobian_map)
+        self.jacobian_map = self.jacobian()
+        self.record_parts()
+        views.show_overlay(self.jacobian_map)
 
     def jacobian(self) -> Node:
         """Add a volume node with the Jacobian determinant of the whole breath, at the coefficients that are shown.
@@ -179,44 +221,57 @@ class Breathing(BreathingNodes):
 
 
 def prediction_task(
-    model: Node, scan: Node, tumour: Node | None = None, segment: str = "", **options: Any
+    model: Node | None, scan: Node, tumour: Node | None = None, segment: str = "", **options: Any
 ) -> Task[Breathing]:
     """Return the task that predicts a patient's breath and adds it to the scene.
 
     Args:
-        model: The node of a motion model.
+        model: The node of a motion model, or None for the physical prior for quiet breathing.
         scan: The patient's CT, or a segmentation of the lungs.
         tumour: A segmentation that moves with the scan, and whose envelope is computed.
         segment: The name or ID of the tumour's segment, if it has several.
-        options: The keywords of `shapemc.motion.predict`.
+        options: The keywords of `shapemc.motion.predict`, and the `confidence` of the envelope.
     """
-    require_role(model, MOTION_MODEL_ROLE, "a motion model")
+    if model is not None:
+        require_role(model, MOTION_MODEL_ROLE, "a motion model")
     require_kind(scan, "", "a CT or a lung segmentation")
-    if isinstance(options.get("landmarks"), slicer.vtkMRMLNode):
-        raise InputError("Give the landmarks as two point lists: (at inhale, at exhale).")
+    _check_landmarks(options.get("landmarks"), scan, options.get("phase", "inhale"))
+    envelope_options = {"confidence": options.pop("confidence")} if "confidence" in options else {}
 
     segment_id = ""
     tumour_argument: Node = None
     if tumour is not None:
         require_kind(tumour, "Segmentation", "a segmentation")
+        require_same_patient(tumour, [scan])
         segment_id = find_segment_id(tumour, segment) if segment else ""
         tumour_argument = segment_argument(tumour, segment_id)
 
-    def finish(value: tuple[Prediction, sitk.Image | None]) -> Breathing:
-        prediction, envelope = value
+    def finish(value: PredictedBreath) -> Breathing:
         # The user's nodes are read first, so that nothing is added to the scene if that fails.
         volume = scan_of(scan)
         image = None if volume is None else volume_to_image(volume)
         tumour_labels = None if tumour is None else segmentation_to_image(tumour, segment_id)
 
-        breathing = _add_breathing(prediction, scan.GetName(), image)
-        if tumour_labels is not None and envelope is not None:
-            _add_tumour(breathing, tumour_labels, envelope)
+        breathing = _add_breathing(value.prediction, scan.GetName(), image)
+        breathing.warnings = value.warnings
+        if tumour_labels is not None and value.envelope is not None:
+            _add_tumour(breathing, tumour_labels, value.envelope, volume)
+        breathing.record_parts()
         Settings().breathing = breathing.node
         return breathing
 
-    call = partial(predict_motion, attached_model(model), scan, tumour_argument, **options)
+    library_model = None if model is None else attached_model(model)
+    call = partial(predict_motion, library_model, scan, tumour_argument, envelope_options, **options)
     return Task("Predicting the motion", call, finish)
+
+
+def _check_landmarks(landmarks: Any, scan: Node, phase: str) -> None:
+    """Refuse a single point list, and points of another patient. Those of the other phase come from another scan."""
+    if isinstance(landmarks, slicer.vtkMRMLNode):
+        raise InputError("Give the landmarks as two point lists: (at inhale, at exhale).")
+    if isinstance(landmarks, list | tuple) and len(landmarks) == 2:
+        at_inhale, at_exhale = landmarks
+        require_same_patient(at_inhale if phase == "inhale" else at_exhale, [scan])
 
 
 def _add_breathing(prediction: Prediction, name: str, image: sitk.Image | None) -> Breathing:
@@ -238,19 +293,20 @@ def _add_breathing(prediction: Prediction, name: str, image: sitk.Image | None) 
     return breathing
 
 
-def _add_tumour(breathing: Breathing, tumour_labels: sitk.Image, envelope_labels: sitk.Image) -> None:
-    """Add the tumour, which moves with the breath, and its envelope, which does not."""
+def _add_tumour(breathing: Breathing, tumour_labels: sitk.Image, envelope: Envelope, scan: Node | None) -> None:
+    """Add the tumour, which moves with the breath, and its envelope, which stays on the user's scan."""
     folder = folder_of(breathing.node)
-    tumour = add_segmentation(tumour_labels, f"{breathing.name} moving tumour {NAME_SUFFIX}", folder, derived=True)
-    tumour.GetSegmentation().GetNthSegment(0).SetColor(*TUMOUR_COLOUR)
-    tumour.CreateClosedSurfaceRepresentation()
-    tumour.SetAndObserveTransformNodeID(breathing.transform.GetID())
-    breathing.tumour = tumour
-
+    tumour_name = f"{breathing.name} moving tumour {NAME_SUFFIX}"
+    breathing.tumour = add_moving_tumour(tumour_labels, breathing.transform, tumour_name, folder)
     envelope_name = f"{breathing.name} tumour envelope {NAME_SUFFIX}"
-    envelope = add_segmentation(envelope_labels, envelope_name, folder, derived=True)
-    envelope.GetDisplayNode().SetOpacity2DFill(ENVELOPE_FILL_OPACITY)
-    breathing.envelope = envelope
+    breathing.envelope = add_target_volume(envelope.labels, envelope_name, folder, scan)
+
+    left, posterior, superior = envelope.margin_mm
+    breathing.envelope_summary = (
+        f"The tumour of {envelope.segment_ml:.1f} mL sweeps {envelope.swept_ml:.1f} mL. "
+        f"The {100 * envelope.confidence:g}% margin adds {envelope.margin_ml:.1f} mL "
+        f"(up to L–R {left:.1f}, A–P {posterior:.1f}, S–I {superior:.1f} mm)."
+    )
 
 
 def _attach_prediction(node: Node, prediction: Prediction, folder: int) -> None:

@@ -1,5 +1,6 @@
 """`ShapeMCLogic`, which offers each step of ShapeMC to Slicer's Python console. docs/guide/console.md has examples."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -23,6 +24,7 @@ from ShapeMCLib.landmarks import LandmarkNodes, transfer_task
 from ShapeMCLib.measured_motion import MeasuredMotionNodes, measurement_task
 from ShapeMCLib.motion_model import add_motion_case, add_motion_model, motion_build_task, motion_cases
 from ShapeMCLib.nodes.scene import Node, WrapperCache, find_nodes, observe, require_role
+from ShapeMCLib.phase_scans import open_4d_ct_task
 from ShapeMCLib.reviewing import Review, correction_task, fit_task, offer_accepted_results
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel
@@ -243,6 +245,11 @@ class ShapeMCLogic:
 
     # Breathing motion
 
+    def open_4d_ct(self, path: FilePath) -> Node:
+        """Load a DICOM folder with all phases, a 4D file, or a folder with a file for each phase, as a sequence."""
+        sequence, _ = self.jobs.run(open_4d_ct_task(path))
+        return sequence
+
     def measure_motion(self, scans: Node | Sequence[Node] | FilePath, **options: Any) -> MeasuredMotionNodes:
         """Register the phases of one patient, and follow a tumour and points through them.
 
@@ -250,7 +257,9 @@ class ShapeMCLogic:
             scans: (inhale, exhale), the sequence of a 4D CT, a list of its phases, or its DICOM folder or 4D file.
             options: The keywords of `shapemc.motion.measure`. `tumour` is a segmentation, and `points` a point list.
         """
-        return self.jobs.run(measurement_task(scans, **options))
+        measurement = self.jobs.run(measurement_task(scans, **options))
+        measurement.show()
+        return measurement
 
     def build_motion(
         self, cases: Iterable[Node | Sequence[Node]] | None = None, *, moves: str = "exhale", **options: Any
@@ -274,19 +283,22 @@ class ShapeMCLogic:
         return node
 
     def predict_motion(
-        self, model: Node, scan: Node, tumour: Node | FilePath | None = None, segment: str = "", **options: Any
+        self, model: Node | None, scan: Node, tumour: Node | FilePath | None = None, segment: str = "", **options: Any
     ) -> Breathing:
         """Predict how patients like this one breathe. Copies of the scan and of the tumour follow the prediction.
 
         Args:
-            model: The node of a motion model.
+            model: The node of a motion model. With None, the physical prior for quiet breathing is used alone.
             scan: The patient's CT, or a segmentation of the lungs.
             tumour: A segmentation that moves with the scan, and whose envelope is computed.
             segment: The name or ID of the tumour's segment, if it has several.
-            options: The keywords of `shapemc.motion.predict`.
+            options: The keywords of `shapemc.motion.predict`, and the `confidence` of the envelope.
         """
         breathing = self.jobs.run(prediction_task(model, scan, as_node(tumour, segment), segment, **options))
         self._wrappers.add(breathing)
+        breathing.bring_into_view()
+        for message in breathing.warnings:
+            warnings.warn(message, stacklevel=2)
         return breathing
 
     def breathing(self, lungs: Node) -> Breathing:

@@ -9,14 +9,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from shapemc import InputError, Mesh, Model
 from shapemc.motion import MotionQuality
 from ShapeMCLib.cases import MIN_CASES, unique_name
-from ShapeMCLib.jobs.calls import REPORT_NAME, build_motion_model
+from ShapeMCLib.jobs.calls import REPORT_NAME
+from ShapeMCLib.jobs.motion_calls import build_motion_model
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.model_files import REPORT_REFERENCE, attach, attach_model
 from ShapeMCLib.nodes.files import ImageArgument, file_ending_for, frame_arguments
+from ShapeMCLib.nodes.parts import add_parts
 from ShapeMCLib.nodes.scene import (
+    JsonAttribute,
     JsonParameter,
     Node,
     NodeReference,
@@ -146,6 +151,20 @@ def _check_pair(inhale: Node, exhale_or_transform: Node | None) -> None:
 # The model
 
 
+@dataclass
+class MotionModelNode:
+    """What is known of a motion model without loading it.
+
+    Attributes:
+        depth: The mean tidal volume of its training breaths, as a fraction of the volume at inhale. It is None for a
+            model of version 0.2.0.
+    """
+
+    node: Node
+
+    depth = JsonAttribute(None)
+
+
 def motion_build_task(
     cases: list[SceneMotionCase], workspace: Path, **options: Any
 ) -> Task[tuple[Node, list[MotionQuality]]]:
@@ -162,7 +181,7 @@ def motion_build_task(
         model, quality = value
         node = add_motion_model(model, "Motion model")
         attach(node, REPORT_REFERENCE, (out / REPORT_NAME).read_bytes(), folder_of(node))
-        add_table_of_rows(quality, f"{node.GetName()} quality", folder_of(node))
+        add_parts(node, add_table_of_rows(quality, f"{node.GetName()} quality", folder_of(node)))
         return node, quality
 
     return Task("Starting the build", partial(build_motion_model, _case_table(cases), out, **options), finish)
@@ -187,5 +206,7 @@ def add_motion_model(model: Model, name: str) -> Node:
     lungs = Mesh(model.domain.hull, model.domain.hull_faces)
     node = add_surface(lungs, name, folder, visible=False, role=MOTION_MODEL_ROLE)
     attach_model(node, model, folder)
+    if "depths" in model.settings:
+        MotionModelNode(node).depth = float(np.mean(model.settings["depths"]))
     Settings().motion_model = node
     return node

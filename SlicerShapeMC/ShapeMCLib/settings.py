@@ -58,17 +58,32 @@ class Settings:
     # Edit
     edit = NodeReference()
 
+    # Measuring motion
+    measured_scans = NodeReference()  # a sequence, or the scan at inhale
+    measured_exhale = NodeReference()
+    measured_tumour = NodeReference()
+    measured_tumour_segment = JsonParameter("")  # a segment's ID
+    measured_points = NodeReference()
+    drawn_on = JsonParameter("")  # the name of a phase; "" lets the library choose
+    measurement = NodeReference()
+
     # Motion model
+    motion_method = JsonParameter("local")
     inhale = NodeReference()
     exhale = NodeReference()
     moves = JsonParameter("exhale")  # the phase that a transform moves onto the other
     motion_model = NodeReference()
 
-    # Motion
+    # Predicting motion
     scan = NodeReference()
     scan_phase = JsonParameter("inhale")
     tidal_volume = JsonParameter(0.0)  # litres; 0 means that it was not measured
     diaphragm = JsonParameter(0.0)  # mm; 0 means that it was not measured
+    inhale_points = NodeReference()
+    exhale_points = NodeReference()
+    measurement_error = JsonParameter(1.0)  # mm
+    quiet_breath = JsonParameter(False)  # whether to predict without the model if nothing was measured
+    confidence_percent = JsonParameter(95)
     tumour = NodeReference()
     tumour_segment = JsonParameter("")  # a segment's ID
     breathing = NodeReference()

@@ -76,6 +76,18 @@ def show_overlay(overlay: Node) -> None:
     _set_slice_layers(foreground=overlay, foregroundOpacity=OVERLAY_OPACITY)
 
 
+def is_scan_shown(scan: Node | None) -> bool:
+    """Return whether a slice view has this volume as its background."""
+    views = find_nodes("SliceComposite")
+    return scan is not None and any(view.GetBackgroundVolumeID() == scan.GetID() for view in views)
+
+
+def is_overlay_shown(overlay: Node | None) -> bool:
+    """Return whether a slice view has this volume as its foreground."""
+    views = find_nodes("SliceComposite")
+    return overlay is not None and any(view.GetForegroundVolumeID() == overlay.GetID() for view in views)
+
+
 def patient_scan(node: Node) -> Node | None:
     """Return the scan to which a node belongs, or None if that is not known."""
     return node.GetNodeReference(SHOWN_OVER_REFERENCE) or scan_of(node)
@@ -149,8 +161,12 @@ def _hide(node: Node) -> None:
 
 
 def _stop_playback() -> None:
-    for browser in find_nodes("SequenceBrowser", DERIVED):
-        browser.SetPlaybackActive(False)
+    """Stop the browsers that play any sequence of ShapeMC. That of a user's 4D CT may be among them."""
+    including_master = True
+    for browser in find_nodes("SequenceBrowser"):
+        sequences = find_nodes("Sequence", DERIVED)
+        if any(browser.IsSynchronizedSequenceNode(sequence, including_master) for sequence in sequences):
+            browser.SetPlaybackActive(False)
 
 
 def _set_slice_layers(**layers: Node | float | None) -> None:

@@ -19,6 +19,8 @@ The shapes of a build:
     `read_stored_shape`, `points_as_learned`
 DICOM:
     `scan_under`, `dicom_files_under`, `export_contours`
+Breathing:
+    `find_phases`, `DEEPEST_QUIET_DEPTH` (the tidal volume over the volume at inhale)
 Constants:
     `MESH_FORMATS` (file endings), `MODEL_NAME` (the model's file in a build's folder), `POINT_LIMITS` (of `points`)
 Errors, progress and types:
@@ -69,10 +71,13 @@ from shapemc.io.shapes import shape_to_mesh
 from shapemc.io.tables import read_table, write_table
 from shapemc.io.transforms import write_transform
 from shapemc.models.cohort import Cohort
+from shapemc.motion.depth import DEEPEST_QUIET_DEPTH
+from shapemc.motion.phase_scans import find_phases
 from shapemc.progress import Progress, no_progress
 from shapemc.workflows.segment import segment_lungs
 
 __all__ = [
+    "DEEPEST_QUIET_DEPTH",
     "MESH_FORMATS",
     "MODEL_NAME",
     "POINT_LIMITS",
@@ -89,6 +94,7 @@ __all__ = [
     "export_contours",
     "file_ending",
     "fill_mesh",
+    "find_phases",
     "from_ras_polydata",
     "grid_from_ijk_to_ras",
     "grid_of",

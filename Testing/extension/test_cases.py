@@ -161,7 +161,8 @@ def test_buttons_say_what_is_missing_in_an_empty_scene(user):
         ("Correct", "Find faults", "Choose the case"),
         ("Edit", "The model", "no model yet"),
         ("Edit", "The case", "no case yet"),
-        ("Motion", "Predict motion", "no motion model yet"),
+        ("Predict for a new patient", "Predict motion", "Choose the patient's scan"),
+        ("Measure one patient", "Measure motion", "Choose a 4D CT"),
     ):
         user.unfold(section_title)
         user.press(button_text)

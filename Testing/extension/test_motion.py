@@ -1,4 +1,4 @@
-"""The Motion model and Motion sections.
+"""Building a motion model and predicting a breath, in the Motion tab.
 
 The training lungs move by a known affine map, so every predicted position has an exact expected value.
 Points and matrices are in RAS millimetres.
@@ -64,8 +64,8 @@ def model(chests, tmp_path_factory):
 
 @pytest.fixture
 def section(user, model, chests):
-    """The Motion section, with a model, a CT under a transform, and a segmentation whose first segment is a tumour."""
-    section = user.unfold("Motion")
+    """The section that predicts, with a model, a CT under a transform, and a segmentation with a tumour."""
+    section = user.unfold("Predict for a new patient")
     ct = sitk.Image(chests[3].ct)
     target_voxels = ball_mask(ct, TUMOUR_AT_INHALE, 14) + 2 * ball_mask(ct, [-60, 0, 50], 12)
     targets = label_image_like(ct, target_voxels)
@@ -112,6 +112,7 @@ def add_grid_transform(matrix):
 
 def test_ct_and_tumour_follow_the_mean_motion_also_in_a_reopened_scene(host, user, section, chests, tmp_path):
     user.press("Predict motion")
+    section = user.panel.sections["Predicted breath"]
     assert "population prediction" in section.summary_label.text, user.message
 
     # Half a breath
@@ -244,7 +245,7 @@ def test_transform_is_read_in_the_direction_in_which_slicer_applies_it(chests, m
 
 
 def test_one_model_is_built_from_a_sequence_a_pair_and_a_transform(host, user, chests, tmp_path, answer_file_dialogs):
-    section = user.unfold("Motion model")
+    section = user.unfold("Build a motion model")
 
     def add_patient(inhale, exhale):
         user.choose(section.inhale_selector, inhale)
@@ -263,7 +264,7 @@ def test_one_model_is_built_from_a_sequence_a_pair_and_a_transform(host, user, c
     # By default a transform moves exhale onto inhale, so this one has the wrong direction.
     add_patient(volume_from(chests[3].labels, "Swapped"), add_linear_transform(INHALE_TO_EXHALE))
 
-    user.logic.settings.method = "pca"
+    user.logic.settings.motion_method = "pca"
     user.press("Build motion model")
     assert "from 3 patients" in user.message
     assert "Swapped was left out. The phases look swapped" in user.message
@@ -292,12 +293,13 @@ def test_one_model_is_built_from_a_sequence_a_pair_and_a_transform(host, user, c
 
 def test_motion_model_is_saved_and_does_not_open_as_a_shape_model(user, model, tmp_path, answer_file_dialogs):
     add_motion_model(model, "Breaths")
-    user.unfold("Motion")
+    user.unfold("Build a motion model")
     answer_file_dialogs(tmp_path / "copy")
     user.press("Save motion…")
     assert np.array_equal(shapemc.load(tmp_path / "copy.shapemc").basis, model.basis)
 
     answer_file_dialogs(tmp_path / "copy.shapemc")
-    user.press("Open…")
+    user.unfold("Predict for a new patient")
+    user.press("Open motion…")
     assert user.logic.settings.motion_model.GetName() == "copy"
     assert user.panel.model is None

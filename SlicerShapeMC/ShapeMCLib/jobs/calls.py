@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from shapemc import Build, Evaluation, Mesh, Model, build, correspond, evaluate, motion, parameterize, partition
+from shapemc import Build, Evaluation, Mesh, build, correspond, evaluate, parameterize, partition
 from shapemc.imaging.phantom import chest_phantom
 from shapemc.interop import (
     AtlasToCase,
@@ -27,10 +27,6 @@ from shapemc.interop import (
 )
 
 REPORT_NAME = "report.html"  # in the output folder of a build or an evaluation
-
-# The modes of a prediction that are kept for the sliders.
-# Each is a whole displacement field, and all of them together would add about 100 MB to the scene.
-MAX_MOTION_MODES = 10
 
 
 def sample_scans(seeds: Mapping[str, int], progress: Progress = no_progress) -> dict[str, sitk.Image]:
@@ -91,20 +87,3 @@ def partition_and_parameterize(meshes: Sequence[Mesh], part_count: int, seed: in
     for index, mesh in enumerate(meshes):
         parts.append(partition(mesh, part_count, seed=seed) + index * part_count)
     return np.concatenate(parts), [parameterize(mesh) for mesh in meshes]
-
-
-def build_motion_model(
-    cases: Sequence[Mapping[str, Any]], out: Path, **options: Any
-) -> tuple[Model, list[motion.MotionQuality]]:
-    """Return the model and the quality table of `shapemc.motion.build`. Slicer does not need the large cohort."""
-    result = motion.build(cases, out, **options)
-    return result.model, result.quality
-
-
-def predict_motion(
-    model: Model, scan: Path, tumour: Path | None, **options: Any
-) -> tuple[motion.Prediction, sitk.Image | None]:
-    """Return the prediction with only its strongest modes, and the tumour's envelope, whose margin uses all modes."""
-    prediction = motion.predict(model, scan, **options)
-    envelope = None if tumour is None else prediction.envelope(tumour)
-    return prediction.truncate(MAX_MOTION_MODES), envelope

@@ -245,6 +245,7 @@ def _preload_library() -> None:
     # On Windows, VTK would otherwise open a window for its warnings.
     vtk_core.vtkOutputWindow.SetInstance(vtk_core.vtkStringOutputWindow())
     import_module("ShapeMCLib.jobs.calls")
+    import_module("ShapeMCLib.jobs.motion_calls")
     for name in PRELOADED_FUNCTIONS:
         getattr(shapemc, name)  # The first use of a public name imports its module.
 

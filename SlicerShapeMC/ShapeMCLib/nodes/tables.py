@@ -28,6 +28,7 @@ def add_table(
     *,
     titles: Mapping[str, ColumnTitle] | None = None,
     length_unit: str = "mm",
+    role: str = "",
 ) -> Node:
     """Add a read-only table node. Columns that have the library's names get a readable title and a unit.
 
@@ -37,8 +38,9 @@ def add_table(
         folder: The folder of the node.
         titles: The titles of further columns, by their names. A column without a title shows its name.
         length_unit: The unit of the lengths in the table, or "" if it is not known.
+        role: The attribute that marks what ShapeMC uses the node for.
     """
-    node = add_node("Table", name, folder)
+    node = add_node("Table", name, folder, role=role)
     was_modifying = node.StartModify()
     _add_columns(node, columns)
     set_titles(node, titles, length_unit)

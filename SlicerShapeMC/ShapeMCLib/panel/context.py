@@ -60,6 +60,9 @@ class PanelContext(ABC):
     def open_tab(self, title: str) -> None:
         """Bring the tab with this title to the front."""
 
+    def unfold_only(self, title: str) -> None:  # noqa: B027  A context with a single section has nothing to fold.
+        """Unfold the section with this title, and fold the others of its tab, so that all of it is in view."""
+
     def observe_scene(self) -> None:
         """Refresh whenever the scene or the settings change, until `close` is called."""
         scene = slicer.mrmlScene

@@ -7,6 +7,7 @@ from ShapeMCLib.cases import remove_deleted_cases
 from ShapeMCLib.exploring import remove_orphan_playbacks
 from ShapeMCLib.logic import ShapeMCLogic
 from ShapeMCLib.model_files import remove_orphan_attachments
+from ShapeMCLib.nodes.parts import remove_orphan_parts
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.build import BuildSection, EvaluateSection
 from ShapeMCLib.panel.cases import CasesSection
@@ -17,7 +18,9 @@ from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.edit import EditSection
 from ShapeMCLib.panel.explore import ExploreSection
 from ShapeMCLib.panel.landmarks import LandmarksSection
-from ShapeMCLib.panel.motion import MotionModelSection, MotionSection
+from ShapeMCLib.panel.motion_measure import MeasuredMotionSection, MeasureSection
+from ShapeMCLib.panel.motion_model import MotionModelSection
+from ShapeMCLib.panel.motion_predict import PredictedBreathSection, PredictSection
 from ShapeMCLib.panel.section import Section
 
 # The title of each tab, and its sections from the top to the bottom.
@@ -26,7 +29,7 @@ TABS: dict[str, tuple[type[Section], ...]] = {
     "Explore": (ExploreSection,),
     "Compare": (GroupsSection, StudySection, LandmarksSection),
     "Correct": (CorrectSection, MarkupsSection, EditSection),
-    "Motion": (MotionSection, MotionModelSection),
+    "Motion": (MeasureSection, MeasuredMotionSection, PredictSection, PredictedBreathSection, MotionModelSection),
 }
 
 MIN_TABS_HEIGHT_PIXELS = 150  # about five rows
@@ -72,6 +75,13 @@ class Panel(PanelContext):
         """Bring the tab with this title to the front."""
         self.tabs.currentIndex = list(TABS).index(title)
 
+    def unfold_only(self, title: str) -> None:
+        for section_classes in TABS.values():
+            titles = [section_class.title for section_class in section_classes]
+            if title in titles:
+                for other_title in titles:
+                    self.sections[other_title].box.collapsed = other_title != title
+
     def enter(self) -> None:
         """Bring the panel up to date when the user opens the module."""
         self._is_module_open = True
@@ -92,6 +102,7 @@ class Panel(PanelContext):
         remove_deleted_cases()
         remove_orphan_attachments()
         remove_orphan_playbacks()
+        remove_orphan_parts()
         if not self._is_module_open:
             return
 

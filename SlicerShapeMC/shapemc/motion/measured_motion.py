@@ -75,6 +75,17 @@ class MeasuredMotion:
         """The largest volume that the lungs lose on the way to any phase, in litres."""
         return max(breath.tidal_volume for breath in self.breaths.values())
 
+    def move(self, points: Floats, start: str, end: str) -> Floats:
+        """Return where (n, 3) points of the phase named `start` lie in the phase named `end`, in LPS mm."""
+        for name in (start, end):
+            if name not in self.phases:
+                raise InputError(f"There is no phase {name!r}. Give one of {', '.join(self.phases)}.")
+        if start == end:
+            return points
+        if start != self.start:
+            points = self.breaths[start].to_exhale.inverse_points(points)
+        return points if end == self.start else self.breaths[end].to_exhale(points)
+
     def path_rows(self, *, of_tumour: bool = False) -> list[dict[str, Any]]:
         """Return the table of the points' paths, or of the tumour's, with one row for each point and phase.
 

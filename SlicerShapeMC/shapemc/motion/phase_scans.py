@@ -59,10 +59,10 @@ class PhaseScans:
         # Usually only one phase has contours. So a folder gives just its CT, and all lungs are found in the same way.
         return read_dicom(expand_home(scan)) if holds_volume(expand_home(scan)) else scan
 
-    def paths(self) -> list[Path]:
-        """Return the files and folders that hold the scans, apart from a 4D file."""
+    def paths(self, name: str | None = None) -> list[Path]:
+        """Return the files and folders that hold the scans, or the scan of one phase, apart from a 4D file."""
         paths = []
-        for scan in self.scans.values():
+        for scan in self.scans.values() if name is None else [self.scans[name]]:
             if self.are_dicom_series:
                 paths += [file.path for file, _ in scan.members]
             elif _is_path(scan):

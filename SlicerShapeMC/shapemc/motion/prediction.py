@@ -224,6 +224,13 @@ class Prediction:
         leading = eigenvectors[:, ::-1][:, :rank]
         return replace(self, modes=self.modes.with_coefficient_distribution(np.zeros(self.rank), leading))
 
+    def coarsen(self, step: int) -> "Prediction":
+        """Return the prediction with only every `step`-th node along each axis. Its fields are quicker to compute."""
+        size = tuple(int(np.ceil((count - 1) / step)) + 1 for count in self.grid.size)
+        grid = self.grid.subgrid(np.zeros(3), size, step)
+        mean, modes = self.modes.at(grid.points().reshape(-1, 3))
+        return replace(self, modes=MotionModes(mean, modes, self.modes.noise, grid))
+
     def save(self, path: FilePath, coefficients: ArrayLike = (), fraction: float = 1.0) -> None:
         """Write `field`, extended over the whole scan, as NRRD, NIfTI or MetaImage."""
         field = self.field(coefficients, fraction).covering(self.corners).without_folds()
