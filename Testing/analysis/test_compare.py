@@ -186,6 +186,23 @@ def test_five_pairs_are_too_few_and_six_are_enough():
         compare(population(12), table, paired="patient", exclude=["case_001", "case_002"])
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_table_is_read_in_each_encoding_of_excel_and_a_workbook_is_refused(tmp_path, encoding):
+    path = tmp_path / "patients.csv"
+    path.write_bytes("Case\tÂge\r\nMüller\t61\r\n".encode(encoding))
+    assert read_table(path, "case") == [{"case": "Müller", "âge": "61"}]
+    path.write_bytes(b"PK\x03\x04\x14\x00\x06\x00")
+    with pytest.raises(shapemc.InputError, match="CSV UTF-8"):
+        read_table(path, "case")
+
+
+def test_a_column_with_a_colon_in_its_name_is_no_interaction():
+    first, second = np.random.default_rng(1).uniform(2, 4, (2, 20))
+    study = compare(population(), {"FEV1": first, "FVC": second, "FEV1:FVC": first / second}, by="FEV1:FVC")
+    (variable,) = study.design.by
+    assert variable.values == pytest.approx(first / second)
+
+
 def test_the_command_goes_from_a_build_and_a_spreadsheet_to_a_report(tmp_path, capsys):
     shapes = population() + 8 * IS_PATIENT[:, None, None] * BUMP
     meshes = {f"p{index}": MEAN.with_points(shape) for index, shape in enumerate(shapes)}

@@ -143,7 +143,7 @@ def make_design(by: Sequence[Variable], adjust: Sequence[Variable], paired: Vari
             remainder = remainder - earlier_basis @ (earlier_basis.T @ remainder)
         basis = _orthonormal_basis(remainder, np.linalg.norm(columns))
         if name == tested and basis.shape[1] < columns.shape[1]:
-            raise _confounding_error(name, terms, blocks, paired)
+            raise _confounding_error(name, terms, blocks, paired, is_interaction=len(by) == 2)
         if basis.shape[1] == 0:
             notes.append(f"{name} has no row in the table of results, because the terms before it determine it.")
             continue
@@ -188,7 +188,12 @@ def _orthonormal_basis(columns: Floats, original_length: float | np.floating[Any
 
 
 def _confounding_error(
-    tested: str, terms: Mapping[str, Mapping[str, Floats]], blocks: Ints, paired: Variable | None
+    tested: str,
+    terms: Mapping[str, Mapping[str, Floats]],
+    blocks: Ints,
+    paired: Variable | None,
+    *,
+    is_interaction: bool,
 ) -> InputError:
     """Return an error that names the terms from which the tested one cannot be told apart."""
 
@@ -201,7 +206,7 @@ def _confounding_error(
             f"{tested} is confounded with {paired.name}: it does not change among the cases of one {paired.name}. "
             "A paired design tests a variable that does. To compare patients, give one case of each, without `paired`."
         )
-    if ":" in tested:
+    if is_interaction:
         return InputError(
             f"The interaction {tested} is confounded, because a combination of its groups has no cases. "
             "Test one variable, and adjust for the other."

@@ -204,7 +204,8 @@ def compare(
 
     with error_context(table if isinstance(table, str | PathLike) else None):
         covariates, notes = read_covariates(table, cohort.names, excluded)
-        by_columns = [column.strip() for column in re.split(r"[*:]", by)]
+        is_one_column = any(by.casefold() in row for row in covariates.rows.values())  # such as "FEV1:FVC"
+        by_columns = [by] if is_one_column else [column.strip() for column in re.split(r"[*:]", by)]
         group_order = [str(group) for group in groups]
         if group_order:
             covariates = covariates.only_groups(by_columns[0], group_order)
