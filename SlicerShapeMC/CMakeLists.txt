@@ -71,6 +71,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/shape_model.py
   ShapeMCLib/steps.py
   ShapeMCLib/studies.py
+  ShapeMCLib/study_inputs.py
   ShapeMCLib/tumours.py
   ShapeMCLib/views.py
   shapemc/__init__.py

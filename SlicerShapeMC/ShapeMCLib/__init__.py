@@ -9,6 +9,7 @@ They use one module for each feature:
     exploring      playing a mode, and the sphere map
     evaluating     comparing methods
     covariates     the table of a study's variables
+    study_inputs   the cases of a model, and whether a result is out of date
     studies        comparing groups
     landmarks      carrying landmarks to all cases
     reviewing      correcting and fitting a case

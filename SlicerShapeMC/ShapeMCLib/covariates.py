@@ -1,5 +1,6 @@
 """The table node that holds the variables of a study, such as each case's group, age and sex."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -26,21 +27,26 @@ def load_table(path: FilePath, case_names: Iterable[str]) -> Node:
     rows = read_table(path, CASE_COLUMN, known_keys=set(case_names))
     if not rows:
         raise InputError(f"{path}: The table has no rows below its header. Add a row for each case.")
-    columns = {column: [row[column] for row in rows] for column in rows[0]}
+    columns = {_storable(column): [_storable(row[column]) for row in rows] for column in rows[0]}
     return add_editable_table(columns, Path(path).stem)
+
+
+def _storable(text: str) -> str:
+    """Replace tabs, line breaks and straight quotes. With those, Slicer would shift cells when it reopens the scene."""
+    return re.sub(r"[\t\n]+", " ", text).replace('"', "”")
 
 
 def variable_names(table: Node | None) -> list[str]:
     """Return the names of the columns that can be tested: all that hold any value, except the names of the cases."""
     if table is None:
         return []
-    names = [name for name, cells in _named_columns(table) if name.casefold() != CASE_COLUMN and any(cells)]
+    names = [name for name, cells in named_columns(table) if name.casefold() != CASE_COLUMN and any(cells)]
     return list(dict.fromkeys(names))
 
 
 def table_columns(table: Node) -> dict[str, list[str]]:
     """Return the cells of a table node as text, by the names of its columns."""
-    columns = _named_columns(table)
+    columns = named_columns(table)
     names = [name.casefold() for name, _ in columns]
     # Without this column the library would go by the order of the rows, and the user cannot see the cases' order.
     if CASE_COLUMN not in names:
@@ -51,7 +57,8 @@ def table_columns(table: Node) -> dict[str, list[str]]:
     return dict(columns)
 
 
-def _named_columns(table: Node) -> list[tuple[str, list[str]]]:
+def named_columns(table: Node) -> list[tuple[str, list[str]]]:
+    """Return the name and the cells of each column that has a name. Unlike `table_columns`, this checks nothing."""
     rows = range(table.GetNumberOfRows())
     return [
         (name.strip(), [table.GetCellText(row, column).strip() for row in rows])

@@ -8,6 +8,7 @@ import numpy as np
 
 from shapemc import TransferredLandmarks
 from shapemc.interop import FilePath, write_table
+from ShapeMCLib import views
 from ShapeMCLib.cases import SceneCase
 from ShapeMCLib.jobs.study_calls import carry_landmarks
 from ShapeMCLib.jobs.task import Task
@@ -16,9 +17,10 @@ from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, add_folde
 from ShapeMCLib.nodes.surfaces import add_point_list, node_to_mesh
 from ShapeMCLib.nodes.tables import add_table_of_rows, column_names
 from ShapeMCLib.settings import Settings
-from ShapeMCLib.studies import cases_of_model, cohort_of_model
+from ShapeMCLib.study_inputs import ResultInputs, cases_of_model, cohort_of_model, placed_points
 
 POINT_LISTS_REFERENCE = "ShapeMC.PointLists"  # from the table to the point list of each case
+OUTDATED_ATTRIBUTE = "ShapeMC.Outdated"  # on the table, so that it is hidden only once
 
 LANDMARK_COLOUR = (0.2, 1.0, 1.0)  # RGB, a cyan that is easy to see on a CT, on a model and on a yellow fit
 
@@ -76,7 +78,31 @@ def transfer_task(
     points = node_to_mesh(landmarks).points
     source = node_to_mesh(model) if on is None else on
     call = partial(carry_landmarks, cohort, points, source, LandmarkList(landmarks).labels, remedies)
-    return Task("Carrying the landmarks", call, partial(_add_landmarks, cases_of_model(model)))
+    Settings().model = model
+
+    # The inputs are read now, because the user may change them while the task runs.
+    cases = cases_of_model(model)
+    original_points = placed_points(landmarks)
+
+    def finish(transferred: TransferredLandmarks) -> LandmarkNodes:
+        nodes = _add_landmarks(cases, transferred)
+        inputs = ResultInputs(nodes.table)
+        inputs.record_model(model, cases)
+        inputs.record_points(landmarks, original_points)
+        return nodes
+
+    return Task("Carrying the landmarks", call, finish, needs=[model, landmarks])
+
+
+def hide_outdated_landmarks() -> None:
+    """Take the panel's carried landmarks and their table out of the views when they become out of date."""
+    table = Settings().landmark_table
+    if table is None:
+        return
+    is_outdated = bool(ResultInputs(table).change)
+    if is_outdated and not table.GetAttribute(OUTDATED_ATTRIBUTE):
+        views.hide(table, *(landmarks.node for landmarks in carried_lists(table).values()))
+    table.SetAttribute(OUTDATED_ATTRIBUTE, "1" if is_outdated else None)
 
 
 def carried_lists(table: Node | None) -> dict[str, LandmarkList]:

@@ -20,17 +20,16 @@ from shapemc import Cohort, InputError, Mesh, Study
 from shapemc.interop import FilePath, Ints, atomic_write, points_as_learned, shape_to_mesh, to_ras_polydata
 from ShapeMCLib import views
 from ShapeMCLib.building import CohortNodes, cohort_of_nodes
-from ShapeMCLib.cases import SceneCase, scene_cases
 from ShapeMCLib.covariates import table_columns
 from ShapeMCLib.jobs.study_calls import compare_cases
 from ShapeMCLib.jobs.task import Task
-from ShapeMCLib.model_files import DATA_REFERENCE, REPORT_REFERENCE, attach, attached_bytes, attached_model
+from ShapeMCLib.model_files import DATA_REFERENCE, REPORT_REFERENCE, attach, attached_bytes
 from ShapeMCLib.nodes.display import colour_by_signed_values
-from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, add_folder, add_node, require_role
+from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, add_folder, add_node, find_nodes, require_role
 from ShapeMCLib.nodes.surfaces import add_point_list, add_surface, node_to_mesh, set_point_values
 from ShapeMCLib.nodes.tables import SERIES_COLOURS, add_table_of_rows
 from ShapeMCLib.settings import Settings
-from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE
+from ShapeMCLib.study_inputs import ResultInputs, cases_of_model, cohort_of_model, unticked_cases
 
 STUDY_ROLE = "ShapeMC.Study"
 
@@ -46,6 +45,8 @@ MARK_COLOUR = (0.0, 0.0, 0.0)  # RGB, for the outlines and the numbers of the re
 OUTLINE_RADIUS = 0.002  # as a fraction of the diagonal of the shape's bounding box
 OUTLINE_SIDES = 6
 LANDMARK_SIZE = 14  # pixels, for the map of a shape without faces
+
+MM2_PER_CM2 = 100
 
 ALL_MEANS_VIEW = "Mean shapes together"
 TABLE_NAMES = {"regions": "regions", "anova": "tests", "sizes": "sizes"}  # by the library's names
@@ -75,6 +76,7 @@ class SceneStudy:
     Attributes:
         summary: The result, as sentences for the user.
         view: The one of `view_names` that was shown last.
+        is_marked_outdated: Whether the legend says that the study is out of date.
         outline: The lines around the significant regions.
         region_numbers: A point list with the most significant point of each region.
         untested: The part of the mean that some case's scan does not show.
@@ -84,6 +86,7 @@ class SceneStudy:
 
     summary = JsonAttribute([])
     view = JsonAttribute("")
+    is_marked_outdated = JsonAttribute(False)
     outline = NodeReference()
     region_numbers = NodeReference()
     untested = NodeReference()
@@ -127,11 +130,9 @@ class SceneStudy:
     def show(self, view: str = "") -> None:
         """Show only this one of `view_names`. By default it is the first map."""
         self.view = view or self.view_names[0]
-        contrast = self._contrasts_by_view().get(self.view)
-        if contrast is not None:
-            array_name, limit = self._contrasts[contrast]
-            title = f"{contrast} (mm outward)" if self._has_faces else f"{contrast} (mm)"
-            colour_by_signed_values(self.node, array_name, limit, title)
+        self.is_marked_outdated = bool(ResultInputs(self.node).change)
+        self.update_colours()
+        if self.view in self._contrasts_by_view():
             views.show(self.node, self.outline, self.region_numbers, self.untested)
             return
 
@@ -142,6 +143,15 @@ class SceneStudy:
             mean.GetDisplayNode().SetOpacity(OVERLAID_MEAN_OPACITY if is_together else 1.0)
         views.show(*means)
 
+    def update_colours(self) -> None:
+        """Colour the map by the contrast of the current view, or else by the first, and write its legend."""
+        contrast = self._contrasts_by_view().get(self.view) or next(iter(self._contrasts))
+        array_name, limit = self._contrasts[contrast]
+        title = f"{contrast} (mm outward)" if self._has_faces else f"{contrast} (mm)"
+        if self.is_marked_outdated:
+            title = f"OUT OF DATE: {title}"
+        colour_by_signed_values(self.node, array_name, limit, title)
+
     def _contrasts_by_view(self) -> dict[str, str]:
         return {f"Map: {contrast}": contrast for contrast in self._contrasts}
 
@@ -150,17 +160,44 @@ class SceneStudy:
 
 
 def study_task(cases: Node | CohortNodes | FilePath, table: Any, workspace: Path, **options: Any) -> Task[StudyNodes]:
-    """Return the task that compares groups, and shows the map. `options` are the keywords of `shapemc.compare`."""
+    """Return the task that compares groups, and shows the map. `options` are the keywords of `shapemc.compare`.
+
+    A model node and a table node become the panel's choices, against which the result is checked from then on.
+    """
     data: Cohort | FilePath
+    model = None
     if isinstance(cases, str | PathLike):
         data = cases
     elif isinstance(cases, CohortNodes):
         data = cohort_of_nodes(cases.shapes, cases.domain)
     else:
         data = _cohort_as_learned(cases)
-    if isinstance(table, slicer.vtkMRMLTableNode):
-        table = table_columns(table)
-    return Task("Comparing", partial(compare_cases, data, table, workspace, **options), _add_study)
+        model = cases
+        Settings().model = model
+
+    # The inputs are read now, because the user may change them while the task runs.
+    case_names = [] if model is None else list(cases_of_model(model))
+    unticked_names = [] if model is None else unticked_cases(model)
+    is_table_node = isinstance(table, slicer.vtkMRMLTableNode)
+    variables = table_columns(table) if is_table_node else table
+    if is_table_node:
+        Settings().covariates = table
+
+    def finish(value: tuple[Study, bytes, bytes]) -> StudyNodes:
+        nodes = _add_study(*value)
+        inputs = ResultInputs(nodes.map)
+        if model is not None:
+            inputs.record_model(model, case_names)
+            inputs.record_unticked_cases(unticked_names)
+        if is_table_node:
+            design = nodes.study.design
+            used = [variable.name for variable in (*design.by, *design.adjust, design.paired) if variable is not None]
+            inputs.record_table(variables, used)
+        SceneStudy(nodes.map).show()
+        return nodes
+
+    call = partial(compare_cases, data, variables, workspace, **options)
+    return Task("Comparing", call, finish, needs=[] if model is None else [model])
 
 
 def save_study_files(node: Node, path: FilePath) -> None:
@@ -173,31 +210,18 @@ def save_study_files(node: Node, path: FilePath) -> None:
         draft.write_bytes(content)
 
 
-# The cases of a model
-
-
-def cases_of_model(model: Node) -> dict[str, SceneCase]:
-    """Return the scene's cases whose fits belong to this model, in the order of their names."""
-    cases = {case.quality["case"]: case for case in scene_cases() if case.model is model and case.fit is not None}
-    return dict(sorted(cases.items()))
-
-
-def cohort_of_model(model: Node) -> Cohort:
-    """Return the shapes of all cases from which the model was built, each in the coordinates of its own scan."""
-    require_role(model, SHAPE_MODEL_ROLE, "a shape model")
-    library_model = attached_model(model)
-    fits = {name: case.fit for name, case in cases_of_model(model).items()}
-    if library_model.scores is None or len(fits) != len(library_model.scores):
-        raise missing_cases_error(model)
-    return cohort_of_nodes(fits, library_model.domain)
-
-
-def missing_cases_error(model: Node) -> InputError:
-    """Return the error for a model whose cases are not all in the scene."""
-    return InputError(
-        f"The scene does not hold all the cases of {model.GetName()}: they were deleted or built again, or the "
-        "model was opened from a file. Use the model of the latest build, or build it again."
-    )
+def hide_outdated_studies() -> None:
+    """Take a study out of the views when it becomes out of date. The user can show it again, and its legend says so."""
+    for node in find_nodes("Model", STUDY_ROLE):
+        study = SceneStudy(node)
+        is_outdated = bool(ResultInputs(node).change)
+        if is_outdated == study.is_marked_outdated:
+            continue
+        study.is_marked_outdated = is_outdated
+        study.update_colours()
+        if is_outdated:
+            marks = (study.outline, study.region_numbers, study.untested)
+            views.hide(node, *marks, *study.group_means.values(), *study.tables.values())
 
 
 def _cohort_as_learned(model: Node) -> Cohort:
@@ -210,15 +234,14 @@ def _cohort_as_learned(model: Node) -> Cohort:
 # Adding a study to the scene
 
 
-def _add_study(value: tuple[Study, bytes, bytes]) -> StudyNodes:
-    """Add a study to a new folder, make it the panel's current study, and show its map."""
-    study, report, files = value
+def _add_study(study: Study, report: bytes, files: bytes) -> StudyNodes:
+    """Add a study to a new folder, and make it the panel's current study."""
     name = f"Study of {study.design.tested}"
     folder = add_folder(name)
     mean = shape_to_mesh(np.nan_to_num(study.domain.sites(study.mean)), study.domain)
 
     result = SceneStudy(_add_map(study, mean, name, folder))
-    result.summary = _summarize(study)
+    result.summary = _summarize(study, mean)
     result._has_faces = bool(len(mean.faces))
     result._contrasts = _colour_scales(study)
     _add_marks(result, study, mean, folder)
@@ -232,7 +255,6 @@ def _add_study(value: tuple[Study, bytes, bytes]) -> StudyNodes:
     attach(result.node, DATA_REFERENCE, files, folder)
 
     Settings().study = result.node
-    result.show()
     return StudyNodes(study=study, map=result.node, group_means=result.group_means, tables=result.tables)
 
 
@@ -320,14 +342,13 @@ def _add_group_means(result: SceneStudy, study: Study, folder: int) -> None:
         result.node.SetNodeReferenceID(f"ShapeMC.mean_{index}", node.GetID())
 
 
-def _summarize(study: Study) -> list[str]:
-    """Return the results for shape and for size, the number of regions, how each variable was read, and any notes."""
-    shape_sentence, _, size_sentence, *region_sentences = study.summary
+def _summarize(study: Study, mean: Mesh) -> list[str]:
+    """Return the results for shape, size and regions, how each variable was read, and any notes."""
+    # The library has a sentence for each of the largest regions. The panel has room for one, and a table of all.
+    shape_sentence, _, size_sentence, first_region_sentence, *_ = study.summary
+    region_sentences = [first_region_sentence]
     if study.regions:
-        region_sentences = [f"Significant regions: {len(study.regions)}."]
-    relative = [str(number) for number, region in enumerate(study.regions, 1) if region.is_relative]
-    if relative:
-        region_sentences[0] += f" These may differ only from their surroundings: {', '.join(relative)}."
+        region_sentences.insert(0, _extent_sentence(study, mean))
 
     descriptions = []
     for variable in (*study.design.by, *study.design.adjust):
@@ -339,3 +360,15 @@ def _summarize(study: Study) -> list[str]:
         descriptions.append(f"paired by {study.design.paired.name}")
     cases_sentence = f"{len(study.names)} cases were used ({'; '.join(descriptions)})."
     return [shape_sentence, size_sentence, *region_sentences, cases_sentence, *study.notes]
+
+
+def _extent_sentence(study: Study, mean: Mesh) -> str:
+    """Return the number of significant regions, and the area that they cover on the mean."""
+    sentence = f"Significant regions: {len(study.regions)}"
+    if len(mean.faces):
+        area = mean.point_areas[study.point_data()["region"] > 0].sum()
+        sentence += f", on {area / MM2_PER_CM2:.1f} cm² ({area / mean.area:.1%} of the surface)"
+    relative = [str(number) for number, region in enumerate(study.regions, 1) if region.is_relative]
+    if relative:
+        sentence += f". These may differ only from their surroundings: {', '.join(relative)}"
+    return f"{sentence}."

@@ -64,6 +64,17 @@ def show(
         look_at(*(shown_nodes or [scan]))
 
 
+def hide(*nodes: Node | None) -> None:
+    """Take models, markups and tables out of the views. None is ignored."""
+    for node in nodes:
+        if isinstance(node, slicer.vtkMRMLTableNode):
+            for view in find_nodes("TableView"):
+                if view.GetTableNode() is node:
+                    view.SetTableNodeID(None)
+        elif node is not None:
+            _hide(node)
+
+
 def _is_on_show(nodes: list[Node], scan: Node | None) -> bool:
     """Return whether a slice view has the scan or, without a scan, whether any of the nodes is visible."""
     if scan is None:

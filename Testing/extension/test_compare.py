@@ -12,11 +12,14 @@ import shapemc
 from shapemc.interop import to_ras_polydata
 from ShapeMCLib.building import OBSERVED
 from ShapeMCLib.cases import scene_cases
+from ShapeMCLib.covariates import table_columns
 from ShapeMCLib.nodes.display import is_visible
 from ShapeMCLib.nodes.scene import find_nodes
 from ShapeMCLib.nodes.surfaces import point_values
 from ShapeMCLib.nodes.tables import add_editable_table, column_names
-from ShapeMCLib.studies import SceneStudy, cohort_of_model
+from ShapeMCLib.shape_model import ShapeModel
+from ShapeMCLib.studies import SceneStudy
+from ShapeMCLib.study_inputs import cohort_of_model
 from slicer_host.specimens import egg_model
 
 NAMES = [f"p{index:02}" for index in range(14)]
@@ -73,6 +76,7 @@ def test_a_new_table_gives_the_map_which_can_be_shown_and_saved_in_a_reopened_sc
     study = SceneStudy(user.logic.settings.study)
     assert section.summary_label.text.startswith("The shape depends on group (p = 0.00"), user.message
     assert "14 cases were used (group: control 7, patient 7)" in section.summary_label.text
+    assert not section.notice.label.visible
     assert visible_nodes() == {study.node, study.outline, study.region_numbers}
     points = arrayFromModelPoints(study.node)
     top = points[points[:, 2].argmax()]
@@ -141,6 +145,70 @@ def test_the_choices_of_the_panel_reach_the_library(user, model, tmp_path, answe
     assert study.summary[0] == expected.summary[0]
     assert "12 cases were used (group: control 6, patient 6; weight: continuous; paired by pair)." in study.summary
     assert arrayFromModelPointData(study.node, "effect") == pytest.approx(expected.effect, abs=1e-6)
+
+
+def test_a_result_is_taken_out_of_the_views_and_marked_when_its_inputs_change(host, user, model, table):
+    user.press("Compare", wait=False)
+    fill_column(table, "group", ["patient"])  # while the job runs
+    user.wait()
+    section = user.panel.sections["Result of the comparison"]
+    study = SceneStudy(user.logic.settings.study)
+    legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(study.node)
+
+    def reason():
+        user.wait()
+        assert ("OUT OF DATE" in legend.GetTitleText()) == section.notice.label.visible
+        return section.notice.label.text.removeprefix("This result is out of date, because ").partition(".")[0]
+
+    assert reason() == "the table has changed"
+    fill_column(table, "group", GROUPS)
+    fill_column(table, "age", range(14))  # This column was not used.
+    assert reason() == ""
+    assert study.node in visible_nodes()
+
+    # The table is edited in another module.
+    table_view = host.scene.AddNewNodeByClass("vtkMRMLTableViewNode")
+    table_view.SetTableNodeID(study.tables["regions"].GetID())
+    user.widget.exit()
+    fill_column(table, "group", ["patient"])
+    user.wait()
+    assert not visible_nodes()
+    assert table_view.GetTableNode() is None
+    user.widget.enter()
+    user.press("Show")
+    assert reason() == "the table has changed"
+    assert study.node in visible_nodes()
+
+    user.logic.settings.covariates = add_editable_table({"Case": NAMES[::-1], "Group": GROUPS[::-1]}, "The same")
+    assert reason() == ""
+    user.untick_case("p03")
+    assert reason() == "other cases are ticked"
+    user.logic.settings.model = ShapeModel.add(egg_model(), "Other").node
+    assert reason() == "another model is chosen"
+    user.logic.build(method="pca", in_correspondence=True)
+    assert reason() == "its cases were built again or removed"
+    host.scene.RemoveNode(model)
+    assert reason() == "its model was deleted"
+
+
+def test_a_spreadsheets_table_is_the_same_in_a_reopened_scene(user, tmp_path, answer_file_dialogs):
+    path = tmp_path / "patients.csv"
+    lines = [
+        "Lung study;;;",
+        "Case;Größe (cm);Notes;Stage",
+        '001;171,5;"a 1"" nodule,\nleft\tlobe";',
+        '002;;"""old"" scan";II',
+        "003;180;C:\\new\\table;",
+    ]
+    path.write_text("\n".join(lines), encoding="cp1252", newline="\r\n")
+    answer_file_dialogs(path)
+    user.press("Load CSV…")
+    columns = table_columns(user.logic.settings.covariates)
+    assert list(columns.values())[:2] == [["001", "002", "003"], ["171,5", "", "180"]]
+    assert columns["stage"] == ["", "II", ""]
+
+    user.save_and_reopen_scene(tmp_path / "scene.mrb")
+    assert table_columns(user.logic.settings.covariates) == columns
 
 
 def test_errors_name_the_controls_of_the_panel(user, model):

@@ -9,7 +9,7 @@ from shapemc.interop import read_table
 from ShapeMCLib.landmarks import carried_lists
 from ShapeMCLib.nodes.display import is_visible
 from ShapeMCLib.nodes.scene import find_nodes
-from ShapeMCLib.studies import cases_of_model
+from ShapeMCLib.study_inputs import cases_of_model
 from slicer_host import pythonqt
 from slicer_host.specimens import FLIP_LPS_RAS, add_body_label_map
 
@@ -90,6 +90,14 @@ def test_points_on_the_mean_or_on_a_case_are_shown_on_each_case_over_its_scan(
     row = read_table(tmp_path / "landmarks.csv", "case")[2]
     assert row["case"] == "Body 3"
     assert [float(row[f"p2_{axis}"]) for axis in "lps"] == pytest.approx(base * FLIP_LPS_RAS, abs=0.01)
+
+    # A point is moved, so the carried ones are out of date.
+    source = slicer.util.getNode("Landmarks on Body 2")
+    source.SetNthControlPointPosition(0, *(np.array(source.GetNthControlPointPosition(0)) + 1))
+    user.wait()
+    assert "out of date, because the points have changed" in section.notice.label.text
+    assert visible_nodes() == {cases["Body 3"].fit}
+    assert not user.button("Save table…").isEnabled()
 
 
 def test_landmarks_of_a_mirrored_case_lie_on_its_own_side(logic):

@@ -166,8 +166,9 @@ def observe(subject: Any, events: Iterable[int | str], method: Callable[[], obje
 class NodeObserver:
     """Calls a bound method whenever one node is modified. `follow` chooses that node."""
 
-    def __init__(self, method: Callable[[], object]) -> None:
+    def __init__(self, method: Callable[[], object], events: Iterable[int | str] = ("ModifiedEvent",)) -> None:
         self._method = method
+        self._events = list(events)
         self._node: Node | None = None
         self._stop: Callable[[], object] = lambda: None
 
@@ -178,7 +179,7 @@ class NodeObserver:
         self._stop()
         self._node = node
         if node is not None:
-            self._stop = observe(node, ["ModifiedEvent"], self._method)
+            self._stop = observe(node, self._events, self._method)
 
 
 # Storing state in nodes

@@ -11,15 +11,8 @@ from ShapeMCLib.cases import SceneCase
 from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
-from ShapeMCLib.studies import (
-    STUDY_ROLE,
-    SceneStudy,
-    StudyNodes,
-    cases_of_model,
-    missing_cases_error,
-    save_study_files,
-    study_task,
-)
+from ShapeMCLib.studies import STUDY_ROLE, SceneStudy, StudyNodes, save_study_files, study_task
+from ShapeMCLib.study_inputs import cases_of_model, missing_cases_error, unticked_cases
 
 NOT_PAIRED = "Not paired"
 NO_ADJUSTMENT = "Nothing"
@@ -116,8 +109,11 @@ class GroupsSection(Section):
 
     def _load_table(self) -> None:
         case_names = [] if self.panel.model is None else cases_of_model(self.panel.model.node)
-        for path in desktop.ask_for_files("Load a table of variables", TABLE_FILTER):
-            self.settings.covariates = covariates.load_table(path, case_names)
+        path = desktop.ask_for_file("Load a table of variables", TABLE_FILTER)
+        if path:
+            table = covariates.load_table(path, case_names)
+            self.settings.covariates = table
+            self.panel.status.show_message(f"Copied {table.GetNumberOfRows()} rows. Press Edit to see them.")
 
     def _edit_table(self) -> None:
         desktop.show_table(self.settings.covariates)
@@ -129,7 +125,7 @@ class GroupsSection(Section):
     # The comparison
 
     def _compare(self) -> None:
-        cases = self._model_cases()
+        model = self.panel.require_model().node
         table = self.settings.covariates
         if table is None:
             raise InputError("There is no table of variables yet. Press New table or Load CSV.")
@@ -138,14 +134,14 @@ class GroupsSection(Section):
 
         paired = self.paired_box.currentText
         task = study_task(
-            self.panel.require_model().node,
+            model,
             table,
             self.logic.jobs.folder,
             by=self.test_box.currentText,
             adjust=self.adjust_chooser.chosen,
             paired=None if paired == NOT_PAIRED else paired,
             size="keep" if self.settings.study_keeps_size else "remove",
-            exclude=[name for name, case in cases.items() if not case.included],
+            exclude=unticked_cases(model),
             remedies=REMEDIES,
         )
         self.panel.start(task, self._show_result)
@@ -199,6 +195,7 @@ class StudySection(Section):
         self.connect(self.study_selector, NODE_CHOSEN_SIGNAL, self._show_chosen_study)
         self.add_row(self.study_selector, label="Study:")
 
+        self.notice = controls.OutdatedNotice(self, "Press Compare again.")
         self.summary_label = desktop.make_label()
         self.summary_label.setTextInteractionFlags(qt.Qt.TextSelectableByMouse)
         self.add_row(self.summary_label)
@@ -225,6 +222,8 @@ class StudySection(Section):
         node = self.settings.study
         study = None if node is None else SceneStudy(node)
         self.refresh_when_modified(node)
+        is_outdated = self.notice.refresh(node)
+        self.summary_label.enabled = not is_outdated
         for widget in self._result_widgets:
             widget.enabled = study is not None
         for key, button in self._table_buttons.items():

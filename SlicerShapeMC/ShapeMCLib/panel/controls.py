@@ -15,7 +15,9 @@ from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.context import Action, PanelContext
 from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
+from ShapeMCLib.panel.status import ERROR_STYLE_SHEET
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE
+from ShapeMCLib.study_inputs import ResultInputs
 
 NO_CHOICE_TEXT = "Choose a segment"
 
@@ -164,6 +166,23 @@ class SegmentChooser:
     def _store_segment(self) -> None:
         segment_ids = list(self._names_by_id())
         setattr(self._settings, self._segment_setting, segment_ids[self.segment_box.currentIndex])
+
+
+class OutdatedNotice:
+    """A row that is visible only while a result is out of date, and says why. `remedy` is a sentence."""
+
+    def __init__(self, section: Section, remedy: str) -> None:
+        self._remedy = remedy
+        self.label = desktop.make_label()
+        self.label.styleSheet = ERROR_STYLE_SHEET
+        section.add_row(self.label)
+
+    def refresh(self, result: Node | None) -> bool:
+        """Show the notice for the node of a result, and return whether that result is out of date."""
+        change = "" if result is None else ResultInputs(result).change
+        self.label.text = f"This result is out of date, because {change}. {self._remedy}" if change else ""
+        self.label.visible = bool(change)
+        return bool(change)
 
 
 def make_menu_button(section: Section, text: str, tooltip: str, actions: Mapping[str, Action]) -> Widget:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import slicer
+
 from shapemc import InputError
 from ShapeMCLib import views
 from ShapeMCLib.cases import SceneCase, can_preview, preview_task
@@ -15,13 +17,16 @@ from ShapeMCLib.landmarks import (
     save_landmark_table,
     transfer_task,
 )
-from ShapeMCLib.nodes.scene import Node, find_nodes
+from ShapeMCLib.nodes.scene import Node, NodeObserver, find_nodes
 from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
-from ShapeMCLib.studies import cases_of_model
+from ShapeMCLib.study_inputs import ResultInputs, cases_of_model
 
 MEAN_SHAPE = "The mean shape"
 TABLE_FORMATS = {".csv": "CSV tables"}
+
+# A point list sends these in place of the usual event when a point is placed, moved, renamed or removed.
+POINT_EVENTS = (slicer.vtkMRMLMarkupsNode.PointModifiedEvent, slicer.vtkMRMLMarkupsNode.PointRemovedEvent)
 
 # The remedies in the library's messages, and the same in terms of the panel.
 REMEDIES = {
@@ -40,6 +45,7 @@ class LandmarksSection(Section):
     def setup(self) -> None:
         self._preview_job: Job[Any] | None = None
         self._show_again: Callable[[], object] = lambda: None
+        self._points_observer = NodeObserver(self._on_points_modified, POINT_EVENTS)
         self._setup_placing()
         self._setup_results()
 
@@ -60,6 +66,7 @@ class LandmarksSection(Section):
         self.add_row(place_button, self._carry_button)
 
     def _setup_results(self) -> None:
+        self.notice = controls.OutdatedNotice(self, "Carry the points again.")
         self.case_box = desktop.make_name_combo_box()
         desktop.set_tooltip(self.case_box, "The case to show with its landmarks, over its own scan.")
         self.connect(self.case_box, "activated(int)", self._show_carried)
@@ -84,12 +91,21 @@ class LandmarksSection(Section):
         self.points_selector.setCurrentNode(self._points())
         self._carry_button.enabled = not self.panel.is_busy
 
-        lists = carried_lists(self.settings.landmark_table)
+        table = self.settings.landmark_table
+        is_outdated = self.notice.refresh(table)
+        self._points_observer.follow(None if table is None else ResultInputs(table).point_list)
+        lists = carried_lists(table)
         labels = next(iter(lists.values())).labels if lists else []
         desktop.show_choices(self.case_box, list(lists), self.case_box.currentText)
         desktop.show_choices(self.landmark_box, labels, self.landmark_box.currentText)
         for widget in self._result_widgets:
-            widget.enabled = self.settings.landmark_table is not None
+            widget.enabled = table is not None and not is_outdated
+
+    def _on_points_modified(self) -> None:
+        """Refresh only when the result becomes out of date or current, because a drag sends many events."""
+        table = self.settings.landmark_table
+        if table is not None and bool(ResultInputs(table).change) != bool(self.notice.label.text):
+            self.panel.refresh_soon()
 
     # Placing
 

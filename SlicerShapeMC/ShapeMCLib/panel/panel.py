@@ -5,6 +5,7 @@ import slicer
 
 from ShapeMCLib.cases import remove_deleted_cases
 from ShapeMCLib.exploring import remove_orphan_playbacks
+from ShapeMCLib.landmarks import hide_outdated_landmarks
 from ShapeMCLib.logic import ShapeMCLogic
 from ShapeMCLib.model_files import remove_orphan_attachments
 from ShapeMCLib.nodes.parts import remove_orphan_parts
@@ -22,6 +23,7 @@ from ShapeMCLib.panel.motion_measure import MeasuredMotionSection, MeasureSectio
 from ShapeMCLib.panel.motion_model import MotionModelSection
 from ShapeMCLib.panel.motion_predict import PredictedBreathSection, PredictSection
 from ShapeMCLib.panel.section import Section
+from ShapeMCLib.studies import hide_outdated_studies
 
 # The title of each tab, and its sections from the top to the bottom.
 TABS: dict[str, tuple[type[Section], ...]] = {
@@ -98,11 +100,13 @@ class Panel(PanelContext):
         if slicer.mrmlScene.IsBatchProcessing():
             return
 
-        # These run in any module, because the user may delete a node there and then save the scene.
+        # These run in any module, because the user may delete or edit a node there and then save the scene.
         remove_deleted_cases()
         remove_orphan_attachments()
         remove_orphan_playbacks()
         remove_orphan_parts()
+        hide_outdated_studies()
+        hide_outdated_landmarks()
         if not self._is_module_open:
             return
 
