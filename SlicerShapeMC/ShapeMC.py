@@ -20,13 +20,13 @@ EFFECT_FILE = Path(__file__).parent / "ShapeMCLib" / "effect" / "ShapeMCEffect" 
 HELP = """
 <p>ShapeMC learns how a lung, or any segmented structure, varies in shape, from as few as five cases.</p>
 <ol>
-<li>Under <b>Cases</b>, add chest CTs, segmentations or surface models, or make sample cases.</li>
-<li>Under <b>Build</b>, choose the structure and press <b>Build model</b>.</li>
+<li>In the tab <b>Build</b>, add chest CTs, segmentations or surface models, or press <b>Sample cases</b>.</li>
+<li>Choose the structure, and press <b>Build model</b>.</li>
 <li>The table lists the worst cases first. Click a row to see the fitted outline over its CT.</li>
-<li>Under <b>Explore</b>, move the sliders.</li>
+<li>In the tab <b>Explore</b>, move the sliders.</li>
 </ol>
-<p><b>Evaluate</b> compares methods on your cases. <b>Correct</b> and <b>Edit</b> repair a patient's segmentation with
-the model. <b>Motion model</b> and <b>Motion</b> learn and predict breathing.</p>
+<p><b>Compare</b> tests whether groups of cases differ. <b>Correct</b> completes and repairs a patient's segmentation,
+as the effect <b>ShapeMC</b> does in Segment Editor. <b>Motion</b> measures, learns and predicts breathing.</p>
 <p>ShapeMC is for research. It is not a medical device.</p>
 """
 

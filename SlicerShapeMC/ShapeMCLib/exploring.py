@@ -8,11 +8,13 @@ import slicer
 
 from shapemc import InputError, Mesh
 from shapemc.interop import Floats, Ints, join_meshes, pad_to_3d, to_ras_polydata
+from ShapeMCLib import views
 from ShapeMCLib.jobs.calls import partition_and_parameterize
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.display import (
     colour_by_parts,
     colour_by_values,
+    is_visible,
     proxy_of,
     remove_playback,
     set_visible,
@@ -101,13 +103,26 @@ def _mode_frames(shape_model: ShapeModel, mode: int, centre: Mesh) -> Iterator[N
         yield frame
 
 
+def bring_into_view(shape_model: ShapeModel) -> None:
+    """Show the model, if a patient or the model's own animation is shown in its place."""
+    stop_playback(shape_model)
+    if not is_visible(shape_model.node):
+        views.show(shape_model.node)
+
+
 def stop_playback(shape_model: ShapeModelNodes) -> None:
-    """Stop playing, and show the model's own node again. The sequence stays in the scene until the next is played."""
+    """Stop playing. If the animation is shown, the model's own node takes its place.
+
+    The sequence stays in the scene until the next is played.
+    """
     browser = shape_model.browser
-    if browser is not None:
-        browser.SetPlaybackActive(False)
-        set_visible(proxy_of(browser), False)
-    set_visible(shape_model.node, True)
+    if browser is None:
+        return
+    browser.SetPlaybackActive(False)
+    proxy = proxy_of(browser)
+    if proxy is not None and is_visible(proxy):
+        set_visible(proxy, False)
+        set_visible(shape_model.node, True)
 
 
 def remove_orphan_playbacks() -> None:

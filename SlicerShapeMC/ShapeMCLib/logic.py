@@ -18,7 +18,7 @@ from ShapeMCLib.dicom import export_task
 from ShapeMCLib.drawing import DrawingSession
 from ShapeMCLib.editing import EDIT_ROLE, EditSession, add_editable_instance, editable_case_task
 from ShapeMCLib.evaluating import evaluation_task
-from ShapeMCLib.exploring import play_mode, stop_playback
+from ShapeMCLib.exploring import bring_into_view, play_mode
 from ShapeMCLib.jobs.runner import JobRunner
 from ShapeMCLib.landmarks import LandmarkNodes, transfer_task
 from ShapeMCLib.measured_motion import MeasuredMotionNodes, measurement_task
@@ -29,6 +29,7 @@ from ShapeMCLib.reviewing import Review, correction_task, fit_task, offer_accept
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel
 from ShapeMCLib.studies import StudyNodes, study_task
+from ShapeMCLib.views import hiding_other_patients
 
 
 class ShapeMCLogic:
@@ -36,6 +37,7 @@ class ShapeMCLogic:
 
     Nodes are taken where they are shown, so a parent transform counts.
     Each method runs in Slicer's own process and waits for its result. Bad input raises `shapemc.InputError`.
+    A result starts hidden if the slice views show a scan to which it does not belong.
 
     Attributes:
         settings: The panel's settings.
@@ -81,6 +83,7 @@ class ShapeMCLogic:
         cases = self.jobs.run(sample_cases_task(count))
         return [case.source for case in cases]
 
+    @hiding_other_patients()
     def build(self, inputs: Iterable[Node | FilePath] | None = None, **options: Any) -> Node:
         """Build a shape model, and return its node.
 
@@ -92,10 +95,12 @@ class ShapeMCLogic:
         self._wrappers.add(shape_model)
         return shape_model.node
 
+    @hiding_other_patients()
     def correspond(self, nodes: Iterable[Node], **options: Any) -> CohortNodes:
         """Fit one atlas to volumes, segmentations or models. The keywords are those of `shapemc.correspond`."""
         return self.jobs.run(steps.correspondence_task(nodes, **options))
 
+    @hiding_other_patients()
     def learn(self, shapes: CohortNodes | Iterable[Node], name: str = "Shape model", **options: Any) -> Node:
         """Learn a shape model from shapes in correspondence, and return its node.
 
@@ -116,6 +121,7 @@ class ShapeMCLogic:
         comparison = self.jobs.run(evaluation_task(_cases_for(inputs), self.jobs.folder, **options))
         return comparison.node
 
+    @hiding_other_patients()
     def open_model(self, path: FilePath) -> Node:
         """Open a shape or motion model, and return its node.
 
@@ -136,6 +142,7 @@ class ShapeMCLogic:
         model_files.require_attached_model(model)
         return self._wrappers.get(model, ShapeModel)
 
+    @hiding_other_patients()
     def instance(self, model: Node, coefficients: ArrayLike | None = None, *, segmentation: bool = False) -> Node:
         """Return a new model or segmentation node with the instance at these coefficients, or with the one shown."""
         shape_model = self.shape_model(model)
@@ -146,15 +153,18 @@ class ShapeMCLogic:
     def show(self, model: Node, coefficients: ArrayLike = ()) -> None:
         """Move the model's own node to the instance at these coefficients, as the sliders do."""
         shape_model = self.shape_model(model)
-        stop_playback(shape_model)
         shape_model.show(coefficients)
+        bring_into_view(shape_model)
 
     def play(self, model: Node, mode: int = 0) -> Node:
         """Play a mode as a sequence, and return the sequence browser."""
-        return play_mode(self.shape_model(model), mode)
+        shape_model = self.shape_model(model)
+        bring_into_view(shape_model)
+        return play_mode(shape_model, mode)
 
     # Studies of a build's cases
 
+    @hiding_other_patients()
     def compare(self, cases: Node | CohortNodes | FilePath, table: Any, by: str, **options: Any) -> StudyNodes:
         """Test whether the cases' shapes or breaths depend on a variable, and show where on their mean.
 
@@ -167,6 +177,7 @@ class ShapeMCLogic:
         """
         return self.jobs.run(study_task(cases, table, self.jobs.folder, by=by, **options))
 
+    @hiding_other_patients()
     def transfer_landmarks(self, model: Node, landmarks: Node, on: str | None = None) -> LandmarkNodes:
         """Carry a point list to every case from which a model was built in this scene.
 
@@ -179,6 +190,7 @@ class ShapeMCLogic:
 
     # One patient's shape
 
+    @hiding_other_patients()
     def correct(self, model: Node, case: Node | FilePath, segment: str = "", **options: Any) -> Review:
         """Find and repair dents and leaks. The case is not changed: the review's `accept()` returns a new node.
 
@@ -193,6 +205,7 @@ class ShapeMCLogic:
         """
         return self.jobs.run(correction_task(self.shape_model(model), as_node(case, segment), segment, **options))
 
+    @hiding_other_patients()
     def fit(self, model: Node, case: Node | FilePath | Sequence[Node], segment: str = "", **options: Any) -> Review:
         """Fit the model to a case, and predict the part that is missing.
 
@@ -250,6 +263,7 @@ class ShapeMCLogic:
         sequence, _ = self.jobs.run(open_4d_ct_task(path))
         return sequence
 
+    @hiding_other_patients()
     def measure_motion(self, scans: Node | Sequence[Node] | FilePath, **options: Any) -> MeasuredMotionNodes:
         """Register the phases of one patient, and follow a tumour and points through them.
 
@@ -282,6 +296,7 @@ class ShapeMCLogic:
         node, _ = self.jobs.run(motion_build_task(patients, self.jobs.folder, **options))
         return node
 
+    @hiding_other_patients()
     def predict_motion(
         self, model: Node | None, scan: Node, tumour: Node | FilePath | None = None, segment: str = "", **options: Any
     ) -> Breathing:

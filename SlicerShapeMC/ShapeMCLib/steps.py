@@ -16,8 +16,10 @@ from ShapeMCLib.nodes.scene import Node, add_folder, folder_of, require_kind
 from ShapeMCLib.nodes.surfaces import add_point_list, add_surface, node_to_mesh
 from ShapeMCLib.nodes.transforms import transform_points
 from ShapeMCLib.shape_model import ShapeModel
+from ShapeMCLib.views import hiding_other_patients
 
 
+@hiding_other_patients()
 def segment(ct: Node) -> Node:
     """Segment the lungs of a chest CT. Return a new segmentation with the segments "right lung" and "left lung"."""
     require_kind(ct, "Volume", "a volume")
@@ -56,6 +58,7 @@ def parameterize(surface: Node) -> Node:
     return add_surface(mesh.with_points(sphere_points), f"{surface.GetName()} sphere", folder_of(surface))
 
 
+@hiding_other_patients()
 def partition(surface: Node, count: int = 10, *, seed: int = 0) -> Node:
     """Cut a surface into `count` equal parts. Return a coloured copy, whose point array "Part" numbers them from 1."""
     mesh = node_to_mesh(surface)

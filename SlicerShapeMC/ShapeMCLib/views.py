@@ -1,16 +1,19 @@
 """What the slice views and the 3D views show: one patient, or one model, at a time.
 
 The scans of different patients lie in about the same place. An outline of one patient over the scan of another looks
-like a bad result, or like a good one. Two rules prevent that:
+like a bad result, or like a good one. Three rules prevent that:
 
 1. `show` replaces all that the views show by the nodes of one patient, over that patient's scan.
 2. When the user or another module puts another scan into the slice views, `ScanWatcher` hides the nodes of ShapeMC
    that do not belong to that scan.
+3. A step of the Python console leaves the views as they are, and `hiding_other_patients` hides its results if they do
+   not belong to the scan that is shown.
 
 Positions are in RAS millimetres.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import slicer
@@ -79,7 +82,7 @@ def _is_on_show(nodes: list[Node], scan: Node | None) -> bool:
     """Return whether a slice view has the scan or, without a scan, whether any of the nodes is visible."""
     if scan is None:
         return any(map(is_visible, nodes))
-    return any(layers.GetBackgroundVolumeID() == scan.GetID() for layers in find_nodes("SliceComposite"))
+    return is_scan_shown(scan)
 
 
 def show_overlay(overlay: Node) -> None:
@@ -153,6 +156,17 @@ def _hide_other_patients(layers: Node) -> None:
     if overlay is not None and overlay.GetAttribute(DERIVED):
         layers.SetForegroundVolumeID(None)
         _update_legends()
+
+
+@contextmanager
+def hiding_other_patients() -> Iterator[None]:
+    """Hide the nodes that become visible in this block or decorated function, unless they belong to the shown scan."""
+    earlier_nodes = _drawn_nodes()
+    yield
+    if any(layers.GetBackgroundVolumeID() for layers in find_nodes("SliceComposite")):
+        for node in _drawn_nodes():
+            if node not in earlier_nodes and not is_scan_shown(patient_scan(node)):
+                _hide(node)
 
 
 def _drawn_nodes() -> list[Node]:

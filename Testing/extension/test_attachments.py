@@ -25,13 +25,17 @@ CONTENT = b"\n \r\n\0" + np.random.default_rng(0).bytes(100_000)
 OPEN_WITHOUT_PANEL_SCRIPT = """
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 from slicer_host.application import application
 
 scene = application().scene
 import ShapeMC
+import slicer
 
-ShapeMC.ShapeMC(SimpleNamespace())
+# The wheel has no Segment Editor, with which the module registers its effect.
+slicer.qSlicerSegmentEditorScriptedEffect = slicer.qSlicerSegmentEditorEffectFactory = Mock()
+ShapeMC.ShapeMC(SimpleNamespace()).setup()
 assert scene.ReadFromMRB(sys.argv[1])
 print(scene.GetNumberOfNodesByClass("vtkMRMLTextNode"))
 """

@@ -68,6 +68,29 @@ def test_another_scan_from_slicers_own_controls_hides_the_previous_patient(logic
     assert is_visible(never_shown_by_shapemc)
 
 
+def test_console_results_are_drawn_only_over_their_own_scan(logic, layers, model_node):
+    own_scan, other_scan = logic.sample_cases(2)
+    views.show(scan=own_scan)
+    own_lungs = logic.segment(own_scan)
+    other_lungs = logic.segment(other_scan)
+    instance = logic.instance(model_node, segmentation=True)
+    assert [is_visible(node) for node in (own_lungs, other_lungs, instance)] == [True, False, False]
+    assert layers.GetBackgroundVolumeID() == own_scan.GetID()
+
+    logic.show(model_node, [1.0])
+    assert [is_visible(node) for node in (model_node, own_lungs)] == [True, False]
+    assert layers.GetBackgroundVolumeID() is None
+    assert is_visible(logic.instance(model_node))
+
+
+def test_a_model_that_was_playing_does_not_return_over_a_scan(user, layers, scans, model_node):
+    user.wait()
+    user.press("Play mode")
+    layers.SetBackgroundVolumeID(scans[0].GetID())
+    user.press("Stop")
+    assert not is_visible(model_node)
+
+
 def test_slice_views_frame_a_shape_that_extends_beyond_its_scan(host, scans, model_node):
     view = host.scene.AddNewNodeByClass("vtkMRMLSliceNode")
     view.SetDimensions(300, 200, 1)

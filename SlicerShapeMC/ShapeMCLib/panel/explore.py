@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from shapemc import InputError
 from ShapeMCLib import views
-from ShapeMCLib.exploring import PlayedFrame, play_mode, sphere_map_task, stop_playback
+from ShapeMCLib.exploring import PlayedFrame, bring_into_view, play_mode, sphere_map_task, stop_playback
 from ShapeMCLib.nodes.display import PARTS, is_playing, is_visible, proxy_of, set_visible
 from ShapeMCLib.nodes.scene import Node, NodeObserver
 from ShapeMCLib.panel import controls, desktop
@@ -142,10 +142,7 @@ class ExploreSection(Section):
         """Return the chosen model. If a case, a result or an animation is shown in its place, show the model again."""
         shape_model = self.panel.require_model()
         if not is_visible(shape_model.node):
-            if is_playing(shape_model.browser):
-                stop_playback(shape_model)  # The model takes the place of its animation, and the views stay.
-            else:
-                views.show(shape_model.node)
+            bring_into_view(shape_model)
             self.panel.refresh_soon()
         return shape_model
 
