@@ -33,6 +33,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/measured_motion.py
   ShapeMCLib/model_files.py
   ShapeMCLib/motion_model.py
+  ShapeMCLib/motion_samples.py
   ShapeMCLib/nodes/__init__.py
   ShapeMCLib/nodes/column_titles.py
   ShapeMCLib/nodes/display.py

@@ -38,6 +38,7 @@ from slicer_host.views import LayoutManager  # noqa: E402
 SLIDER_TARGET_MS_BY_POINT_COUNT = {2000: 5, 50_000: 16}
 DRAG_TARGET_MS = 16
 BREATHING_TARGET_MS = 30
+BREATH_SLIDER_TARGET_MS = 5
 LOADING_TARGET_MS = 50
 CONTROL_POINT_TARGET_MM = 0.1
 
@@ -183,6 +184,11 @@ def measure_breathing(user: User) -> None:
         for clock_name, clock in CLOCKS.items():
             times_ms = time_moves(user, make_move, clock)
             report(f"{slider_name} slider and one slice, {clock_name}", times_ms, BREATHING_TARGET_MS)
+
+    def move_breath(move: int) -> None:
+        section.breath_slider.value = 5.0 + 5 * (move % 20)
+
+    report("phase slider alone", time_moves(user, move_breath), BREATH_SLIDER_TARGET_MS)
 
 
 def measure_loading() -> None:

@@ -21,6 +21,8 @@ They use one module for each feature:
     measured_motion  one patient's measured motion
     motion_model   the cases for a motion model, and its build
     breathing      a predicted breath
+    tumours        the moving tumour, the ITV and the envelope
+    motion_samples synthetic patients who breathe
     same_patient   refusing a tumour or points of another patient
     steps          single steps, for the console
     model_files    models and reports, in the scene and in files

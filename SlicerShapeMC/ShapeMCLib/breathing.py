@@ -4,6 +4,7 @@ The predicted lung surface, and copies of the scan and of the tumour, are placed
 The user's own nodes do not move. The lung surface is the node that has the prediction attached.
 """
 
+from collections.abc import Mapping
 from functools import partial
 from io import BytesIO
 from typing import Any
@@ -15,13 +16,14 @@ import slicer
 from numpy.typing import ArrayLike
 
 from shapemc import InputError
-from shapemc.interop import fill_mesh, image_from_array
+from shapemc.interop import Floats, error_context, fill_mesh, image_from_array
 from shapemc.motion import Envelope, Prediction
 from ShapeMCLib import views
 from ShapeMCLib.jobs.motion_calls import PredictedBreath, predict_motion
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.model_files import DATA_REFERENCE, attach, attached_bytes, attached_model
 from ShapeMCLib.motion_model import MOTION_MODEL_ROLE
+from ShapeMCLib.nodes.column_titles import ColumnTitle
 from ShapeMCLib.nodes.display import colour_positive_voxels, is_playing, remove_playback, start_playback
 from ShapeMCLib.nodes.files import segment_argument
 from ShapeMCLib.nodes.images import (
@@ -43,11 +45,13 @@ from ShapeMCLib.nodes.scene import (
     require_kind,
     require_role,
 )
-from ShapeMCLib.nodes.surfaces import MM3_PER_LITRE, add_surface
+from ShapeMCLib.nodes.surfaces import MM3_PER_LITRE, add_point_list, add_surface
+from ShapeMCLib.nodes.tables import add_table
 from ShapeMCLib.nodes.transforms import set_resampling_field
+from ShapeMCLib.phase_scans import pause_at_shown_phase
 from ShapeMCLib.same_patient import require_same_patient
 from ShapeMCLib.settings import Settings
-from ShapeMCLib.tumours import add_moving_tumour, add_target_volume
+from ShapeMCLib.tumours import add_moving_tumour, add_target_volume, point_names, style_moving_points
 
 BREATHING_ROLE = "ShapeMC.Breathing"
 NAME_SUFFIX = "(population prediction)"  # ends the name of each node, so that nobody takes it for a measurement
@@ -64,8 +68,12 @@ PREVIEW_STEP = 2
 
 # The appearance of the nodes, chosen by eye.
 LUNG_OPACITY = 0.35
-JACOBIAN_UPSAMPLING = 3  # times finer than the field's grid, so that the map follows the outline of the lungs
-JACOBIAN_PERCENTILES = (1, 99)  # the ends of its colour scale
+MAP_UPSAMPLING = 3  # times finer than the field's grid, so that the map follows the outline of the lungs
+MAP_PERCENTILES = (1, 99)  # the ends of its colour scale
+
+UNCERTAINTY_KEY = "uncertainty"  # in the attached arrays. The scenes of version 0.2.0 do not have it.
+
+POINT_TITLES = {"error_mm": ColumnTitle("Expected error", "mm", "The root mean square error that the model expects.")}
 
 
 class BreathingNodes:
@@ -76,7 +84,10 @@ class BreathingNodes:
         scan: The copy of the scan, under the transform.
         tumour: The copy of the tumour, under the transform.
         envelope: The space that the tumour sweeps in the most probable breath, and its margin.
-        jacobian_map: The map of the Jacobian determinant that the panel shows.
+        points: The copy of the points to follow, under the transform.
+        points_table: Their displacements in the most probable breath, in LPS mm.
+        lung_map: The map of the Jacobian determinant or of the uncertainty that the panel shows.
+        lung_map_kind: "jacobian" or "uncertainty".
         browser: The sequence browser, if the breath was played.
         name: The name of the user's scan.
         coefficients: The coefficients that are shown, in standard deviations.
@@ -88,7 +99,10 @@ class BreathingNodes:
     scan = NodeReference()
     tumour = NodeReference()
     envelope = NodeReference()
-    jacobian_map = NodeReference()
+    points = NodeReference()
+    points_table = NodeReference()
+    lung_map = NodeReference()
+    lung_map_kind = JsonAttribute("")
     browser = NodeReference()
     name = JsonAttribute("")
     coefficients = JsonAttribute([])
@@ -118,11 +132,12 @@ class BreathingNodes:
 
     def bring_into_view(self) -> None:
         """Show only this prediction, with the slices through the tumour's envelope if it has one."""
-        views.show(self.node, self.tumour, self.envelope, scan=self.scan, focus=views.centre_of(self.envelope))
+        focus = views.centre_of(self.envelope)
+        views.show(self.node, self.tumour, self.envelope, self.points, scan=self.scan, focus=focus)
 
     def record_parts(self) -> None:
-        """Let the other nodes leave the scene when the lung surface is deleted."""
-        add_parts(self.node, self.transform, self.scan, self.tumour, self.envelope, self.jacobian_map)
+        """Let the other nodes leave the scene when the lung surface is deleted. The envelope is the user's to keep."""
+        add_parts(self.node, self.transform, self.scan, self.tumour, self.points, self.points_table, self.lung_map)
 
 
 class Breathing(BreathingNodes):
@@ -142,11 +157,20 @@ class Breathing(BreathingNodes):
         self.litres = self.prediction.tidal_volume
         self.variances = self.prediction.variances
         self._coarse_prediction = self.prediction.coarsen(PREVIEW_STEP)
+        self._surface_mean, self._surface_modes = self.prediction.modes.at(self.prediction.lungs.points)
 
         inhale_litres = self.prediction.lungs.volume / MM3_PER_LITRE
         if self.prediction.phase == "exhale":
             inhale_litres += self.litres
         self.depth = self.litres / inhale_litres
+
+    @property
+    def lung_litres(self) -> float:
+        """The volume of the lungs at the coefficients and the fraction of the breath that are shown."""
+        lungs = self.prediction.lungs
+        coefficients = self.coefficients
+        displacements = self._surface_mean + np.tensordot(coefficients, self._surface_modes[: len(coefficients)], 1)
+        return lungs.with_points(lungs.points + self.fraction * displacements).volume / MM3_PER_LITRE
 
     def show(
         self, coefficients: ArrayLike | None = None, fraction: float | None = None, *, preview: bool = False
@@ -185,12 +209,14 @@ class Breathing(BreathingNodes):
         self.record_parts()  # The scenes of version 0.2.0 have no such record.
         return self.browser
 
-    def show_jacobian_map(self) -> None:
-        """Lay the map of `jacobian` over the scan, in place of any earlier one."""
-        remove_nodes(self.jacobian_map)
-        self.jacobian_map = self.jacobian()
+    def show_map(self, kind: str) -> None:
+        """Lay the map of `jacobian` or of `uncertainty` over the scan, in place of any earlier one."""
+        lung_map = self.jacobian() if kind == "jacobian" else self.uncertainty()
+        remove_nodes(self.lung_map)
+        self.lung_map = lung_map
+        self.lung_map_kind = kind
         self.record_parts()
-        views.show_overlay(self.jacobian_map)
+        views.show_overlay(lung_map)
 
     def jacobian(self) -> Node:
         """Add a volume node with the Jacobian determinant of the whole breath, at the coefficients that are shown.
@@ -198,20 +224,30 @@ class Breathing(BreathingNodes):
         Each voxel holds the factor by which the local volume changes. It is 0 outside the lungs, where the motion was
         not learned.
         """
+        return self._add_map(self.prediction.jacobian(self.coefficients), "Jacobian", "Predicted\nvolume ratio")
+
+    def uncertainty(self) -> Node:
+        """Add a volume node with the expected error of the most probable breath, in mm. It is 0 outside the lungs."""
+        errors = _attached_arrays(self.node).get(UNCERTAINTY_KEY)
+        if errors is None:
+            raise InputError("An earlier version made this prediction, without its error. Predict the motion again.")
+        return self._add_map(image_from_array(self.prediction.grid, errors), "expected error", "Expected\nerror (mm)")
+
+    def _add_map(self, image: sitk.Image, name: str, legend_title: str) -> Node:
+        """Add the part of an image on the prediction's grid that lies in the lungs. It moves with the breath."""
         transform = self._require_transform()
         coarse_grid = self.prediction.grid
-        fine_size = tuple(JACOBIAN_UPSAMPLING * (size - 1) + 1 for size in coarse_grid.size)
-        grid = coarse_grid.subgrid(np.zeros(3), fine_size, 1 / JACOBIAN_UPSAMPLING)
+        fine_size = tuple(MAP_UPSAMPLING * (size - 1) + 1 for size in coarse_grid.size)
+        grid = coarse_grid.subgrid(np.zeros(3), fine_size, 1 / MAP_UPSAMPLING)
 
         in_lungs = fill_mesh(self.prediction.lungs, grid)
         reference = image_from_array(grid, in_lungs.astype(np.uint8))
-        upsampled = sitk.Resample(self.prediction.jacobian(self.coefficients), reference)
-        ratios = sitk.GetArrayFromImage(upsampled) * in_lungs
+        values = sitk.GetArrayFromImage(sitk.Resample(image, reference)) * in_lungs
 
-        node = add_volume(image_from_array(grid, ratios), f"{self.name} Jacobian {NAME_SUFFIX}", folder_of(self.node))
+        node = add_volume(image_from_array(grid, values), f"{self.name} {name} {NAME_SUFFIX}", folder_of(self.node))
         node.SetAndObserveTransformNodeID(transform.GetID())
-        minimum, maximum = np.percentile(ratios[in_lungs], JACOBIAN_PERCENTILES)
-        colour_positive_voxels(node, "Predicted\nvolume ratio", minimum, maximum)
+        minimum, maximum = np.percentile(values[in_lungs], MAP_PERCENTILES)
+        colour_positive_voxels(node, legend_title, minimum, maximum)
         return node
 
     def _require_transform(self) -> Node:
@@ -230,13 +266,20 @@ def prediction_task(
         scan: The patient's CT, or a segmentation of the lungs.
         tumour: A segmentation that moves with the scan, and whose envelope is computed.
         segment: The name or ID of the tumour's segment, if it has several.
-        options: The keywords of `shapemc.motion.predict`, and the `confidence` of the envelope.
+        options: The keywords of `shapemc.motion.predict`, the `confidence` of the envelope, and `points`, which is a
+            point list of the scan that moves with it.
     """
     if model is not None:
         require_role(model, MOTION_MODEL_ROLE, "a motion model")
     require_kind(scan, "", "a CT or a lung segmentation")
     _check_landmarks(options.get("landmarks"), scan, options.get("phase", "inhale"))
     envelope_options = {"confidence": options.pop("confidence")} if "confidence" in options else {}
+
+    points = options.pop("points", None)
+    if points is not None:
+        require_kind(points, "Markups", "a point list")
+        require_same_patient(points, [scan])
+    names = point_names(points)
 
     segment_id = ""
     tumour_argument: Node = None
@@ -246,23 +289,31 @@ def prediction_task(
         segment_id = find_segment_id(tumour, segment) if segment else ""
         tumour_argument = segment_argument(tumour, segment_id)
 
-    def finish(value: PredictedBreath) -> Breathing:
-        # The user's nodes are read first, so that nothing is added to the scene if that fails.
-        volume = scan_of(scan)
+    # The user's nodes are read now. By the end of the task, the volume of a 4D CT may show another phase.
+    shown_phase = pause_at_shown_phase(scan)
+    name = f"{scan.GetName()} {shown_phase}".strip()
+    volume = scan_of(scan)
+    with error_context(name):
         image = None if volume is None else volume_to_image(volume)
-        tumour_labels = None if tumour is None else segmentation_to_image(tumour, segment_id)
+    tumour_labels = None
+    if tumour is not None:
+        with error_context(tumour.GetName()):
+            tumour_labels = segmentation_to_image(tumour, segment_id)
 
-        breathing = _add_breathing(value.prediction, scan.GetName(), image)
+    def finish(value: PredictedBreath) -> Breathing:
+        breathing = _add_breathing(value, name, image)
         breathing.warnings = value.warnings
         if tumour_labels is not None and value.envelope is not None:
             _add_tumour(breathing, tumour_labels, value.envelope, volume)
+        if value.paths is not None and value.path_errors is not None:
+            _add_points(breathing, names, value.paths, value.path_errors)
         breathing.record_parts()
         Settings().breathing = breathing.node
         return breathing
 
     library_model = None if model is None else attached_model(model)
-    call = partial(predict_motion, library_model, scan, tumour_argument, envelope_options, **options)
-    return Task("Predicting the motion", call, finish)
+    call = partial(predict_motion, library_model, scan, tumour_argument, points, envelope_options, **options)
+    return Task("Predicting the motion", call, finish, needs=[] if volume is None else [volume])
 
 
 def _check_landmarks(landmarks: Any, scan: Node, phase: str) -> None:
@@ -274,13 +325,14 @@ def _check_landmarks(landmarks: Any, scan: Node, phase: str) -> None:
         require_same_patient(at_inhale if phase == "inhale" else at_exhale, [scan])
 
 
-def _add_breathing(prediction: Prediction, name: str, image: sitk.Image | None) -> Breathing:
+def _add_breathing(value: PredictedBreath, name: str, image: sitk.Image | None) -> Breathing:
     """Add a new folder with the transform and, under that transform, the lungs and the scan's image if there is one."""
+    prediction = value.prediction
     folder = add_folder(f"{name} breathing {NAME_SUFFIX}")
     lungs = add_surface(prediction.lungs, f"{name} lungs {NAME_SUFFIX}", folder, role=BREATHING_ROLE)
     lungs.GetDisplayNode().SetOpacity(LUNG_OPACITY)
     lungs.GetDisplayNode().SetVisibility2D(image is None)
-    _attach_prediction(lungs, prediction, folder)
+    _attach_prediction(lungs, value, folder)
 
     breathing = Breathing(lungs, prediction)
     breathing.name = name
@@ -309,17 +361,37 @@ def _add_tumour(breathing: Breathing, tumour_labels: sitk.Image, envelope: Envel
     )
 
 
-def _attach_prediction(node: Node, prediction: Prediction, folder: int) -> None:
-    """Store the prediction in the scene, as an `.npz` file that is attached to the node."""
+def _add_points(breathing: Breathing, names: list[str], paths: Floats, errors: Floats) -> None:
+    """Add the points, which move with the breath, and their table. The arrays are those of `PredictedBreath`."""
+    folder = folder_of(breathing.node)
+    start, end = paths
+    breathing.points = add_point_list(start, names, f"{breathing.name} moving points {NAME_SUFFIX}", folder)
+    style_moving_points(breathing.points)
+    breathing.points.SetAndObserveTransformNodeID(breathing.transform.GetID())
+
+    displacements = end - start
+    values = np.c_[displacements, np.linalg.norm(displacements, axis=1), errors].round(1)
+    column_names = ("left_mm", "posterior_mm", "superior_mm", "distance_mm", "error_mm")
+    columns = {"point": names, **dict(zip(column_names, values.T, strict=True))}
+    table_name = f"{breathing.name} motion of the points {NAME_SUFFIX}"
+    breathing.points_table = add_table(columns, table_name, folder, titles=POINT_TITLES)
+
+
+def _attach_prediction(node: Node, value: PredictedBreath, folder: int) -> None:
+    """Store the prediction and its uncertainty in the scene, as an `.npz` file that is attached to the node."""
     file = BytesIO()
-    np.savez(file, **prediction.to_arrays())
+    arrays: dict[str, Any] = value.prediction.to_arrays() | {UNCERTAINTY_KEY: value.uncertainty}
+    np.savez(file, **arrays)
     attach(node, DATA_REFERENCE, file.getvalue(), folder)
+
+
+def _attached_arrays(node: Node) -> Mapping[str, Any]:
+    return np.load(BytesIO(attached_bytes(node, DATA_REFERENCE)))
 
 
 def _attached_prediction(node: Node) -> Prediction:
     try:
-        file = BytesIO(attached_bytes(node, DATA_REFERENCE))
-        return Prediction.from_arrays(np.load(file))
+        return Prediction.from_arrays(_attached_arrays(node))
     except (EOFError, ValueError, KeyError, BadZipFile):
         message = f"{node.GetName()} has no data: it was deleted or not saved. Predict the motion again."
         raise InputError(message) from None

@@ -307,7 +307,8 @@ class ShapeMCLogic:
             scan: The patient's CT, or a segmentation of the lungs.
             tumour: A segmentation that moves with the scan, and whose envelope is computed.
             segment: The name or ID of the tumour's segment, if it has several.
-            options: The keywords of `shapemc.motion.predict`, and the `confidence` of the envelope.
+            options: The keywords of `shapemc.motion.predict`, the `confidence` of the envelope, and `points`, which
+                is a point list of the scan that moves with it.
         """
         breathing = self.jobs.run(prediction_task(model, scan, as_node(tumour, segment), segment, **options))
         self._wrappers.add(breathing)

@@ -28,9 +28,9 @@ from ShapeMCLib.nodes.surfaces import add_point_list
 from ShapeMCLib.nodes.tables import add_table_of_rows
 from ShapeMCLib.nodes.transforms import set_resampling_field
 from ShapeMCLib.phase_scans import browser_for, phase_names, require_untransformed
-from ShapeMCLib.same_patient import require_same_patient
+from ShapeMCLib.same_patient import require_one_subject, require_same_patient
 from ShapeMCLib.settings import Settings
-from ShapeMCLib.tumours import add_moving_tumour, add_target_volume
+from ShapeMCLib.tumours import add_moving_tumour, add_target_volume, point_names, style_moving_points
 
 MEASUREMENT_ROLE = "ShapeMC.MeasuredMotion"
 
@@ -39,10 +39,6 @@ SECONDS_PER_BREATH = 4  # the length of a breath at rest
 # The grid of the fields that move the tumour's copy. It covers the ITV. Both were set by trial during development.
 TUMOUR_FIELD_SPACING = 4.0  # mm
 TUMOUR_FIELD_MARGIN = 8.0  # mm
-
-# The appearance of the points, chosen by eye.
-POINT_COLOUR = (0.3, 1.0, 0.3)  # RGB, a green
-MAX_LABELLED_POINTS = 10  # More labels would cover the anatomy.
 
 PHASE_TITLES = {
     "exhaled_litres": ColumnTitle("Volume breathed out", "litres", "Since the phase with the fullest lungs."),
@@ -137,6 +133,7 @@ def measurement_task(scans: Node | Sequence[Node] | FilePath, **options: Any) ->
     given = list(scans) if isinstance(scans, list | tuple) else [scans]
     scan_nodes = given if all(isinstance(scan, slicer.vtkMRMLNode) for scan in given) else []
     if scan_nodes:
+        require_one_subject(scan_nodes)
         require_same_patient(options.get("tumour"), scan_nodes)
         require_same_patient(options.get("points"), scan_nodes)
 
@@ -146,13 +143,11 @@ def measurement_task(scans: Node | Sequence[Node] | FilePath, **options: Any) ->
         segment_id = find_segment_id(tumour, segment) if segment else ""
         options["tumour"] = segment_argument(tumour, segment_id)
         read_tumour = partial(segmentation_to_image, tumour, segment_id)
-    point_names = []
-    if isinstance(points := options.get("points"), slicer.vtkMRMLMarkupsNode):
-        point_names = [points.GetNthControlPointLabel(index) for index in range(points.GetNumberOfControlPoints())]
+    names = point_names(options.get("points"))
 
     def finish(measured: motion.MeasuredMotion) -> MeasuredMotionNodes:
-        if len(point_names) == len(measured.point_names):
-            measured = replace(measured, point_names=point_names)
+        if len(names) == len(measured.point_names):
+            measured = replace(measured, point_names=names)
         return _add_measurement(measured, scan_nodes, None if read_tumour is None else read_tumour())
 
     call = partial(motion.measure, _scan_arguments(scan_nodes) if scan_nodes else scans, **options)
@@ -171,7 +166,7 @@ def _add_measurement(
     measured: motion.MeasuredMotion, scans: list[Node], tumour_labels: sitk.Image | None
 ) -> MeasuredMotionNodes:
     """Add a new folder with all the nodes of a measurement, and make it the panel's current one."""
-    name = scans[0].GetName() if scans else "4D CT"
+    name = scans[0].GetName().removesuffix(" phases") if scans else "4D CT"
     folder = add_folder(f"{name} motion (measured)")
     rows = [
         {
@@ -240,10 +235,7 @@ def _add_points(measured: motion.MeasuredMotion, browser: Node, name: str, folde
     points, *spare_nodes = frames
     play_along(browser, frames, points)
     remove_nodes(*spare_nodes)
-
-    display = points.GetDisplayNode()
-    display.SetSelectedColor(*POINT_COLOUR)
-    display.SetPointLabelsVisibility(len(measured.point_names) <= MAX_LABELLED_POINTS)
+    style_moving_points(points)
     return points
 
 

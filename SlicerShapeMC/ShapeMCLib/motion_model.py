@@ -35,6 +35,7 @@ from ShapeMCLib.nodes.scene import (
 from ShapeMCLib.nodes.surfaces import add_surface
 from ShapeMCLib.nodes.tables import add_table_of_rows
 from ShapeMCLib.nodes.transforms import sample_displacements, stores_resampling_direction
+from ShapeMCLib.same_patient import require_one_subject
 from ShapeMCLib.settings import Settings
 
 MOTION_CASE_ROLE = "ShapeMC.Breath"
@@ -146,6 +147,7 @@ def _check_pair(inhale: Node, exhale_or_transform: Node | None) -> None:
     require_kind(exhale_or_transform, "", "an exhale scan or a transform")
     if not exhale_or_transform.IsA("vtkMRMLTransformNode"):
         file_ending_for(exhale_or_transform)
+        require_one_subject([inhale, exhale_or_transform])
 
 
 # The model

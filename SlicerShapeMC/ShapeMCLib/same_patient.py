@@ -1,4 +1,4 @@
-"""Refusing a tumour or points that were drawn on the scan of another patient.
+"""Refusing the scans of two patients as one breath, and a tumour or points that were drawn on another patient.
 
 The scans of different patients lie in about the same place, so the position of a tumour says little about whose it is.
 The scene holds better evidence. The first of these that is known decides:
@@ -64,6 +64,18 @@ def require_same_patient(drawing: Node | None, scans: Sequence[Node], *, compare
             f"{name} does not lie on the voxels of {scan_name}, so it was drawn on another scan. "
             f"Choose this patient's own. {REMEDY}"
         )
+
+
+def require_one_subject(scans: Sequence[Node]) -> None:
+    """Raise InputError if the Data module lists the scans under different subjects."""
+    subjects = {scan: _subjects_of([scan]) or _subjects_of(_images_of(scan)) for scan in scans}
+    known = [scan for scan in scans if subjects[scan]]
+    for scan in known[1:]:
+        if subjects[scan] != subjects[known[0]]:
+            raise InputError(
+                f"{known[0].GetName()} and {scan.GetName()} are under different subjects. "
+                f"Choose the scans of one patient. {REMEDY}"
+            )
 
 
 def _scans_drawn_on(drawing: Node) -> list[Node]:

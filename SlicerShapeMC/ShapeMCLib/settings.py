@@ -60,6 +60,7 @@ class Settings:
 
     # Measuring motion
     measured_scans = NodeReference()  # a sequence, or the scan at inhale
+    measured_lungs = JsonParameter("lungs")  # the `structure` of the library
     measured_exhale = NodeReference()
     measured_tumour = NodeReference()
     measured_tumour_segment = JsonParameter("")  # a segment's ID
@@ -69,6 +70,7 @@ class Settings:
 
     # Motion model
     motion_method = JsonParameter("local")
+    motion_lungs = JsonParameter("lungs")
     inhale = NodeReference()
     exhale = NodeReference()
     moves = JsonParameter("exhale")  # the phase that a transform moves onto the other
@@ -77,6 +79,7 @@ class Settings:
     # Predicting motion
     scan = NodeReference()
     scan_phase = JsonParameter("inhale")
+    scan_lungs = JsonParameter("lungs")  # used only without a model
     tidal_volume = JsonParameter(0.0)  # litres; 0 means that it was not measured
     diaphragm = JsonParameter(0.0)  # mm; 0 means that it was not measured
     inhale_points = NodeReference()
@@ -86,7 +89,26 @@ class Settings:
     confidence_percent = JsonParameter(95)
     tumour = NodeReference()
     tumour_segment = JsonParameter("")  # a segment's ID
+    followed_points = NodeReference()
     breathing = NodeReference()
+
+    def clear_measurement_inputs(self) -> None:
+        """Forget all that was chosen together with `measured_scans`, because it belongs to that patient."""
+        self.measured_lungs = "lungs"
+        self.measured_exhale = None
+        self.measured_tumour = None
+        self.measured_points = None
+        self.drawn_on = ""
+
+    def clear_prediction_inputs(self) -> None:
+        """Forget all that was chosen or entered together with `scan`, because it belongs to that patient."""
+        self.scan_lungs = "lungs"
+        self.tumour = None
+        self.followed_points = None
+        self.tidal_volume = 0.0
+        self.diaphragm = 0.0
+        self.inhale_points = None
+        self.exhale_points = None
 
     @property
     def node(self) -> Node:

@@ -1,6 +1,7 @@
-"""The two nodes that show a tumour's motion, whether it was measured or predicted."""
+"""The nodes that show the motion of a tumour and of points, whether it was measured or predicted."""
 
 import SimpleITK as sitk
+import slicer
 
 from ShapeMCLib.nodes.images import add_segmentation
 from ShapeMCLib.nodes.scene import Node, mark_as_result
@@ -12,6 +13,8 @@ TUMOUR_FILL_OPACITY = 0.25
 TARGET_FILL_OPACITY = 0.1
 TARGET_OPACITY_3D = 0.3
 OUTLINE_THICKNESS = 2  # pixels
+POINT_COLOUR = (0.3, 1.0, 0.3)  # RGB, a green
+MAX_LABELLED_POINTS = 10  # More labels would cover the anatomy.
 
 
 def add_moving_tumour(labels: sitk.Image, transform: Node, name: str, folder: int) -> Node:
@@ -36,3 +39,18 @@ def add_target_volume(labels: sitk.Image, name: str, folder: int, scan: Node | N
     display.SetSliceIntersectionThickness(OUTLINE_THICKNESS)
     node.CreateClosedSurfaceRepresentation()
     return node
+
+
+def point_names(points: Node | None) -> list[str]:
+    """Return the label of each point of a markups node. Anything else, such as an array or a path, has none."""
+    if not isinstance(points, slicer.vtkMRMLMarkupsNode):
+        return []
+    return [points.GetNthControlPointLabel(index) for index in range(points.GetNumberOfControlPoints())]
+
+
+def style_moving_points(points: Node) -> None:
+    """Lock a copy of the user's points, and give it a colour of its own."""
+    points.SetLocked(True)
+    display = points.GetDisplayNode()
+    display.SetSelectedColor(*POINT_COLOUR)
+    display.SetPointLabelsVisibility(points.GetNumberOfControlPoints() <= MAX_LABELLED_POINTS)

@@ -149,7 +149,7 @@ def _hide_other_patients(layers: Node) -> None:
     scan = slicer.mrmlScene.GetNodeByID(layers.GetBackgroundVolumeID())
     for node in _drawn_nodes():
         is_managed = node.GetAttribute(DERIVED) or node.GetNodeReference(SHOWN_OVER_REFERENCE) is not None
-        if is_managed and patient_scan(node) is not scan:
+        if is_managed and scan not in (patient_scan(node), scan_of(node)):
             _hide(node)
 
     overlay = layers.GetNodeReference("foregroundVolume")

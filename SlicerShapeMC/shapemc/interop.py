@@ -9,7 +9,8 @@ Coordinates:
 Meshes:
     `to_ras_polydata`, `from_ras_polydata`, `shape_to_mesh`, `join_meshes`, `pad_to_3d`
 Images:
-    `grid_of`, `image_from_array`, `fill_mesh`, `read_as_segmentation`, `lung_from_name`, `lobe_from_name`
+    `grid_of`, `image_from_array`, `fill_mesh`, `read_as_segmentation`, `lung_from_name`, `lobe_from_name`,
+    `with_segments`
 Transforms:
     `case_transforms`, `write_transform`
 Files:
@@ -115,6 +116,7 @@ __all__ = [
     "scan_under",
     "shape_to_mesh",
     "to_ras_polydata",
+    "with_segments",
     "write_table",
     "write_transform",
     "write_uncompressed_image",

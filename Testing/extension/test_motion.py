@@ -10,15 +10,18 @@ import SimpleITK as sitk
 import slicer
 from vtkmodules.util.numpy_support import numpy_to_vtk
 from vtkmodules.vtkCommonDataModel import vtkImageData
+from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
 import shapemc
 from shapemc import InputError
 from shapemc.imaging.phantom import chest_phantom
 from ShapeMCLib.motion_model import add_motion_case, add_motion_model
+from ShapeMCLib.nodes.scene import find_nodes
 from slicer_host.specimens import (
     FLIP_LPS_RAS,
     FLIP_LPS_RAS_MATRIX,
     add_linear_transform,
+    add_points,
     ball_mask,
     label_image_like,
     put_under_transform,
@@ -111,6 +114,7 @@ def add_grid_transform(matrix):
 
 
 def test_ct_and_tumour_follow_the_mean_motion_also_in_a_reopened_scene(host, user, section, chests, tmp_path):
+    user.choose(section.points_selector, add_points([TUMOUR_AT_INHALE], "Clips"))
     user.press("Predict motion")
     section = user.panel.sections["Predicted breath"]
     assert "population prediction" in section.summary_label.text, user.message
@@ -154,6 +158,23 @@ def test_ct_and_tumour_follow_the_mean_motion_also_in_a_reopened_scene(host, use
     assert np.median(jacobian[is_lung]) == pytest.approx(np.linalg.det(INHALE_TO_EXHALE), abs=0.02)
     covered_litres = is_lung.sum() * np.prod(jacobian_node.GetSpacing()) / 1e6
     assert covered_litres == pytest.approx(lung_litres(chests[3]), rel=0.05)
+
+    # The table has the point's displacement in LPS, and the error map agrees with the point's expected error.
+    table = breathing.points_table
+    values = [slicer.util.arrayFromTableColumn(table, name)[0] for name in ("left_mm", "posterior_mm", "superior_mm")]
+    assert values == pytest.approx((TUMOUR_AT_EXHALE - TUMOUR_AT_INHALE) * FLIP_LPS_RAS, abs=2)
+    moved_point = TUMOUR_AT_INHALE + values * FLIP_LPS_RAS
+    assert breathing.points.GetNthControlPointPositionWorld(0) == pytest.approx(moved_point, abs=0.3)
+    assert table.GetColumnUnitLabel("error_mm") == "mm"
+    user.press("Error map")
+    assert not host.scene.IsNodePresent(jacobian_node)
+    legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(breathing.lung_map)
+    assert "mm" in legend.GetTitleText()
+    ras_to_voxel = vtkMatrix4x4()
+    breathing.lung_map.GetRASToIJKMatrix(ras_to_voxel)
+    i, j, k = np.round(ras_to_voxel.MultiplyPoint([*TUMOUR_AT_INHALE, 1])[:3]).astype(int)
+    expected_error = slicer.util.arrayFromTableColumn(table, "error_mm")[0]
+    assert slicer.util.arrayFromVolume(breathing.lung_map)[k, j, i] == pytest.approx(expected_error, rel=0.1)
 
     # A mode slider gives the library's field for the same coefficients.
     section.mode_sliders.sliders[0].value = 2
@@ -205,6 +226,74 @@ def test_prediction_meets_tracked_landmarks_in_world_coordinates_and_refuses_bad
         logic.predict_motion(model_node, lungs, landmarks=inhale_list)
     with pytest.raises(InputError, match="from 0 to 1"):
         breathing.show(fraction=50)
+
+
+def test_widgets_follow_the_playback_and_deleting_the_lungs_leaves_only_the_envelope(host, user, section, chests):
+    kinds = ("Model", "Volume", "Segmentation", "Transform", "Sequence", "SequenceBrowser")
+    nodes_before = {node for kind in kinds for node in find_nodes(kind)}
+    user.press("Predict motion")
+    result = user.panel.sections["Predicted breath"]
+    breathing = result.breathing
+    user.press("Jacobian map")
+    user.press("Play breath")
+
+    inhale_litres = lung_litres(chests[3])
+    for frame, percent, litres in [(0, 0, inhale_litres), (8, 100, inhale_litres * np.linalg.det(INHALE_TO_EXHALE))]:
+        breathing.browser.SetSelectedItemNumber(frame)
+        assert result.breath_slider.value == percent
+        assert float(result.volume_label.text.split()[0]) == pytest.approx(litres, rel=0.04)
+    assert breathing.is_playing
+
+    envelope = breathing.envelope
+    host.scene.RemoveNode(breathing.node)
+    host.run_until(lambda: not result.box.visible)
+    host.process_events()
+    assert {node for kind in kinds for node in find_nodes(kind)} - nodes_before == {envelope}
+
+
+def test_preview_of_a_slider_is_replaced_by_the_exact_field(host, user, section):
+    user.press("Predict motion")
+    result = user.panel.sections["Predicted breath"]
+    breathing = result.breathing
+    result.breath_slider.value = 100
+    assert apply_transform_node(breathing.transform, TUMOUR_AT_INHALE) == pytest.approx(TUMOUR_AT_EXHALE, abs=1.5)
+
+    def field_size():
+        return breathing.transform.GetTransformFromParent().GetDisplacementGrid().GetDimensions()
+
+    assert field_size() != breathing.prediction.grid.size
+    host.run_until(lambda: field_size() == breathing.prediction.grid.size, seconds=10)
+
+
+def test_panel_takes_tracked_points_without_a_model_and_clears_them_for_the_next_patient(user, chests):
+    section = user.unfold("Predict for a new patient")
+    at_exhale = np.add(TUMOUR_AT_INHALE, [0, -1, 9])
+    user.choose(section.scan_selector, volume_from(chests[3].labels, "Lungs"))
+    user.choose(section.inhale_points_selector, add_points([TUMOUR_AT_INHALE], "In"))
+    user.press("Predict motion")
+    assert "two point lists" in user.message
+
+    user.choose(section.exhale_points_selector, add_points([at_exhale], "Out"))
+    user.press("Predict motion")
+    result = user.panel.sections["Predicted breath"]
+    assert "physical prior" in result.summary_label.text
+    result.breathing.show(fraction=1)
+    assert apply_transform_node(result.breathing.transform, TUMOUR_AT_INHALE) == pytest.approx(at_exhale, abs=1.5)
+    with pytest.raises(AssertionError, match="does not offer"):
+        user.choose(section.scan_selector, result.breathing.scan)
+
+    user.logic.settings.tidal_volume = 0.5
+    user.choose(section.scan_selector, volume_from(chests[2].labels, "Next patient"))
+    assert section.inhale_points_selector.currentNode() is None
+    assert section.exhale_points_selector.currentNode() is None
+    assert user.logic.settings.tidal_volume == 0
+
+
+def test_one_of_several_segments_must_be_chosen(user, section):
+    section.tumour_chooser.segment_box.currentIndex = 0
+    user.press("Predict motion")
+    assert "several segments" in user.message
+    assert section.tumour_chooser.segment_box.width > 100
 
 
 def test_closing_the_scene_ends_a_running_prediction(host, user, section):

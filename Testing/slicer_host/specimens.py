@@ -163,6 +163,13 @@ def segmentation_from(labels, name, segment_names, parent=None):
     return node
 
 
+def add_points(positions, name):
+    """Add a point list with these (n, 3) RAS positions."""
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode", name)
+    slicer.util.updateMarkupsControlPointsFromArray(node, np.array(positions, float))
+    return node
+
+
 def voxel_centres(image):
     """Return the (k, j, i, 3) positions of the voxels of a SimpleITK image."""
     return grid_of(image).points() * FLIP_LPS_RAS

@@ -49,11 +49,13 @@ def _record_of(owner: Node | None) -> Node | None:
 
 
 def _remove_from_browsers(sequence: Node) -> None:
-    """Stop playing a sequence. Slicer also removes any proxy node that it has made for that sequence."""
+    """Stop playing a sequence. Its proxy is removed too, because it may be one that Slicer has just added."""
     including_master = True
     for browser in find_nodes("SequenceBrowser"):
         if browser.IsSynchronizedSequenceNode(sequence, including_master):
+            proxy = browser.GetProxyNode(sequence)
             browser.RemoveSynchronizedSequenceNode(sequence.GetID())
+            remove_nodes(proxy)
 
 
 def _remove_if_empty(folder: int) -> None:

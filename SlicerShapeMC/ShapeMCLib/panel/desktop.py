@@ -185,6 +185,28 @@ def ask_for_folder(title: str) -> str:
     return qt.QFileDialog.getExistingDirectory(slicer.util.mainWindow(), title)
 
 
+def ask_for_items(title: str, instruction: str, texts: Sequence[str]) -> list[int]:
+    """Return the indices of the texts that the user selects in a list, or an empty list if the user cancels."""
+    dialog = qt.QDialog(slicer.util.mainWindow())
+    dialog.windowTitle = title
+    label = make_label()
+    label.text = instruction
+    items = qt.QListWidget()
+    items.setSelectionMode(qt.QAbstractItemView.ExtendedSelection)
+    items.addItems(list(texts))
+    buttons = qt.QDialogButtonBox()
+    buttons.addButton(qt.QDialogButtonBox.Ok).connect("clicked()", lambda *_: dialog.accept())
+    buttons.addButton(qt.QDialogButtonBox.Cancel).connect("clicked()", lambda *_: dialog.reject())
+    column = qt.QVBoxLayout(dialog)
+    for widget in (label, items, buttons):
+        column.addWidget(widget)
+
+    is_accepted = dialog.exec()
+    indices = [row for row in range(len(texts)) if is_accepted and items.item(row).isSelected()]
+    dialog.deleteLater()
+    return indices
+
+
 def ask_for_save_path(title: str, proposed_name: str, file_filter: str) -> str:
     """Return the path under which the user wants to save a file, or an empty string if the user cancels."""
     # Given only a name, the dialog would start in the folder in which Slicer is installed.

@@ -1,18 +1,29 @@
 """The two sections that measure one patient's motion, and that show and play the result."""
 
+import re
 from functools import partial
+
+import qt
 
 from shapemc import InputError
 from ShapeMCLib import views
 from ShapeMCLib.measured_motion import MEASUREMENT_ROLE, MeasuredMotionNodes, measurement_task
-from ShapeMCLib.nodes.display import is_playing, proxy_of
-from ShapeMCLib.nodes.images import scan_of
-from ShapeMCLib.nodes.scene import Node, NodeObserver, find_nodes
-from ShapeMCLib.nodes.sequences import browser_of
+from ShapeMCLib.motion_samples import sample_breaths_task
+from ShapeMCLib.nodes.display import is_playing
+from ShapeMCLib.nodes.scene import DERIVED, Node, NodeObserver, find_nodes
+from ShapeMCLib.nodes.sequences import sequence_shown_by
 from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.dicom import make_export_button
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
-from ShapeMCLib.phase_scans import SCAN_NODE_CLASSES, chosen_scans, open_4d_ct_task, phase_names
+from ShapeMCLib.phase_scans import (
+    LUNG_CHOICES,
+    SCAN_NODE_CLASSES,
+    chosen_scans,
+    join_phases,
+    open_4d_ct_task,
+    phase_names,
+    shown_scan,
+)
 from ShapeMCLib.same_patient import require_same_patient
 
 AUTOMATIC_PHASE_TEXT = "Find it from the tumour"
@@ -25,6 +36,7 @@ class MeasureSection(Section):
     title = "Measure one patient"
 
     def setup(self) -> None:
+        self._previous_scans: Node | None = None
         self._setup_scans()
         self._setup_drawings()
         self._measure_button = self.make_button(
@@ -33,27 +45,30 @@ class MeasureSection(Section):
         self.add_row(self._measure_button)
 
     def _setup_scans(self) -> None:
+        sources = {
+            "From a DICOM folder, or a folder of phases…": self._open_folder,
+            "From one 4D file…": self._open_file,
+            "From volumes in the scene…": self._join_volumes,
+        }
+        self._open_buttons = [
+            controls.make_menu_button(self, "Open 4D CT", "Make a sequence of one patient's phases.", sources),
+            self.make_button("Sample patients", "Make synthetic patients for all sections of this tab.", self._sample),
+        ]
+        self.add_row(*self._open_buttons)
+
         self.scans_selector = self.bind_node_selector(
             "measured_scans",
             ["vtkMRMLSequenceNode", *SCAN_NODE_CLASSES],
             "The sequence of a 4D CT, or else a CT or a lung segmentation at inhale.",
         )
-        self.connect(self.scans_selector, NODE_CHOSEN_SIGNAL, self._forget_phase)
+        self.connect(self.scans_selector, NODE_CHOSEN_SIGNAL, self._forget_previous_patient)
         self.add_row(self.scans_selector, label="4D CT, or inhale:")
         self.exhale_selector = self.bind_node_selector(
             "measured_exhale", SCAN_NODE_CLASSES, "The same patient at exhale. A 4D CT does not need it."
         )
         self.add_row(self.exhale_selector, label="Exhale:")
-
-        self._open_buttons = [
-            self.make_button(
-                "Open 4D folder…",
-                "Load a 4D CT from its DICOM folder, or from a file for each phase.",
-                self._open_folder,
-            ),
-            self.make_button("Open 4D file…", "Load a 4D CT that is one file.", self._open_file),
-        ]
-        self.add_row(*self._open_buttons)
+        tooltip = "The lungs to register. Choose one lung if the scans do not hold both."
+        self.add_row(self.bind("measured_lungs", qt.QComboBox(), tooltip, LUNG_CHOICES), label="Register:")
 
     def _setup_drawings(self) -> None:
         self.tumour_chooser = controls.SegmentChooser(
@@ -74,6 +89,7 @@ class MeasureSection(Section):
     def refresh(self) -> None:
         settings = self.settings
         first = settings.measured_scans
+        self._previous_scans = first or self._previous_scans
         self.exhale_selector.enabled = first is None or not first.IsA("vtkMRMLSequenceNode")
         self.tumour_chooser.refresh()
         for button in (self._measure_button, *self._open_buttons):
@@ -100,8 +116,11 @@ class MeasureSection(Section):
     def _store_phase(self) -> None:
         self.settings.drawn_on = self._phase_choices()[self.phase_box.currentIndex]
 
-    def _forget_phase(self) -> None:
-        self.settings.drawn_on = ""
+    def _forget_previous_patient(self) -> None:
+        """Clear the other inputs when another scan is chosen, because they belong to the last one."""
+        scans = self.settings.measured_scans
+        if scans is not None and self._previous_scans not in (None, scans):
+            self.settings.clear_measurement_inputs()
 
     def _open_folder(self) -> None:
         if folder := desktop.ask_for_folder("Open the folder of a 4D CT"):
@@ -110,19 +129,30 @@ class MeasureSection(Section):
     def _open_file(self) -> None:
         paths = desktop.ask_for_files("Open a 4D CT", FILE_FILTER)
         if len(paths) > 1:
-            raise InputError("Choose one file. If each phase has a file of its own, press Open 4D folder.")
+            raise InputError("Choose one file. If each phase has a file of its own, open their folder.")
         if paths:
             self._open(paths[0])
+
+    def _join_volumes(self) -> None:
+        volumes = [node for node in find_nodes("ScalarVolume") if _is_single_scan(node)]
+        volumes.sort(key=_numeric_order)
+        instruction = "Select all phases of one patient, with Shift or Ctrl. They are played in the order of this list."
+        if rows := desktop.ask_for_items("Make a 4D CT", instruction, [volume.GetName() for volume in volumes]):
+            with desktop.wait_cursor():
+                self._show_4d_ct(join_phases([volumes[row] for row in rows]), ())
+
+    def _sample(self) -> None:
+        message = "Made synthetic patients, and chose them in each section of this tab. Press Measure motion."
+        self.panel.start(sample_breaths_task(), lambda _: self.panel.status.show_message(message))
 
     def _open(self, path: str) -> None:
         self.panel.start(open_4d_ct_task(path), lambda result: self._show_4d_ct(*result))
 
     def _show_4d_ct(self, sequence: Node, notes: tuple[str, ...]) -> None:
         self.settings.measured_scans = sequence
-        self.settings.measured_exhale = None
-        self._forget_phase()
-        views.show(scan=scan_of(proxy_of(browser_of(sequence))))
-        summary = f"Opened {sequence.GetName()}, with {sequence.GetNumberOfDataNodes()} phases."
+        self.settings.clear_measurement_inputs()
+        views.show(scan=shown_scan(sequence))
+        summary = f"The 4D CT has these phases: {', '.join(phase_names([sequence]))}."
         self.panel.status.show_message(" ".join([summary, *notes]))
 
     def _measure(self) -> None:
@@ -141,6 +171,7 @@ class MeasureSection(Section):
 
         task = measurement_task(
             scans[0] if is_sequence else scans,
+            structure=self.settings.measured_lungs,
             tumour=tumour,
             points=points,
             drawn_on=self._drawn_on() or None,
@@ -244,3 +275,14 @@ class MeasuredMotionSection(Section):
         # DICOM contours refer to the slices of one phase, which is the one that the scan's node shows.
         measurement.select_phase(measurement.drawn_on)
         return measurement.itv
+
+
+def _is_single_scan(volume: Node) -> bool:
+    """Return whether a volume is the user's own, and does not show a sequence."""
+    is_own = not volume.GetAttribute(DERIVED)
+    return is_own and volume.GetImageData() is not None and sequence_shown_by(volume) is None
+
+
+def _numeric_order(node: Node) -> list[str | int]:
+    """Return a key that sorts "phase 20" before "phase 100"."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", node.GetName())]

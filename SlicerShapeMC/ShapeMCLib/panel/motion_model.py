@@ -8,7 +8,7 @@ from ShapeMCLib.motion_model import add_motion_case, motion_build_task, motion_c
 from ShapeMCLib.nodes.scene import Node, remove_nodes
 from ShapeMCLib.panel import controls
 from ShapeMCLib.panel.section import Section
-from ShapeMCLib.phase_scans import SCAN_NODE_CLASSES, chosen_scans
+from ShapeMCLib.phase_scans import LUNG_CHOICES, SCAN_NODE_CLASSES, chosen_scans
 
 # The texts of two combo boxes, and the value of the setting for each.
 MOVING_PHASES = {"Exhale onto inhale": "exhale", "Inhale onto exhale": "inhale"}
@@ -36,8 +36,10 @@ class MotionModelSection(Section):
         self.add_row(self.patient_list)
 
         method_box = self.bind("motion_method", qt.QComboBox(), "How the modes of the motion are learned.", METHODS)
+        lungs_box = self.bind("motion_lungs", qt.QComboBox(), "The lungs whose motion is learned.", LUNG_CHOICES)
+        self.add_row(lungs_box, label="Learn:")
         self.add_row(method_box, label="Method:")
-        self._build_button = self.make_button("Build motion model", "Learn how both lungs move.", self._build)
+        self._build_button = self.make_button("Build motion model", "Learn how the lungs move.", self._build)
         self._save_button = self.make_button(
             "Save motion…",
             "Save the motion model to a file.",
@@ -102,9 +104,9 @@ class MotionModelSection(Section):
         remove_nodes(motion_cases()[row].node)
 
     def _build(self) -> None:
-        method = self.settings.motion_method
+        options = {"method": self.settings.motion_method, "structure": self.settings.motion_lungs}
         # A patient who cannot be used is left out and named, so that one bad scan does not stop the build.
-        task = motion_build_task(motion_cases(), self.logic.jobs.folder, method=method, skip_bad=True)
+        task = motion_build_task(motion_cases(), self.logic.jobs.folder, skip_bad=True, **options)
         self.panel.start(task, lambda result: self._show_result(*result))
 
     def _show_result(self, model_node: Node, quality: list[MotionQuality]) -> None:

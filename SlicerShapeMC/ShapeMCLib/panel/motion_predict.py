@@ -1,19 +1,21 @@
 """The two sections that predict a new patient's breath, and that move and play the prediction."""
 
+from functools import partial
+
 import numpy as np
 import qt
 
 from shapemc import InputError
 from shapemc.interop import DEEPEST_QUIET_DEPTH, Floats
 from ShapeMCLib import views
-from ShapeMCLib.breathing import BREATHING_ROLE, Breathing, BreathingNodes, prediction_task
+from ShapeMCLib.breathing import BREATHING_ROLE, Breathing, prediction_task
 from ShapeMCLib.motion_model import MOTION_MODEL_ROLE, MotionModelNode
 from ShapeMCLib.nodes.display import is_visible
 from ShapeMCLib.nodes.scene import Node, NodeObserver, find_nodes, remove_nodes
 from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.dicom import make_export_button
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
-from ShapeMCLib.phase_scans import SCAN_NODE_CLASSES
+from ShapeMCLib.phase_scans import LUNG_CHOICES, SCAN_NODE_CLASSES
 from ShapeMCLib.same_patient import require_same_patient
 
 SCAN_PHASES = {"at inhale": "inhale", "at exhale": "exhale"}  # the texts of a combo box, and their settings
@@ -31,6 +33,11 @@ SLIDER_REST_MS = 200  # from the last move of a slider until the exact field rep
 
 CAUTION = "This is a population prediction, not a measurement."
 
+MAP_EXPLANATIONS = {
+    "jacobian": "The map shows the change of volume in a whole breath. The lung shrinks below 1, and grows above 1.",
+    "uncertainty": "The map shows the error that the model expects at the other end of the breath.",
+}
+
 
 class PredictSection(Section):
     """The scan of a new patient, what is known of the breath, and the button that predicts the motion."""
@@ -45,8 +52,8 @@ class PredictSection(Section):
         self._predict_button = self.make_button(
             "Predict motion", "Add copies of the scan and the tumour that follow the predicted motion.", self._predict
         )
-        self.add_row(self._predict_button)
         self._setup_measurements()
+        self.add_row(self._predict_button)
 
     def _setup_scan(self) -> None:
         self.scan_selector = self.bind_node_selector(
@@ -74,7 +81,9 @@ class PredictSection(Section):
             "deep breaths. Any measurement of this patient sets the depth.",
         )
         self.connect(self.depth_box, "currentIndexChanged(int)", self._store_depth)
-        self.add_row(self.depth_box, label="Depth:")
+        tooltip = "The lungs that a breath without a model moves. A model knows its own lungs."
+        self._lungs_box = self.bind("scan_lungs", qt.QComboBox(), tooltip, LUNG_CHOICES)
+        self.add_row(self.depth_box, self._lungs_box, label="Breath:")
 
     def _setup_tumour(self) -> None:
         self.tumour_chooser = controls.SegmentChooser(
@@ -90,6 +99,10 @@ class PredictSection(Section):
         self.confidence_box.suffix = " % probability"
         tooltip = "The probability, according to the model, that a point of the tumour stays within the envelope."
         self.add_row(self.bind("confidence_percent", self.confidence_box, tooltip), label="Envelope:")
+        self.points_selector = self.bind_node_selector(
+            "followed_points", ["vtkMRMLMarkupsFiducialNode"], "Optional: points of the scan whose motion is predicted."
+        )
+        self.add_row(self.points_selector, label="Points:")
 
     def _setup_measurements(self) -> None:
         box, form = desktop.make_collapsible_box("Measurements of this patient", collapsed=True)
@@ -124,6 +137,11 @@ class PredictSection(Section):
         desktop.set_combo_box_items(self.depth_box, choices)
         self.depth_box.currentIndex = int(len(choices) > 1 and self.settings.quiet_breath)
         self.depth_box.enabled = len(choices) > 1
+        self._lungs_box.visible = self._model_to_use() is None
+
+    def _model_to_use(self) -> Node | None:
+        uses_model = self._has_measurements() or not self.settings.quiet_breath
+        return self.settings.motion_model if uses_model else None
 
     def _depth_choices(self) -> list[str]:
         """Return the texts for the depth of the breath. If there are two, the second is the quiet breath."""
@@ -143,27 +161,26 @@ class PredictSection(Section):
         return any([settings.tidal_volume, settings.diaphragm, settings.inhale_points, settings.exhale_points])
 
     def _forget_previous_patient(self) -> None:
-        """Clear the measurements when another scan is chosen. They may be folded away, and belong to the last one."""
-        settings = self.settings
-        is_other_scan = self._shown_scan is not None and settings.scan not in (None, self._shown_scan)
-        if is_other_scan and self._has_measurements():
-            settings.tidal_volume = 0.0
-            settings.diaphragm = 0.0
-            settings.inhale_points = None
-            settings.exhale_points = None
-            self.panel.status.show_message("The measurements were cleared, because another scan was chosen.")
+        """Clear the other inputs when another scan is chosen. They belong to the last one, and may be folded away."""
+        scan = self.settings.scan
+        if scan is not None and self._shown_scan not in (None, scan):
+            if self._has_measurements():
+                self.panel.status.show_message("The measurements were cleared, because another scan was chosen.")
+            self.settings.clear_prediction_inputs()
 
     def _predict(self) -> None:
         settings = self.settings
         if settings.scan is None:
             raise InputError("Choose the patient's scan.")
         require_same_patient(settings.tumour, [settings.scan], compare_grids=True)
-        uses_model = self._has_measurements() or not settings.quiet_breath
+        model = self._model_to_use()
         task = prediction_task(
-            settings.motion_model if uses_model else None,
+            model,
             settings.scan,
             settings.tumour,
             self.tumour_chooser.segment_id,
+            structure=settings.scan_lungs if model is None else None,
+            points=settings.followed_points,
             phase=settings.scan_phase,
             tidal_volume=settings.tidal_volume or None,  # For both measurements, 0 stands for Not known.
             diaphragm=settings.diaphragm or None,
@@ -201,6 +218,7 @@ class PredictedBreathSection(Section):
 
     def setup(self) -> None:
         self._browser_observer = NodeObserver(self._show_played_frame)
+        self._usable_breathing: Breathing | None = None
         self._previewed_node: Node | None = None
         self._rest_timer = qt.QTimer(self.box)
         self._rest_timer.setSingleShot(True)
@@ -219,13 +237,26 @@ class PredictedBreathSection(Section):
         desktop.set_tooltip(self.breath_slider, "0% is the phase of the scan, and 100% is the other end of the breath.")
         self.connect(self.breath_slider, "valueChanged(double)", self._move_breath)
         self.add_row(self.breath_slider, label="Breath:")
+        self.volume_label = desktop.make_label()
+        self.add_row(self.volume_label, label="Volume:")
 
         self._play_button = self.make_button("Play breath", "Animate the breath, as a sequence.", self._play_or_pause)
-        self._jacobian_button = self.make_button(
-            "Jacobian map", "Show or hide a map of the change in local volume during a breath.", self._toggle_jacobian
+        self._map_buttons = [
+            self.make_button(
+                "Jacobian map", "Show or hide the change in local volume.", partial(self._toggle_map, "jacobian")
+            ),
+            self.make_button(
+                "Error map", "Show or hide the error that the model expects.", partial(self._toggle_map, "uncertainty")
+            ),
+        ]
+        self.add_row(self._play_button, *self._map_buttons)
+        self._table_button = self.make_button(
+            "Motion of points",
+            "Show how far each point moves.",
+            lambda: desktop.show_table(self.breathing.points_table),
         )
         self._export_button = make_export_button(self, lambda: self.breathing.envelope, "Export envelope")
-        self.add_row(self._play_button, self._jacobian_button, self._export_button)
+        self.add_row(self._table_button, self._export_button)
 
         self._modes_box, form = desktop.make_collapsible_box("Other plausible breaths", collapsed=True)
         self.mode_sliders = controls.ModeSliders(self, self._move_mode)
@@ -251,8 +282,10 @@ class PredictedBreathSection(Section):
             except InputError as error:
                 self.summary_label.text = str(error)
 
-        for widget in (self.breath_slider, self._play_button, self._jacobian_button, self._modes_box):
+        self._usable_breathing = breathing
+        for widget in (self.breath_slider, self._play_button, *self._map_buttons, self._modes_box):
             widget.enabled = breathing is not None
+        self._table_button.enabled = breathing is not None and breathing.points_table is not None
         self._export_button.enabled = (
             breathing is not None and breathing.envelope is not None and not self.panel.is_busy
         )
@@ -264,11 +297,12 @@ class PredictedBreathSection(Section):
             self.mode_sliders.show(self.settings.modes_shown, shares, total_name, _all_coefficients(breathing))
 
     def _show_played_frame(self) -> None:
-        """Make the slider and the button follow the playback, which Slicer's toolbar can also start, stop and move."""
-        nodes = None if self.settings.breathing is None else BreathingNodes(self.settings.breathing)
-        self._play_button.text = "Pause" if nodes is not None and nodes.is_playing else "Play breath"
+        """Make the widgets follow the playback, which Slicer's toolbar can also start, stop and move."""
+        breathing = self._usable_breathing
+        self._play_button.text = "Pause" if breathing is not None and breathing.is_playing else "Play breath"
+        self.volume_label.text = "" if breathing is None else f"{breathing.lung_litres:.2f} litres"
         with self.panel.setting_widgets():
-            self.breath_slider.value = 0.0 if nodes is None else 100.0 * nodes.fraction
+            self.breath_slider.value = 0.0 if breathing is None else 100.0 * breathing.fraction
 
     def _show_chosen(self) -> None:
         if self.settings.breathing is not None:
@@ -288,20 +322,25 @@ class PredictedBreathSection(Section):
         breathing = self.breathing
         coefficients = _all_coefficients(breathing)
         coefficients[mode] = coefficient
-        remove_nodes(breathing.jacobian_map)  # It is the map of the previous breath.
+        self._remove_jacobian_map()
         # At the phase of the scan nothing is displaced, so the user would see no effect. Go to the other end then.
         self._preview(coefficients.tolist(), breathing.fraction or 1.0)
-        self._show_played_frame()
 
     def _reset_modes(self) -> None:
-        remove_nodes(self.breathing.jacobian_map)
+        self._remove_jacobian_map()
         self._bring_into_view().show(coefficients=[])
+
+    def _remove_jacobian_map(self) -> None:
+        """Remove that map when the modes change, because it belongs to the previous breath."""
+        if self.breathing.lung_map_kind == "jacobian":
+            remove_nodes(self.breathing.lung_map)
 
     def _preview(self, coefficients: list[float] | None = None, fraction: float | None = None) -> None:
         """Set the modes, in standard deviations, and the fraction of the breath. None keeps the current value."""
         breathing = self._bring_into_view()
         with self.without_refresh():
             breathing.show(coefficients, fraction, preview=True)
+        self._show_played_frame()
         self._previewed_node = breathing.node
         self._rest_timer.start()
 
@@ -320,14 +359,14 @@ class PredictedBreathSection(Section):
             self._bring_into_view().play()
         self.panel.refresh()
 
-    def _toggle_jacobian(self) -> None:
+    def _toggle_map(self, kind: str) -> None:
         breathing = self._bring_into_view()
-        if views.is_overlay_shown(breathing.jacobian_map):
-            remove_nodes(breathing.jacobian_map)
+        if breathing.lung_map_kind == kind and views.is_overlay_shown(breathing.lung_map):
+            remove_nodes(breathing.lung_map)
             self.panel.status.clear_message()
         else:
-            breathing.show_jacobian_map()
-            self.panel.status.show_message("In the Jacobian map, the lung shrinks below 1, and grows above 1.")
+            breathing.show_map(kind)
+            self.panel.status.show_message(MAP_EXPLANATIONS[kind])
 
 
 def _summary(breathing: Breathing) -> str:
