@@ -25,6 +25,7 @@ from ShapeMCLib.jobs.study_calls import compare_cases
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.model_files import DATA_REFERENCE, REPORT_REFERENCE, attach, attached_bytes
 from ShapeMCLib.nodes.display import colour_by_signed_values
+from ShapeMCLib.nodes.parts import add_parts
 from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, add_folder, add_node, find_nodes, require_role
 from ShapeMCLib.nodes.surfaces import add_point_list, add_surface, node_to_mesh, set_point_values
 from ShapeMCLib.nodes.tables import SERIES_COLOURS, add_table_of_rows
@@ -105,6 +106,11 @@ class SceneStudy:
         """The table nodes by the keys of `TABLE_NAMES`, without any that are empty or were deleted."""
         tables = {name: self.node.GetNodeReference(f"ShapeMC.{name}_table") for name in TABLE_NAMES}
         return {name: node for name, node in tables.items() if node is not None}
+
+    @property
+    def parts(self) -> list[Node | None]:
+        """All nodes of the study except its map."""
+        return [self.outline, self.region_numbers, self.untested, *self.group_means.values(), *self.tables.values()]
 
     @property
     def view_names(self) -> list[str]:
@@ -220,8 +226,7 @@ def hide_outdated_studies() -> None:
         study.is_marked_outdated = is_outdated
         study.update_colours()
         if is_outdated:
-            marks = (study.outline, study.region_numbers, study.untested)
-            views.hide(node, *marks, *study.group_means.values(), *study.tables.values())
+            views.hide(node, *study.parts)
 
 
 def _cohort_as_learned(model: Node) -> Cohort:
@@ -251,6 +256,7 @@ def _add_study(study: Study, report: bytes, files: bytes) -> StudyNodes:
         if rows:
             table = add_table_of_rows(rows, f"{result.node.GetName()} {TABLE_NAMES[key]}", folder)
             result.node.SetNodeReferenceID(f"ShapeMC.{key}_table", table.GetID())
+    add_parts(result.node, *result.parts)
     attach(result.node, REPORT_REFERENCE, report, folder)
     attach(result.node, DATA_REFERENCE, files, folder)
 

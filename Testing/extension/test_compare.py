@@ -14,7 +14,7 @@ from ShapeMCLib.building import OBSERVED
 from ShapeMCLib.cases import scene_cases
 from ShapeMCLib.covariates import table_columns
 from ShapeMCLib.nodes.display import is_visible
-from ShapeMCLib.nodes.scene import find_nodes
+from ShapeMCLib.nodes.scene import find_nodes, is_in_scene
 from ShapeMCLib.nodes.surfaces import point_values
 from ShapeMCLib.nodes.tables import add_editable_table, column_names
 from ShapeMCLib.shape_model import ShapeModel
@@ -113,6 +113,11 @@ def test_a_new_table_gives_the_map_which_can_be_shown_and_saved_in_a_reopened_sc
             *("means/control.vtp", "means/patient.vtp"),
         }
         assert archive.read("report.html") == (tmp_path / "study.html").read_bytes()
+
+    parts = study.parts
+    host.scene.RemoveNode(study.node)
+    user.wait()
+    assert not any(map(is_in_scene, parts))
 
 
 def test_the_choices_of_the_panel_reach_the_library(user, model, tmp_path, answer_file_dialogs):
