@@ -157,9 +157,10 @@ def test_a_field_whose_components_are_permuted_or_negated_is_refused(patient):
     vectors = DisplacementField.from_map(patient.to_inhale.inverse_points, grid).vectors
     for order, signs in product(permutations(range(3)), product((1, -1), repeat=3)):
         field = DisplacementField(vectors[..., list(order)] * signs, grid)
+        is_quarter_turn = order == (1, 0, 2) and signs[0] != signs[1] and signs[2] == 1  # This can pass.
         if order == (0, 1, 2) and len(set(signs)) == 1:  # A reversed field is refused later, as swapped phases.
             check_field_axes(field, phase, 1)
-        elif order[2] != 2 or signs[2] == -1 or (order, signs) == ((0, 1, 2), (-1, -1, 1)):
+        elif not is_quarter_turn:
             with pytest.raises(InputError, match="axes"):
                 check_field_axes(field, phase, 1)
 

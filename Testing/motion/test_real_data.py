@@ -7,12 +7,17 @@ COPDgene pairs of DIR-Lab (Castillo et al. 2013) with automatic keypoints (Heinr
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from scipy.interpolate import RBFInterpolator
 from scipy.stats import chi2
 
-from shapemc import motion
+from shapemc import Grid, InputError, motion
+from shapemc.cases.reader import read_case
+from shapemc.geometry.field import DisplacementField
 from shapemc.io.points import read_point_pairs
 from shapemc.io.transforms import read_transform
+from shapemc.motion.checks import check_field_axes
 from shapemc.motion.couch_shift import shift_of_lungs
+from shapemc.motion.phases import Phase, lung_read_settings
 
 COPD_TRAINING_CASES = ("case_01", "case_02", "case_03", "case_04")
 COPD_NEW_CASE = "case_05"
@@ -130,3 +135,16 @@ def test_a_quiet_breath_is_predicted_although_the_model_knows_only_deep_and_shif
     assert min(row.shift_mm for row in copd_build.quality) > 5
     assert prediction.training_share < 0.1
     assert mean_distance(prediction.field()(at_inhale), at_exhale) < 0.55 * mean_distance(at_inhale, at_exhale)
+
+
+def test_the_twist_of_a_real_lung_is_not_taken_for_wrong_axes_but_swapped_components_are(data):
+    case = copd_case(data, "case_07")
+    mask = sitk.ReadImage(case.exhale)[::2, ::2, ::2]
+    phase = Phase.from_case(read_case(mask, lung_read_settings("left-lung", None, None)))
+    at_inhale, at_exhale = (points[::5] for points in read_point_pairs(case.landmarks))
+    grid = Grid.around(phase.samples.points, 16, 16)
+    interpolator = RBFInterpolator(at_exhale, at_inhale - at_exhale, kernel="linear", smoothing=1)
+    vectors = interpolator(grid.points().reshape(-1, 3)).reshape(*grid.shape, 3)
+    check_field_axes(DisplacementField(vectors, grid), phase, -1)
+    with pytest.raises(InputError, match="axes"):
+        check_field_axes(DisplacementField(vectors[..., [1, 0, 2]], grid), phase, -1)

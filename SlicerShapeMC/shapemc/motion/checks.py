@@ -9,7 +9,7 @@ from itertools import permutations, product
 import numpy as np
 from scipy.optimize import nnls
 
-from shapemc.arrays import TINY, Floats, dot_products, lengths
+from shapemc.arrays import TINY, Bools, Floats, dot_products, lengths
 from shapemc.errors import InputError
 from shapemc.geometry.affine import RAS_TO_LPS
 from shapemc.geometry.closest_points import kd_tree
@@ -39,7 +39,9 @@ MISREADING_GAP_RATIO = 0.7  # another reading of the vectors is clearly better i
 MISREADING_GAP_MARGIN = 0.1  # mm by which it must be better still, so that two tiny gaps are not compared
 MAX_REMAINING_GAP_RATIO = 0.8  # a field must reduce the gap between the surfaces to this fraction,
 ACCEPTABLE_FIELD_GAP = 3.0  # or to this number of mm
-MIN_AXES_RATIO = 0.7  # see `_better_axes`; the COPD pairs and DIR-Lab's quiet breaths have 0.8 or more
+MIN_AXES_RATIO = 0.7  # see `_better_axes`; the COPD pairs and DIR-Lab's quiet breaths have 0.76 or more
+MIN_ONE_LUNG_AXES_RATIO = 0.5  # one lung of those breaths has 0.56 or more
+MIN_HORIZONTAL_AXES_RATIO = 0.85  # for the horizontal components alone; those breaths and POPI have 0.89 or more
 MISFIT_FLOOR = 0.02  # of the size of the motion, so that two tiny misfits are not compared
 MOTION_QUANTILE = 0.95  # this quantile of the surface's displacements stands for the size of the motion
 MIN_MOTION = 3  # mm, the smallest plausible size of the motion
@@ -164,15 +166,17 @@ def check_field_axes(field: DisplacementField, phase: Phase, sign: int) -> None:
 
     Without a second phase, this is the only sign of wrong axes. `sign` is 1 for a field from inhale, and -1 otherwise.
     """
-    for axes, ratio in _better_axes(field, phase, sign):
+    min_for_any_axes = MIN_ONE_LUNG_AXES_RATIO if len(phase.lungs) == 1 else MIN_AXES_RATIO
+    min_ratios = (min_for_any_axes, min_for_any_axes, MIN_HORIZONTAL_AXES_RATIO)
+    for (axes, ratio), min_ratio in zip(_better_axes(field, phase, sign), min_ratios, strict=True):
         if np.array_equal(axes, -np.eye(3)):
             return  # A reversed field makes the lungs grow, which `check_phase_order` reports.
-        if ratio < MIN_AXES_RATIO:
+        if ratio < min_ratio:
             raise InputError(f"{_axes_fault(axes)} If it is right, add the other phase's scan or mask to confirm it.")
 
 
 def _better_axes(field: DisplacementField, phase: Phase, sign: int) -> list[tuple[Floats, float]]:
-    """Return two (3, 3) signed permutations of the components under which a field looks most like breathing out.
+    """Return three (3, 3) signed permutations of the components under which a field looks most like breathing out.
 
     Each comes with a ratio, which is 1 if the field is best as it is, and smaller the more the permutation gains.
     A shift of the patient changes neither.
@@ -181,10 +185,14 @@ def _better_axes(field: DisplacementField, phase: Phase, sign: int) -> list[tupl
        remove less. Its ratio is that of the volumes.
     2. The second is fitted best by a sum, with positive weights, of five motions: shrinking along each axis, the fall
        of the front ribs, and the push of the diaphragm. Its ratio is that of the misfits.
+    3. The third is like the first, but leaves the superior component as it is. The horizontal components remove less
+       volume than that one, but real lungs shrink along both of them.
     """
     # The first of these matrices is the identity.
     all_signs = list(product((1.0, -1.0), repeat=3))
     matrices = np.array([np.diag(signs)[list(order)] for order in permutations(range(3)) for signs in all_signs])
+    if len(phase.lungs) == 1:
+        matrices = matrices[~_is_quarter_turn(matrices)]
 
     lungs = join_meshes([lung.mesh for lung in phase.lungs])
     fluxes = volume_gradient(lungs).T @ (field(lungs.points) - lungs.points)
@@ -201,10 +209,22 @@ def _better_axes(field: DisplacementField, phase: Phase, sign: int) -> list[tupl
     displacements -= displacements.mean(axis=0)
     misfits = np.array([nnls(design, (displacements @ matrix.T).ravel())[1] for matrix in matrices])
     misfits += MISFIT_FLOOR * np.linalg.norm(displacements) + TINY
+    is_horizontal = (matrices[:, SUPERIOR, SUPERIOR] == 1) & ~_is_quarter_turn(matrices)
+    horizontal = np.where(is_horizontal, volumes_lost, -np.inf).argmax()
     return [
         (matrices[volumes_lost.argmax()], volumes_lost[0] / volumes_lost.max()),
         (matrices[misfits.argmin()], misfits.min() / misfits[0]),
+        (matrices[horizontal], volumes_lost[0] / volumes_lost[horizontal]),
     ]
+
+
+def _is_quarter_turn(matrices: Floats) -> Bools:
+    """Return which of the (n, 3, 3) signed permutations turn the vectors by 90° about the long axis of the body.
+
+    A real lung twists about that axis as it breathes, and this turn makes its twist look like shrinking. In both lungs
+    together, the two twists largely cancel.
+    """
+    return (matrices[:, SUPERIOR, SUPERIOR] == 1) & (matrices[:, LEFT, POSTERIOR] * matrices[:, POSTERIOR, LEFT] < 0)
 
 
 def _axes_fault(axes: Floats) -> str:
