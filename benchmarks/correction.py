@@ -182,6 +182,7 @@ def print_unchanged_count(title: str, model: shapemc.Model, paths: Sequence[Path
 def measure_refusals(workspace: Workspace) -> None:
     """Print how many other organs a model of right lungs refuses. They are given as meshes, which have no labels."""
     organ_labels = {"left-lung": [7, 8], "left lobe": [7], "upper lobe": [4], "middle lobe": [5], "lower lobe": [6]}
+    organ_labels |= {"no upper lobe": [5, 6], "no middle lobe": [4, 6], "no lower lobe": [4, 5], "whole": [4, 5, 6]}
     selection = Selection.parse(list(organ_labels), list(organ_labels.values()))
     refusals = dict.fromkeys([*organ_labels, "ellipsoid"], 0)
     for path in LIDC_CASES:

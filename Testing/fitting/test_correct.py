@@ -1,5 +1,7 @@
 """`correct` on phantoms with known faults."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import pyvista as pv
@@ -159,3 +161,16 @@ def test_a_build_marks_a_tumour_in_a_ct_as_not_observed(phantoms, tmp_path):
     assert len(unobserved) > 10
     assert np.linalg.norm(unobserved - grid.points()[tumour].mean(axis=0), axis=1).max() < 45
     assert build.cohort.observed[1:].all()
+
+
+def test_a_lung_without_a_lobe_is_refused_unless_it_is_allowed_or_repaired(model, healthy):
+    _, y, z = np.moveaxis(grid_of(healthy).points(), -1, 0)
+    lung = voxels(healthy) == 1
+    upper_lobes = lung & (z > y - 70)
+    image = image_from_array(grid_of(healthy), upper_lobes.astype(np.uint8))
+    for verb in (shapemc.fit, partial(shapemc.correct, sensitivity=0.001)):
+        with pytest.raises(InputError, match=r"without its lower lobe.*`allow_unusual`"):
+            verb(model, image)
+        litres = verb(model, image, allow_unusual=True).volume
+        assert litres == pytest.approx(VOXEL_ML * upper_lobes.sum() / 1000, rel=0.01)
+    assert shapemc.correct(model, image).volume == pytest.approx(VOXEL_ML * lung.sum() / 1000, rel=0.05)

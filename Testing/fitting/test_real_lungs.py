@@ -68,6 +68,13 @@ def test_a_healthy_lung_is_unchanged_and_an_artificial_dent_is_filled(real_model
     assert count_differences(result.labels, real_lung) < 0.2 * in_dent.sum()
 
 
+@pytest.mark.parametrize("verb", [shapemc.fit, shapemc.correct])
+def test_a_real_lower_lobe_is_refused_as_a_lung(real_model, data, verb):
+    lobes = sitk.ReadImage(lidc_files(data)[12])[::2, ::2, ::2]
+    with pytest.raises(shapemc.InputError, match="describes a whole right lung"):
+        verb(real_model, lobes, labels=[6])
+
+
 def test_a_real_tumour_in_a_ct_is_filled(real_model, data):
     ct = sitk.ReadImage(data / "chest_ct/interobs_05.nrrd")
     result = shapemc.correct(real_model, ct)

@@ -9,6 +9,8 @@ the others no more than a lung with a large tumour does. So lungs are also compa
    Without the lobe below it, a wide face looks down and back. Without a lobe above it, a hollow face looks up and
    forward, and reaches the side of the chest. A whole lung has neither, because it follows the ribs there.
 
+`check_lungs` does this for a cohort, and `partial_lungs` for a new case of a model.
+
 The limits were set on the real lungs and lobes that `benchmarks/cohort_checks.py` lists.
 """
 
@@ -19,10 +21,11 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from shapemc.arrays import Bools
-from shapemc.cases.cached_case import CachedCase
+from shapemc.cases.cached_case import DENSE_SAMPLES, SUMMARY_SAMPLES, CachedCase
 from shapemc.cases.outliers import REMEDY, SurfaceComparer, cause_of_difference
 from shapemc.cases.sources import CaseSource
 from shapemc.cases.structures import UNNAMED
+from shapemc.fitting.initial_alignment import MAX_BORDER_FRACTION
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.closest_points import kd_tree
 from shapemc.geometry.grid import Grid
@@ -31,6 +34,7 @@ from shapemc.imaging.masks import Mask
 from shapemc.imaging.phantom import REFERENCE_ORIGIN, REFERENCE_SPACING_MM, X, reference_lungs
 from shapemc.imaging.surfaces import StructureSurface
 from shapemc.models.domain import CUBIC_MM_PER_LITRE
+from shapemc.models.model import Model
 from shapemc.registration.affine import find_orientation, is_mirrored, rotation_angle
 from shapemc.registration.comparison import SurfaceDifference, compare_surfaces
 from shapemc.registration.surface_samples import POSE_SAMPLES, SurfaceSamples
@@ -90,7 +94,7 @@ def check_lungs(
             orientation, cause = _orientation_of_named_lung(lung, examples, example_samples)
             if cause:
                 return {case.source: cause for case in comparer.cases if case.source not in faulty}
-        elif _may_be_a_lung(names, comparer.typical):
+        elif _may_be_a_lung(names, comparer.typical.summary.volume):
             lung = _recognize_lung([case.samples for case in examples])
         if lung is None:
             continue
@@ -111,10 +115,49 @@ def check_lungs(
     return rejections
 
 
-def _may_be_a_lung(names: Sequence[str], typical: CachedCase) -> bool:
-    """Return whether the cohort has one structure, which is large enough and has no name of its own."""
+def partial_lungs(model: Model, surfaces: Sequence[StructureSurface]) -> dict[int, str]:
+    """Return the number of each structure that is a whole lung in the model but not in the case, with a message.
+
+    A model fits a lobe about as well as it fits a diseased lung, so the fit itself cannot tell them apart.
+    A surface that is cut off is not judged.
+    """
+    names = [structure.name for structure in model.domain.structures] or [UNNAMED]
+    messages = {}
+    for number, mean_mesh in enumerate(model.domain.meshes(model.mean)):
+        is_named = names[number] in OTHER_LUNG
+        if not (is_named or _may_be_a_lung(names, mean_mesh.volume)):
+            continue
+        stored = _summary_samples(surfaces[number])
+        if stored.on_border.mean() > MAX_BORDER_FRACTION:
+            continue
+        mean = _summary_samples(StructureSurface(mean_mesh, np.zeros(len(mean_mesh.points), bool)))
+        has_all_lobes = not any(_missing_lobe(lung, stored) for lung in ([names[number]] if is_named else OTHER_LUNG))
+        if has_all_lobes and _is_within(compare_surfaces(mean, stored), MAX_GAPS_OF_A_CLEAR_LUNG):
+            continue  # Most cases end here, which saves the time of making the phantom.
+
+        lung = _recognize_lung([mean])
+        if lung is None:
+            continue
+        orientation = find_orientation(mean, stored)
+        oriented = stored if is_mirrored(orientation) else stored.rotated(orientation.inverse())
+        cause = _fault_of_lung(lung, oriented, oriented if rotation_angle(orientation) > MIN_HALF_TURN else stored)
+        if cause:
+            messages[number] = (
+                f"The model describes a whole {lung.replace('-', ' ')}, and this case does not look like one. {cause} "
+                "Choose the labels of all its lobes. If this is all of the patient's lung, use `allow_unusual`."
+            )
+    return messages
+
+
+def _summary_samples(surface: StructureSurface) -> SurfaceSamples:
+    """Return as many samples as a cohort's cases have, because the limits were set with that number."""
+    return SurfaceSamples.from_surfaces([surface], DENSE_SAMPLES).subsampled(SUMMARY_SAMPLES)
+
+
+def _may_be_a_lung(names: Sequence[str], volume: float) -> bool:
+    """Return whether there is one structure, which has no name of its own and whose mm³ are enough for a lung."""
     has_no_name = len(names) == 1 and (names[0] == UNNAMED or names[0].startswith("label "))
-    return has_no_name and typical.summary.volume / CUBIC_MM_PER_LITRE > MIN_LUNG_LITRES
+    return has_no_name and volume / CUBIC_MM_PER_LITRE > MIN_LUNG_LITRES
 
 
 def is_as_wide_as_both_lungs(samples: SurfaceSamples) -> bool:

@@ -86,13 +86,20 @@ class ReadSettings:
 
     @classmethod
     def for_model(
-        cls, model: Model, structure: StructureNames = None, labels: Labels = None, space: Space | None = None
+        cls,
+        model: Model,
+        structure: StructureNames = None,
+        labels: Labels = None,
+        space: Space | None = None,
+        *,
+        allow_missing_lobes: bool = False,
     ) -> "ReadSettings":
         """Return the settings for a new case of a shape or motion model. By default they select its own structures."""
         if structure or labels is not None:
             selections = [Selection.parse(structure, labels)]
         else:
             selections = _selections_of_model(model)
+        selections = [replace(selection, allow_missing_lobes=allow_missing_lobes) for selection in selections]
         return cls(
             selection=selections[0],
             space=space,

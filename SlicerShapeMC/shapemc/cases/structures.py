@@ -285,7 +285,7 @@ def _check_lobes(names: Sequence[str], groups: list[list[Segment]], sample_of_la
         if found and missing and not has_whole_lung:
             raise InputError(
                 f"It has no {' and no '.join(missing)}, so this is not a whole lung. Add what is missing. If the "
-                "patient or the scan lacks it, choose the lobes by `labels`, or build with `allow_unusual`."
+                "patient or the scan lacks it, use `allow_unusual`, or choose the lobes by `labels`."
             )
 
 

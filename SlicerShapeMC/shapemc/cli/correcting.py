@@ -6,7 +6,7 @@ from typing import Any
 import shapemc
 from shapemc.cli.arguments import Commands, add_command, whole_numbers
 from shapemc.cli.bars import progress_bars
-from shapemc.cli.fitting import add_model_and_case, format_volume
+from shapemc.cli.fitting import UNUSUAL_LUNG_HELP, add_model_and_case, format_volume
 
 
 def add_to(commands: Commands) -> None:
@@ -22,6 +22,7 @@ def add_to(commands: Commands) -> None:
         metavar="1,3",
         help="the numbers of the regions to apply, or all, or none (default: those that are clearly faults)",
     )
+    add("--allow-unusual", action="store_true", help=UNUSUAL_LUNG_HELP)
     add("--pictures", metavar="DIR", help="also write a picture of each region, before and after its change")
     add("--suspicion", metavar="FILE.vtp", help="also write the input's surface, with the fault score of each point")
 

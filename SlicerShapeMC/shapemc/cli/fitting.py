@@ -9,6 +9,7 @@ from shapemc.cli.arguments import MODEL_HELP, Commands, add_command, add_structu
 from shapemc.cli.bars import progress_bars
 
 MIN_LITRES_SHOWN = 0.5  # A smaller volume is printed in mL.
+UNUSUAL_LUNG_HELP = "admit a lung that does not look whole, as after a lobectomy"
 
 
 def add_to(commands: Commands) -> None:
@@ -27,6 +28,7 @@ def _add_fit(commands: Commands) -> None:
     parser.add_argument(
         "--indices", type=whole_numbers, metavar="3,17,80", help="the number of the model's point for each landmark"
     )
+    parser.add_argument("--allow-unusual", action="store_true", help=UNUSUAL_LUNG_HELP)
 
 
 def run_fit(model: str, source: str, out: list[str], curves: Sequence[str] = (), **options: Any) -> None:

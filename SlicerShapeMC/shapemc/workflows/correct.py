@@ -23,6 +23,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from shapemc.arrays import Floats
+from shapemc.cases.lung_checks import partial_lungs
 from shapemc.cases.reader import Case, ReadSettings, read_case, with_scan
 from shapemc.cases.structures import Labels, StructureNames
 from shapemc.errors import InputError, error_context
@@ -37,6 +38,7 @@ from shapemc.imaging.ct_preview import CtPreview
 from shapemc.imaging.images import as_labels, copy_image, grid_of, image_from_array
 from shapemc.imaging.lung_labels import LEFT_LUNG, RIGHT_LUNG, lung_from_name
 from shapemc.imaging.lung_segmentation import segment
+from shapemc.imaging.surfaces import StructureSurface
 from shapemc.io.dicom_source import with_source
 from shapemc.io.files import FilePath, atomic_write, checked_ending
 from shapemc.io.models import load_shape_model
@@ -114,6 +116,7 @@ class _Proposal:
     coefficients: Floats
     notes: list[str]
     has_evidence: list[bool]
+    is_whole_in_ct: list[bool]
     is_cut_off: list[bool]
 
 
@@ -249,6 +252,7 @@ def correct(
     ct: Any = None,
     sensitivity: float = 1.0,
     apply: RegionChoice | None = None,
+    allow_unusual: bool = False,
     structure: StructureNames = None,
     labels: Labels = None,
     space: Space | None = None,
@@ -267,6 +271,7 @@ def correct(
         sensitivity: multiplies the score of every region. At 1, each test changes about one healthy structure in 100.
             A lung with a CT has two tests. A larger value changes more, and a smaller value less.
         apply: the numbers of the regions to apply, "all" or "none". By default those that are clearly faults.
+        allow_unusual: admit a lung that does not look whole, as after a lobectomy.
         structure: the name of the structure to use, as for `build`. The default is the model's own.
         labels: the labels that form each structure, as for `build`. The default is the model's own.
         space: "LPS" or "RAS", for a mesh or a point file that does not state its space.
@@ -289,7 +294,7 @@ def correct(
         raise InputError(f"The value of `sensitivity` must be a positive number, not {sensitivity!r}.")
     model = load_shape_model(model)
     progress("Reading", 0, 1)
-    case = read_case(source, ReadSettings.for_model(model, structure, labels, space))
+    case = read_case(source, ReadSettings.for_model(model, structure, labels, space, allow_missing_lobes=allow_unusual))
     if case.points is not None:
         with error_context(source):
             if ct is not None or apply is not None or sensitivity != 1:
@@ -301,6 +306,8 @@ def correct(
         case = _with_ct(case, ct)
     with error_context(source):
         proposal = _propose(model, case, _own_labels(case, source), is_own_segmentation, sensitivity, progress)
+        if not allow_unusual:
+            _check_lungs_are_whole(model, case, proposal)
         progress("Correcting", 0, 1)
         result = _correction(proposal, apply)
     progress("Correcting", 1, 1)
@@ -359,8 +366,10 @@ def _propose(
     if any(surface.border_fraction > MIN_CUT_OFF_FRACTION for surface in case.surfaces):
         notes.append("The structure is cut off, and stays so. Fit the model to predict the rest.")
     has_evidence = [lung is not None for lung in evidence]
+    is_whole_in_ct = [is_own_segmentation or (lung is not None and lung.is_whole_lung) for lung in evidence]
     is_cut_off = [bool(surface.on_border.any()) for surface in case.surfaces]
-    return _Proposal(repair, regions, previews, coefficients, [*case.notes, *notes], has_evidence, is_cut_off)
+    notes = [*case.notes, *notes]
+    return _Proposal(repair, regions, previews, coefficients, notes, has_evidence, is_whole_in_ct, is_cut_off)
 
 
 def _read_evidence(case: Case, is_own_segmentation: bool) -> tuple[list[LungEvidence | None], list[str]]:
@@ -377,6 +386,23 @@ def _read_evidence(case: Case, is_own_segmentation: bool) -> tuple[list[LungEvid
     if not any(evidence):
         return evidence, ["The CT was not used as evidence, because the structure does not lie in its lungs."]
     return evidence, []
+
+
+def _check_lungs_are_whole(model: Model, case: Case, proposal: _Proposal) -> None:
+    """Refuse a part of a lung for a model of the whole.
+
+    It is accepted if the CT shows that no more of that lung is aerated, or if the repair of its faults makes it whole.
+    """
+    if all(proposal.is_whole_in_ct):
+        return
+    repair = proposal.repair
+    for number, message in partial_lungs(model, case.surfaces).items():
+        if proposal.is_whole_in_ct[number]:
+            continue
+        repaired = [StructureSurface.from_mesh(mesh) for mesh in repair.apply(repair.faults).meshes]
+        if number in partial_lungs(model, repaired):
+            advice = " If dense disease hides the rest, give the CT as `ct`." if case.ct is None else ""
+            raise InputError(message + advice)
 
 
 def _check_changed_volume(proposal: _Proposal, chosen: Sequence[VoxelChange]) -> None:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from shapemc.arrays import Bools, Floats
 from shapemc.cases.curves import read_curves, states_its_space
+from shapemc.cases.lung_checks import partial_lungs
 from shapemc.cases.reader import Case, ReadSettings, mesh_in_model_order, read_case, read_case_image
 from shapemc.cases.structures import Labels, StructureNames
 from shapemc.errors import InputError, error_context
@@ -164,6 +165,7 @@ def fit(
     indices: ArrayLike | None = None,
     reference: Any = None,
     start: Fit | None = None,
+    allow_unusual: bool = False,
     progress: Progress = no_progress,
 ) -> Fit:
     """Fit a shape model to a new case, which needs no correspondence with the model.
@@ -182,6 +184,7 @@ def fit(
             orientation of the model.
         reference: a CT or any other image, on whose grid the result's `labels` lie. The default is the source.
         start: the last fit of this model to this drawing, before something more was drawn. That makes the fit faster.
+        allow_unusual: admit a lung that does not look whole, as after a lobectomy.
         progress: a function that is called with (stage, done, total). It may raise `Cancelled`.
 
     Returns:
@@ -199,9 +202,12 @@ def fit(
     """
     model = load_shape_model(model)
     reference_image = None if reference is None else _read_reference(reference)
-    settings = ReadSettings.for_model(model, structure, labels, space)
+    settings = ReadSettings.for_model(model, structure, labels, space, allow_missing_lobes=allow_unusual)
     with error_context(source):
         fitted, case = _read_and_fit(model, source, settings, progress, indices, _starting_state(model, start))
+        if case.surfaces and not case.is_segmented_here and not allow_unusual:
+            for message in partial_lungs(model, case.surfaces).values():
+                raise InputError(message)
         label_source = _label_source(model, case, fitted, reference_image)
 
     # A drawing is fitted with a copy of the model that may have more modes. The result is an instance of the model.
