@@ -23,7 +23,6 @@ The constants were set by trial during development.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -118,7 +117,7 @@ def find_faults_in_cohort(
         cohort: the cases, in correspondence.
         is_from_ct: (N,) true for the cases that ShapeMC segmented. They are always searched.
         load_case: returns the samples of a case's surfaces and the tissues of its CT, in the frame of its shape.
-        pool: runs the folds and the cases in parallel.
+        pool: threads of this process, which run the folds and the cases in parallel.
     """
     count = len(cohort)
     # This order depends only on the shapes, so the result does not depend on the order of the files.
@@ -127,11 +126,12 @@ def find_faults_in_cohort(
     fold_count = 2 if count >= 2 * ENOUGH_TRAINING_CASES else min(count, 3)
     fold_of_case = np.argsort(order) % fold_count
     training_sets = [order[fold_of_case[order] != fold] for fold in range(fold_count)]
-    models = pool.map("Preparing the search", partial(_learn_model, cohort, resampling), training_sets)
+    # The models are queued before the cases, so that a free thread can search while the last model is learned.
+    models = [pool.executor.submit(_learn_model, cohort, resampling, cases) for cases in training_sets]
     calibration_cases = order[np.linspace(0, count - 1, min(count, CALIBRATION_CASES)).round().astype(int)]
 
     def search_case(case: int) -> tuple[Bools, Sequence[SuspectedFault], list[float] | None]:
-        validation = models[fold_of_case[case]]
+        validation = models[fold_of_case[case]].result()
         shape = resampling.apply(cohort.shapes[case])
         observed = resampling.apply(cohort.observed[case].astype(float)) > 0.5
         not_searched = (np.zeros(cohort.observed.shape[1], bool), (), None)
@@ -156,7 +156,9 @@ def find_faults_in_cohort(
         found = [SuspectedFault(each.structure, each.is_leak, each.volume, each.points.mean(axis=0)) for each in faults]
         return np.concatenate(in_fault), found, statistics
 
-    results = pool.map("Looking for faults", search_case, range(count))
+    cases_by_fold = np.argsort(fold_of_case, kind="stable")
+    results_by_fold = pool.map("Looking for faults", search_case, cases_by_fold.tolist())
+    results = [results_by_fold[position] for position in np.argsort(cases_by_fold)]
     faulty_points, faults, statistics = zip(*results, strict=True)
     dent_volumes = [sum(fault.volume for fault in found if not fault.is_leak) for found in faults]
     structure_count = len(cohort.domain.meshes(cohort.shapes[0]))

@@ -87,12 +87,12 @@ class Mesh:
     @cached_property
     def face_centres(self) -> Floats:
         """The (t, 3) centroids of the faces."""
-        return np.einsum("tcd->td", self.corners) / 3
+        return self.points.take(self.faces.T, axis=0).mean(axis=0)
 
     @cached_property
     def face_vectors(self) -> Floats:
         """The (t, 3) area vectors: outward normals whose lengths are the areas of the faces, in mm²."""
-        a, b, c = self.corners.transpose(1, 0, 2)
+        a, b, c = self.points.take(self.faces.T, axis=0)  # three contiguous arrays, unlike those of `corners`
         return np.cross(b - a, c - a) / 2
 
     @cached_property
@@ -124,7 +124,8 @@ class Mesh:
     def volume(self) -> float:
         """The enclosed volume in mm³. It is negative if the faces point inward."""
         # Each face is the base of a tetrahedron whose apex is the first corner of the first face.
-        offsets_from_apex = self.corners[:, 0] - self.corners[:1, 0]
+        first_corners = self.points.take(self.faces[:, 0], axis=0)
+        offsets_from_apex = first_corners - first_corners[:1]
         return float(dot_products(offsets_from_apex, self.face_vectors).sum() / 3)
 
     def sum_at_points(self, face_values: Floats) -> Floats:

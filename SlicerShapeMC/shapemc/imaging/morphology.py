@@ -76,17 +76,16 @@ def blur(values: Floats, sigma: float, spacing: Floats) -> Floats:
     Its standard deviation is `sigma` mm, or 0.7 voxels if that is less. Unlike a sampled Gaussian, it has exactly this
     standard deviation even when that is much smaller than a voxel.
     """
+    blurred = values.copy()
     for axis, voxel_size in enumerate(spacing):
         weight = min((sigma / voxel_size) ** 2 / 2, MAX_BLUR_WEIGHT)
-        lines = values.swapaxes(0, axis)
+        lines = blurred.swapaxes(0, axis)
         # Each pair of neighbours exchanges this part of its difference.
         exchange = lines[1:] - lines[:-1]
         exchange *= float(weight)
-        values = values.copy()
-        result = values.swapaxes(0, axis)
-        result[:-1] += exchange
-        result[1:] -= exchange
-    return values
+        lines[:-1] += exchange
+        lines[1:] -= exchange
+    return blurred
 
 
 def local_mean(values: Floats | Bools, width: float, spacing: Floats) -> Floats:
