@@ -57,15 +57,15 @@ class ShapeMC(ScriptedLoadableModule):
         effect = slicer.qSlicerSegmentEditorScriptedEffect(None)
         effect.setPythonSource(EFFECT_FILE.as_posix())
         slicer.qSlicerSegmentEditorEffectFactory.instance().registerEffect(effect)
-        slicer.mrmlScene.AddObserver(slicer.mrmlScene.EndImportEvent, _convert_older_scene)
+        slicer.mrmlScene.AddObserver(slicer.mrmlScene.EndImportEvent, _prepare_opened_scene)
 
 
-def _convert_older_scene(*_: object) -> None:
-    """Take the models of a scene of ShapeMC 0.2.0 out of its text nodes, even if the user never opens this module."""
-    if any(node.GetAttribute("ShapeMC.Derived") for node in slicer.util.getNodesByClass("vtkMRMLTextNode")):
-        from ShapeMCLib.model_files import convert_text_attachments
+def _prepare_opened_scene(*_: object) -> None:
+    """Make the models of an opened scene safe to save again, even if the user never opens this module."""
+    if any(node.GetAttribute("ShapeMC.Derived") for node in slicer.util.getNodesByClass("vtkMRMLStorableNode")):
+        from ShapeMCLib.model_files import prepare_opened_attachments
 
-        convert_text_attachments()
+        prepare_opened_attachments()
 
 
 class ShapeMCWidget(ScriptedLoadableModuleWidget):

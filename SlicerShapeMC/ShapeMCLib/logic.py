@@ -326,7 +326,7 @@ class ShapeMCLogic:
 
     def _resume_scene(self) -> None:
         """Convert what an older release has saved, and make each edited surface follow its control points again."""
-        model_files.convert_text_attachments()
+        model_files.prepare_opened_attachments()
         offer_accepted_results()
         for node in find_nodes("Model", EDIT_ROLE):
             with suppress(InputError):  # The panel shows the cause when the user selects that edit.

@@ -14,6 +14,7 @@ from importlib import import_module, invalidate_caches
 from importlib.util import find_spec
 from pathlib import Path
 from subprocess import CalledProcessError
+from zlib import crc32
 
 import numpy as np
 import slicer
@@ -37,6 +38,7 @@ from ShapeMCLib.nodes.scene import (
 
 ATTACHMENT_ROLE = "ShapeMC.Attachment"
 BYTES_ARRAY = "Bytes"
+ATTACHMENT_FORMAT = "ShapeMC data (.vtk)"  # as the Save dialog shows it
 
 # The node references from an owner to its attachments.
 DATA_REFERENCE = "ShapeMC.Data"  # a model, a motion prediction, or the files of a study
@@ -71,7 +73,14 @@ def remove_orphan_attachments() -> None:
     _remove_with_storage(*(node for node in attachments if node not in in_use))
 
 
-def convert_text_attachments() -> None:
+def prepare_opened_attachments() -> None:
+    """Make the attachments of a scene that was just opened like new ones."""
+    for node in find_nodes("Model", ATTACHMENT_ROLE):
+        _restrict_file_formats(node)
+    _convert_text_attachments()
+
+
+def _convert_text_attachments() -> None:
     """Replace the attachments of a scene of ShapeMC 0.2.0, which are text nodes that hold the bytes in Base64.
 
     Slicer's Texts module would show such a node, which takes seconds, and would let the user edit it.
@@ -84,12 +93,10 @@ def convert_text_attachments() -> None:
         if not content:  # Its file is missing. The node stays, so that the scene still names that file.
             continue
         references = [(owner, reference) for owner, reference, node in _references() if node is text_node]
-        name = text_node.GetName()
-        attachment = _add_attachment(content, name, folder_of(text_node))
+        attachment = _add_attachment(content, text_node.GetName(), folder_of(text_node))
         for owner, reference in references:
             owner.SetNodeReferenceID(reference, attachment.GetID())
         _remove_with_storage(text_node)
-        attachment.SetName(name)  # This removes the number that made the name unique.
 
 
 def _add_attachment(content: bytes, name: str, folder: int) -> Node:
@@ -101,16 +108,30 @@ def _add_attachment(content: bytes, name: str, folder: int) -> Node:
     polydata.SetPoints(points)
     polydata.GetFieldData().AddArray(array)
 
-    node = add_node("Model", name, folder, role=ATTACHMENT_ROLE)
+    # Slicer names the file after the node. The checksum keeps it from replacing that of another model of this name,
+    # which may belong to another scene in the same folder, or to a scene that was merged into this one.
+    node = add_node("Model", f"{name} {crc32(content):08x}", folder, role=ATTACHMENT_ROLE)
     exclude_from_tree = slicer.vtkMRMLSubjectHierarchyConstants.GetSubjectHierarchyExcludeFromTreeAttributeName()
     node.SetAttribute(exclude_from_tree, "1")
     node.SetAndObservePolyData(polydata)
-    node.AddDefaultStorageNode()
+    _restrict_file_formats(node)
     storage = node.GetStorageNode()
-    storage.SetDefaultWriteFileExtension("vtk")  # The user's default format for models, such as STL, may drop arrays.
     storage.SetUseCompression(True)  # For this format, that means binary instead of text.
     storage.SetCoordinateSystem(storage.CoordinateSystemRAS)  # No conversion is then made when it is read or written.
     return node
+
+
+def _restrict_file_formats(attachment: Node) -> None:
+    """Let Slicer save the attachment only as a .vtk file. Other formats for models, such as STL, would drop its bytes.
+
+    The scene does not keep the list of formats, so this is needed again after it is opened.
+    """
+    attachment.AddDefaultStorageNode()
+    storage = attachment.GetStorageNode()
+    storage.SetDefaultWriteFileExtension("vtk")
+    formats = storage.GetSupportedWriteFileTypes()
+    formats.Reset()
+    formats.InsertNextValue(ATTACHMENT_FORMAT)
 
 
 def _references() -> list[tuple[Node, str, Node]]:

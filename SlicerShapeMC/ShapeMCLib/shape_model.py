@@ -68,8 +68,9 @@ class ShapeModel(ShapeModelNodes):
     def __init__(self, node: Node, model: Model | None = None) -> None:
         super().__init__(node)
         self.model = model or attached_model(node)
-        self.litres = self.model.domain.litres(self.mesh(self.coefficients).points)
-        self._surface = SurfaceUpdater(node, self.mesh(()))
+        mesh = self.mesh(self.coefficients)
+        self.litres = self.model.domain.litres(mesh.points)
+        self._surface = SurfaceUpdater(node, mesh)
 
         # The last offsets from the mean and the last mode are cached, as a slider changes the same mode many times.
         self._offsets = np.zeros(self.model.mean.shape)

@@ -16,6 +16,7 @@ from ShapeMCLib.cases import SceneCase, scene_cases
 from ShapeMCLib.covariates import CASE_COLUMN, named_columns
 from ShapeMCLib.model_files import attached_model
 from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, require_role
+from ShapeMCLib.nodes.surfaces import is_renumbered
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE
 
@@ -43,6 +44,12 @@ def cohort_of_model(model: Node) -> Cohort:
     fits = {name: case.fit for name, case in cases_of_model(model).items()}
     if library_model.scores is None or len(fits) != len(library_model.scores):
         raise missing_cases_error(model)
+    for fit in fits.values():
+        if is_renumbered(fit, library_model.domain.faces):
+            raise InputError(
+                f"{fit.GetName()} was saved in a format such as STL, which does not keep the order of its points. "
+                "Build the model again, and save its nodes as .vtk files."
+            )
     return cohort_of_nodes(fits, library_model.domain)
 
 

@@ -11,9 +11,10 @@ import slicer
 
 from ShapeMCLib.model_files import ATTACHMENT_ROLE, DATA_REFERENCE, REPORT_REFERENCE, attach, attached_bytes
 from ShapeMCLib.nodes.scene import add_node, find_nodes, folder_of
+from ShapeMCLib.nodes.surfaces import node_to_mesh
 from ShapeMCLib.nodes.tables import add_table
 from ShapeMCLib.shape_model import ShapeModel
-from slicer_host.specimens import egg_model
+from slicer_host.specimens import egg_model, save_as_stl_and_read_again
 
 TESTING_FOLDER = Path(__file__).parents[1]
 FIXTURES = TESTING_FOLDER / "io" / "fixtures"
@@ -77,7 +78,8 @@ def test_attachment_is_whole_after_the_save_dialog_even_if_models_are_saved_as_s
         save_as_the_save_dialog_does(host.scene, tmp_path / "scene.mrml")
     finally:
         default_storage.SetDefaultWriteFileExtension("vtk")
-    assert (tmp_path / "Owner data.vtk").stat().st_size < len(CONTENT) + 1000
+    (path,) = tmp_path.glob("Owner data *.vtk")
+    assert path.stat().st_size < len(CONTENT) + 1000
 
     host.close_scene()
     host.scene.SetURL(str(tmp_path / "scene.mrml"))
@@ -85,6 +87,39 @@ def test_attachment_is_whole_after_the_save_dialog_even_if_models_are_saved_as_s
     owner = slicer.util.getNode("Owner")
     assert attached_bytes(owner, DATA_REFERENCE) == CONTENT
     assert not owner.GetNodeReference(DATA_REFERENCE).GetModifiedSinceRead()  # so the next save need not write it
+
+
+def test_attachment_is_offered_in_no_format_that_would_lose_it(user, tmp_path):
+    def formats():
+        (attachment,) = find_nodes("Model", ATTACHMENT_ROLE)
+        file_types = attachment.GetStorageNode().GetSupportedWriteFileTypes()
+        return [file_types.GetValue(index) for index in range(file_types.GetNumberOfValues())]
+
+    attach(add_table({"a": [1]}, "Owner"), DATA_REFERENCE, CONTENT)
+    assert formats() == ["ShapeMC data (.vtk)"]
+    user.save_and_reopen_scene(tmp_path / "scene.mrb")
+    assert formats() == ["ShapeMC data (.vtk)"]
+
+
+def test_two_scenes_in_one_folder_keep_their_own_models_of_the_same_name(host, tmp_path):
+    contents = {"first.mrml": CONTENT, "second.mrml": CONTENT[::-1]}
+    for name, content in contents.items():
+        attach(add_table({"a": [1]}, "Owner"), DATA_REFERENCE, content)
+        save_as_the_save_dialog_does(host.scene, tmp_path / name)
+        host.close_scene()
+    host.scene.SetURL(str(tmp_path / "first.mrml"))
+    assert host.scene.Import()
+    assert attached_bytes(slicer.util.getNode("Owner"), DATA_REFERENCE) == CONTENT
+
+
+def test_a_model_whose_surface_was_saved_as_stl_opens_whole(host, logic, tmp_path):
+    model = egg_model()
+    ShapeModel.add(model, "eggs").show([2.0])
+    save_as_stl_and_read_again(slicer.util.getNode("eggs"), tmp_path)
+    shape_model = logic.shape_model(slicer.util.getNode("eggs"))
+    surface = node_to_mesh(shape_model.node)
+    assert np.array_equal(surface.faces, model.domain.faces)
+    assert surface.points == pytest.approx(model.instance([2.0]), abs=1e-3)
 
 
 def test_attachment_is_unlisted_and_is_removed_with_its_last_owner_in_any_module(host, user):
@@ -113,7 +148,7 @@ def test_text_nodes_of_a_released_scene_are_converted_and_saved_again(host, user
     model = slicer.util.getNode("shape_v1")
     content = attached_bytes(model, DATA_REFERENCE)
     assert content.startswith(b"PK")  # A model is a zip file.
-    assert folder_of(slicer.util.getNode("shape_v1 data")) == folder_of(model)
+    assert folder_of(slicer.util.getNode("shape_v1 data *")) == folder_of(model)
 
     user.save_and_reopen_scene(tmp_path / "scene.mrb")
     assert attached_bytes(slicer.util.getNode("shape_v1"), DATA_REFERENCE) == content

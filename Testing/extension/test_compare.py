@@ -20,7 +20,7 @@ from ShapeMCLib.nodes.tables import add_editable_table, column_names
 from ShapeMCLib.shape_model import ShapeModel
 from ShapeMCLib.studies import SceneStudy
 from ShapeMCLib.study_inputs import cohort_of_model
-from slicer_host.specimens import egg_model
+from slicer_host.specimens import egg_model, save_as_stl_and_read_again
 
 NAMES = [f"p{index:02}" for index in range(14)]
 GROUPS = ["control", "patient"] * 7
@@ -216,7 +216,7 @@ def test_a_spreadsheets_table_is_the_same_in_a_reopened_scene(user, tmp_path, an
     assert table_columns(user.logic.settings.covariates) == columns
 
 
-def test_errors_name_the_controls_of_the_panel(user, model):
+def test_errors_name_the_controls_of_the_panel(user, model, tmp_path):
     user.press("Compare")
     assert "Press New table or Load CSV" in user.message
     user.press("New table")
@@ -233,6 +233,9 @@ def test_errors_name_the_controls_of_the_panel(user, model):
     table.RenameColumn(0, "name")
     user.press("Compare")
     assert "no column named case" in user.message
+    save_as_stl_and_read_again(scene_cases()[0].fit, tmp_path)
+    user.press("Compare")
+    assert "does not keep the order of its points" in user.message
 
 
 def test_each_of_three_groups_has_a_map_and_points_beyond_a_scan_are_grey(user, model):

@@ -108,7 +108,7 @@ def test_playing_a_second_mode_replaces_the_first_animated_surface(logic, model_
     logic.play(model_node, 0)
     logic.play(model_node, 1)
     names = [node.GetName() for node in slicer.util.getNodesByClass("vtkMRMLModelNode")]
-    assert names == ["Eggs", "Eggs data", "Eggs mode 2"]
+    assert [name for name in names if " data " not in name] == ["Eggs", "Eggs mode 2"]
 
 
 def test_long_error_message_stays_whole_and_in_view_and_is_cleared_by_the_next_button(user, model_node):

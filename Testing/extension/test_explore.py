@@ -216,7 +216,7 @@ def test_scene_reopens_with_its_settings_and_two_working_models(host, user, node
 
 
 def test_panel_reports_deleted_model_data_and_forgets_a_deleted_model(host, user, node):
-    host.scene.RemoveNode(slicer.util.getNode("eggs data"))
+    host.scene.RemoveNode(slicer.util.getNode("eggs data *"))
     user.wait()
     assert "has no model data" in user.message
     assert not user.button("Reset").isEnabled()

@@ -228,3 +228,11 @@ def _add_empty_segmentation(name, label_map):
     node.SetAndObserveTransformNodeID(label_map.GetTransformNodeID())
     node.CreateDefaultDisplayNodes()
     return node
+
+
+def save_as_stl_and_read_again(model_node, folder):
+    """Give a model node the surface that it has in a reopened scene, if the user chose STL in the Save dialog."""
+    storage = slicer.vtkMRMLModelStorageNode()
+    storage.SetFileName(str(folder / "surface.stl"))
+    assert storage.WriteData(model_node)
+    assert storage.ReadData(model_node)

@@ -9,7 +9,7 @@ from scipy import sparse
 from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from shapemc import InputError, Mesh
-from shapemc.interop import Floats, from_ras_polydata, lps_to_ras, ras_to_lps, to_ras_polydata
+from shapemc.interop import Floats, Ints, from_ras_polydata, lps_to_ras, ras_to_lps, to_ras_polydata
 from ShapeMCLib.nodes.scene import Node, add_node, require_kind
 from ShapeMCLib.nodes.transforms import transform_points
 
@@ -88,15 +88,34 @@ def set_point_values(node: Node, array_name: str, values: NDArray[Any]) -> None:
     node.GetMesh().Modified()
 
 
+def is_renumbered(node: Node, faces: Ints | None) -> bool:
+    """Return whether a model node has as many faces as these (t, 3) faces, but with other numbers for their points.
+
+    Slicer renumbers the points when it reads a format such as STL, which the user may choose when saving a scene.
+    """
+    polydata = node.GetPolyData()
+    if faces is None or polydata is None:
+        return False
+    corners = vtk_to_numpy(polydata.GetPolys().GetConnectivityArray())
+    if corners.size != faces.size:
+        return False
+    # The corners of each face are sorted, because those of a mirrored shape are in reverse order.
+    return not np.array_equal(np.sort(corners.reshape(-1, 3), axis=1), np.sort(faces, axis=1))
+
+
 class SurfaceUpdater:
     """Moves the points of a model node quickly enough to follow a slider or a drag.
 
     The points and normals are overwritten in place. They are computed on float32 arrays with one row for each
     coordinate, which is about three times as fast as `Mesh.point_normals` and `Mesh.volume`.
+
+    `mesh` is the shape that the node shows. It replaces the node's surface if that was renumbered.
     """
 
     def __init__(self, node: Node, mesh: Mesh) -> None:
         self.node = node
+        if is_renumbered(node, mesh.faces):
+            node.SetAndObservePolyData(to_ras_polydata(mesh, with_normals=True))
         self._corner_indices = np.ascontiguousarray(mesh.faces.T, np.intp)  # (3 corners, faces)
 
         # The (points, faces) incidence matrix sums a value over the faces around each point.
