@@ -131,6 +131,7 @@ set(MODULE_SCRIPTS
   shapemc/fitting/fault_calibration.py
   shapemc/fitting/fault_detection.py
   shapemc/fitting/fault_repair.py
+  shapemc/fitting/fluid_and_vessels.py
   shapemc/fitting/initial_alignment.py
   shapemc/fitting/next_slice.py
   shapemc/fitting/points.py

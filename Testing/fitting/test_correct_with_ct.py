@@ -18,6 +18,7 @@ from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.models.model import HEALTHY_STATISTICS
 
 SOFT_TISSUE_HU = 30
+WATER_HU = 5
 FAT_HU = -100
 
 
@@ -55,6 +56,35 @@ def test_a_smooth_consolidation_along_the_ribs_is_filled_up_to_them(model, ct, h
     unreliable = shapemc.correct(replace(model, settings={HEALTHY_STATISTICS: [[4.5] * 10]}), diseased)
     assert unreliable.faults == []
     assert unreliable.suggestions[0].score > 1
+
+
+def test_an_effusion_is_only_suggested_and_the_consolidation_beside_it_is_filled(model, ct, healthy):
+    lung = voxels(healthy) == 1
+    depths = grid_of(ct).points() @ (-0.3, 1, -0.1)
+    zone = (depths > np.quantile(depths[lung], 0.85)) & ndimage.binary_dilation(lung)
+    heights = grid_of(ct).points()[..., 2]
+    is_fluid = heights > np.median(heights[zone])
+    densities = np.where(is_fluid, WATER_HU, SOFT_TISSUE_HU) + np.random.default_rng(0).normal(0, 15, lung.shape)
+
+    result = shapemc.correct(model, painted(ct, zone, densities))
+
+    after = voxels(result.labels) == 1
+    assert after[zone & lung & is_fluid].mean() < 0.15
+    assert after[zone & lung & ~is_fluid].mean() > 0.7
+    (effusion,) = result.suggestions
+    assert effusion.resembles == "pleural effusion"
+    assert f"Region {effusion.number} looks like a pleural effusion" in result.notes[0]
+    assert voxels(result.apply("all").labels)[zone & lung & is_fluid].mean() > 0.8
+
+
+@pytest.mark.parametrize(("density", "resembles"), [(SOFT_TISSUE_HU, ""), (WATER_HU, ""), (125, "blood vessel")])
+def test_a_dent_at_the_mediastinum_is_filled_unless_it_holds_contrast_agent(model, ct, healthy, density, resembles):
+    labels = voxels(healthy)
+    k, j, _ = right_lung_centre(labels)
+    dent = ball(labels, (k, j, np.flatnonzero(labels[k, j] == 1)[-1]), 8) & (labels == 1)
+    around_dent = ndimage.binary_dilation(dent) & (voxels(ct) < 0)
+    result = shapemc.correct(model, painted(healthy, dent, 0), ct=painted(ct, dent | around_dent, density))
+    assert [(region.resembles, region.applied) for region in result.regions] == [(resembles, not resembles)]
 
 
 def test_a_dent_that_holds_fat_is_not_filled(model, ct, healthy):

@@ -81,3 +81,12 @@ def test_a_real_tumour_in_a_ct_is_filled(real_model, data):
     added = voxels(result.labels) != voxels(shapemc.segment_lungs(ct))
     assert [fault.kind for fault in result.faults] == ["dent"]
     assert np.median(voxels(ct)[added]) > -200, "The added voxels are not soft tissue."
+
+
+def test_a_real_effusion_is_left_out_and_the_tumour_beside_it_is_filled(real_model, data):
+    ct = sitk.ReadImage(data / "nsclc_lung_masks/lung1_002.nrrd")
+    tumour = voxels(sitk.ReadImage(data / "nsclc_lung_masks/lung1_002_gtv.nrrd")) == 1
+    result = shapemc.correct(real_model, ct)
+    (effusion,) = (region for region in result.suggestions if region.resembles == "pleural effusion")
+    assert effusion.millilitres > 50
+    assert voxels(result.labels)[tumour].mean() > 0.85

@@ -132,7 +132,7 @@ class TissueMap:
         voxels = HULL_STRIDE * np.argwhere(self.lungs[::HULL_STRIDE, ::HULL_STRIDE, ::HULL_STRIDE])
         return ConvexHull(self.grid.to_world(voxels[:, ::-1].astype(float)), qhull_options="QJ").equations
 
-    def evidence_for(self, mesh: Mesh) -> "LungEvidence | None":
+    def evidence_for(self, mesh: Mesh, ct: sitk.Image | None = None) -> "LungEvidence | None":
         """Return the evidence about the structure that has this surface, or None if it is no lung or part of one."""
         labels = self.values_at(self.lungs, mesh.points - PROBE_DEPTH * mesh.point_normals, 0)
         label = max((RIGHT, LEFT), key=lambda side: np.count_nonzero(labels == side))
@@ -140,7 +140,7 @@ class TissueMap:
             return None
         lung_volume = np.count_nonzero(self.lungs == label) * self.grid.voxel_volume
         is_whole_lung = bool(mesh.volume > MIN_WHOLE_LUNG_VOLUME * lung_volume)
-        return LungEvidence(self, "right" if label == RIGHT else "left", is_whole_lung)
+        return LungEvidence(self, "right" if label == RIGHT else "left", is_whole_lung, ct)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,11 +151,14 @@ class LungEvidence:
         tissues: the classes of the CT's voxels.
         side: "right" or "left".
         is_whole_lung: false for a lobe, which need not reach the ribs.
+        ct: the scan itself, if its densities are to be used by `fluid_and_vessels`. A build leaves it out, because a
+            lung that an effusion compresses does not have its own shape there.
     """
 
     tissues: TissueMap
     side: str
     is_whole_lung: bool
+    ct: sitk.Image | None = None
 
     def must_keep(self, points: Floats) -> Bools:
         """Return which of the (n, 3) points lie in aerated lung."""

@@ -15,6 +15,8 @@ Then the CT may overrule the verdict:
 
 5. If rule 3 forbade any voxel, the voxels that are left after rule 4 are counted, with the pockets. If they are fewer
    than half of those that passed rule 2, a fault becomes a suggestion, and a suggestion is dropped.
+   The part of a dent that looks like a pleural effusion or a vessel becomes a suggestion of its own (see
+   `fluid_and_vessels`). So one region can give up to three changes.
 
 The voxels of all regions are selected in advance, so that each can be reviewed. `Repair.apply` then writes those of the
 chosen regions, which by default are the faults:
@@ -40,6 +42,7 @@ from scipy import ndimage
 from shapemc.arrays import Bools, Floats, Ints
 from shapemc.fitting.ct_evidence import LungEvidence
 from shapemc.fitting.fault_detection import Detection, Region
+from shapemc.fitting.fluid_and_vessels import find_fluid_and_vessels
 from shapemc.geometry.closest_points import closest_points, kd_tree
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
@@ -51,6 +54,7 @@ from shapemc.imaging.surfaces import StructureSurface
 MIN_PIECE_FRACTION = 0.05  # of the largest piece; smaller pieces are slivers between two nearly equal surfaces
 MAX_POCKET_OPENING = 0.5  # a pocket is filled if its opening is below this fraction of its contact with the filling
 MIN_ALLOWED_FRACTION = 0.5  # of a region's voxels (rule 5)
+MIN_LUNG_FRACTION = 0.25  # of a dent, that must be left beside its fluid and vessels for it to be split
 MIN_NEIGHBOUR_CONTACT = 0.5  # the fraction of a leak's outer boundary that another structure must touch to receive it
 
 # The size of the voxels to which a mesh is converted, in landmark spacings.
@@ -75,6 +79,7 @@ class VoxelChange:
         grid: the grid on which the repair is made.
         is_fault: whether the change is made without asking. This is the region's verdict after rule 5.
         receiver: the number of the structure that gets the voxels of a leak, if any does.
+        resembles: `EFFUSION` or `VESSEL` if the CT suggests that the voxels are that, and otherwise "".
     """
 
     structure: int
@@ -83,6 +88,7 @@ class VoxelChange:
     grid: Grid
     is_fault: bool
     receiver: int | None = None
+    resembles: str = ""
 
     @property
     def is_leak(self) -> bool:
@@ -128,7 +134,7 @@ class Repair:
         labels: the label map, or None for a case that is a mesh.
         masks: the voxels of each structure. In a case that is a mesh, a structure without regions has none.
         detections: the result of the search in each structure.
-        changes: one for each region in which any voxel would change, the largest first.
+        changes: those in which any voxel would change, the largest first.
     """
 
     meshes: Sequence[Mesh]
@@ -249,14 +255,37 @@ def _changed_structures(changes: Sequence[VoxelChange]) -> set[int]:
 def _plan_changes(
     structure: int, structures: dict[int, Bools], grid: Grid, detection: Detection, lung: LungEvidence | None
 ) -> list[VoxelChange]:
-    """Return the change for each region of one structure. `structures` holds [k, j, i] masks on the grid."""
+    """Return the changes for the regions of one structure. `structures` holds [k, j, i] masks on the grid."""
     changes = []
     inside = structures[structure].copy()  # Each change is made in this copy, so that no two share a voxel.
     for region in sorted(detection.regions, key=lambda region: region.verdict, reverse=True):
         change = _voxels_to_change(structure, inside, structures, grid, region, detection, lung)
+        changes += [change] if lung is None or change.is_leak else _split_off_fluid_and_vessels(change, inside, lung)
         inside[tuple(change.voxels.T)] = not change.is_leak
-        changes.append(change)
     return changes
+
+
+def _split_off_fluid_and_vessels(dent: VoxelChange, inside: Bools, lung: LungEvidence) -> list[VoxelChange]:
+    """Return the dent without the parts that are probably not lung, and a suggestion for each kind of such parts.
+
+    `inside` holds the present [k, j, i] voxels of the structure.
+    """
+    parts = find_fluid_and_vessels(dent.points, dent.region.corrected_surface, lung)
+    if not parts:
+        return [dent]
+    is_doubted = np.any(list(parts.values()), axis=0)
+    kept = np.zeros_like(inside)
+    if np.mean(~is_doubted) > MIN_LUNG_FRACTION:
+        kept[tuple(_without_stray_pieces(dent.voxels[~is_doubted], inside).T)] = True
+    is_kept = kept[tuple(dent.voxels.T)]
+
+    # The other voxels are the rim of the effusion or the vessel, so they go with the larger of those.
+    largest = max(parts, key=lambda tissue: np.count_nonzero(parts[tissue]))
+    parts[largest] |= ~is_doubted & ~is_kept
+    changes = [replace(dent, voxels=dent.voxels[is_kept])]
+    for tissue, is_tissue in parts.items():
+        changes.append(replace(dent, voxels=dent.voxels[is_tissue], is_fault=False, resembles=tissue))
+    return [change for change in changes if len(change.voxels)]
 
 
 def _voxels_to_change(

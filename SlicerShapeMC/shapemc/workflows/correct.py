@@ -78,6 +78,8 @@ class Fault:
         score: the test's statistic times the sensitivity, over its threshold. A change without asking needs 1.
         confidence: the approximate share of healthy structures in which this test finds nothing as abnormal, from 0
             to 1. It is not the probability that the change is right.
+        resembles: "pleural effusion" or "blood vessel" if the CT suggests that a dent is that, and not lung. Such a
+            region is only suggested, whatever its score. Otherwise "".
     """
 
     number: int
@@ -92,6 +94,7 @@ class Fault:
     evidence: str
     score: float
     confidence: float
+    resembles: str = ""
 
     def __repr__(self) -> str:
         return f"Fault({self.describe()})"
@@ -103,7 +106,8 @@ class Fault:
         place = ", ".join(part for part in (structure, self.location) if part)
         confidence = f"{self.confidence:.1%}" if self.confidence < 0.999 else "over 99.9%"
         size = f"{self.millilitres:.3g}" if self.millilitres < 100 else f"{self.millilitres:.0f}"
-        return f"{self.number}, {state}: {self.kind} of {size} mL, {place}, confidence {confidence}"
+        doubt = f" that looks like a {self.resembles}" if self.resembles else ""
+        return f"{self.number}, {state}: {self.kind} of {size} mL{doubt}, {place}, confidence {confidence}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -360,6 +364,9 @@ def _propose(
         None if case.ct is None else CtPreview.around(case.ct, _cube_around(change.points), PREVIEW_SPACING)
         for change in repair.changes
     ]
+    for region in regions:
+        if region.resembles:
+            notes.append(f"Region {region.number} looks like a {region.resembles}. Apply it only if it is lung.")
     calibrations = shape_calibrations(model)
     if any(not calibrations[change.structure].is_reliable for change in repair.changes):
         notes.append("Healthy cases of this structure often look like faults, so its regions are only suggestions.")
@@ -382,7 +389,7 @@ def _read_evidence(case: Case, is_own_segmentation: bool) -> tuple[list[LungEvid
     except InputError:
         return no_evidence, ["The scan was not used as evidence, because it is not a CT in which lungs were found."]
     tissues = TissueMap.from_ct(case.ct, lungs)
-    evidence = [tissues.evidence_for(surface.mesh) for surface in case.surfaces]
+    evidence = [tissues.evidence_for(surface.mesh, case.ct) for surface in case.surfaces]
     if not any(evidence):
         return evidence, ["The CT was not used as evidence, because the structure does not lie in its lungs."]
     return evidence, []
@@ -441,6 +448,7 @@ def _describe_region(
         evidence=verdict.test,
         score=verdict.score,
         confidence=verdict.confidence,
+        resembles=change.resembles,
     )
 
 
