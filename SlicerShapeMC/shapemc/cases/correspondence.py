@@ -49,7 +49,7 @@ from shapemc.registration.atlas import (
     registration_template,
     remesh_evenly,
 )
-from shapemc.registration.bspline import PropagatedLandmarks, propagate_landmarks, register_template
+from shapemc.registration.bspline import PropagatedLandmarks, propagate_landmarks, register_landmarks, register_template
 from shapemc.registration.surface_samples import SurfaceSamples, Template
 
 DEFAULT_POINTS = 2000  # landmarks on each structure
@@ -237,12 +237,12 @@ class CaseRegistration:
         """Return (n, 3) points of the case, moved to the atlas."""
         return self.deformation().to_atlas(points)
 
-    def deformation(self, target: SurfaceSamples | None = None) -> AtlasToCase:
-        """Return the deformation. A caller that already has the samples of the case's surfaces may pass them."""
+    def deformation(self) -> AtlasToCase:
+        """Return the deformation."""
 
         def register() -> AtlasToCase:
-            samples = target or SurfaceSamples.from_surfaces(self.case.surfaces())
-            return register_template(self.moving_template, samples, self.orientation)
+            target = SurfaceSamples.from_surfaces(self.case.surfaces())
+            return register_template(self.moving_template, target, self.orientation)
 
         return self.case.cache.get_or_compute("deformation", self.key, register)
 
@@ -251,7 +251,9 @@ class CaseRegistration:
 
         def propagate() -> PropagatedLandmarks:
             target = SurfaceSamples.from_surfaces(self.case.surfaces())
-            return propagate_landmarks(self.atlas, self.deformation(target), target)
+            deformation, landmarks = register_landmarks(self.atlas, self.moving_template, target, self.orientation)
+            self.case.cache.get_or_compute("deformation", self.key, lambda: deformation)
+            return landmarks
 
         return self.case.cache.get_or_compute("landmarks", self.key, propagate, PropagatedLandmarks)
 

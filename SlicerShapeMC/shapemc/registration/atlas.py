@@ -10,6 +10,7 @@ The constants were set by trial during development.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -22,7 +23,7 @@ from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.mesh_repair import remove_self_intersections
 from shapemc.geometry.remesh import remesh
 from shapemc.imaging.surfaces import remove_false_handles
-from shapemc.registration.bspline import LEVELS, BSplineLevel, RegistrationState
+from shapemc.registration.bspline import FINE_STAGE, register_coarsely, run_stage
 from shapemc.registration.surface_samples import SurfaceSamples, Template
 
 MAX_ATLAS_CASES = 20  # the mean of more cases does not register any better
@@ -30,8 +31,7 @@ MAX_REGISTRATION_POINTS = 5000  # of each structure; more points do not change t
 
 FIRST_ROUND_POINTS = 700  # of each structure
 FIRST_ROUND_CASES = 6
-FIRST_ROUND_LEVELS = LEVELS[:2]
-SECOND_ROUND_LEVELS = LEVELS[:3]
+SECOND_ROUND_STAGE = replace(FINE_STAGE, levels=FINE_STAGE.levels[:1], backward_samples=2000)
 
 # Structures that touch are moved apart. Both lengths are in multiples of the spacing of the mesh's points.
 MIN_STRUCTURE_GAP = 0.04
@@ -53,10 +53,10 @@ def mean_atlas(
     """
     template = remesh_evenly([remove_false_handles(mesh) for mesh in seed], FIRST_ROUND_POINTS)
     first_targets = evenly_spaced_subset(targets, FIRST_ROUND_CASES)
-    meshes = _register_and_average(template, first_targets, FIRST_ROUND_LEVELS, map_function)
+    meshes = _register_and_average(template, first_targets, _first_round_points, map_function)
 
     template = remesh_evenly(meshes, min(points, MAX_REGISTRATION_POINTS))
-    meshes = _register_and_average(template, targets, SECOND_ROUND_LEVELS, map_function)
+    meshes = _register_and_average(template, targets, _second_round_points, map_function)
     if points > MAX_REGISTRATION_POINTS:
         return remesh_evenly(meshes, points)
     return Template(meshes)
@@ -81,20 +81,26 @@ def evenly_spaced_subset(items: Sequence[Item], max_count: int) -> list[Item]:
 
 
 def _register_and_average(
-    template: Template, targets: Sequence[SurfaceSamples], levels: Sequence[BSplineLevel], map_function: MapFunction
+    template: Template,
+    targets: Sequence[SurfaceSamples],
+    register: Callable[[Template, SurfaceSamples], Floats],
+    map_function: MapFunction,
 ) -> tuple[Mesh, ...]:
     """Return each structure's mesh at the Procrustes mean of the template's registrations to the targets."""
-    shapes = np.stack(map_function(partial(_registered_points, template, levels), targets))
+    shapes = np.stack(map_function(partial(register, template), targets))
     mean = template.with_points(procrustes(shapes, "similarity").mean(axis=0))
     return tuple(remove_self_intersections(mesh) for mesh in _separate_structures(mean.meshes))
 
 
-def _registered_points(template: Template, levels: Sequence[BSplineLevel], target: SurfaceSamples) -> Floats:
-    """Return the template's (points, 3) positions after these levels of the registration to the target."""
-    state = RegistrationState.from_affine_alignment(template, target)
-    for level in levels:
-        state = state.run_level(level)
-    return state.mesh.points
+def _first_round_points(template: Template, target: SurfaceSamples) -> Floats:
+    """Return the template's (points, 3) positions after the coarse stage of the registration to the target."""
+    return register_coarsely(template, target)(template.mesh.points)
+
+
+def _second_round_points(template: Template, target: SurfaceSamples) -> Floats:
+    """Return the template's (points, 3) positions after the coarse stage and a part of the fine one."""
+    _, points = run_stage(SECOND_ROUND_STAGE, template, target, register_coarsely(template, target))
+    return points
 
 
 def _separate_structures(meshes: Sequence[Mesh]) -> list[Mesh]:

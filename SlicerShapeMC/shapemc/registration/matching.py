@@ -19,13 +19,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from shapemc.arrays import Bools, Floats, Ints, dot_products, unit_vectors
+from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths, unit_vectors
 from shapemc.geometry.closest_points import kd_tree
 from shapemc.registration.surface_samples import SurfaceSamples
 
 # An approximate search may return a partner that is this fraction farther away than the nearest one.
 # That halves the time of the search. Set by trial during development.
 APPROXIMATE_SEARCH_SLACK = 0.5
+
+# Among up to this many candidates of each structure, comparing all pairs was measured to be faster than a k-d tree.
+MAX_EXHAUSTIVE_CANDIDATES = 2200
+QUERIES_PER_CHUNK = 512  # compared with all candidates at a time, which limits the memory
 
 # The distance between the feature vectors of two structures, in multiples of the normal scale.
 # Any value that is much larger than an organ keeps the structures apart.
@@ -155,14 +159,14 @@ class ClosestPointMatcher:
 
     def forward(self, moving: OrientedPoints) -> Matches:
         """Match every moving point with its nearest target sample, in the order of the moving points."""
-        nearest = self._nearest(self._target_tree, self._features(moving))
+        nearest = self._target_features.nearest_to(self._features(moving))
         return Matches(moving, self.target, np.arange(len(nearest)), nearest, forward_count=len(nearest))
 
     def backward(self, moving: OrientedPoints, target_subset: Ints | None = None) -> Matches:
         """Match every target sample, or those numbered in `target_subset`, with its nearest moving point."""
+        nearest = self._features(moving).nearest_to(self._target_features, target_subset)
         if target_subset is None:
-            target_subset = np.arange(len(self._target_features))
-        nearest = self._nearest(kd_tree(self._features(moving)), self._target_features[target_subset])
+            target_subset = np.arange(len(nearest))
         return Matches(moving, self.target, nearest, target_subset, forward_count=0)
 
     def both_ways(
@@ -174,12 +178,12 @@ class ClosestPointMatcher:
         that look for a partner; by default all do. The partner is always chosen from the whole other side.
         """
         moving_features = self._features(moving)
+        nearest_samples = self._target_features.nearest_to(moving_features, moving_subset)
+        nearest_points = moving_features.nearest_to(self._target_features, target_subset)
         if moving_subset is None:
-            moving_subset = np.arange(len(moving_features))
+            moving_subset = np.arange(len(nearest_samples))
         if target_subset is None:
-            target_subset = np.arange(len(self._target_features))
-        nearest_samples = self._nearest(self._target_tree, moving_features[moving_subset])
-        nearest_points = self._nearest(kd_tree(moving_features), self._target_features[target_subset])
+            target_subset = np.arange(len(nearest_points))
         return Matches(
             moving,
             self.target,
@@ -188,22 +192,88 @@ class ClosestPointMatcher:
             forward_count=len(moving_subset),
         )
 
-    @cached_property
-    def _target_tree(self) -> KDTree:
-        return kd_tree(self._target_features)
+    def updated(self, matches: Matches, moving: OrientedPoints, max_distance: float) -> Matches:
+        """Return the forward or the backward `matches` for a new position of the moving points.
 
-    def _features(self, surface: OrientedPoints | SurfaceSamples) -> Floats:
-        """Return the (n, 6) feature vectors in mm: the position, followed by the scaled normal.
-
-        The structure's number shifts one coordinate so far that points of different structures are never matched.
+        Partners whose feature vectors are within `max_distance` mm stay together, and only the others search again.
         """
-        features = np.concatenate([surface.points, self._normal_scale * surface.normals], axis=1, dtype=float)
-        features[:, 3] += STRUCTURE_SEPARATION * self._normal_scale * surface.structures
-        return features
+        moving_features = self._features(moving)
+        moving_indices = matches.moving_indices.copy()
+        target_indices = matches.target_indices.copy()
+        differences = moving_features.vectors.take(moving_indices, axis=0)
+        differences -= self._target_features.vectors.take(target_indices, axis=0)
+        apart = np.flatnonzero(lengths(differences) > max_distance)
+        if matches.forward_count:
+            target_indices[apart] = self._target_features.nearest_to(moving_features, moving_indices[apart])
+        else:
+            moving_indices[apart] = moving_features.nearest_to(self._target_features, target_indices[apart])
+        return Matches(moving, self.target, moving_indices, target_indices, matches.forward_count)
 
-    def _nearest(self, tree: KDTree, features: Floats) -> Ints:
-        _, indices = tree.query(features, eps=self._slack)
-        return indices
+    def _features(self, surface: OrientedPoints | SurfaceSamples) -> "_Features":
+        vectors = np.concatenate([surface.points, self._normal_scale * surface.normals], axis=1, dtype=float)
+        return _Features(vectors, surface.structures, STRUCTURE_SEPARATION * self._normal_scale, self._slack)
+
+
+@dataclass(frozen=True, eq=False)
+class _Features:
+    """The feature vectors of one side of a matching, among which the other side searches for its partners.
+
+    Attributes:
+        vectors: (n, 6) the position, followed by the scaled normal, in mm.
+        structures: (n,) the number of the structure that each vector belongs to.
+        separation: the distance in mm by which the structures are moved apart in the k-d tree.
+        slack: the fraction by which a partner from the k-d tree may be farther away than the nearest one.
+    """
+
+    vectors: Floats
+    structures: Ints
+    separation: float
+    slack: float
+
+    def nearest_to(self, other: "_Features", subset: Ints | None = None) -> Ints:
+        """Return for each of the other vectors, or those numbered in `subset`, the nearest of the same structure."""
+        vectors = other.vectors if subset is None else other.vectors.take(subset, axis=0)
+        structures = other.structures if subset is None else other.structures[subset]
+        sizes = np.bincount(self.structures, minlength=structures.max(initial=0) + 1)
+        if sizes.min() == 0 or sizes.max() > MAX_EXHAUSTIVE_CANDIDATES:
+            _, nearest = self._tree.query(self._separated(vectors, structures), eps=self.slack)
+            return nearest
+        if len(sizes) == 1:
+            return _nearest_by_exhaustive_search(self.vectors, vectors)
+        nearest = np.empty(len(vectors), np.intp)
+        for number in range(len(sizes)):
+            candidates = np.flatnonzero(self.structures == number)
+            selected = structures == number
+            nearest[selected] = candidates[_nearest_by_exhaustive_search(self.vectors[candidates], vectors[selected])]
+        return nearest
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return kd_tree(self._separated(self.vectors, self.structures))
+
+    def _separated(self, vectors: Floats, structures: Ints) -> Floats:
+        """Return the vectors with one coordinate shifted so far that different structures are never matched."""
+        separated = vectors.copy()
+        separated[:, 3] += self.separation * structures
+        return separated
+
+
+def _nearest_by_exhaustive_search(candidates: Floats, queries: Floats) -> Ints:
+    """Return for each of the (n, d) queries the number of the nearest of the (m, d) candidates.
+
+    The nearest candidate c to q has the least |c|² − 2 q·c, and one matrix product gives that for all pairs.
+    """
+    origin = candidates[0]  # small coordinates lose little in single precision
+    columns = np.empty((candidates.shape[1] + 1, len(candidates)), np.float32)
+    columns[:-1] = (candidates - origin).T
+    columns[-1] = np.einsum("dm,dm->m", columns[:-1], columns[:-1]) / -2
+    rows = np.ones((len(queries), len(columns)), np.float32)
+    rows[:, :-1] = queries - origin
+    nearest = np.empty(len(queries), np.intp)
+    for start in range(0, len(queries), QUERIES_PER_CHUNK):
+        chunk = slice(start, start + QUERIES_PER_CHUNK)
+        nearest[chunk] = (rows[chunk] @ columns).argmax(axis=1)
+    return nearest
 
 
 def distances_to_discs(centre_distances: Floats, normal_distances: Floats, radius: float) -> Floats:

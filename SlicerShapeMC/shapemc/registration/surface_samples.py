@@ -14,15 +14,21 @@ from scipy import sparse
 from shapemc.arrays import Bools, Floats, Ints, unit_vectors
 from shapemc.geometry.affine import Affine
 from shapemc.geometry.closest_points import barycentric_points, kd_tree
+from shapemc.geometry.deformation import repeat_on_diagonal
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh, join_meshes
 from shapemc.geometry.mesh_repair import self_intersecting_faces
+from shapemc.geometry.remesh import remesh
 from shapemc.imaging.surfaces import StructureSurface
 
 # Numbers of samples on each structure, set by trial during development.
 DEFAULT_SAMPLES = 24_000  # of a target
 TEMPLATE_SAMPLES = 4000  # of a template
 POSE_SAMPLES = 400  # the subset of either side that is enough to find a pose
+
+# The coarse copy of a template. Both numbers were set by trial during development.
+COARSE_POINTS = 500  # of each structure
+MIN_COARSE_POINTS_PER_PART = 50  # for each connected piece and each handle
 
 # The steps of the R2 low-discrepancy sequence in the unit square: 1/ρ and 1/ρ², where ρ is the plastic number.
 R2_STEPS = np.array([0.7548776662466927, 0.5698402909980532])
@@ -62,7 +68,7 @@ class SurfaceSamples:
             scan=scans[0] if scans else None,
         )
 
-    @property
+    @cached_property
     def size(self) -> float:
         """The root mean square distance of the samples from their centroid, in mm."""
         return rms_radius(self.points)
@@ -136,8 +142,17 @@ class Template:
 
     @cached_property
     def laplacian(self) -> sparse.csr_array:
-        """The graph Laplacian L. For displacements d of the points, dᵀ L d measures the stretching of the surface."""
-        return sparse.csr_array(sparse.csgraph.laplacian(self.mesh.adjacency / 2), dtype=np.float32)
+        """The graph Laplacian L, once for each axis. dᵀ L d measures how much displacements d stretch the surface.
+
+        The vector d holds the x components of all points, then the y components, and then the z components.
+        """
+        laplacian = sparse.csgraph.laplacian(self.mesh.adjacency / 2)
+        return repeat_on_diagonal(sparse.csr_array(laplacian, dtype=np.float32), 3)
+
+    @cached_property
+    def coarse(self) -> "Template":
+        """The same surfaces with `COARSE_POINTS` points each. A mesh that cannot be reduced so far stays as it is."""
+        return Template(tuple(remesh(mesh, COARSE_POINTS) if _can_be_coarsened(mesh) else mesh for mesh in self.meshes))
 
     @cached_property
     def intersects_itself(self) -> bool:
@@ -153,6 +168,14 @@ class Template:
         """Return which points would lie on a triangle that cuts its own structure, if moved to these positions."""
         is_cut = np.concatenate([self_intersecting_faces(mesh) for mesh in self.with_points(points).meshes])
         return np.bincount(self.mesh.faces[is_cut].ravel(), minlength=len(points)) > 0
+
+
+def _can_be_coarsened(mesh: Mesh) -> bool:
+    """Return whether the mesh is closed and much finer than its coarse copy, and that could still show its topology."""
+    if len(mesh.points) < 2 * COARSE_POINTS or not mesh.is_closed:
+        return False
+    smallest_piece = np.bincount(mesh.pieces, mesh.point_areas).min() / mesh.area
+    return min(smallest_piece, 1 / (abs(mesh.handles) + 1)) * COARSE_POINTS >= MIN_COARSE_POINTS_PER_PART
 
 
 def rms_radius(points: Floats) -> float:
