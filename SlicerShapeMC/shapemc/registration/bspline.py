@@ -7,7 +7,7 @@ This is non-rigid iterative closest point (ICP) registration with free-form defo
 3. The fine stage registers the template itself.
 4. If triangles of the result cut each other, the work is repeated with a check after every step.
 
-Each stage has three levels, from a coarse to a fine grid of control points. A level usually takes one step, and takes
+Each stage has a few levels, from a coarse to a fine grid of control points. A level usually takes one step, and takes
 more only while a part of the mesh still moves far. A step does the following:
 
 a. Match the mesh and the target in both directions (see `matching`). Partners that are still close stay together.
@@ -72,18 +72,18 @@ class Stage:
 
 
 COARSE_STAGE = Stage(
-    levels=(BSplineLevel(8.0, stiffness=2.0), BSplineLevel(4.0, stiffness=0.6), BSplineLevel(2.8, stiffness=0.26)),
+    levels=(BSplineLevel(7.0, stiffness=2.8), BSplineLevel(3.3, stiffness=0.7)),
     backward_samples=1000,
     forward_samples=2000,
-    normal_scale=2.5,
+    normal_scale=1.5,
     keep_distance=1.0,
     tolerance=1.0,
 )
 FINE_STAGE = Stage(
-    levels=(BSplineLevel(1.9, stiffness=0.1), BSplineLevel(1.3, stiffness=0.035), BSplineLevel(1.0, stiffness=0.028)),
+    levels=(BSplineLevel(1.9, stiffness=0.13), BSplineLevel(1.3, stiffness=0.035), BSplineLevel(0.9, stiffness=0.022)),
     backward_samples=4000,
-    forward_samples=12_000,
-    normal_scale=1.0,
+    forward_samples=8000,
+    normal_scale=0.5,
     keep_distance=0.6,
     tolerance=0.4,
 )
