@@ -11,7 +11,7 @@ from shapemc import Mesh, read_mesh, read_points
 from shapemc.geometry.closest_points import closest_barycentric_weights, signed_distances
 from shapemc.geometry.mesh import join_meshes
 from shapemc.geometry.mesh_repair import remove_self_intersections, repair_mesh, self_intersecting_faces
-from shapemc.geometry.remesh import MAX_RELAXED_POINTS, remesh
+from shapemc.geometry.remesh import MAX_RELAXED_POINTS, remesh, subdivide_to
 
 
 def test_area_and_volume_agree_with_vtk():
@@ -127,3 +127,14 @@ def test_remeshing_by_subdivision_also_gives_the_exact_count():
     assert len(mesh.points) == count
     assert mesh.is_sphere
     assert np.abs(distances_to(bean(0), mesh.points)).mean() < 0.02
+
+
+@pytest.mark.parametrize(("surface", "count"), [(bean(0), 3170), (bean(0), 3185), (torus(), 3207)])
+def test_subdivision_reaches_any_count_and_keeps_the_surface(surface, count):
+    coarse = remesh(surface, 200)
+    fine = subdivide_to(coarse, count)
+    assert len(fine.points) == count
+    assert fine.is_closed
+    assert fine.handles == surface.handles
+    assert fine.area == pytest.approx(coarse.area, rel=1e-9)
+    assert fine.volume == pytest.approx(coarse.volume, rel=1e-9)

@@ -48,6 +48,7 @@ from shapemc.registration.atlas import (
     mean_atlas,
     registration_template,
     remesh_evenly,
+    subdivided,
 )
 from shapemc.registration.bspline import PropagatedLandmarks, propagate_landmarks, register_landmarks, register_template
 from shapemc.registration.surface_samples import SurfaceSamples, Template
@@ -135,13 +136,18 @@ def establish_correspondence(
         if not cases[0].has_surfaces:
             return Correspondence(_cohort_of_point_sets(cases, selection), cases, skipped)
 
-        atlas = template or _make_atlas(cases, options.points, pool)
-        if options.fields is not None:
+        if template is None:
+            mean = _mean_surface(cases, options.points, pool)
+            atlas = subdivided(mean, options.points)
+            orientations = [case.orientation for case in cases]  # the atlas is oriented like the typical case
+            deformations, landmarks = _register_all(atlas, mean, cases, orientations, pool)
+        elif options.fields is None:
+            atlas = template
+            orientations = _orientations_from_template(template, cases)
+            deformations, landmarks = _register_all(atlas, registration_template(template), cases, orientations, pool)
+        else:
+            atlas = template
             deformations, landmarks = _apply_fields(atlas, cases, options.fields, pool)
-        elif template is not None:
-            deformations, landmarks = _register_all(atlas, cases, _orientations_from_template(template, cases), pool)
-        else:  # the atlas is oriented like the typical case
-            deformations, landmarks = _register_all(atlas, cases, [case.orientation for case in cases], pool)
 
     rows = []
     for case, case_landmarks in zip(cases, landmarks, strict=True):
@@ -185,8 +191,8 @@ def _typical_case(cases: list[CachedCase]) -> CachedCase:
     return next(case for case in cases if case.is_typical)
 
 
-def _make_atlas(cases: list[CachedCase], points: int, pool: WorkerPool) -> Template:
-    """Return the mean surface of cases that span the range of volumes, with `points` points on each structure."""
+def _mean_surface(cases: list[CachedCase], points: int, pool: WorkerPool) -> Template:
+    """Return the mean surface of cases that span the range of volumes, for an atlas of `points` points a structure."""
     typical = _typical_case(cases)
     averaged_cases = evenly_spaced_subset(sorted_by_volume(cases), MAX_ATLAS_CASES)
 
@@ -259,11 +265,10 @@ class CaseRegistration:
 
 
 def _register_all(
-    atlas: Template, cases: list[CachedCase], orientations: list[Affine], pool: WorkerPool
+    atlas: Template, moving_template: Template, cases: list[CachedCase], orientations: list[Affine], pool: WorkerPool
 ) -> tuple[Sequence[PointMap], list[PropagatedLandmarks]]:
-    """Return each case's registration and its landmarks."""
-    moving_template = registration_template(atlas)
-    atlas_key = cache_key(atlas)
+    """Return each case's registration and its landmarks. `moving_template` is the atlas, or a coarser copy of it."""
+    atlas_key = cache_key(atlas, moving_template)
     registrations = []
     for case, orientation in zip(cases, orientations, strict=True):
         key = cache_key(atlas_key, case.key, orientation)

@@ -45,10 +45,7 @@ MIN_RIDGE_FLIP_COSINE = -0.6  # a flip must not make an angle above about 127° 
 def remesh(surface: Mesh, count: int) -> Mesh:
     """Return a mesh of the closed `surface` with exactly `count` evenly spaced points."""
     if count > MAX_RELAXED_POINTS:
-        # Subdivision turns n points into 4n − 3χ, and the Euler characteristic χ is at most 2 for each component.
-        component_count = int(surface.pieces.max()) + 1
-        coarse = remesh(surface, count // 4 + 2 * component_count + 1)
-        return _decimate(_subdivide(coarse), count)
+        return subdivide_to(remesh(surface, count_before_subdivision(surface, count)), count)
 
     while len(surface.points) < MIN_OVERSAMPLING * count:
         surface = _subdivide(surface)
@@ -64,6 +61,39 @@ def remesh(surface: Mesh, count: int) -> Mesh:
     for _ in range(RIDGE_FLIP_ROUNDS):
         mesh = _flip_edges(mesh, projector.ridge_gains)
     return mesh
+
+
+def count_before_subdivision(surface: Mesh, count: int) -> int:
+    """Return the number of points of the mesh from which `subdivide_to` makes `count` points, for a closed surface.
+
+    It is at most `MAX_RELAXED_POINTS`. A count that is no larger than that is returned as it is.
+    """
+    while count > MAX_RELAXED_POINTS:
+        count = _count_before_one_subdivision(surface, count)
+    return count
+
+
+def subdivide_to(mesh: Mesh, count: int) -> Mesh:
+    """Return exactly the same closed surface with `count` points. See `count_before_subdivision` for the mesh's size.
+
+    Each subdivision can leave up to three points missing. They are added at the centres of the largest faces.
+    """
+    if count <= len(mesh.points):
+        return mesh
+    mesh = _subdivide(subdivide_to(mesh, _count_before_one_subdivision(mesh, count)))
+    largest = np.argsort(-mesh.face_areas)[: count - len(mesh.points)]
+    a, b, c = mesh.faces[largest].T
+    centres = np.arange(len(mesh.points), count)
+    faces = np.r_[
+        np.delete(mesh.faces, largest, axis=0), np.c_[a, b, centres], np.c_[b, c, centres], np.c_[c, a, centres]
+    ]
+    return Mesh(np.r_[mesh.points, mesh.face_centres[largest]], faces)
+
+
+def _count_before_one_subdivision(surface: Mesh, count: int) -> int:
+    """Subdivision turns n points into 4n − 3χ, where χ = n − t / 2 is the Euler characteristic of a closed surface."""
+    euler_characteristic = len(surface.points) - len(surface.faces) // 2
+    return (count + 3 * euler_characteristic) // 4
 
 
 class _SurfaceProjector:

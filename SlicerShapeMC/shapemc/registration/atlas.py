@@ -6,6 +6,8 @@ The atlas is built by iterative averaging, so that it does not resemble the case
 2. Mesh it coarsely, register it to a few cases, and replace it by the Procrustes mean of the results.
 3. Mesh that mean with the requested number of points, register it to all the given cases, and average again.
 
+A very fine atlas is averaged and registered with fewer points, and `subdivided` then adds the others.
+
 The constants were set by trial during development.
 """
 
@@ -21,13 +23,14 @@ from shapemc.geometry.affine import procrustes
 from shapemc.geometry.closest_points import signed_distances
 from shapemc.geometry.mesh import Mesh
 from shapemc.geometry.mesh_repair import remove_self_intersections
-from shapemc.geometry.remesh import remesh
+from shapemc.geometry.remesh import MAX_RELAXED_POINTS, count_before_subdivision, remesh, subdivide_to
 from shapemc.imaging.surfaces import remove_false_handles
+from shapemc.parallel import threaded_map
 from shapemc.registration.bspline import FINE_STAGE, register_coarsely, run_stage
 from shapemc.registration.surface_samples import SurfaceSamples, Template
 
 MAX_ATLAS_CASES = 20  # the mean of more cases does not register any better
-MAX_REGISTRATION_POINTS = 5000  # of each structure; more points do not change the deformation
+MAX_REGISTRATION_POINTS = 5000  # of each structure of a user's template; more hardly change the deformation
 
 FIRST_ROUND_POINTS = 700  # of each structure
 FIRST_ROUND_CASES = 6
@@ -46,24 +49,28 @@ MapFunction = Callable[[Callable[[SurfaceSamples], Floats], Sequence[SurfaceSamp
 def mean_atlas(
     seed: Sequence[Mesh], targets: Sequence[SurfaceSamples], points: int, map_function: MapFunction
 ) -> Template:
-    """Return the mean surface of the targets, with `points` points on each structure.
+    """Return the mean surface of the targets, with `points` points on each structure once it is `subdivided`.
 
     `seed` holds one case's mesh for each structure. It and all targets must have roughly the same orientation.
     `map_function` is used to register the targets.
     """
-    template = remesh_evenly([remove_false_handles(mesh) for mesh in seed], FIRST_ROUND_POINTS)
+    template = remesh_evenly(list(threaded_map(remove_false_handles, seed)), FIRST_ROUND_POINTS)
     first_targets = evenly_spaced_subset(targets, FIRST_ROUND_CASES)
     meshes = _register_and_average(template, first_targets, _first_round_points, map_function)
 
-    template = remesh_evenly(meshes, min(points, MAX_REGISTRATION_POINTS))
-    meshes = _register_and_average(template, targets, _second_round_points, map_function)
-    if points > MAX_REGISTRATION_POINTS:
-        return remesh_evenly(meshes, points)
-    return Template(meshes)
+    template = _remesh_for_subdivision(meshes, points)
+    return Template(_register_and_average(template, targets, _second_round_points, map_function))
+
+
+def subdivided(template: Template, points: int) -> Template:
+    """Return the result of `mean_atlas` with `points` points on each structure. Its surface stays exactly the same."""
+    if points <= MAX_RELAXED_POINTS:
+        return template
+    return Template(tuple(subdivide_to(mesh, points) for mesh in template.meshes))
 
 
 def registration_template(atlas: Template) -> Template:
-    """Return the template with which to compute the atlas's deformations: a coarser copy, if the atlas is very fine."""
+    """Return the mesh to register in place of a user's template: a coarser copy, if the template is very fine."""
     if len(atlas.mesh.points) > MAX_REGISTRATION_POINTS * len(atlas.meshes) and atlas.mesh.is_closed:
         return remesh_evenly(atlas.meshes, MAX_REGISTRATION_POINTS)
     return atlas
@@ -71,7 +78,14 @@ def registration_template(atlas: Template) -> Template:
 
 def remesh_evenly(meshes: Sequence[Mesh], points: int) -> Template:
     """Return the closed surfaces with `points` evenly spaced points each, and without self-intersections."""
-    return Template(tuple(remove_self_intersections(remesh(mesh, points)) for mesh in meshes))
+    return subdivided(_remesh_for_subdivision(meshes, points), points)
+
+
+def _remesh_for_subdivision(meshes: Sequence[Mesh], points: int) -> Template:
+    def remeshed(mesh: Mesh) -> Mesh:
+        return remove_self_intersections(remesh(mesh, count_before_subdivision(mesh, points)))
+
+    return Template(tuple(threaded_map(remeshed, meshes)))
 
 
 def evenly_spaced_subset(items: Sequence[Item], max_count: int) -> list[Item]:

@@ -20,6 +20,7 @@ from shapemc.geometry.mesh import Mesh, join_meshes
 from shapemc.geometry.mesh_repair import self_intersecting_faces
 from shapemc.geometry.remesh import remesh
 from shapemc.imaging.surfaces import StructureSurface
+from shapemc.parallel import threaded_map
 
 # Numbers of samples on each structure, set by trial during development.
 DEFAULT_SAMPLES = 24_000  # of a target
@@ -152,7 +153,7 @@ class Template:
     @cached_property
     def coarse(self) -> "Template":
         """The same surfaces with `COARSE_POINTS` points each. A mesh that cannot be reduced so far stays as it is."""
-        return Template(tuple(remesh(mesh, COARSE_POINTS) if _can_be_coarsened(mesh) else mesh for mesh in self.meshes))
+        return Template(tuple(threaded_map(_coarse_copy, self.meshes)))
 
     @cached_property
     def intersects_itself(self) -> bool:
@@ -168,6 +169,10 @@ class Template:
         """Return which points would lie on a triangle that cuts its own structure, if moved to these positions."""
         is_cut = np.concatenate([self_intersecting_faces(mesh) for mesh in self.with_points(points).meshes])
         return np.bincount(self.mesh.faces[is_cut].ravel(), minlength=len(points)) > 0
+
+
+def _coarse_copy(mesh: Mesh) -> Mesh:
+    return remesh(mesh, COARSE_POINTS) if _can_be_coarsened(mesh) else mesh
 
 
 def _can_be_coarsened(mesh: Mesh) -> bool:
