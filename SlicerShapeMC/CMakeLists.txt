@@ -250,6 +250,7 @@ set(MODULE_SCRIPTS
   shapemc/registration/affine.py
   shapemc/registration/atlas.py
   shapemc/registration/bspline.py
+  shapemc/registration/bspline_solver.py
   shapemc/registration/comparison.py
   shapemc/registration/matching.py
   shapemc/registration/surface_samples.py
