@@ -205,7 +205,7 @@ def _blocks(lattice: Grid, shifts: Floats, cells: Ints) -> Floats:
     """Return the (n, 4 · 4, 4 · 3) shifts around the (n, 3) cells. A row holds four control points along i."""
     size_i, size_j, _ = lattice.size
     row_offsets = (np.arange(4)[:, None] * size_j + np.arange(4)).ravel() * size_i
-    first_nodes: Ints = (cells - 1) @ [1, size_i, size_i * size_j]
+    first_nodes = (cells - 1) @ np.array([1, size_i, size_i * size_j], np.intp)
     # The four control points of a row are adjacent in memory. Viewed as one item, they are copied twice as fast.
     rows = np.ndarray(len(shifts) - 3, (np.void, 4 * shifts[0].nbytes), shifts, strides=shifts.strides[0])
     return rows[first_nodes[:, None] + row_offsets].view(shifts.dtype).reshape(-1, 4 * 4, 4 * 3)
