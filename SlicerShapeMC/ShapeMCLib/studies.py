@@ -17,7 +17,7 @@ from vtkmodules.util.numpy_support import numpy_to_vtk
 from vtkmodules.vtkFiltersCore import vtkAppendPolyData, vtkContourFilter, vtkStripper, vtkTubeFilter
 
 from shapemc import Cohort, InputError, Mesh, Study
-from shapemc.interop import FilePath, Ints, atomic_write, points_as_learned, shape_to_mesh, to_ras_polydata
+from shapemc.interop import FilePath, Ints, atomic_write, lps_to_ras, points_as_learned, shape_to_mesh, to_ras_polydata
 from ShapeMCLib import views
 from ShapeMCLib.building import CohortNodes, cohort_of_nodes
 from ShapeMCLib.covariates import table_columns
@@ -45,6 +45,8 @@ UNTESTED_COLOUR = (0.35, 0.35, 0.35)  # RGB, a dark grey
 MARK_COLOUR = (0.0, 0.0, 0.0)  # RGB, for the outlines and the numbers of the regions
 OUTLINE_RADIUS = 0.002  # as a fraction of the diagonal of the shape's bounding box
 OUTLINE_SIDES = 6
+PEAK_SIZE_PERCENT = 1.0  # of the view's size
+NUMBER_SIZE_PERCENT = 4.5
 LANDMARK_SIZE = 14  # pixels, for the map of a shape without faces
 
 MM2_PER_CM2 = 100
@@ -94,6 +96,7 @@ class SceneStudy:
     _contrasts = JsonAttribute({}, key="contrasts")  # for each, the name of its point array and the end of its scale
     _groups = JsonAttribute([], key="groups")
     _has_faces = JsonAttribute(True, key="has_faces")
+    _region_normal = JsonAttribute(None, key="region_normal")  # RAS, the mean outward normal of the first region
 
     @property
     def group_means(self) -> dict[str, Node]:
@@ -134,12 +137,14 @@ class SceneStudy:
         return " ".join(sentences)
 
     def show(self, view: str = "") -> None:
-        """Show only this one of `view_names`. By default it is the first map."""
+        """Show only this one of `view_names`. By default it is the first map. A map is seen from its first region."""
         self.view = view or self.view_names[0]
         self.is_marked_outdated = bool(ResultInputs(self.node).change)
         self.update_colours()
         if self.view in self._contrasts_by_view():
             views.show(self.node, self.outline, self.region_numbers, self.untested)
+            if self._region_normal is not None:
+                views.look_from(self._region_normal)
             return
 
         is_together = self.view == ALL_MEANS_VIEW
@@ -297,9 +302,14 @@ def _add_marks(result: SceneStudy, study: Study, mean: Mesh, folder: int) -> Non
         numbers = [str(number) for number in range(1, len(peaks) + 1)]
         result.region_numbers = add_point_list(peaks, numbers, f"{name} region numbers", folder)
         result.region_numbers.SetLocked(True)
-        result.region_numbers.GetDisplayNode().SetSelectedColor(MARK_COLOUR)
+        display = result.region_numbers.GetDisplayNode()
+        display.SetSelectedColor(MARK_COLOUR)
+        display.SetGlyphScale(PEAK_SIZE_PERCENT)
+        display.SetTextScale(NUMBER_SIZE_PERCENT)
     if study.regions and len(mean.faces):
         result.outline = _add_outline(mean, study.point_data()["region"], f"{name} outlines", folder)
+        normals = mean.point_normals[list(study.regions[0].points)]
+        result._region_normal = lps_to_ras(normals).mean(axis=0).tolist()
 
     untested_faces = mean.faces[~study.tested[mean.faces].all(axis=1)]
     if len(untested_faces):

@@ -295,6 +295,17 @@ def look_at(*nodes: Node | None) -> None:
         camera.ResetClippingRange()
 
 
+def look_from(direction: Sequence[float]) -> None:
+    """Turn the 3D views so that they are seen from this direction. The head is up, or else the front is."""
+    towards_camera = np.array(direction) / np.linalg.norm(direction)
+    is_vertical = abs(towards_camera[2]) > MIN_PARALLEL_COSINE
+    for camera in find_nodes("Camera"):
+        camera.SetPosition((camera.GetFocalPoint() + camera.GetCamera().GetDistance() * towards_camera).tolist())
+        camera.SetViewUp([0, 1, 0] if is_vertical else [0, 0, 1])
+        camera.GetCamera().OrthogonalizeViewUp()
+        camera.ResetClippingRange()
+
+
 def centre_of(node: Node | None) -> list[float] | None:
     """Return the centre of a node's bounding box, or None if there is no node or it is empty."""
     bounds = _bounding_box(node)

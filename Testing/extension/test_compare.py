@@ -68,7 +68,9 @@ def test_a_new_table_gives_the_map_which_can_be_shown_and_saved_in_a_reopened_sc
     assert [table.GetCellText(row, 0) for row in range(14)] == NAMES
     assert host.logic.GetSelectionNode().GetActiveTableID() == table.GetID()
     assert not table.GetLocked()
+    camera = host.scene.AddNewNodeByClass("vtkMRMLCameraNode").GetCamera()
     user.press("Compare")
+    assert camera.GetDirectionOfProjection() == pytest.approx([0, 0, -1], abs=0.3)  # It looks down on the bump.
     user.save_and_reopen_scene(tmp_path / "scene.mrb")
 
     # The summary and the map
@@ -89,7 +91,7 @@ def test_a_new_table_gives_the_map_which_can_be_shown_and_saved_in_a_reopened_sc
     distances, _ = KDTree(arrayFromModelPoints(study.outline)).query(points[edges].mean(axis=1))
     assert np.array_equal(distances < 1, regions_of_ends[:, 0] != regions_of_ends[:, 1])  # It crosses just those edges.
     legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(study.node)
-    assert "patient minus control" in legend.GetTitleText()
+    assert legend.GetTitleText() == "patient minus control (mm outward)"
 
     # The means and the tables
     section.view_box.currentText = "Mean shapes together"

@@ -16,6 +16,10 @@ VALUE_COLOUR_TABLE = "vtkMRMLColorTableNodeFileViridis.txt"
 SIGNED_COLOUR_TABLE = "vtkMRMLColorTableNodeFileDivergingBlueRed.txt"
 PART_COLOUR_TABLE = "vtkMRMLColorTableNodeFullRainbow"
 
+# As fractions of the 3D view's width and height. They were chosen by eye, in large and small views.
+SIGNED_LEGEND_SIZE = (0.1, 0.8)
+SIGNED_LEGEND_POSITION = (0.97, 0.45)
+
 POSITIVE_RANGE = (1e-6, 1e6)  # a display threshold that hides zero and shows every volume ratio
 
 
@@ -50,7 +54,12 @@ def colour_by_signed_values(node: Node, array_name: str, limit: float, title: st
     """Colour a model node by one of its point arrays, from blue at -`limit` to red at +`limit`, and show a legend."""
     _show_point_array(node, array_name, SIGNED_COLOUR_TABLE, limit)
     node.GetDisplayNode().SetScalarRange(-limit, limit)
-    _show_legend(node, title, "%.3g")  # An effect may be 0.05 mm per year, or 20 mm.
+    # An effect may be 0.05 mm per year, or 20 mm. Slicer gives the title the font in which the labels fill the
+    # legend's width. So the labels are padded and the legend is narrow, or else a long title would cover the map.
+    _show_legend(node, title, "%5.3g")
+    legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(node)
+    legend.SetSize(SIGNED_LEGEND_SIZE)
+    legend.SetPosition(SIGNED_LEGEND_POSITION)
 
 
 def colour_by_parts(node: Node, parts: Ints | None = None) -> None:

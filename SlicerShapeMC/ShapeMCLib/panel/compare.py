@@ -111,9 +111,9 @@ class GroupsSection(Section):
         case_names = [] if self.panel.model is None else cases_of_model(self.panel.model.node)
         path = desktop.ask_for_file("Load a table of variables", TABLE_FILTER)
         if path:
-            table = covariates.load_table(path, case_names)
-            self.settings.covariates = table
-            self.panel.status.show_message(f"Copied {table.GetNumberOfRows()} rows. Press Edit to see them.")
+            self.settings.covariates = covariates.load_table(path, case_names)
+            desktop.show_table(self.settings.covariates)
+            self.panel.status.show_message("The table is a copy. If you change the file, load it again.")
 
     def _edit_table(self) -> None:
         desktop.show_table(self.settings.covariates)
@@ -147,8 +147,9 @@ class GroupsSection(Section):
         self.panel.start(task, self._show_result)
 
     def _show_result(self, _: StudyNodes) -> None:
-        """Make room for the result, which is in the section below this one."""
+        """Make room for the result, which is in the section below this one and in the 3D view."""
         self.box.collapsed = True
+        desktop.show_large_3d_view()
 
 
 class ColumnChooser:
@@ -237,9 +238,11 @@ class StudySection(Section):
 
     def _show_chosen_study(self) -> None:
         if self.settings.study is not None:
+            desktop.show_large_3d_view()
             SceneStudy(self.settings.study).show()
 
     def _show_view(self) -> None:
+        desktop.show_large_3d_view()
         SceneStudy(self.settings.study).show(self.view_box.currentText)
 
     def _show_table(self, key: str) -> None:

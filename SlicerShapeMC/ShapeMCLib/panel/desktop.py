@@ -255,6 +255,11 @@ def show_chart(chart: Node) -> None:
     slicer.modules.plots.logic().ShowChartInLayout(chart)
 
 
+def show_large_3d_view() -> None:
+    """Switch to a layout that has a large 3D view beside small slice views."""
+    _set_layout(slicer.vtkMRMLLayoutNode.SlicerLayoutConventionalWidescreenView)
+
+
 def _set_layout(arrangement: int) -> None:
     for layout in find_nodes("Layout"):
         layout.SetViewArrangement(arrangement)
