@@ -1,6 +1,6 @@
 """The time and memory of each feature through the command line, Python and Slicer's logic. Needs Linux.
 
-    python benchmarks/everything.py [--peers PYTHON] [WORD...]
+    python benchmarks/everything.py [--slicer] [--peers PYTHON] [WORD...]
 
 With words, only the jobs whose titles hold one of them are run. jobs.py lists the jobs, on small and large inputs.
 Each cell of the table is measured in a process of its own, and shows seconds and, in brackets, the peak GB. A command's
@@ -20,16 +20,17 @@ from typing import Any
 import numpy as np
 
 from common import measured_command
-from jobs import BREATHS, HIPPOCAMPI, JOBS, Job, job_that_writes, python_call, slicer_call
+from job_inputs import INPUT_WRITERS
+from jobs import JOBS, Job, job_that_writes, python_call, slicer_call
 
 INTERFACES = {"Python": python_call, "Slicer": slicer_call}
-RESCALED_CASES = 360
 SECONDS_FILE = Path("seconds")  # where a child process leaves its time, in the working folder
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
+    parser.add_argument("--slicer", action="store_true", help="add a column for Slicer's logic")
     parser.add_argument("--peers", metavar="PYTHON", help="an interpreter whose SimpleITK has elastix")
     parser.add_argument("--one", nargs=2, help=SUPPRESS)  # for child processes: an interface, and a job's index
     options = parser.parse_args()
@@ -38,20 +39,24 @@ def main() -> None:
         time_call(interface, JOBS[int(job_index)])
     else:
         with TemporaryDirectory() as folder, chdir(folder):
-            print_table(options.words, options.peers)
+            print_table(options.words, ["Python", "Slicer"] if options.slicer else ["Python"], options.peers)
 
 
-def print_table(words: list[str], peer_python: str | None) -> None:
-    print("| job | command | Python | Slicer | the peer's time over the command's |")
-    print("|---|---|---|---|---|")
+def print_table(words: list[str], interfaces: list[str], peer_python: str | None) -> None:
+    titles = ["job", "command", *interfaces]
+    if peer_python:
+        titles.append("the peer's time over the command's")
+    print("|", " | ".join(titles), "|")
+    print("|" + "---|" * len(titles))
     for job in JOBS:
         if words and not any(word in str(job) for word in words):
             continue
         prepare_inputs(job)
         seconds, gigabytes = measured_command(job.command())
         cells = [str(job), f"{seconds:.2f} ({gigabytes:.1f})"]
-        cells += [interface_cell(interface, job) for interface in INTERFACES]
-        cells.append(call_in_child_process(peer_cell, peer_python, job, seconds) if peer_python else "")
+        cells += [interface_cell(interface, job) for interface in interfaces]
+        if peer_python:
+            cells.append(call_in_child_process(peer_cell, peer_python, job, seconds))
         print("|", " | ".join(cells), "|", flush=True)
 
 
@@ -63,30 +68,15 @@ def call_in_child_process(function: Callable[..., Any], *arguments: object) -> A
 
 def prepare_inputs(job: Job) -> None:
     """Make those of the job's inputs that are not among the data, and do not exist yet."""
-    for name in job.inputs:
-        path = Path(name)
-        if path.exists():
+    for name in [*job.inputs, *job.options.values()]:
+        if not isinstance(name, str) or Path(name).exists():
             continue
-        if name == "breaths.csv":
-            rows = [f"{number},{inhale},{exhale}\n" for number, (inhale, exhale) in enumerate(BREATHS)]
-            path.write_text("case,inhale,exhale\n" + "".join(rows))
-        elif name == "rescaled":
-            call_in_child_process(write_rescaled_hippocampi, path, RESCALED_CASES)
-        else:
+        if name in INPUT_WRITERS:
+            call_in_child_process(INPUT_WRITERS[name], Path(name))
+        elif name in job.inputs:
             earlier_job = job_that_writes(name)
             prepare_inputs(earlier_job)
             measured_command(earlier_job.command())
-
-
-def write_rescaled_hippocampi(folder: Path, count: int) -> None:
-    """Write hippocampi with other voxel sizes, so that the build refuses none as a copy."""
-    import SimpleITK as sitk
-
-    folder.mkdir()
-    for number, factors in enumerate(np.random.default_rng(0).uniform(0.94, 1.06, (count, 3))):
-        image = sitk.ReadImage(HIPPOCAMPI[number % len(HIPPOCAMPI)])
-        image.SetSpacing(factors * image.GetSpacing())
-        sitk.WriteImage(image, folder / f"{number}.nii.gz")
 
 
 def interface_cell(interface: str, job: Job) -> str:
