@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 
 from shapemc import InputError
 from shapemc.interop import FilePath, read_table
-from ShapeMCLib.nodes.scene import Node
+from ShapeMCLib.nodes.scene import DERIVED, Node
 from ShapeMCLib.nodes.tables import add_editable_table, column_names
 
 CASE_COLUMN = "case"
@@ -31,9 +32,19 @@ def load_table(path: FilePath, case_names: Iterable[str]) -> Node:
     return add_editable_table(columns, Path(path).stem)
 
 
+def clean_pasted_cells(table: Node | None) -> None:
+    """Make the cells of a table of ShapeMC safe to save. Pasting from a spreadsheet can leave a line break in each."""
+    if table is None or not table.GetAttribute(DERIVED):
+        return
+    for row, column in product(range(table.GetNumberOfRows()), range(table.GetNumberOfColumns())):
+        text = table.GetCellText(row, column)
+        if _storable(text) != text:
+            table.SetCellText(row, column, _storable(text).strip())
+
+
 def _storable(text: str) -> str:
     """Replace tabs, line breaks and straight quotes. With those, Slicer would shift cells when it reopens the scene."""
-    return re.sub(r"[\t\n]+", " ", text).replace('"', "”")
+    return re.sub(r"[\t\r\n]+", " ", text).replace('"', "”")
 
 
 def variable_names(table: Node | None) -> list[str]:

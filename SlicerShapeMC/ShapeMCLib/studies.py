@@ -132,6 +132,8 @@ class SceneStudy:
         sentences = ["Red is outward, and blue is inward." if self._has_faces else "Red points differ the most."]
         if self.region_numbers is not None:
             sentences.append(f"Significant regions are {'outlined and ' if self.outline else ''}numbered.")
+        elif "regions" not in self.tables:
+            sentences.append("No place is significant, so these colours may be due to chance.")
         if self.untested is not None:
             sentences.append("Dark grey was not tested.")
         return " ".join(sentences)

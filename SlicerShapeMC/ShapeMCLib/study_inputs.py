@@ -5,6 +5,7 @@ its inputs, and the panel says when the result is out of date. Undoing the chang
 """
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
@@ -20,6 +21,7 @@ from ShapeMCLib.nodes.surfaces import is_renumbered
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE
 
+NUMBER_WIDTH = 20  # The numbers in names are sorted as if they had this many digits.
 POSITION_DECIMALS = 3  # A landmark counts as moved from 0.001 mm. Saving the scene changes it by far less.
 
 Columns = Mapping[str, Sequence[str]]
@@ -27,9 +29,10 @@ Points = list[tuple[str, list[float]]]
 
 
 def cases_of_model(model: Node) -> dict[str, SceneCase]:
-    """Return the scene's cases whose fits belong to this model, in the order of their names."""
+    """Return the scene's cases whose fits belong to this model, in the order of their names, with 2 before 10."""
     cases = {case.quality["case"]: case for case in scene_cases() if case.model is model and case.fit is not None}
-    return dict(sorted(cases.items()))
+    names = sorted(cases, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(NUMBER_WIDTH), name))
+    return {name: cases[name] for name in names}
 
 
 def unticked_cases(model: Node) -> list[str]:

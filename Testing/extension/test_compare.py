@@ -22,7 +22,7 @@ from ShapeMCLib.studies import SceneStudy
 from ShapeMCLib.study_inputs import cohort_of_model
 from slicer_host.specimens import egg_model, save_as_stl_and_read_again
 
-NAMES = [f"p{index:02}" for index in range(14)]
+NAMES = [f"p{index}" for index in range(14)]
 GROUPS = ["control", "patient"] * 7
 BUMP_MM = 8.0
 BUMP_WIDTH_MM = 20.0
@@ -188,7 +188,7 @@ def test_a_result_is_taken_out_of_the_views_and_marked_when_its_inputs_change(ho
 
     user.logic.settings.covariates = add_editable_table({"Case": NAMES[::-1], "Group": GROUPS[::-1]}, "The same")
     assert reason() == ""
-    user.untick_case("p03")
+    user.untick_case("p3")
     assert reason() == "other cases are ticked"
     user.logic.settings.model = ShapeModel.add(egg_model(), "Other").node
     assert reason() == "another model is chosen"
@@ -210,6 +210,8 @@ def test_a_spreadsheets_table_is_the_same_in_a_reopened_scene(user, tmp_path, an
     path.write_text("\n".join(lines), encoding="cp1252", newline="\r\n")
     answer_file_dialogs(path)
     user.press("Load CSV…")
+    user.logic.settings.covariates.SetCellText(2, 1, "180\r")  # as it is pasted from a spreadsheet
+    user.wait()
     columns = table_columns(user.logic.settings.covariates)
     assert list(columns.values())[:2] == [["001", "002", "003"], ["171,5", "", "180"]]
     assert columns["stage"] == ["", "II", ""]

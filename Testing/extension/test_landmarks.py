@@ -53,6 +53,8 @@ def test_points_on_the_mean_or_on_a_case_are_shown_on_each_case_over_its_scan(
     user.slide(0, 3.0)
     user.press("Carry to all cases")
     assert "carried to 3 cases" in user.message
+    interaction = host.logic.GetInteractionNode()
+    assert interaction.GetCurrentInteractionMode() == interaction.ViewTransform
     cases = cases_of_model(model)
     for name, landmarks in carried_lists(user.logic.settings.landmark_table).items():
         expected = arrayFromModelPoints(cases[name].fit)[ends]
@@ -74,7 +76,9 @@ def test_points_on_the_mean_or_on_a_case_are_shown_on_each_case_over_its_scan(
     assert visible_nodes() == {model, on_mean}
 
     # A reopened scene shows each case with its own landmarks.
+    activate(section.case_box, "Body 3")
     user.save_and_reopen_scene(tmp_path / "scene.mrb")
+    assert section.case_box.currentText == "Body 3"
     cases = cases_of_model(user.panel.model.node)
     lists = carried_lists(user.logic.settings.landmark_table)
     activate(section.case_box, "Body 2")

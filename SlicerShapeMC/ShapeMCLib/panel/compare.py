@@ -8,6 +8,7 @@ import qt
 from shapemc import InputError
 from ShapeMCLib import covariates
 from ShapeMCLib.cases import SceneCase
+from ShapeMCLib.nodes.scene import find_nodes
 from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
@@ -80,6 +81,7 @@ class GroupsSection(Section):
         self.model_chooser.refresh()
         table = self.settings.covariates
         self.refresh_when_modified(table)
+        covariates.clean_pasted_cells(table)
         self._edit_button.enabled = table is not None
         self._compare_button.enabled = not self.panel.is_busy
 
@@ -148,7 +150,7 @@ class GroupsSection(Section):
 
     def _show_result(self, _: StudyNodes) -> None:
         """Make room for the result, which is in the section below this one and in the 3D view."""
-        self.box.collapsed = True
+        self.panel.unfold_only(StudySection.title)
         desktop.show_large_3d_view()
 
 
@@ -223,6 +225,7 @@ class StudySection(Section):
         node = self.settings.study
         study = None if node is None else SceneStudy(node)
         self.refresh_when_modified(node)
+        self.box.visible = bool(find_nodes("Model", STUDY_ROLE))
         is_outdated = self.notice.refresh(node)
         self.summary_label.enabled = not is_outdated
         for widget in self._result_widgets:

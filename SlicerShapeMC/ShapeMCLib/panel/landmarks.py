@@ -17,6 +17,7 @@ from ShapeMCLib.landmarks import (
     save_landmark_table,
     transfer_task,
 )
+from ShapeMCLib.nodes.display import is_visible
 from ShapeMCLib.nodes.scene import Node, NodeObserver, find_nodes
 from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
@@ -96,7 +97,8 @@ class LandmarksSection(Section):
         self._points_observer.follow(None if table is None else ResultInputs(table).point_list)
         lists = carried_lists(table)
         labels = next(iter(lists.values())).labels if lists else []
-        desktop.show_choices(self.case_box, list(lists), self.case_box.currentText)
+        shown_name = next((name for name, points in lists.items() if is_visible(points.node)), None)
+        desktop.show_choices(self.case_box, list(lists), shown_name or self.case_box.currentText)
         desktop.show_choices(self.landmark_box, labels, self.landmark_box.currentText)
         for widget in self._result_widgets:
             widget.enabled = table is not None and not is_outdated
@@ -161,11 +163,13 @@ class LandmarksSection(Section):
             name = "the mean shape" if self._shape() is model else self.shape_box.currentText
             self.settings.landmarks = add_empty_landmarks(self._shape(), name)
         self._show_placed()
+        self.panel.unfold_only(self.title)
         desktop.start_placing_points(self.settings.landmarks)
         self.panel.status.show_message("Click in a view to place each point. Right-click to finish.")
 
     def _carry(self) -> None:
         model = self.panel.require_model().node
+        desktop.stop_placing_points()  # Otherwise the next click would add a point on another patient.
         points = self._points()
         if points is None or not points.GetNumberOfControlPoints():
             raise InputError("There are no points yet. Press Place points, and click on the shape.")
@@ -179,6 +183,7 @@ class LandmarksSection(Section):
     # The carried landmarks
 
     def _show_result(self, result: LandmarkNodes) -> None:
+        self.panel.unfold_only(self.title)
         self._show_carried()
         summary = f"The landmarks were carried to {len(result.point_lists)} cases. Press Next case to check each one."
         self.panel.status.show_message("\n".join([summary, *result.notes]))
