@@ -116,12 +116,19 @@ class _SurfaceProjector:
         a, b, c, d = mesh.points[quads.T]
         normals = unit_vectors(mesh.point_normals[quads].sum(axis=1))
         midpoints = (a + b) / 2
-        flipped_midpoints = (c + d) / 2
-        distances = lengths(self.project(midpoints, normals) - midpoints)
-        flipped_distances = lengths(self.project(flipped_midpoints, normals) - flipped_midpoints)
-        gains = distances - flipped_distances - MIN_RIDGE_GAIN * mesh.spacing
         is_well_shaped = np.minimum(_cosines(c, a, d), _cosines(c, b, d)) > MIN_RIDGE_FLIP_COSINE
-        return np.where(is_well_shaped, gains, 0)
+        gains = np.zeros(len(quads))
+        distances = self._distances(midpoints[is_well_shaped], normals[is_well_shaped])
+        gains[is_well_shaped] = distances - MIN_RIDGE_GAIN * mesh.spacing
+
+        # Most edges lie so near to the surface that no flip can gain enough. Only the others are measured again.
+        may_gain = gains > 0
+        flipped_midpoints = (c + d) / 2
+        gains[may_gain] -= self._distances(flipped_midpoints[may_gain], normals[may_gain])
+        return gains
+
+    def _distances(self, points: Floats, normals: Floats) -> Floats:
+        return lengths(self.project(points, normals) - points)
 
 
 def _subdivide(mesh: Mesh) -> Mesh:
@@ -202,13 +209,17 @@ def _flip_edges(mesh: Mesh, gain_function: Callable[[Mesh, Ints], Floats]) -> Me
     given the (e, 4) points (a, b, c, d) of these quadrilaterals, in which a–b is the edge and c–d the other diagonal.
     """
     keys = mesh.edge_keys(mesh.half_edges)
-    half_edge, twin = np.argsort(keys, kind="stable").reshape(-1, 2).T
+    pairs = np.argsort(keys).reshape(-1, 2).T
+    half_edge = np.minimum(*pairs)
+    twin = np.maximum(*pairs)
     opposite_corners = mesh.faces[:, [2, 0, 1]].ravel()  # for each half-edge
     quads = np.c_[mesh.half_edges[half_edge], opposite_corners[half_edge], opposite_corners[twin]]
     gains = gain_function(mesh, quads)
 
     candidates = np.flatnonzero(gains > MIN_FLIP_GAIN)
-    diagonal_exists = np.isin(mesh.edge_keys(quads[candidates, 2:]), keys)
+    sorted_keys = keys[half_edge]
+    diagonal_keys = mesh.edge_keys(quads[candidates, 2:])
+    diagonal_exists = sorted_keys.take(np.searchsorted(sorted_keys, diagonal_keys), mode="clip") == diagonal_keys
     candidates = candidates[~diagonal_exists]
     candidates = candidates[np.argsort(-gains[candidates])]
     flips = candidates[_select_disjoint(quads[candidates], len(mesh.points))]
@@ -222,7 +233,7 @@ def _flip_edges(mesh: Mesh, gain_function: Callable[[Mesh, Ints], Floats]) -> Me
 
 def _delaunay_gains(mesh: Mesh, quads: Ints) -> Floats:
     """Return gains that are positive where the two angles opposite an edge add up to more than 180°."""
-    a, b, c, d = mesh.points[quads.T]
+    a, b, c, d = mesh.points.take(quads.T, axis=0)
     return -_cosines(a, c, b) - _cosines(a, d, b)
 
 
