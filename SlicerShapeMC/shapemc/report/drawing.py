@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from shapemc.arrays import Bools, Floats
+from shapemc.arrays import Bools, Floats, cross_by_component
 from shapemc.geometry.mesh import Mesh
 
 PIXELS_PER_UNIT = 3  # A drawing's unit is a CSS pixel, 1/96 inch, so its pictures have 288 dots per inch.
@@ -147,30 +147,30 @@ def render_surface(mesh: Mesh, colours: Floats, marked: Bools, camera: Camera) -
     face_image = Image.new("I", (camera.pixels, camera.pixels), -1)
     pen = ImageDraw.Draw(face_image)
     far_to_near = np.argsort(nearness[mesh.faces].sum(axis=1))
-    for face, corners in zip(
-        far_to_near.tolist(), positions[mesh.faces[far_to_near]].reshape(-1, 6).tolist(), strict=True
-    ):
-        pen.polygon(corners, fill=face)
+    triangles = positions[mesh.faces].reshape(-1, 6).tolist()
+    for face in far_to_near.tolist():
+        pen.polygon(triangles[face], fill=face)
     face_numbers = np.asarray(face_image)
-    rows, columns = np.nonzero(face_numbers >= 0)
-    faces = face_numbers[rows, columns]
+    is_covered = face_numbers >= 0
+    rows, columns = np.nonzero(is_covered)
+    faces = face_numbers[is_covered]
 
     # The barycentric weight of a corner is the area of the triangle that the pixel forms with the other two corners.
-    to_corners = positions.astype(np.float32)[mesh.faces][faces] - np.column_stack([columns, rows])[:, None].astype(
-        np.float32
-    )
-    following = np.roll(to_corners, -1, axis=1)
-    preceding = np.roll(to_corners, 1, axis=1)
-    weights = np.abs(following[..., 0] * preceding[..., 1] - following[..., 1] * preceding[..., 0]) + 1e-6
-    weights /= weights.sum(axis=1, keepdims=True)
+    corners = mesh.faces.T.take(faces, axis=1)  # (3, n)
+    x = positions[:, 0].astype(np.float32).take(corners) - columns.astype(np.float32)
+    y = positions[:, 1].astype(np.float32).take(corners) - rows.astype(np.float32)
+    weights = np.abs(cross_by_component(x, y)) + 1e-6
+    weights /= weights.sum(axis=0)
 
-    point_values = np.column_stack([shaded_colours(mesh, colours, camera.view), marked]).astype(np.float32)
-    pixel_values = np.einsum("nc,ncv->nv", weights, point_values[mesh.faces][faces])
+    def at_pixels(point_values: Floats | Bools) -> Floats:
+        return np.einsum("cn,cn->n", weights, point_values.astype(np.float32).take(corners))
+
     picture = np.full((camera.pixels, camera.pixels, 3), 255, np.uint8)
-    picture[rows, columns] = pixel_values[:, :3]
+    for channel, point_values in enumerate(shaded_colours(mesh, colours, camera.view).T):
+        picture[..., channel][is_covered] = at_pixels(point_values)
 
     is_marked = np.zeros(face_numbers.shape, bool)
-    is_marked[rows, columns] = pixel_values[:, 3] > 0.5
+    is_marked[is_covered] = at_pixels(marked) > 0.5
     picture[border_of(is_marked, PIXELS_PER_UNIT * SUPERSAMPLING)] = OUTLINE_COLOUR
     return Image.fromarray(picture).reduce(SUPERSAMPLING)
 

@@ -1,6 +1,7 @@
 """What a study found, for people: sentences, tables, a figure with anatomical views, and `report.html`."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -13,6 +14,7 @@ from shapemc.analysis.permutation import AnovaRow
 from shapemc.arrays import Floats
 from shapemc.geometry.mesh import Mesh
 from shapemc.io.points import pad_to_3d
+from shapemc.parallel import threaded_map
 from shapemc.report.drawing import (
     ANATOMICAL_VIEWS,
     PLANE_VIEW,
@@ -248,12 +250,13 @@ def effect_figure(study: StudyResults, contrast: str) -> Drawing:
     columns = min(len(views), 3)
     drawing = Drawing(3 * CELL_WIDTH, TITLE_HEIGHT + 2 * CELL_HEIGHT + LEGEND_HEIGHT)
     drawing.add_text(drawing.width / 2, 18, f"{study.design.tested}: {contrast}", size=15)
-    for index, view in enumerate(views):
-        camera = Camera(view, centre, width, enlargement * VIEW_SIZE)
-        if _is_surface(study):
-            picture = render_surface(Mesh(sites, np.asarray(study.domain.faces)), colours, is_significant, camera)
-        else:
-            picture = render_points(sites, lines, colours, is_significant, camera)
+    if _is_surface(study):
+        render = partial(render_surface, Mesh(sites, np.asarray(study.domain.faces)), colours, is_significant)
+    else:
+        render = partial(render_points, sites, lines, colours, is_significant)
+    cameras = [Camera(view, centre, width, enlargement * VIEW_SIZE) for view in views]
+    for index, picture in enumerate(threaded_map(render, cameras)):
+        camera = cameras[index]
         middle = round(drawing.width * (index % columns + 0.5) / columns)
         top = TITLE_HEIGHT + index // columns * CELL_HEIGHT + 34
         drawing.add_picture(middle - camera.size // 2, top, picture)
@@ -307,14 +310,14 @@ def _add_legend(drawing: Drawing, low: float, high: float, unit: str, caption: s
 # The page
 
 
-def study_page(study: StudyResults, figures: Sequence[Drawing]) -> str:
+def study_page(study: StudyResults, svg_figures: Sequence[str]) -> str:
     """Return `report.html`, which holds its own figures and runs no script."""
     title = f"ShapeMC study of {study.design.tested}"
     parts = [
         f"<h1>{escape(title)}</h1>",
         "<h2>Result</h2>",
         *(f"<p>{escape(sentence)}</p>" for sentence in (*summary_sentences(study), *study.notes)),
-        *(figure.to_svg() for figure in figures),
+        *svg_figures,
     ]
     if study.regions:
         parts += [

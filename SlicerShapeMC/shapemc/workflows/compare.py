@@ -136,11 +136,13 @@ class Study(StudyResults):
             else:
                 write_mesh(sites, path, {"displacement": group_mean, "tested": self.tested})
 
-        figures = [effect_figure(self, contrast) for contrast in self.effects]
-        for suffix, figure in zip(self._suffixes(), figures, strict=True):
+        svg_figures = []
+        for suffix, contrast in zip(self._suffixes(), self.effects, strict=True):
+            figure = effect_figure(self, contrast)
+            svg_figures.append(figure.to_svg())
             (folder / f"effect{suffix}.png").write_bytes(figure.to_png())
-            (folder / f"effect{suffix}.svg").write_text(figure.to_svg(), encoding="utf-8")
-        (folder / REPORT_NAME).write_text(study_page(self, figures), encoding="utf-8")
+            (folder / f"effect{suffix}.svg").write_text(svg_figures[-1], encoding="utf-8")
+        (folder / REPORT_NAME).write_text(study_page(self, svg_figures), encoding="utf-8")
 
     def _suffixes(self) -> list[str]:
         return [""] if len(self.effects) == 1 else [f"_{number + 1}" for number in range(len(self.effects))]
