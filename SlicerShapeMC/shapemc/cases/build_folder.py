@@ -129,7 +129,7 @@ class StoredBuild:
 
     Attributes:
         model: the model.
-        cohort: the cases as the model learned them, in the order of their file names. It has no deformations.
+        cohort: the cases, in the order of their file names. It has no deformations.
         quality_rows: the rows of `cases.csv`, as text. There are none if that file was deleted.
     """
 
@@ -151,8 +151,11 @@ def is_build_folder(path: FilePath) -> bool:
     return (expand_home(path) / MODEL_NAME).is_file()
 
 
-def read_build(folder: FilePath) -> StoredBuild:
-    """Return the model, the cohort and the quality table of a shape or motion build."""
+def read_build(folder: FilePath, *, as_learned: bool = True) -> StoredBuild:
+    """Return the model, the cohort and the quality table of a shape or motion build.
+
+    Without `as_learned`, a case that the build mirrored stays on its own side.
+    """
     folder = expand_home(folder)
     model = load(folder / MODEL_NAME)
     samples_folder = _samples_folder(folder, model.domain)
@@ -167,17 +170,17 @@ def read_build(folder: FilePath) -> StoredBuild:
     if model.scores is None or len(paths) != len(model.scores):
         raise InputError(f"{folder}: {samples_folder.name}/ does not hold the model's cases. Build again.")
 
-    samples, observed = zip(*(_read_sample(path, model) for path in paths), strict=True)
+    samples, observed = zip(*(_read_sample(path, model, as_learned) for path in paths), strict=True)
     names = tuple(path.stem for path in paths)
     cohort = Cohort(names, np.stack(samples), np.stack(observed), model.domain)
     return StoredBuild(model, cohort, quality_rows)
 
 
-def _read_sample(path: Path, model: Model) -> tuple[Floats, Bools]:
+def _read_sample(path: Path, model: Model, as_learned: bool) -> tuple[Floats, Bools]:
     """Return the (points, dims) values and the (points,) observed flags of one file that `Cohort.save` wrote."""
     mesh, point_data = read_mesh_with_data(path)
-    is_motion = model.domain.kind == "motion"
-    values = point_data.get("displacement") if is_motion else points_as_learned(mesh, model.domain)
+    points = points_as_learned(mesh, model.domain) if as_learned else mesh.points
+    values = point_data.get("displacement") if model.domain.kind == "motion" else points
     if values is None or "observed" not in point_data or len(values) != len(model.mean):
         raise InputError(f"{path}: This is damaged, or was changed since the build. Build again.")
     return values[:, : model.mean.shape[1]], point_data["observed"] > 0

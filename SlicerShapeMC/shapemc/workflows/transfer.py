@@ -1,7 +1,7 @@
 """Placing landmarks once, and finding them on every case of a build."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from os import PathLike
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 
 from shapemc.analysis.landmark_transfer import interpolation_weights
 from shapemc.arrays import Floats, lengths
-from shapemc.cases.build_folder import is_build_folder, locked_output, read_build, read_stored_shape
+from shapemc.cases.build_folder import is_build_folder, locked_output, read_build
 from shapemc.errors import InputError, error_context
 from shapemc.geometry.affine import Space
 from shapemc.geometry.closest_points import kd_tree, signed_distances
@@ -155,13 +155,8 @@ def _read_shapes(build: Any) -> tuple[Cohort, Floats]:
     folder = getattr(build, "folder", build)
     if not (isinstance(folder, str | PathLike) and is_build_folder(folder)):
         raise InputError(f"{folder}: Landmarks are carried to the cases of a build. Give the folder of one.")
-    stored = read_build(folder)
-    cohort = stored.cohort
-    dims = cohort.shapes.shape[2]
-    if cohort.domain.holds_coordinates(dims):
-        shapes = [read_stored_shape(expand_home(folder), case).points[:, :dims] for case in cohort.names]
-        cohort = replace(cohort, shapes=np.stack(shapes))
-    return cohort, stored.model.mean
+    stored = read_build(folder, as_learned=False)
+    return stored.cohort, stored.model.mean
 
 
 def _source_shape(cohort: Cohort, mean: Floats | None, on: str | Mesh | None) -> tuple[Floats, str]:
