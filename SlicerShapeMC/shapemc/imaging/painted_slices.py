@@ -104,11 +104,9 @@ def slices_of_solid(mask: Mask, axis: int = 2) -> list[Mask]:
 def _has_thin_parts(mask: Mask) -> bool:
     """Return whether a sample of the mask's voxels suggests that it may hold painted slices."""
     inside = np.ascontiguousarray(mask.inside)
-    voxels = np.random.default_rng(0).integers(inside.shape, size=(SAMPLED_VOXELS, 3))
-    flat_indices = np.ravel_multi_index(tuple(voxels.T), inside.shape)
-    is_sampled = inside.take(flat_indices)
-    voxels = voxels.compress(is_sampled, axis=0)
-    flat_indices = flat_indices[is_sampled]
+    flat_indices = np.random.default_rng(0).integers(inside.size, size=SAMPLED_VOXELS)
+    flat_indices = flat_indices[inside.take(flat_indices)]
+    voxels = np.column_stack(np.unravel_index(flat_indices, inside.shape))
 
     def is_inside(axis: int, shift: int) -> Bools:
         positions = voxels[:, axis] + shift

@@ -175,4 +175,4 @@ def _variation_basis(box: ChestBox, points: Floats) -> Floats:
     cosines = cosines.astype(np.float32)
     products = cosines[:, 0, orders[:, 0]] * cosines[:, 1, orders[:, 1]] * cosines[:, 2, orders[:, 2]]
     growth = APEX_DEVIATION + (1 - APEX_DEVIATION) * np.tanh(box.below_apex(points)) / np.tanh(1)
-    return (products * amplitudes * growth[:, None]).astype(np.float32)
+    return (products * amplitudes * growth[:, None]).astype(np.float32, order="C")
