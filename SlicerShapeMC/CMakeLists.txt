@@ -254,6 +254,7 @@ set(MODULE_SCRIPTS
   shapemc/registration/comparison.py
   shapemc/registration/matching.py
   shapemc/registration/surface_samples.py
+  shapemc/registration/thin_parts.py
   shapemc/report/__init__.py
   shapemc/report/case_notes.py
   shapemc/report/case_section.py

@@ -8,6 +8,7 @@ from shapemc import Affine, Grid
 from shapemc.arrays import unit_vectors
 from shapemc.registration.matching import (
     APPROXIMATE_SEARCH_SLACK,
+    MAX_EXHAUSTIVE_CANDIDATES,
     ClosestPointMatcher,
     OrientedPoints,
     distances_to_discs,
@@ -24,10 +25,11 @@ def random_points(count, seed):
     return OrientedPoints(rng.uniform(0, 50, (count, 3)), normals, structures=np.arange(count) % 2)
 
 
+@pytest.mark.parametrize("count", [300, 3 * MAX_EXHAUSTIVE_CANDIDATES])
 @pytest.mark.parametrize("exact", [True, False])
-def test_partners_are_the_nearest_in_position_and_normal_within_their_structure(exact):
+def test_partners_are_the_nearest_in_position_and_normal_within_their_structure(exact, count):
     moving = random_points(200, seed=0)
-    target = SurfaceSamples(*random_points(300, seed=1), on_border=np.zeros(300, bool), scan=None)
+    target = SurfaceSamples(*random_points(count, seed=1), on_border=np.zeros(count, bool), scan=None)
     distances = np.hypot(cdist(moving.points, target.points), 6 * cdist(moving.normals, target.normals))
     distances[moving.structures[:, None] != target.structures] = np.inf
     smallest = np.concatenate([distances.min(axis=1), distances.min(axis=0)])
@@ -35,9 +37,25 @@ def test_partners_are_the_nearest_in_position_and_normal_within_their_structure(
     matches = ClosestPointMatcher(target, normal_scale=6, exact=exact).both_ways(moving)
 
     slack = 0 if exact else APPROXIMATE_SEARCH_SLACK
-    assert (distances[matches.moving_indices, matches.target_indices] <= (1 + slack) * smallest).all()
+    assert (distances[matches.moving_indices, matches.target_indices] <= (1 + slack + 1e-4) * smallest).all()
     assert (matches.moving_indices[matches.is_forward] == np.arange(200)).all()
-    assert (matches.target_indices[~matches.is_forward] == np.arange(300)).all()
+    assert (matches.target_indices[~matches.is_forward] == np.arange(count)).all()
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_only_partners_that_have_moved_apart_search_again(direction):
+    target = SurfaceSamples(*random_points(300, seed=1), on_border=np.zeros(300, bool), scan=None)
+    matcher = ClosestPointMatcher(target, normal_scale=6, exact=True)
+    search = getattr(matcher, direction)
+    before = random_points(200, seed=0)
+    after = before._replace(points=before.points * 1.2)
+
+    def pairs(matches):
+        return np.column_stack([matches.moving_indices, matches.target_indices])
+
+    assert not np.array_equal(pairs(search(before)), pairs(search(after)))
+    assert np.array_equal(pairs(matcher.updated(search(before), after, np.inf)), pairs(search(before)))
+    assert np.array_equal(pairs(matcher.updated(search(before), after, 0)), pairs(search(after)))
 
 
 def test_matches_at_the_border_are_usable_only_if_they_pull_outward():

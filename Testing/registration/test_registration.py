@@ -118,6 +118,15 @@ def test_a_shape_is_registered_in_any_orientation(template, seed):
     assert pose.matrix == pytest.approx(rotation.matrix, abs=0.15)
 
 
+@pytest.mark.parametrize("axis", range(3))
+def test_a_tilt_that_the_orientation_leaves_does_not_move_the_landmarks(template, axis):
+    tilt = Affine(Rotation.from_rotvec(np.radians(20) * np.eye(3)[axis]).as_matrix(), np.zeros(3))
+    target = samples_of_mesh(bean(2))
+    upright = register_template(template, target)(template.mesh.points)
+    tilted = register_template(template, target.rotated(tilt))(template.mesh.points)
+    assert np.linalg.norm(tilted - tilt(upright), axis=1).mean() < 0.15
+
+
 def test_a_mirror_image_is_distinguished_from_its_original(template):
     original = samples_of_mesh(bean(1))
     assert is_mirrored(find_orientation(template.samples, original.rotated(MIRROR)))

@@ -92,11 +92,11 @@ def fit_pose(source: Floats, target: Floats, align: Align = "rigid", weights: Fl
     """
     if align == "none":
         return Affine.identity(source.shape[1])
-    observed = ~np.isnan(source + target).any(axis=1)
+    observed = ~np.isnan((source + target) @ np.ones(source.shape[1]))  # a product is quicker than a sum along rows
     if not observed.any():
         raise InputError("Two shapes have no observed point in common, so they cannot be aligned.")
-    source = source[observed]
-    target = target[observed]
+    source = source.compress(observed, axis=0)
+    target = target.compress(observed, axis=0)
     weights = np.ones(len(source)) if weights is None else weights[observed]
 
     source_centre = weights @ source / weights.sum()

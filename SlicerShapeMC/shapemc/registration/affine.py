@@ -248,15 +248,18 @@ def _icp(
     matcher = ClosestPointMatcher(target, NORMAL_SCALE * target.size, exact=True)
     # `fit_pose` never reflects, so a reflection in the start is applied separately.
     reflection = MIRROR if is_mirrored(pose) else Affine.identity()
+    reflected_points = reflection(template.points)
     for _ in range(iterations):
         matches = matcher.both_ways(moved_samples(template, pose))
         usable = matches.usable_at_border()
         if usable.sum() < MIN_MATCHES:
             return _Alignment(pose, np.inf)
-        source_points = template.points[matches.moving_indices[usable]]
-        target_points = matches.target_points[usable]
-        target_normals = matches.target_normals[usable]
-        pose = reflection.then(fit_pose(reflection(source_points), target_points, "similarity"))
+        source_indices = matches.moving_indices[usable]
+        target_indices = matches.target_indices[usable]
+        source_points = template.points.take(source_indices, axis=0)
+        target_points = target.points.take(target_indices, axis=0)
+        target_normals = target.normals.take(target_indices, axis=0)
+        pose = reflection.then(fit_pose(reflected_points.take(source_indices, axis=0), target_points, "similarity"))
         if affine:
             pose = pose.then(_point_to_plane_affine(pose(source_points), target_points, target_normals))
     gaps = dot_products(pose(source_points) - target_points, target_normals)

@@ -29,12 +29,12 @@ from shapemc.parallel import threaded_map
 from shapemc.registration.bspline import FINE_STAGE, register_coarsely, run_stage
 from shapemc.registration.surface_samples import SurfaceSamples, Template
 
-MAX_ATLAS_CASES = 20  # the mean of more cases does not register any better
+MAX_ATLAS_CASES = 12  # the mean of more cases does not register any better
 MAX_REGISTRATION_POINTS = 5000  # of each structure of a user's template; more hardly change the deformation
 
 FIRST_ROUND_POINTS = 700  # of each structure
 FIRST_ROUND_CASES = 6
-SECOND_ROUND_STAGE = replace(FINE_STAGE, levels=FINE_STAGE.levels[:1], backward_samples=2000)
+SECOND_ROUND_STAGE = replace(FINE_STAGE, levels=FINE_STAGE.levels[:1], backward_samples=1500, forward_samples=3000)
 
 # Structures that touch are moved apart. Both lengths are in multiples of the spacing of the mesh's points.
 MIN_STRUCTURE_GAP = 0.04

@@ -72,21 +72,25 @@ class Stage:
 
 
 COARSE_STAGE = Stage(
-    levels=(BSplineLevel(7.0, stiffness=2.8), BSplineLevel(3.3, stiffness=0.7)),
-    backward_samples=1000,
-    forward_samples=2000,
+    levels=(BSplineLevel(7.0, stiffness=4.2), BSplineLevel(3.3, stiffness=1.05)),
+    backward_samples=800,
+    forward_samples=1000,
     normal_scale=1.5,
     keep_distance=1.0,
     tolerance=1.0,
 )
 FINE_STAGE = Stage(
-    levels=(BSplineLevel(1.9, stiffness=0.13), BSplineLevel(1.3, stiffness=0.035), BSplineLevel(0.9, stiffness=0.022)),
+    levels=(BSplineLevel(1.9, stiffness=0.18), BSplineLevel(1.3, stiffness=0.045), BSplineLevel(0.9, stiffness=0.022)),
     backward_samples=4000,
     forward_samples=8000,
     normal_scale=0.5,
     keep_distance=0.6,
     tolerance=0.4,
 )
+
+# A partner may be this fraction farther away than the nearest one. Only its tangent plane matters, so the fit is nearly
+# that of an exact search.
+SEARCH_SLACK = 1.5
 
 # A level ends when this share of the points move along their normals by less than this fraction of the grid spacing.
 CONVERGED_SHARE = 0.998
@@ -104,7 +108,7 @@ MIN_BACKTRACKING_INFLUENCE = 0.01  # the B-spline weight on intersecting points 
 # The measurement of a finished registration.
 JACOBIAN_POINTS = 500  # the largest number of landmarks at which the Jacobian is computed
 QUALITY_NORMAL_SCALE = 0.01  # in radii of the target; small, so that the match is nearly the closest point
-QUALITY_SAMPLES = 3000  # of each structure, for the distance from the case to the mesh
+QUALITY_SAMPLES = 2100  # of each structure; this is every 11th sample, so most of them were not used for the fit
 QUALITY_CANDIDATES = 3  # the number of neighbours that the search for the closest triangle starts from
 DISC_RADIUS = 1.5  # of the surface patch that a sample stands for, in sample spacings
 
@@ -134,7 +138,8 @@ def register_landmarks(
     """
     deformation, points, is_intersecting = _register(template, target, orientation)
     if template is not atlas:
-        return deformation, propagate_landmarks(atlas, deformation, target)
+        points = deformation(atlas.mesh.points)
+        is_intersecting = atlas.self_intersecting_points(points, only_thin_parts=not template.intersects_itself)
     return deformation, _measure_landmarks(atlas, deformation, target, points, is_intersecting)
 
 
@@ -145,13 +150,13 @@ def _register(template: Template, target: SurfaceSamples, orientation: Affine | 
 
     coarse = register_coarsely(template, target)
     deformation, points = run_stage(FINE_STAGE, template, target, coarse)
-    is_intersecting = template.self_intersecting_points(points)
+    is_intersecting = template.self_intersecting_points(points, only_thin_parts=not template.intersects_itself)
     if not is_intersecting.any() or template.intersects_itself:
         return _Registration(deformation, points, is_intersecting)
 
     # Space never folds, but flat triangles can still cut each other in a thin rim. That is rare and the check is slow.
     # So only then do we go back to the last stage without intersections, and check every step from there on.
-    if template.self_intersecting_points(coarse(template.mesh.points)).any():
+    if template.self_intersecting_points(coarse(template.mesh.points), only_thin_parts=True).any():
         coarse, _ = run_stage(COARSE_STAGE, template, target, AtlasToCase(coarse.affine), prevent_intersections=True)
     deformation, points = run_stage(FINE_STAGE, template, target, coarse, prevent_intersections=True)
     return _Registration(deformation, points, template.self_intersecting_points(points))
@@ -210,8 +215,8 @@ class _Partners:
         normal_scale = stage.normal_scale * landmark_spacing
         forward_samples = target.subsampled(round(sample_factor * stage.forward_samples))
         backward_samples = target.subsampled(round(sample_factor * stage.backward_samples))
-        self._forward_matcher = ClosestPointMatcher(forward_samples, normal_scale)
-        self._backward_matcher = ClosestPointMatcher(backward_samples, normal_scale)
+        self._forward_matcher = ClosestPointMatcher(forward_samples, normal_scale, slack=SEARCH_SLACK)
+        self._backward_matcher = ClosestPointMatcher(backward_samples, normal_scale, slack=SEARCH_SLACK)
         self._keep_distance = stage.keep_distance * landmark_spacing
         self._point_structures = template.structures
         self._face_structures = template.structures[template.mesh.faces[:, 0]]
@@ -234,7 +239,7 @@ class _Partners:
 def _backtrack_at_intersections(step: BSplineStep, template: Template, points: Floats) -> BSplineStep:
     """Return the step, reduced around every place where it would make triangles of the mesh cut each other."""
     for factor in BACKTRACKING_FACTORS:
-        intersecting = template.self_intersecting_points(step(points))
+        intersecting = template.self_intersecting_points(step(points), only_thin_parts=True)
         if not intersecting.any():
             return step
         # To stop a point completely, every control point that has any influence on it must be stopped.

@@ -148,13 +148,21 @@ class ClosestPointMatcher:
         target: the samples of the fixed surface.
         normal_scale: the weight of normals in the search, in mm. Opposite normals count as a distance of twice this
             length, which keeps the two sides of a thin edge apart.
-        exact: whether to find the nearest partner exactly. Otherwise, see `APPROXIMATE_SEARCH_SLACK`.
+        exact: whether to find the nearest partner exactly.
+        slack: otherwise, the fraction by which a partner may be farther away than the nearest one.
     """
 
-    def __init__(self, target: SurfaceSamples, normal_scale: float, *, exact: bool = False) -> None:
+    def __init__(
+        self,
+        target: SurfaceSamples,
+        normal_scale: float,
+        *,
+        exact: bool = False,
+        slack: float = APPROXIMATE_SEARCH_SLACK,
+    ) -> None:
         self.target = target
         self._normal_scale = normal_scale
-        self._slack = 0.0 if exact else APPROXIMATE_SEARCH_SLACK
+        self._slack = 0.0 if exact else slack
         self._target_features = self._features(target)
 
     def forward(self, moving: OrientedPoints) -> Matches:

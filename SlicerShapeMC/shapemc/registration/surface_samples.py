@@ -6,14 +6,14 @@ The moving side is a triangle mesh for each structure: `Template`.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import sparse
 
 from shapemc.arrays import Bools, Floats, Ints, unit_vectors
 from shapemc.geometry.affine import Affine
-from shapemc.geometry.closest_points import barycentric_points, kd_tree
+from shapemc.geometry.closest_points import kd_tree
 from shapemc.geometry.deformation import repeat_on_diagonal
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh, join_meshes
@@ -21,6 +21,7 @@ from shapemc.geometry.mesh_repair import self_intersecting_faces
 from shapemc.geometry.remesh import remesh
 from shapemc.imaging.surfaces import StructureSurface
 from shapemc.parallel import threaded_map
+from shapemc.registration.thin_parts import intersecting_faces_in_thin_parts
 
 # Numbers of samples on each structure, set by trial during development.
 DEFAULT_SAMPLES = 24_000  # of a target
@@ -165,9 +166,13 @@ class Template:
         meshes = [mesh.with_points(points[self.structures == number]) for number, mesh in enumerate(self.meshes)]
         return Template(tuple(meshes))
 
-    def self_intersecting_points(self, points: Floats) -> Bools:
-        """Return which points would lie on a triangle that cuts its own structure, if moved to these positions."""
-        is_cut = np.concatenate([self_intersecting_faces(mesh) for mesh in self.with_points(points).meshes])
+    def self_intersecting_points(self, points: Floats, *, only_thin_parts: bool = False) -> Bools:
+        """Return which points would lie on a triangle that cuts its own structure, if moved to these positions.
+
+        `only_thin_parts` is quicker. It is enough if an invertible deformation has moved a mesh without intersections.
+        """
+        search = intersecting_faces_in_thin_parts if only_thin_parts else self_intersecting_faces
+        is_cut = np.concatenate([search(mesh) for mesh in self.with_points(points).meshes])
         return np.bincount(self.mesh.faces[is_cut].ravel(), minlength=len(points)) > 0
 
 
@@ -191,17 +196,24 @@ def rms_radius(points: Floats) -> float:
 def _sample_surface(surface: StructureSurface, count: int) -> tuple[Floats, Floats, Bools]:
     """Return the (count, 3) points, the (count, 3) normals and the (count,) border flags of one surface's samples."""
     mesh = surface.mesh
-    sequence = np.arange(count) + 0.5
 
     # Equal steps along the cumulative area choose each triangle in proportion to its area.
-    faces = mesh.faces[np.searchsorted(np.cumsum(mesh.face_areas), sequence * mesh.area / count)]
-
-    # Two uniform numbers cut the interval from 0 to 1 into three parts, which are uniform barycentric weights.
-    first_cut, second_cut = np.sort(sequence[:, None] * R2_STEPS % 1, axis=1).T
-    weights = np.column_stack([first_cut, second_cut - first_cut, 1 - second_cut])
-    points = barycentric_points(weights, mesh.points.take(faces, axis=0))
-    normals = unit_vectors(barycentric_points(weights, mesh.point_normals.take(faces, axis=0)))
+    areas = (np.arange(count) + 0.5) * mesh.area / count
+    faces = mesh.faces.take(np.searchsorted(np.cumsum(mesh.face_areas), areas), axis=0)
+    entries = (_even_barycentric_weights(count).ravel(), faces.ravel(), np.arange(0, faces.size + 1, 3))
+    interpolation = sparse.csr_array(entries, shape=(count, len(mesh.points)))
+    points = interpolation @ mesh.points
+    normals = unit_vectors(interpolation @ mesh.point_normals)
+    on_border = np.logical_or.reduce(surface.on_border.take(faces.T))
 
     # In the order of a k-d tree's leaves, neighbours in the array are neighbours in space.
     order = kd_tree(points).indices
-    return points[order], normals[order], surface.on_border[faces[order]].any(axis=1)
+    return points.take(order, axis=0), normals.take(order, axis=0), on_border[order]
+
+
+@lru_cache(maxsize=8)
+def _even_barycentric_weights(count: int) -> Floats:
+    """Return (count, 3) barycentric weights that cover a triangle evenly. All callers share the array."""
+    # Two uniform numbers cut the interval from 0 to 1 into three parts, which are uniform barycentric weights.
+    first_cut, second_cut = np.sort((np.arange(count)[:, None] + 0.5) * R2_STEPS % 1, axis=1).T
+    return np.column_stack([first_cut, second_cut - first_cut, 1 - second_cut])
