@@ -1,13 +1,14 @@
-"""Accuracy and speed of `shapemc build` on the 36 LIDC lobe maps, beside elastix and demons.
+"""The accuracy of `shapemc build` on the 36 LIDC lobe maps and on vertebrae. build_speed.py measures its speed.
 
-    python benchmarks/correspondence.py [surfaces] [deformations] [structures] [peers --peers PYTHON]
+    python benchmarks/correspondence.py [surfaces] [deformations] [structures] [vertebrae] [peers [--peers PYTHON]]
 
 - surfaces: the distance between each right lung's landmarks and its label map, by an independent scorer.
 - deformations: whether the saved transforms reproduce the shapes, never fold, and can be inverted.
 - structures: the same distances for both lungs and for three lobes, and how much neighbours overlap.
-- peers: the time of each method, and how often a landmark lands on the same lobe in different cases.
+- vertebrae: how well the correspondence predicts anatomical landmarks that the build never sees.
+- peers: how often a landmark lands on the same lobe in different cases, beside greedy, demons and elastix.
 
-PYTHON is an interpreter with NumPy and SimpleITK ≥ 2.6, which includes elastix.
+greedy needs `pip install picsl-greedy`. elastix runs only with PYTHON, an interpreter with SimpleITK ≥ 2.6.
 """
 
 import sys
@@ -21,7 +22,8 @@ import SimpleITK as sitk
 from scipy.spatial import KDTree
 
 import shapemc
-from common import DATA, measured_command, scorer
+from common import DATA, scorer
+from jobs import RIGHT_LUNG_LABELS
 from peers import register
 from shapemc.arrays import Floats, Ints, lengths
 from shapemc.geometry.deformation import jacobians
@@ -41,21 +43,19 @@ USED_FOR_TUNING = np.arange(len(MASKS)) % 3 == 1  # the registration's constants
 
 # The low byte of a label is the lobe. Some voxels of a lobe have 512 added to it.
 RIGHT_LOBES = (4, 5, 6)
-RIGHT_LUNG_LABELS = [4, 5, 6, 516, 517, 518]
 LEFT_LUNG_LABELS = [7, 8, 519, 520]
 
-PEER_METHODS = ("elastix", "demons")
 LOBE_LOOKUP_SPACING = 2.0  # mm between the voxels among which a landmark's nearest lobe is found
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["surfaces", "deformations", "structures"])
+    parser.add_argument("parts", nargs="*", default=["surfaces", "deformations", "structures", "vertebrae"])
     parser.add_argument("--peers", metavar="PYTHON")
     parser.add_argument("--peer-cases", type=int, default=12)
     options = parser.parse_args()
     with TemporaryDirectory() as folder:
-        if set(options.parts) - {"structures"}:
+        if set(options.parts) - {"structures", "vertebrae"}:
             save_transforms = "deformations" in options.parts
             build = shapemc.build(FOLDER, folder, labels=RIGHT_LUNG_LABELS, save_transforms=save_transforms)
         if "surfaces" in options.parts:
@@ -66,7 +66,9 @@ def main() -> None:
         if "structures" in options.parts:
             report_structures(["right-lung", "left-lung"], [RIGHT_LUNG_LABELS, LEFT_LUNG_LABELS])
             report_structures(["upper lobe", "middle lobe", "lower lobe"], [[4, 516], [5, 517], [6, 518]])
-        if options.peers:
+        if "vertebrae" in options.parts:
+            report_vertebrae(Path(folder, "vertebrae"))
+        if "peers" in options.parts:
             compare_with_peers(build, options.peers, options.peer_cases)
 
 
@@ -131,41 +133,37 @@ def report_structures(names: list[str], labels: list[list[int]]) -> None:
     print(f"neighbours overlap by {np.mean(overlaps):.2%} of the smaller one, and by {max(overlaps):.2%} at most")
 
 
-def compare_with_peers(build: "shapemc.Build", python: str, case_count: int) -> None:
+def report_vertebrae(out: Path) -> None:
+    """Print the error of each vertebra's anatomical landmarks, when they are predicted from the other vertebrae."""
+    folder = DATA / "verse_vertebrae"
+    shapemc.build(sorted(folder.glob("*.ply")), out)
+    errors = scorer("landmarks").errors(out / "shapes", folder)
+    print(f"vertebrae: mean landmark error {errors.mean():.2f} mm, worst case {errors.mean(axis=1).max():.2f} mm")
+
+
+def compare_with_peers(build: "shapemc.Build", elastix_python: str | None, case_count: int) -> None:
     """Let each method register ShapeMC's atlas to the same cases, none of which was used for tuning."""
     untuned_cases = np.flatnonzero(~USED_FOR_TUNING)
     test_cases = untuned_cases[np.linspace(0, len(untuned_cases) - 1, case_count).astype(int)]
     atlas = read_mesh(build.folder / "atlas.vtp")
     atlas_lobes = lobes_by_vote(build, [index for index in range(len(MASKS)) if index not in test_cases])
 
-    peer_seconds: dict[str, list[float]] = {method: [] for method in PEER_METHODS}
+    interpreters = {"greedy": sys.executable, "demons": sys.executable}
+    if elastix_python:
+        interpreters["elastix"] = elastix_python
     agreements = []  # for each case and method, the share of the landmarks that are on the atlas's lobe
     for index in test_cases:
         image = sitk.ReadImage(MASKS[index])
         lung = soft_mask(Mask.from_labels(sitk.GetArrayViewFromImage(image), grid_of(image), RIGHT_LUNG_LABELS))
         shapes = [build.cohort.shapes[index]]
-        for method in PEER_METHODS:
-            field, seconds = register(python, method, soft_mask(atlas), lung)
+        for method, python in interpreters.items():
+            field = register(python, method, soft_mask(atlas), lung).field
             transform = sitk.DisplacementFieldTransform(field)
             shapes.append(np.array([transform.TransformPoint(point) for point in atlas.points.tolist()]))
-            peer_seconds[method].append(seconds)
         agreements.append([np.mean(lobes == atlas_lobes) for lobes in nearest_lobes(MASKS[index], shapes)])
-    shapemc_agreement, *peer_agreements = np.mean(agreements, axis=0)
 
-    labels = ",".join(map(str, RIGHT_LUNG_LABELS))
-    command = [sys.executable, "-m", "shapemc", "build", FOLDER, "--labels", labels, "-o", build.folder / "timed"]
-    total_seconds, gigabytes = measured_command(command)
-    seconds_per_case = total_seconds / len(MASKS)
-    print(
-        f"shapemc: {seconds_per_case:.2f} s a case from files to model, {gigabytes:.2f} GB; "
-        f"on the atlas's lobe {shapemc_agreement:.1%}"
-    )
-    for method, agreement in zip(PEER_METHODS, peer_agreements, strict=True):
-        seconds = np.mean(peer_seconds[method])
-        print(
-            f"{method}: {seconds:.1f} s a registration ({seconds / seconds_per_case:.1f}× ShapeMC's time); "
-            f"on the atlas's lobe {agreement:.1%}"
-        )
+    for method, agreement in zip(["ShapeMC", *interpreters], np.mean(agreements, axis=0), strict=True):
+        print(f"{method}: {agreement:.1%} of the landmarks are on the atlas's lobe")
 
 
 def lobes_by_vote(build: "shapemc.Build", voting_cases: list[int]) -> Ints:

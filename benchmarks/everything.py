@@ -112,7 +112,7 @@ def peer_cell(python: str, job: Job, command_seconds: float) -> str:
 
     if job.verb == "motion register":
         inhale, exhale = map(sitk.ReadImage, job.inputs)
-        _, seconds = register(python, "elastix", inhale, exhale, segment_lungs(inhale) > 0)
+        seconds = register(python, "elastix", inhale, exhale, segment_lungs(inhale) > 0).seconds
         return f"elastix {seconds / command_seconds:.1f}×"
     if job.verb != "build" or not Path(job.out, "atlas.vtp").exists():
         return ""
@@ -123,7 +123,7 @@ def peer_cell(python: str, job: Job, command_seconds: float) -> str:
     voxel_size = float(np.clip(equivalent_radius(atlas.volume) / 30, 1, 2))  # 2 mm for lungs, 1 mm for small organs
     cells = []
     for method in ("elastix", "demons"):
-        field, seconds = register(python, method, soft_mask(atlas, voxel_size), soft_mask(first_case, voxel_size))
+        field, seconds, _ = register(python, method, soft_mask(atlas, voxel_size), soft_mask(first_case, voxel_size))
         error = np.abs(signed_distances(first_case, propagate(atlas, field))).mean()
         cells.append(f"{method} {len(shape_paths) * seconds / command_seconds:.1f}× ({error:.2f} mm)")
     return ", ".join(cells)

@@ -22,6 +22,7 @@ ALL_PHASES = sorted((DATA / "popi_4dct").glob("phase_*.nrrd"))
 PHASES = [DATA / "popi_4dct" / f"phase_{phase}.nrrd" for phase in (10, 60)]
 COPD_MASKS = DATA / "copd_lung_pairs" / "masks"
 BREATHS = [(COPD_MASKS / f"case_0{case}_insp.nrrd", COPD_MASKS / f"case_0{case}_exp.nrrd") for case in range(1, 6)]
+RIGHT_LUNG_LABELS = [4, 5, 6, 516, 517, 518]  # in the lobe maps
 LEFT = {"structure": "left-lung"}
 BOTH_LABELS = {"labels": [1, 2]}  # the two parts of a hippocampus
 

@@ -1,15 +1,17 @@
-"""Registration by elastix and by demons, for comparison with ShapeMC.
+"""Registration by greedy, demons and elastix, for comparison with ShapeMC. Each uses all cores, as it does by default.
 
-They need a SimpleITK that includes elastix (≥ 2.6). So `register` runs this file as a script in another Python, and
-the two exchange files in a temporary folder.
+greedy needs the package picsl-greedy, and elastix needs a SimpleITK that includes it (≥ 2.6). So `register` runs this
+file as a script in a Python of the caller's choice, and the two exchange files in a temporary folder.
 """
 
+import importlib
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import SimpleITK as sitk
 
@@ -18,23 +20,39 @@ ELASTIX_GRID_FOR_CTS = 16.0  # mm between the B-spline's control points
 ELASTIX_GRID_FOR_MASKS = 8  # voxels between them
 DEMONS_ITERATIONS = {4: 40, 2: 20, 1: 10}  # for each factor by which the images are shrunk
 DEMONS_SMOOTHING = 1.5  # the standard deviation with which the field is smoothed, in voxels
+GREEDY_AFFINE = "-a -dof 12 -ia-image-centers -m SSD -n 50x20x0"
+GREEDY_DEFORMABLE = "-s 2vox 0.5vox -m SSD -n 50x30x10"
 
 # A method returns a function that makes its field, so that the time for this does not count as registration.
 FieldMaker = Callable[[], sitk.Image]
 
 
-def register(python: str, method: str, *images: sitk.Image) -> tuple[sitk.Image, float]:
-    """Return the field that moves points from the first image to the second, and the seconds of the registration.
+class Registration(NamedTuple):
+    """The result of a peer. Its times leave out the imports, and the reading and preparing of the images.
 
-    `method` is "elastix" or "demons". For elastix, a third image is the mask of the lungs in the first.
+    Attributes:
+        field: moves points from the fixed image to the moving one, in LPS mm.
+        seconds: the wall time.
+        cpu_seconds: the processor time of all threads.
+    """
+
+    field: sitk.Image
+    seconds: float
+    cpu_seconds: float
+
+
+def register(python: str, method: str, *images: sitk.Image) -> Registration:
+    """Register a fixed image and a moving one in the interpreter `python`.
+
+    `method` is "greedy", "demons" or "elastix". For elastix, a third image is the mask of the lungs in the first.
     """
     with TemporaryDirectory() as folder:
         for number, image in enumerate(images):
             sitk.WriteImage(image, Path(folder, f"image{number}.nrrd"))
         subprocess.run([python, Path(__file__).resolve(), method], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         field = sitk.ReadImage(Path(folder, "field.nrrd"))
-        seconds = float(Path(folder, "seconds").read_text())
-    return field, seconds
+        seconds, cpu_seconds = map(float, Path(folder, "seconds").read_text().split())
+    return Registration(field, seconds, cpu_seconds)
 
 
 def register_files_in_working_folder(method: str) -> None:
@@ -42,15 +60,34 @@ def register_files_in_working_folder(method: str) -> None:
     fixed, moving, *masks = [sitk.ReadImage(path) for path in sorted(Path().glob("image*.nrrd"))]
     fixed = sitk.Cast(fixed, sitk.sitkFloat32)
     moving = sitk.Cast(moving, sitk.sitkFloat32)
-    run_method = {"elastix": elastix, "demons": demons}[method]
+    run_method = {"greedy": greedy, "demons": demons, "elastix": elastix}[method]
+    if method == "greedy":
+        importlib.import_module("picsl_greedy")  # before the clock starts
 
     start = time.perf_counter()
+    cpu_start = time.process_time()
     make_field = run_method(fixed, moving, *masks)
-    Path("seconds").write_text(str(time.perf_counter() - start))
+    Path("seconds").write_text(f"{time.perf_counter() - start} {time.process_time() - cpu_start}")
 
     field = sitk.Cast(make_field(), sitk.sitkVectorFloat64)
     field.CopyInformation(fixed)
     sitk.WriteImage(field, "field.nrrd")
+
+
+def greedy(fixed: sitk.Image, moving: sitk.Image) -> FieldMaker:
+    """Register two blurred masks by greedy's affine stage and then its deformable one. All results stay in memory."""
+    from picsl_greedy import Greedy3D
+
+    program = Greedy3D()
+    images = {"fixed": sitk.Cast(fixed, sitk.sitkFloat64), "moving": sitk.Cast(moving, sitk.sitkFloat64)}
+    program.execute(f"-V 0 -i fixed moving {GREEDY_AFFINE} -o affine", affine=None, **images)
+    program.execute(f"-V 0 -i fixed moving {GREEDY_DEFORMABLE} -it affine -wp 0 -o warp", warp=None)
+
+    def make_field() -> sitk.Image:
+        program.execute("-V 0 -rf fixed -r warp affine -wp 0 -rc composed.nii")
+        return sitk.ReadImage("composed.nii")
+
+    return make_field
 
 
 def elastix(fixed: sitk.Image, moving: sitk.Image, lungs: sitk.Image | None = None) -> FieldMaker:
