@@ -10,9 +10,10 @@ import SimpleITK as sitk
 from scipy.interpolate import RBFInterpolator
 from scipy.stats import chi2
 
-from shapemc import Grid, InputError, motion
+from shapemc import Grid, InputError, motion, segment_lungs
 from shapemc.cases.reader import read_case
 from shapemc.geometry.field import DisplacementField
+from shapemc.imaging.images import grid_of
 from shapemc.io.points import read_point_pairs
 from shapemc.io.transforms import read_transform
 from shapemc.motion.checks import check_field_axes
@@ -148,3 +149,15 @@ def test_the_twist_of_a_real_lung_is_not_taken_for_wrong_axes_but_swapped_compon
     check_field_axes(DisplacementField(vectors, grid), phase, -1)
     with pytest.raises(InputError, match="axes"):
         check_field_axes(DisplacementField(vectors[..., [1, 0, 2]], grid), phase, -1)
+
+
+def test_the_cts_of_two_patients_are_refused_although_their_surfaces_can_be_registered(data):
+    inhale = sitk.ReadImage(data / "popi_landmarks" / "inhale.nrrd")
+    other = sitk.ReadImage(data / "chest_ct" / "radiogenomics_R01-001.nrrd")
+    centres = []
+    for scan in (inhale, other):
+        lungs = segment_lungs(scan)
+        centres.append(grid_of(lungs).points()[sitk.GetArrayViewFromImage(lungs) > 0].mean(axis=0))
+    other.SetOrigin(other.GetOrigin() + centres[0] - centres[1])
+    with pytest.raises(InputError, match="vessels"):
+        motion.register(inhale, other)

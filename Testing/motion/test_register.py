@@ -89,6 +89,15 @@ def test_swapped_phases_are_refused(patient):
         register(patient.exhale.labels, patient.inhale.labels)
 
 
+def test_two_cts_with_different_vessels_are_refused(patient):
+    # Inside the lungs, the voxels are put in reverse order. So the surfaces fit, as those of two patients can.
+    voxels = sitk.GetArrayFromImage(patient.exhale.ct)
+    inside = ndimage.binary_erosion(sitk.GetArrayViewFromImage(patient.exhale.labels) > 0)
+    voxels[inside] = voxels[inside][::-1]
+    with pytest.raises(InputError, match="one patient's"):
+        register(patient.inhale.ct, image_from_array(grid_of(patient.exhale.ct), voxels))
+
+
 def test_landmarks_that_contradict_the_lungs_are_refused(patient):
     # Three copies of each landmark outweigh the surfaces.
     at_inhale = np.tile(patient.at_inhale, (3, 1))

@@ -132,6 +132,8 @@ def _measure_case(case: MotionCase, settings: ReadSettings, cache: ResultCache) 
     gap = np.nan if exhale is None else surface_gap(inhale.samples, exhale.samples, moved_points)
     if not has_field:
         checks.check_surface_gap(gap)
+    if not has_field and exhale is not None:
+        checks.check_vessels_match(field, inhale, exhale)
 
     # Landmarks show the error in all three directions. The surfaces show it only along their normals.
     landmark_error = np.nan

@@ -7,6 +7,7 @@ in voxels. Each check raises an `InputError` that names the likely cause.
 from itertools import permutations, product
 
 import numpy as np
+from scipy import ndimage
 from scipy.optimize import nnls
 
 from shapemc.arrays import TINY, Bools, Floats, dot_products, lengths
@@ -16,8 +17,9 @@ from shapemc.geometry.closest_points import kd_tree
 from shapemc.geometry.field import DisplacementField
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import join_meshes
+from shapemc.imaging.morphology import erode
 from shapemc.motion.pair_registration import surface_gap
-from shapemc.motion.phases import MM3_PER_LITRE, LandmarkPairs, Phase, depths_in_grid
+from shapemc.motion.phases import MM3_PER_LITRE, LandmarkPairs, Phase, depths_in_grid, voxels_in_lungs
 from shapemc.motion.quiet_breathing import LEFT, POSTERIOR, SUPERIOR, ChestBox, driven_motion, volume_gradient
 
 EXCHANGE_PHASES = "Exchange them."
@@ -30,6 +32,15 @@ MIN_BOX_OVERLAP = 0.4  # of the two phases' bounding boxes along each axis, as a
 MAX_VOLUME_RATIO = 1.01  # exhale over inhale; volumes that are closer than this do not tell the phases apart
 LANDMARK_TOLERANCE = 15.0  # mm that a landmark may lie outside the lungs
 MAX_OUTSIDE_LANDMARKS = 0.25  # the fraction of the landmarks that may lie farther outside
+
+# The vessels of two CTs. After the registration, their rank correlation was 0.85 and 0.94 in two real pairs, and
+# 0.63 in a phantom with voxels of 6 mm. It was at most 0.24 in four pairs of different patients.
+MIN_TEXTURE_CORRELATION = 0.35
+TEXTURE_VOXEL_SIZE = 5.0  # mm
+TEXTURE_SCALE = 8.0  # mm, the standard deviation of the local mean
+TEXTURE_MARGIN = 10.0  # mm below the surface of the lungs that are left out, because the surfaces always coincide
+MIN_TEXTURE_VOXELS = 1000
+MIN_TEXTURE = 0.008  # the standard deviation of the air fraction, below which a scan shows only noise
 
 # Thresholds for a field that the user supplies.
 FIELD_GRID_TOLERANCE = 10  # mm that the lungs may reach past the grid of the field
@@ -108,6 +119,44 @@ def check_surface_gap(gap: float) -> None:
         raise InputError(
             f"The lungs' surfaces stay {gap:.1f} mm apart, which no breath explains. "
             "Check both phases' lungs, and that they and any landmarks are one patient's."
+        )
+
+
+def check_vessels_match(field: DisplacementField, fixed: Phase, moving: Phase) -> None:
+    """Refuse two CTs whose vessels do not coincide after the registration. Phases without a CT are not judged.
+
+    The surfaces of any two lungs can be registered, but each patient has a pattern of vessels of their own.
+    """
+    if fixed.air is None or moving.air is None:
+        return
+    fixed_air = fixed.air.downsample(TEXTURE_VOXEL_SIZE)
+    moving_air = moving.air.downsample(TEXTURE_VOXEL_SIZE)
+    grid = fixed_air.grid
+    inside = erode(voxels_in_lungs(fixed.lungs, grid), TEXTURE_MARGIN, grid.spacing[::-1])
+    moved_points = field(grid.points()[inside])
+    is_scanned = depths_in_grid(moving_air.grid, moved_points) > 0
+    inside[inside] = is_scanned
+    if np.count_nonzero(inside) < MIN_TEXTURE_VOXELS:
+        return
+    warped = np.zeros_like(fixed_air.values)
+    indices = moving_air.grid.indices(moved_points[is_scanned])
+    warped[inside] = ndimage.map_coordinates(moving_air.values, indices.T[::-1], order=1, mode="nearest")
+
+    # The local mean is removed, because all lungs are denser at the back and near the hilum.
+    sigma = TEXTURE_SCALE / grid.spacing[::-1]
+    weights = ndimage.gaussian_filter(inside.astype(np.float32), sigma)[inside]
+    textures = [
+        values[inside] - ndimage.gaussian_filter(values * inside, sigma)[inside] / weights
+        for values in (fixed_air.values, warped)
+    ]
+    if min(texture.std() for texture in textures) < MIN_TEXTURE:
+        return
+    ranks = [np.argsort(np.argsort(texture)) for texture in textures]
+    correlation = np.asarray(np.corrcoef(ranks))[0, 1]
+    if correlation < MIN_TEXTURE_CORRELATION:
+        raise InputError(
+            f"The vessels of the two scans do not coincide after the registration (correlation {correlation:.2f}). "
+            "Check that both scans are one patient's. If they are, give the lungs' masks in place of the CTs."
         )
 
 

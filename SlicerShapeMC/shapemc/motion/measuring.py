@@ -159,6 +159,7 @@ def register_checked_pair(fixed: Phase, moving: Phase, landmarks: LandmarkPairs 
     lung_field = register_pair(fixed, moving, landmarks, progress)
     breath = _describe_breath(with_surroundings(lung_field, fixed, moving, landmarks), fixed, moving)
     checks.check_surface_gap(breath.surface_gap)
+    checks.check_vessels_match(lung_field, fixed, moving)
     checks.check_phase_order(1 - breath.tidal_volume / fixed.litres)
     return breath
 
@@ -185,6 +186,7 @@ def register_from_fullest(scans: PhaseScans, phases: list[Phase], pool: WorkerPo
         breath = _breath_between(phases[fullest], phases[index])
         with error_context(scans.label(names[index])):
             checks.check_surface_gap(breath.surface_gap)
+            checks.check_vessels_match(breath.to_exhale, phases[fullest], phases[index])
         return replace(breath, start=names[fullest], end=names[index])
 
     return fullest, pool.map("Registering the phases", register_phase, range(len(phases)))
