@@ -133,6 +133,14 @@ def test_tracked_points_from_shifted_scans_show_their_shift(motion_build, patien
     assert patient.error(lambda points: prediction.field()(points) - SHIFT) < 2
 
 
+def test_the_diaphragm_is_that_of_the_right_lung_in_either_order_of_the_labels(patient):
+    right_first, left_first = (
+        predict(None, patient.inhale.labels, labels=labels, diaphragm=10, spacing=20).field()(patient.at_inhale)
+        for labels in ([[1], [2]], [[2], [1]])
+    )
+    assert lengths(right_first - left_first).max() < 0.05
+
+
 def test_cases_of_landmarks_alone_are_learned_from(training_patients, patient, tmp_path):
     cases = [MotionCase(str(index), landmarks=(p.at_inhale, p.at_exhale)) for index, p in enumerate(training_patients)]
     result = shapemc.motion.build(cases, tmp_path, method="pca", spacing=20)

@@ -192,7 +192,9 @@ def _measurements_from_scan(
 
     `sign` is 1 for a scan at inhale, and -1 at exhale. `pairs` run from inhale to exhale.
     """
-    points = diaphragm_dome(lungs.meshes[0])[None]
+    # Labels may list the left lung first. In LPS, x grows towards the patient's left.
+    right_lung = min(lungs.meshes, key=lambda lung: lung.points[:, 0].mean())
+    points = diaphragm_dome(right_lung)[None]
     displacements = np.full((1, 3), np.nan)
     if diaphragm is not None:
         displacements[0, SUPERIOR] = sign * diaphragm
