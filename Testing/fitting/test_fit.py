@@ -11,6 +11,7 @@ from beans import distances_to
 from dents import VOXEL_ML, voxels
 from populations import distance
 from shapemc import InputError
+from shapemc.imaging.images import grid_of, image_from_array
 from shapemc.workflows.edit import edit_case
 
 
@@ -121,3 +122,17 @@ def test_edit_case_selects_its_control_points_by_position_or_by_number(model):
         edit_case(model, mesh, [start + 5], starts=[start], indices=[7])
     with pytest.raises(InputError, match="each of 2 control points"):
         edit_case(model, mesh, [start + 5], indices=[7, 8])
+
+
+def test_a_flat_end_is_not_completed_if_the_model_has_learned_it(model, phantoms, healthy):
+    def without_base(labels):
+        lung = voxels(labels) == 1
+        lung[: int(np.quantile(np.nonzero(lung)[0], 0.4))] = False
+        return image_from_array(grid_of(labels), lung.astype(np.uint8))
+
+    training = [without_base(phantom.labels) for phantom in phantoms[:3]]
+    flat_model = shapemc.learn(shapemc.correspond(training, points=500, allow_unusual=True))
+    case = without_base(healthy)
+    litres = VOXEL_ML * voxels(case).sum() / 1000
+    assert shapemc.fit(flat_model, case).volume == pytest.approx(litres, rel=0.005)
+    assert shapemc.fit(model, case).volume > 1.3 * litres

@@ -57,6 +57,12 @@ MIN_NEIGHBOUR_COVER = 0.5
 # Nor is a small flat end a cut. The tails of 2 of 40 real, whole hippocampi end in faces of 43 and 57 voxels.
 MIN_CUT_FACE_VOXELS = 100
 
+# A model has a flat end if this share of its mean surface is level, and lies near the end of its extent.
+# The means of whole lungs and hippocampi have at most 0.01, and that of lungs without their bases has 0.15.
+MIN_FLAT_SHARE = 0.04
+MIN_FLAT_COSINE = 0.99
+FLAT_END_DEPTH = 0.05  # of the extent
+
 PREVIEW_VOXELS = 150  # about this many along the longest side of the structures, which gives 2 mm for lungs
 
 
@@ -230,7 +236,7 @@ def _read_image_case(source: Any, settings: ReadSettings, keep_source_image: boo
         case = Case(tuple(masks), masks=tuple(masks.values()), labels=labels, grid=grid_of(image), notes=notes)
         return replace(case, painted_slices=painted_slices)
     regions = [
-        _region_within_abrupt_ends(mask, labels, scan) if settings.abrupt_end_is_cut else None
+        _region_within_abrupt_ends(mask, labels, scan, settings.model) if settings.abrupt_end_is_cut else None
         for mask in masks.values()
     ]
     case = Case(
@@ -333,11 +339,12 @@ def _find_first_selection(image: sitk.Image, selections: tuple[Selection, ...]) 
     raise errors[0]
 
 
-def _region_within_abrupt_ends(mask: Mask, labels: sitk.Image, scan: Grid) -> Grid | None:
+def _region_within_abrupt_ends(mask: Mask, labels: sitk.Image, scan: Grid, model: Model | None) -> Grid | None:
     """Return the part of the scan that was segmented, or None if the mask has no abrupt end.
 
     A segmentation that was cropped or left unfinished stops at a wide, flat face, and the structure goes on beyond it.
     A flat face against another label is not such an end. The head and the body of a hippocampus meet in a plane.
+    Nor is a flat face that the model has too, because it learned from cases that a protocol cuts there.
     """
     region = segmented_region(mask, scan)
     if region.size == scan.size:
@@ -349,7 +356,9 @@ def _region_within_abrupt_ends(mask: Mask, labels: sitk.Image, scan: Grid) -> Gr
     has_abrupt_end = False
     for end, axis in np.argwhere(region_box == mask_box):
         beyond = _voxels_beyond_end(mask, axis, end)
-        if len(beyond) >= MIN_CUT_FACE_VOXELS and _labelled_share(labels, beyond) <= MIN_NEIGHBOUR_COVER:
+        outward = (1 if end else -1) * scan.to_world.matrix[:, axis] / scan.spacing[axis]
+        is_bare = len(beyond) >= MIN_CUT_FACE_VOXELS and _labelled_share(labels, beyond) <= MIN_NEIGHBOUR_COVER
+        if is_bare and (model is None or _flat_share(model, outward) < MIN_FLAT_SHARE):
             has_abrupt_end = True
         else:
             region_box[end, axis] = scan_box[end, axis]
@@ -357,6 +366,19 @@ def _region_within_abrupt_ends(mask: Mask, labels: sitk.Image, scan: Grid) -> Gr
         return None
     size = region_box[1] - region_box[0] + 1
     return scan.subgrid(region_box[0].astype(float), tuple(size.tolist()))
+
+
+def _flat_share(model: Model, direction: Floats) -> float:
+    """Return the largest share of a mean structure's surface that is a flat end in this (3,) unit direction."""
+    if model.domain.kind == "motion" or model.domain.faces is None or model.mean.shape[1] != 3:
+        return 0.0
+    shares = []
+    for mesh in model.domain.meshes(model.mean):
+        heights = mesh.points @ direction
+        is_at_end = heights > heights.max() - FLAT_END_DEPTH * np.ptp(heights)
+        is_level = mesh.point_normals @ direction > MIN_FLAT_COSINE
+        shares.append(mesh.point_areas[is_at_end & is_level].sum() / mesh.area)
+    return float(max(shares))
 
 
 def _index_box(grid: Grid, reference: Grid) -> Ints:
