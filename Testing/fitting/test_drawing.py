@@ -130,6 +130,18 @@ def test_the_other_side_and_wrong_units_are_refused(model, healthy, true_surface
         shapemc.fit(model, spread_clicks(true_surface, 20) / 10)
 
 
+@pytest.mark.parametrize("plan", [AXIAL, CROSSING])
+@pytest.mark.parametrize(("right", "left"), [(1, 2), (2, 1), (1, 1)])
+def test_the_right_lung_is_found_among_painted_slices_of_both(model, healthy, litres, plan, right, left):
+    both = painted(healthy, plan, 1) * right + painted(healthy, plan, 2) * left
+    assert shapemc.fit(model, both, structure="right-lung").volume == pytest.approx(litres, rel=0.06)
+
+
+def test_one_lung_is_not_stretched_over_the_painted_slices_of_both(model, healthy):
+    with pytest.raises(InputError, match="holds more than the model's structure"):
+        shapemc.fit(model, painted(healthy > 0, AXIAL), labels=1)
+
+
 def test_ras_points_that_state_no_space_are_refused(model, true_surface, litres):
     in_ras = spread_clicks(true_surface, 40) * TO_RAS
     with pytest.raises(InputError, match="RAS"):

@@ -38,6 +38,7 @@ from shapemc.imaging.lung_labels import (
     are_two_lungs,
     lobe_from_name,
     lung_from_name,
+    painted_lungs,
     split_lungs,
 )
 from shapemc.imaging.lung_segmentation import LUNG_NAMES, segment
@@ -208,8 +209,12 @@ def _masks_of_label_map(voxels: NDArray[Any], grid: Grid, selection: Selection) 
         raise InputError("The label map is empty. Segment the structure, or leave the case out.")
     max_stray_count = MAX_STRAY_SHARE * sum(voxel_counts.values())
     main_labels = [label for label, count in voxel_counts.items() if count > max_stray_count]
-    if len(main_labels) == 1:
-        only_mask = Mask.from_runs(runs, grid, main_labels)
+    main_masks = [Mask.from_runs(runs, grid, [label]) for label in main_labels] if len(main_labels) <= 2 else []
+    lungs = painted_lungs(main_masks, grid) if main_masks and selection.names and selection.is_lungs else None
+    if lungs:
+        return {name: lungs[name] for name in names}
+    if len(main_masks) == 1:
+        (only_mask,) = main_masks
         if _is_background(only_mask, grid):
             return {UNNAMED: only_mask}  # `find_masks` refuses it for that cause
         lungs = split_lungs(only_mask) if selection.names and selection.is_lungs else None
@@ -325,7 +330,9 @@ def _split_segment_of_both_lungs(layers: NDArray[Any], grid: Grid, segments: lis
     if not segments:
         return None
     (both_lungs,) = _unions_of_segments(layers, grid, [segments])
-    return split_lungs(both_lungs) if both_lungs.inside.size else None
+    if not both_lungs.inside.size:
+        return None
+    return painted_lungs([both_lungs], grid) or split_lungs(both_lungs)
 
 
 def _unions_of_segments(layers: NDArray[Any], grid: Grid, groups: list[list[Segment]]) -> list[Mask]:

@@ -54,6 +54,10 @@ MIN_SIZE = 0.15
 MAX_SIZE = 2.0
 MIN_POINTS_FOR_SIZE = 6
 
+# The extent of painted slices along any axis, divided by that of the mean. Both lungs have over 2 for a model of one.
+MAX_EXTENT = 1.8
+EXTENT_QUANTILES = (0.02, 0.98)  # of the points, so that a stray mark does not count
+
 # Orientations. Another one is believed if it lowers the cost of the coarse fit by this much, and by this factor.
 HALF_TURN = np.diag([-1.0, -1.0, 1.0])  # It also turns RAS into LPS.
 MIRRORS = (np.diag([-1.0, 1.0, 1.0]), np.diag([1.0, -1.0, 1.0]))
@@ -131,6 +135,12 @@ def _check_size(model: Model, drawing: Drawing) -> None:
         raise InputError(
             f"The drawing is far outside the model: it is {size:.2g} times as wide as the model's mean. "
             "Check the organ and the units, and draw across the whole structure."
+        )
+    extents = np.ptp(np.quantile(drawing.points, EXTENT_QUANTILES, axis=0), axis=0) / np.ptp(model.mean, axis=0)
+    if drawing.planes and extents.max() > MAX_EXTENT:
+        raise InputError(
+            f"The painting is {extents.max():.2g} times as wide as the model's mean in one direction, so it holds more "
+            "than the model's structure. Paint only that structure, or give each structure a label of its own."
         )
 
 

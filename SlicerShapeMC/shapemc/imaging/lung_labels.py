@@ -3,10 +3,11 @@
 - `anatomical_names` recognizes the label values of known segmentation tools, and checks them against the anatomy.
 - `lung_from_name` and `lobe_from_name` recognize the name of a segment or a file.
 - `split_lungs` separates the two lungs when they have the same label.
+- `painted_lungs` finds the two lungs by their places if they are painted on only a few slices.
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from shapemc.geometry.grid import Grid
 from shapemc.imaging.lung_segmentation import LEFT, RIGHT, grow_regions
 from shapemc.imaging.masks import Mask
 from shapemc.imaging.morphology import Components, dilate_one_voxel, erode
+from shapemc.imaging.painted_slices import find_painted_slices
 
 RIGHT_LUNG = "right-lung"
 LEFT_LUNG = "left-lung"
@@ -67,6 +69,10 @@ MAX_SINGLE_LUNG_WIDTH_TO_DEPTH = 1.1
 MAX_SINGLE_LUNG_WIDTH_MM = 55.0
 SPLIT_EROSIONS_MM = (0, 4, 8, 12, 18, 24)  # tried in turn, until neither the junction nor the airways join the lungs
 MIN_SMALLER_LUNG_RATIO = 0.15  # of the volume of the larger lung, after the erosion
+
+# Lungs that are painted on a few slices.
+MIN_PAINTED_LUNGS_EXTENT_MM = 200.0  # from right to left; one lung is narrower
+MIN_SHARE_ON_OWN_SIDE = 0.8  # of a painted piece; a lung may reach a little past the middle of the chest
 
 
 class LabelSample:
@@ -197,6 +203,40 @@ def _words(name: str) -> set[str]:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)  # splits "LeftLung" into two words
     words = re.findall(r"[a-z]+", name.casefold())
     return {part for word in words for part in ABBREVIATIONS.get(word, word).split()}
+
+
+def painted_lungs(masks: Sequence[Mask], scan: Grid) -> dict[str, Mask] | None:
+    """Return `RIGHT_LUNG` and `LEFT_LUNG` if the masks of one or two labels are both lungs on a few slices, or None.
+
+    The slices have too little volume for `are_two_lungs`, and are too thin for the erosion of `split_lungs`.
+    """
+    corners = np.concatenate([mask.grid.corners() for mask in masks])
+    if len(masks) > 2 or np.ptp(corners[:, 0]) < MIN_PAINTED_LUNGS_EXTENT_MM:
+        return None
+    if not all(find_painted_slices(mask, scan) for mask in masks):
+        return None
+    positions = [mask.grid.to_world(np.argwhere(mask.inside)[:, ::-1].astype(float))[:, 0] for mask in masks]
+    all_x = np.concatenate(positions)
+    if np.ptp(all_x) < MIN_PAINTED_LUNGS_EXTENT_MM:
+        return None
+    middle_x = (all_x.min() + all_x.max()) / 2
+
+    if len(masks) == 2:
+        shares_on_right = np.array([np.mean(x < middle_x) for x in positions])
+        right, left = (masks[index] for index in np.argsort(-shares_on_right))
+    else:
+        inside, grid = masks[0].inside, masks[0].grid
+        is_on_right = np.zeros_like(inside)
+        is_on_right[inside] = all_x < middle_x
+        pieces = Components(inside, grid.spacing[::-1])
+        shares_on_right = pieces.means(is_on_right)
+        in_right_lung = pieces.mask(shares_on_right > 0.5)
+        right, left = (Mask.from_labels(voxels, grid, [1]) for voxels in (in_right_lung, inside & ~in_right_lung))
+    is_right = shares_on_right > MIN_SHARE_ON_OWN_SIDE
+    is_left = shares_on_right < 1 - MIN_SHARE_ON_OWN_SIDE
+    if is_right.any() and is_left.any() and (is_right | is_left).all():
+        return {RIGHT_LUNG: right, LEFT_LUNG: left}
+    return None
 
 
 def split_lungs(mask: Mask) -> dict[str, Mask] | None:
