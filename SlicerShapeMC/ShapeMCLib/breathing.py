@@ -14,8 +14,9 @@ import numpy as np
 import SimpleITK as sitk
 import slicer
 from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
 
-from shapemc import InputError
+from shapemc import Grid, InputError
 from shapemc.interop import Floats, error_context, fill_mesh, image_from_array
 from shapemc.motion import Envelope, Prediction
 from ShapeMCLib import views
@@ -24,7 +25,16 @@ from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.model_files import DATA_REFERENCE, attach, attached_bytes, attached_model
 from ShapeMCLib.motion_model import MOTION_MODEL_ROLE
 from ShapeMCLib.nodes.column_titles import ColumnTitle
-from ShapeMCLib.nodes.display import colour_positive_voxels, is_playing, remove_playback, start_playback
+from ShapeMCLib.nodes.display import (
+    colour_array_name,
+    colour_like_volume,
+    colour_positive_voxels,
+    is_playing,
+    is_visible,
+    remove_colouring,
+    remove_playback,
+    start_playback,
+)
 from ShapeMCLib.nodes.files import segment_argument
 from ShapeMCLib.nodes.images import (
     add_volume,
@@ -45,7 +55,7 @@ from ShapeMCLib.nodes.scene import (
     require_kind,
     require_role,
 )
-from ShapeMCLib.nodes.surfaces import MM3_PER_LITRE, add_point_list, add_surface
+from ShapeMCLib.nodes.surfaces import MM3_PER_LITRE, add_point_list, add_surface, set_point_values
 from ShapeMCLib.nodes.tables import add_table
 from ShapeMCLib.nodes.transforms import set_resampling_field
 from ShapeMCLib.phase_scans import pause_at_shown_phase
@@ -62,14 +72,15 @@ FRAME_COUNT = 16
 FRAMES_PER_SECOND = 4
 FRAME_FRACTIONS = ((1 - np.cos(np.linspace(0, 2 * np.pi, FRAME_COUNT, endpoint=False))) / 2).round(2).tolist()
 
-# A preview uses every second node of the field. On a real CT with a deep breath, that took 2 ms in place of 15 ms,
-# and moved the lungs' surface by 0.4 mm on average.
-PREVIEW_STEP = 2
+# A preview uses every third node of the field. On one real CT with a deep breath, that took about 2 ms in place of
+# 11 ms, and differed from the exact field by 0.9 mm on average at the lungs' surface.
+PREVIEW_STEP = 3
 
 # The appearance of the nodes, chosen by eye.
 LUNG_OPACITY = 0.35
 MAP_UPSAMPLING = 3  # times finer than the field's grid, so that the map follows the outline of the lungs
 MAP_PERCENTILES = (1, 99)  # the ends of its colour scale
+MAP_ARRAY = "Map"  # the name of its point array on the surface
 
 UNCERTAINTY_KEY = "uncertainty"  # in the attached arrays. The scenes of version 0.2.0 do not have it.
 
@@ -125,6 +136,11 @@ class BreathingNodes:
         """Whether the breath is being played."""
         return is_playing(self.browser)
 
+    @property
+    def is_shown(self) -> bool:
+        """Whether the views show the lungs, over the copy of the scan if there is one."""
+        return is_visible(self.node) and (self.scan is None or views.is_scan_shown(self.scan))
+
     def stop(self) -> None:
         """Pause the playback at the frame that is shown."""
         if self.is_playing:
@@ -132,8 +148,16 @@ class BreathingNodes:
 
     def bring_into_view(self) -> None:
         """Show only this prediction, with the slices through the tumour's envelope if it has one."""
+        self.remove_map()
         focus = views.centre_of(self.envelope)
         views.show(self.node, self.tumour, self.envelope, self.points, scan=self.scan, focus=focus)
+
+    def remove_map(self) -> None:
+        """Remove the map of the Jacobian determinant or of the uncertainty, if there is one."""
+        remove_nodes(self.lung_map)
+        if colour_array_name(self.node) == MAP_ARRAY:
+            remove_colouring(self.node)
+            self.node.GetDisplayNode().SetOpacity(LUNG_OPACITY)
 
     def record_parts(self) -> None:
         """Let the other nodes leave the scene when the lung surface is deleted. The envelope is the user's to keep."""
@@ -189,8 +213,11 @@ class Breathing(BreathingNodes):
         field = prediction.resampling_field(coefficients, fraction)
         remove_playback(self.browser)  # Otherwise the browser would restore its own frame.
         set_resampling_field(transform, field)
+        # Slicer's selectors and its Data module take about 3 ms to follow a modified node, which a preview spares.
+        self.node.SetDisableModifiedEvent(preview)
         self.coefficients = coefficients.tolist()
         self._fraction_without_playback = fraction
+        self.node.DisableModifiedEventOff()
 
     def play(self) -> Node:
         """Play the whole breath in a loop, as a sequence of transforms. Return the sequence browser."""
@@ -210,13 +237,21 @@ class Breathing(BreathingNodes):
         return self.browser
 
     def show_map(self, kind: str) -> None:
-        """Lay the map of `jacobian` or of `uncertainty` over the scan, in place of any earlier one."""
+        """Show the map of `jacobian` or of `uncertainty` over the scan and on the lungs, in place of any other."""
         lung_map = self.jacobian() if kind == "jacobian" else self.uncertainty()
-        remove_nodes(self.lung_map)
+        self.remove_map()
         self.lung_map = lung_map
         self.lung_map_kind = kind
         self.record_parts()
         views.show_overlay(lung_map)
+
+        # The map is 0 outside the lungs, so each point of the surface takes the value of the nearest voxel inside.
+        values = slicer.util.arrayFromVolume(lung_map)
+        inside = np.argwhere(values > 0)
+        _, nearest = KDTree(inside).query(self._map_grid().indices(self.prediction.lungs.points)[:, ::-1])
+        set_point_values(self.node, MAP_ARRAY, values[tuple(inside[nearest].T)])
+        colour_like_volume(self.node, MAP_ARRAY, lung_map)
+        self.node.GetDisplayNode().SetOpacity(1)
 
     def jacobian(self) -> Node:
         """Add a volume node with the Jacobian determinant of the whole breath, at the coefficients that are shown.
@@ -236,10 +271,7 @@ class Breathing(BreathingNodes):
     def _add_map(self, image: sitk.Image, name: str, legend_title: str) -> Node:
         """Add the part of an image on the prediction's grid that lies in the lungs. It moves with the breath."""
         transform = self._require_transform()
-        coarse_grid = self.prediction.grid
-        fine_size = tuple(MAP_UPSAMPLING * (size - 1) + 1 for size in coarse_grid.size)
-        grid = coarse_grid.subgrid(np.zeros(3), fine_size, 1 / MAP_UPSAMPLING)
-
+        grid = self._map_grid()
         in_lungs = fill_mesh(self.prediction.lungs, grid)
         reference = image_from_array(grid, in_lungs.astype(np.uint8))
         values = sitk.GetArrayFromImage(sitk.Resample(image, reference)) * in_lungs
@@ -249,6 +281,11 @@ class Breathing(BreathingNodes):
         minimum, maximum = np.percentile(values[in_lungs], MAP_PERCENTILES)
         colour_positive_voxels(node, legend_title, minimum, maximum)
         return node
+
+    def _map_grid(self) -> Grid:
+        coarse_grid = self.prediction.grid
+        fine_size = tuple(MAP_UPSAMPLING * (size - 1) + 1 for size in coarse_grid.size)
+        return coarse_grid.subgrid(np.zeros(3), fine_size, 1 / MAP_UPSAMPLING)
 
     def _require_transform(self) -> Node:
         if self.transform is None:
@@ -370,8 +407,8 @@ def _add_points(breathing: Breathing, names: list[str], paths: Floats, errors: F
     breathing.points.SetAndObserveTransformNodeID(breathing.transform.GetID())
 
     displacements = end - start
-    values = np.c_[displacements, np.linalg.norm(displacements, axis=1), errors].round(1)
-    column_names = ("left_mm", "posterior_mm", "superior_mm", "distance_mm", "error_mm")
+    values = np.c_[np.linalg.norm(displacements, axis=1), errors, displacements[:, ::-1]].round(1)
+    column_names = ("distance_mm", "error_mm", "superior_mm", "posterior_mm", "left_mm")
     columns = {"point": names, **dict(zip(column_names, values.T, strict=True))}
     table_name = f"{breathing.name} motion of the points {NAME_SUFFIX}"
     breathing.points_table = add_table(columns, table_name, folder, titles=POINT_TITLES)

@@ -25,7 +25,7 @@ from ShapeMCLib.nodes.parts import add_parts
 from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, add_folder, add_node, remove_nodes
 from ShapeMCLib.nodes.sequences import play_along
 from ShapeMCLib.nodes.surfaces import add_point_list
-from ShapeMCLib.nodes.tables import add_table_of_rows
+from ShapeMCLib.nodes.tables import add_table, add_table_of_rows
 from ShapeMCLib.nodes.transforms import set_resampling_field
 from ShapeMCLib.phase_scans import browser_for, phase_names, require_untransformed
 from ShapeMCLib.same_patient import require_one_subject, require_same_patient
@@ -39,6 +39,9 @@ SECONDS_PER_BREATH = 4  # the length of a breath at rest
 # The grid of the fields that move the tumour's copy. It covers the ITV. Both were set by trial during development.
 TUMOUR_FIELD_SPACING = 4.0  # mm
 TUMOUR_FIELD_MARGIN = 8.0  # mm
+
+# The displacements come first, because a small screen shows only the first columns.
+PATH_LENGTH_COLUMNS = ("distance_mm", "superior_mm", "posterior_mm", "left_mm", "l", "p", "s")
 
 PHASE_TITLES = {
     "exhaled_litres": ColumnTitle("Volume breathed out", "litres", "Since the phase with the fullest lungs."),
@@ -106,7 +109,8 @@ class MeasuredMotionNodes:
     def is_shown(self) -> bool:
         """Whether the views show this measurement."""
         nodes = [node for node in (self.itv, self.tumour, self.points) if node is not None]
-        return any(map(is_visible, nodes)) if nodes else views.is_scan_shown(self.scan)
+        are_nodes_shown = not nodes or any(map(is_visible, nodes))
+        return are_nodes_shown and (self.scan is None or views.is_scan_shown(self.scan))
 
     def show(self) -> None:
         """Show only this measurement, over the patient's scan, with the slices through the ITV or the first point."""
@@ -194,17 +198,24 @@ def _add_measurement(
         # A single scan may have come from DICOM, to which an export of the ITV refers. Its copy has not.
         own_scan = scan_of(scans[measured.phases.index(measured.drawn_on)]) if len(scans) > 1 else result.scan
         result.itv = add_target_volume(measured.tumour.itv, f"{name} ITV", folder, own_scan)
-        result.tumour_table = add_table_of_rows(measured.path_rows(of_tumour=True), f"{name} tumour path", folder)
+        result.tumour_table = _add_path_table(measured.path_rows(of_tumour=True), f"{name} tumour path", folder)
     if tumour_labels is not None:
         result.tumour = _add_tumour(measured, tumour_labels, result.browser, f"{name} moving tumour", folder)
     if measured.paths is not None:
         result.points = _add_points(measured, result.browser, f"{name} moving points", folder)
-        result.points_table = add_table_of_rows(measured.path_rows(), f"{name} paths of the points", folder)
+        result.points_table = _add_path_table(measured.path_rows(), f"{name} paths of the points", folder)
 
     # The ITV is the user's to keep, so it is not among the parts.
     add_parts(table, result.tumour, result.points, *result.tables.values(), *result.transforms.values())
     Settings().measurement = table
     return result
+
+
+def _add_path_table(rows: list[dict[str, Any]], name: str, folder: int) -> Node:
+    """Add the rows of `MeasuredMotion.path_rows` as a table, with lengths rounded to 0.1 mm."""
+    texts = {column: [row[column] for row in rows] for column in ("point", "phase")}
+    lengths = {column: np.round([row[column] for row in rows], 1) for column in PATH_LENGTH_COLUMNS}
+    return add_table(texts | lengths, name, folder)
 
 
 def _add_tumour(measured: motion.MeasuredMotion, labels: sitk.Image, browser: Node, name: str, folder: int) -> Node:
@@ -240,7 +251,7 @@ def _add_points(measured: motion.MeasuredMotion, browser: Node, name: str, folde
 
 
 def _summary(measured: motion.MeasuredMotion) -> list[str]:
-    sentences = [f"The lungs breathe {measured.tidal_volume:.2f} litres. They are fullest at {measured.start}."]
+    sentences = [f"The registered lungs breathe {measured.tidal_volume:.2f} litres, from {measured.start}."]
     if (tumour := measured.tumour) is not None:
         left, posterior, superior = tumour.amplitude
         sentences += [

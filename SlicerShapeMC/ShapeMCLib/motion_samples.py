@@ -2,10 +2,12 @@
 
 from functools import partial
 
+import numpy as np
 import SimpleITK as sitk
 
+from shapemc.interop import lps_to_ras
 from ShapeMCLib import views
-from ShapeMCLib.jobs.motion_calls import SampleBreaths, sample_breaths
+from ShapeMCLib.jobs.motion_calls import SAMPLE_TUMOUR_CENTRE, SampleBreaths, sample_breaths
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.motion_model import add_motion_case
 from ShapeMCLib.nodes.images import add_segmentation, add_volume
@@ -40,7 +42,7 @@ def _add_samples(samples: SampleBreaths) -> None:
     settings.measured_tumour = _add_tumour(samples.tumour, scan, folder)
     settings.measured_points = add_point_list(samples.points, ["apex", "base"], "Synthetic 4D CT points", folder)
     settings.measured_points.RemoveAttribute(DERIVED)
-    focus = views.centre_of(settings.measured_tumour)
+    focus = lps_to_ras(np.array([SAMPLE_TUMOUR_CENTRE]))[0].tolist()
     views.show(settings.measured_tumour, settings.measured_points, scan=scan, focus=focus)
 
 

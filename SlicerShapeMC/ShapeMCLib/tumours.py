@@ -14,6 +14,7 @@ TARGET_FILL_OPACITY = 0.1
 TARGET_OPACITY_3D = 0.3
 OUTLINE_THICKNESS = 2  # pixels
 POINT_COLOUR = (0.3, 1.0, 0.3)  # RGB, a green
+POINT_SIZE_PERCENT = 1.5  # of the view's size, which is half of Slicer's default
 MAX_LABELLED_POINTS = 10  # More labels would cover the anatomy.
 
 
@@ -53,4 +54,5 @@ def style_moving_points(points: Node) -> None:
     points.SetLocked(True)
     display = points.GetDisplayNode()
     display.SetSelectedColor(*POINT_COLOUR)
+    display.SetGlyphScale(POINT_SIZE_PERCENT)
     display.SetPointLabelsVisibility(points.GetNumberOfControlPoints() <= MAX_LABELLED_POINTS)

@@ -66,9 +66,10 @@ def model(chests, tmp_path_factory):
 
 
 @pytest.fixture
-def section(user, model, chests):
+def section(host, user, model, chests):
     """The section that predicts, with a model, a CT under a transform, and a segmentation with a tumour."""
     section = user.unfold("Predict for a new patient")
+    host.scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode")
     ct = sitk.Image(chests[3].ct)
     target_voxels = ball_mask(ct, TUMOUR_AT_INHALE, 14) + 2 * ball_mask(ct, [-60, 0, 50], 12)
     targets = label_image_like(ct, target_voxels)
@@ -156,6 +157,8 @@ def test_ct_and_tumour_follow_the_mean_motion_also_in_a_reopened_scene(host, use
     jacobian = slicer.util.arrayFromVolume(jacobian_node)
     is_lung = jacobian > 0
     assert np.median(jacobian[is_lung]) == pytest.approx(np.linalg.det(INHALE_TO_EXHALE), abs=0.02)
+    surface_values = slicer.util.arrayFromModelPointData(breathing.node, "Map")
+    assert np.median(surface_values) == pytest.approx(np.linalg.det(INHALE_TO_EXHALE), abs=0.03)
     covered_litres = is_lung.sum() * np.prod(jacobian_node.GetSpacing()) / 1e6
     assert covered_litres == pytest.approx(lung_litres(chests[3]), rel=0.05)
 
@@ -168,8 +171,13 @@ def test_ct_and_tumour_follow_the_mean_motion_also_in_a_reopened_scene(host, use
     assert table.GetColumnUnitLabel("error_mm") == "mm"
     user.press("Error map")
     assert not host.scene.IsNodePresent(jacobian_node)
-    legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(breathing.lung_map)
+    # The 3D view shows the legend of a surface, but not that of a volume.
+    legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(breathing.node)
     assert "mm" in legend.GetTitleText()
+    assert legend.GetVisibility3D()
+    map_display = breathing.lung_map.GetDisplayNode()
+    map_range = (map_display.GetWindowLevelMin(), map_display.GetWindowLevelMax())
+    assert breathing.node.GetDisplayNode().GetScalarRange() == pytest.approx(map_range)
     ras_to_voxel = vtkMatrix4x4()
     breathing.lung_map.GetRASToIJKMatrix(ras_to_voxel)
     i, j, k = np.round(ras_to_voxel.MultiplyPoint([*TUMOUR_AT_INHALE, 1])[:3]).astype(int)
@@ -249,6 +257,21 @@ def test_widgets_follow_the_playback_and_deleting_the_lungs_leaves_only_the_enve
     host.run_until(lambda: not result.box.visible)
     host.process_events()
     assert {node for kind in kinds for node in find_nodes(kind)} - nodes_before == {envelope}
+
+
+def test_a_map_is_not_laid_over_another_patients_scan(host, user, section, chests):
+    layers = host.scene.GetFirstNodeByClass("vtkMRMLSliceCompositeNode")
+    user.press("Predict motion")
+    breathing = user.panel.sections["Predicted breath"].breathing
+    user.press("Jacobian map")
+    layers.SetBackgroundVolumeID(volume_from(chests[0].ct, "Other patient").GetID())
+    assert not layers.GetForegroundVolumeID()
+    assert not breathing.envelope.GetDisplayNode().GetVisibility()
+
+    breathing.node.GetDisplayNode().SetVisibility(True)
+    user.press("Jacobian map")
+    assert layers.GetForegroundVolumeID() == breathing.lung_map.GetID()
+    assert layers.GetBackgroundVolumeID() == breathing.scan.GetID()
 
 
 def test_preview_of_a_slider_is_replaced_by_the_exact_field(host, user, section):

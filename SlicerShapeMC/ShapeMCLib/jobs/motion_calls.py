@@ -77,13 +77,14 @@ class PredictedBreath:
 
 @dataclass(frozen=True)
 class SampleBreaths:
-    """Synthetic patients. All scans are CTs.
+    """Synthetic patients.
 
     Attributes:
         phases: The 4D CT of one patient.
         tumour: That patient's tumour in the first phase.
         points: (2, 3) two points of the first phase, in LPS mm.
-        training_pairs: The inhale and exhale scans of other patients.
+        training_pairs: The lung masks of other patients at inhale and exhale. They are not CTs, because the spine of a
+            synthetic CT moves with its breath, which a build would remove as a shift of the patient.
         new_scan: The inhale scan of one more patient.
         new_tumour: The tumour in that scan.
     """
@@ -161,8 +162,8 @@ def sample_breaths(progress: Progress = no_progress) -> SampleBreaths:
     pairs: list[tuple[sitk.Image, sitk.Image]] = []
     for seed, exhaled in SAMPLE_TRAINING_BREATHS.items():
         progress(stage, 2 + len(pairs), patient_count)
-        inhale = chest_phantom(seed, SAMPLE_SPACING).ct
-        exhale = chest_phantom(seed, SAMPLE_SPACING, inhale=1 - exhaled).ct
+        inhale = chest_phantom(seed, SAMPLE_SPACING).labels
+        exhale = chest_phantom(seed, SAMPLE_SPACING, inhale=1 - exhaled).labels
         pairs.append((inhale, exhale))
     return SampleBreaths(PhaseImages(scans, {}, ()), tumour, np.array(SAMPLE_POINTS), pairs, new_scan, new_tumour)
 

@@ -86,6 +86,18 @@ def colour_positive_voxels(volume: Node, title: str, minimum: float, maximum: fl
     _show_legend(volume, title, "%.2f")
 
 
+def colour_like_volume(node: Node, array_name: str, volume: Node) -> None:
+    """Colour a model node by a point array, with the scale and the legend of a volume of `colour_positive_voxels`.
+
+    Slicer shows a volume's own legend in the 3D view only while a slice is shown there.
+    """
+    display = volume.GetDisplayNode()
+    _show_point_array(node, array_name, VALUE_COLOUR_TABLE, display.GetWindowLevelMax())
+    node.GetDisplayNode().SetScalarRange(display.GetWindowLevelMin(), display.GetWindowLevelMax())
+    legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(volume)
+    _show_legend(node, legend.GetTitleText(), legend.GetLabelFormat())
+
+
 def remove_colouring(node: Node) -> None:
     """Show a model node in its plain colour, without a legend."""
     node.CreateDefaultDisplayNodes()

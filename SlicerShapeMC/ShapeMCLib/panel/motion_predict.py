@@ -10,8 +10,7 @@ from shapemc.interop import DEEPEST_QUIET_DEPTH, Floats
 from ShapeMCLib import views
 from ShapeMCLib.breathing import BREATHING_ROLE, Breathing, prediction_task
 from ShapeMCLib.motion_model import MOTION_MODEL_ROLE, MotionModelNode
-from ShapeMCLib.nodes.display import is_visible
-from ShapeMCLib.nodes.scene import Node, NodeObserver, find_nodes, remove_nodes
+from ShapeMCLib.nodes.scene import Node, NodeObserver, find_nodes
 from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.dicom import make_export_button
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
@@ -282,6 +281,8 @@ class PredictedBreathSection(Section):
             except InputError as error:
                 self.summary_label.text = str(error)
 
+        if breathing is not None and breathing.lung_map is None:
+            breathing.remove_map()  # If the user has deleted the map, its colours must leave the surface too.
         self._usable_breathing = breathing
         for widget in (self.breath_slider, self._play_button, *self._map_buttons, self._modes_box):
             widget.enabled = breathing is not None
@@ -311,7 +312,7 @@ class PredictedBreathSection(Section):
     def _bring_into_view(self) -> Breathing:
         """Return the chosen prediction. If something else is shown in its place, show the prediction again."""
         breathing = self.breathing
-        if not is_visible(breathing.node):
+        if not breathing.is_shown:
             breathing.bring_into_view()
         return breathing
 
@@ -333,13 +334,12 @@ class PredictedBreathSection(Section):
     def _remove_jacobian_map(self) -> None:
         """Remove that map when the modes change, because it belongs to the previous breath."""
         if self.breathing.lung_map_kind == "jacobian":
-            remove_nodes(self.breathing.lung_map)
+            self.breathing.remove_map()
 
     def _preview(self, coefficients: list[float] | None = None, fraction: float | None = None) -> None:
         """Set the modes, in standard deviations, and the fraction of the breath. None keeps the current value."""
         breathing = self._bring_into_view()
-        with self.without_refresh():
-            breathing.show(coefficients, fraction, preview=True)
+        breathing.show(coefficients, fraction, preview=True)
         self._show_played_frame()
         self._previewed_node = breathing.node
         self._rest_timer.start()
@@ -362,7 +362,7 @@ class PredictedBreathSection(Section):
     def _toggle_map(self, kind: str) -> None:
         breathing = self._bring_into_view()
         if breathing.lung_map_kind == kind and views.is_overlay_shown(breathing.lung_map):
-            remove_nodes(breathing.lung_map)
+            breathing.remove_map()
             self.panel.status.clear_message()
         else:
             breathing.show_map(kind)

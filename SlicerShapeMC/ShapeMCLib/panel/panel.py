@@ -78,11 +78,19 @@ class Panel(PanelContext):
         self.tabs.currentIndex = list(TABS).index(title)
 
     def unfold_only(self, title: str) -> None:
-        for section_classes in TABS.values():
+        for index, section_classes in enumerate(TABS.values()):
             titles = [section_class.title for section_class in section_classes]
             if title in titles:
                 for other_title in titles:
                     self.sections[other_title].box.collapsed = other_title != title
+                self._scroll_to(self.sections[title].box, self.tabs.widget(index))
+
+    def _scroll_to(self, box: Widget, page: Widget) -> None:
+        """Scroll a tab so that the box is at its top, as far as the tab is long enough."""
+        self.refresh()  # This shows a section that was hidden while it had no result.
+        page.widget().layout().activate()
+        qt.QApplication.sendPostedEvents(None, qt.QEvent.LayoutRequest)
+        page.verticalScrollBar().value = box.y
 
     def enter(self) -> None:
         """Bring the panel up to date when the user opens the module."""
