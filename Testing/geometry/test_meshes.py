@@ -86,6 +86,17 @@ def test_a_spike_through_the_opposite_side_is_removed():
     assert not self_intersecting_faces(remove_self_intersections(spiked)).any()
 
 
+def test_a_face_that_is_folded_back_without_an_intersection_is_unfolded():
+    mesh = bean(0)
+    a, b, c = mesh.faces[0]
+    tip = len(mesh.points)
+    beyond_edge = mesh.corners[0].T @ [0.6, 0.6, -0.2] + 0.2 * mesh.spacing * mesh.point_normals[a]
+    folded = Mesh(np.r_[mesh.points, [beyond_edge]], np.r_[[[a, b, tip], [b, c, tip], [c, a, tip]], mesh.faces[1:]])
+    assert not self_intersecting_faces(folded).any()
+    assert folded.face_vectors[0] @ mesh.face_vectors[0] < 0
+    assert (remove_self_intersections(folded).face_vectors[:3] @ mesh.face_vectors[0] > 0).all()
+
+
 def test_disconnected_shuffled_repeated_and_degenerate_triangles_are_repaired():
     mesh = bean(0, 3)
     rng = np.random.default_rng(0)

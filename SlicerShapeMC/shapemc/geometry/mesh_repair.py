@@ -123,9 +123,11 @@ def remove_self_intersections(mesh: Mesh) -> Mesh:
 
     In each round, the points of the intersecting faces move halfway to the mean of their neighbours. They also move a
     little outward, which separates the two sides of a thin part that have passed through each other.
+
+    A face that is folded back onto its neighbours is treated alike, as the least deformation would make it cut them.
     """
     for _ in range(MAX_SMOOTHING_ROUNDS):
-        moving = np.unique(mesh.faces[self_intersecting_faces(mesh)])
+        moving = np.unique(mesh.faces[self_intersecting_faces(mesh) | _folded_faces(mesh)])
         if not len(moving):
             break
         neighbours = mesh.adjacency[moving]
@@ -135,6 +137,11 @@ def remove_self_intersections(mesh: Mesh) -> Mesh:
         points[moving] += OUTWARD_STEP * mesh.spacing * mesh.point_normals[moving]
         mesh = mesh.with_points(points)
     return mesh
+
+
+def _folded_faces(mesh: Mesh) -> Bools:
+    """Return a (t,) mask of the faces whose normals point against those of their corners."""
+    return dot_products(mesh.face_vectors, mesh.point_normals.take(mesh.faces.T, axis=0).sum(axis=0)) < 0
 
 
 def self_intersecting_faces(mesh: Mesh) -> Bools:
