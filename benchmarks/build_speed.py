@@ -10,7 +10,7 @@ With words, only the cohorts whose titles hold one of them are built. greedy nee
   of a few cases that are spread over the cohort.
 - Every program may use all cores. The processor time shows what the comparison would be on one core.
 - The fit is the mean distance between the landmarks' mesh and the case's surface in both directions, by an independent
-  scorer. It is measured on the same few cases for all programs.
+  scorer. It is measured on the same few cases for all programs. On CTs it includes the parts that a scan cuts off.
 """
 
 import resource
