@@ -17,6 +17,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import slicer
+from vtkmodules.vtkFiltersCore import vtkPolyDataConnectivityFilter
 
 from shapemc import InputError
 from shapemc.interop import Floats
@@ -44,7 +45,8 @@ def show(
     Args:
         nodes: Models, segmentations and markups. None is ignored.
         scan: The volume for the slice views. A shape that is no patient's, such as a mean, has none.
-        focus: The point through which the slices pass. By default it is the centre of the nodes.
+        focus: The point through which the slices pass. By default it is the centre of the nodes, or of the
+            largest part of the first surface among them.
         keep_views: Whether the views stay where the user has moved them, if they show this patient already.
     """
     shown_nodes = [node for node in nodes if node is not None and node is not scan]
@@ -223,7 +225,8 @@ def _frame_slice_views(nodes: list[Node], scan: Node | None, focus: Sequence[flo
     corners = np.concatenate(boxes)
     centre = (corners.min(axis=0) + corners.max(axis=0)) / 2
     extent = np.maximum(np.ptp(corners, axis=0), MIN_VIEW_RADIUS_MM)
-    point = boxes[-1].mean(axis=0) if focus is None else focus
+    if focus is None:
+        focus = _centre_of_largest_part(nodes) or boxes[-1].mean(axis=0).tolist()
 
     for view in find_nodes("Slice"):
         view_axes = slicer.util.arrayFromVTKMatrix(view.GetSliceToRAS())[:3, :2]
@@ -233,7 +236,26 @@ def _frame_slice_views(nodes: list[Node], scan: Node | None, focus: Sequence[flo
         view.SetXYZOrigin(0, 0, 0)
         view.SetFieldOfView(width, height, view.GetFieldOfView()[2])
         view.JumpSliceByCentering(*centre)
-        view.JumpSliceByOffsetting(*point)
+        view.JumpSliceByOffsetting(*focus)
+
+
+def _centre_of_largest_part(nodes: list[Node]) -> list[float] | None:
+    """Return the centre of the largest connected part of the first surface, or None if no node is a surface.
+
+    A sagittal slice through the centre of both lungs would show neither of them.
+    """
+    surfaces = [node for node in nodes if node.IsA("vtkMRMLModelNode") and node.GetPolyData() is not None]
+    if not surfaces or not surfaces[0].GetPolyData().GetNumberOfPolys():
+        return None
+    largest_part = vtkPolyDataConnectivityFilter()
+    largest_part.SetInputData(surfaces[0].GetPolyData())
+    largest_part.SetExtractionModeToLargestRegion()
+    largest_part.Update()
+    bounds = [0.0] * 6
+    largest_part.GetOutput().GetCellsBounds(bounds)
+    centre = [0.0] * 3
+    surfaces[0].TransformPointToWorld(np.reshape(bounds, (3, 2)).mean(axis=1), centre)
+    return centre
 
 
 def move_slices_to(point: Sequence[float]) -> None:

@@ -59,6 +59,15 @@ def test_every_tab_fits_the_width_of_the_dock_also_with_long_names(user, model_n
     assert user.window.width() == WINDOW_WIDTH_PIXELS
 
 
+def test_the_panel_asks_for_a_usable_width_that_no_message_changes(user):
+    """Slicer makes its dock as wide as the module's size hint."""
+    width = user.window.sizeHint().width()
+    assert pythonqt.unwrap(user.panel.tabs).tabBar().sizeHint().width() <= width <= WINDOW_WIDTH_PIXELS
+    user.panel.status.show_message("/a_long_path" * 30)
+    user.wait()
+    assert user.window.sizeHint().width() == width
+
+
 def test_selectors_offer_an_exported_shape_and_no_internal_node(user, model_node):
     exported = user.logic.instance(model_node)
     user.choose(user.cases.node_selector, exported)

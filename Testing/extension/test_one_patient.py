@@ -5,9 +5,12 @@ import pytest
 import SimpleITK as sitk
 import slicer
 
+from shapemc import Mesh
+from shapemc.interop import join_meshes
 from ShapeMCLib import views
 from ShapeMCLib.nodes.display import is_visible
 from ShapeMCLib.nodes.images import add_volume
+from ShapeMCLib.nodes.surfaces import add_surface
 from ShapeMCLib.shape_model import ShapeModel
 from slicer_host.specimens import add_body_segmentation, egg_model, model_points, volume_from
 
@@ -102,3 +105,13 @@ def test_slice_views_frame_a_shape_that_extends_beyond_its_scan(host, scans, mod
     pixels = points @ ras_to_pixels[:2, :3].T + ras_to_pixels[:2, 3]
     assert np.all((pixels > 0) & (pixels < [300, 200]))
     assert (np.ptp(pixels, axis=0) / [300, 200]).max() > 0.7
+
+
+def test_slices_pass_through_one_of_two_lungs_and_not_between_them(host):
+    view = host.scene.AddNewNodeByClass("vtkMRMLSliceNode")
+    view.GetSliceToRAS().DeepCopy(np.eye(4)[:, [1, 2, 0, 3]].ravel())  # sagittal
+    model = egg_model()
+    egg = Mesh(model.mean - model.mean.mean(axis=0), model.domain.faces)
+    pair = join_meshes([egg.with_points(egg.points + np.array([shift, 0, 0])) for shift in (-200, 200)])
+    views.show(add_surface(pair, "Both lungs", None))
+    assert abs(view.GetSliceOffset()) == pytest.approx(200, abs=10)

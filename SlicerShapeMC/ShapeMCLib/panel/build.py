@@ -71,14 +71,16 @@ class BuildSection(Section):
         structure_box = qt.QComboBox()
         structure_box.editable = True
         structure_box.addItems(list(STRUCTURES))
-        self.form.addRow("Structure:", self.bind("structure", structure_box, SETTING_TOOLTIPS["structure"]))
+        self.bind("structure", structure_box, SETTING_TOOLTIPS["structure"])
+        structure_box.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+        # In this row, the button is in view on a laptop's screen without scrolling.
+        self._build_button = self.make_button("Build model", "Learn a shape model from the ticked cases.", self._build)
+        self.add_row(structure_box, self._build_button, label="Structure:")
 
         labels_field = qt.QLineEdit()
         labels_field.placeholderText = "Only for label maps, such as 4, 5, 6"
         self.form.addRow("Labels:", self.bind("labels", labels_field, SETTING_TOOLTIPS["labels"]))
 
-        self._build_button = self.make_button("Build model", "Learn a shape model from the ticked cases.", self._build)
-        self.add_row(self._build_button)
         self._report_buttons = controls.make_report_buttons(self, "build", lambda: self.panel.require_model().node)
         self.add_row(*self._report_buttons)
         self._setup_advanced()

@@ -34,6 +34,7 @@ TABS: dict[str, tuple[type[Section], ...]] = {
     "Motion": (MeasureSection, MeasuredMotionSection, PredictSection, PredictedBreathSection, MotionModelSection),
 }
 
+MIN_TABS_WIDTH_PIXELS = 337  # Slicer adds 54 pixels, which gives the dock's usual width of 391.
 MIN_TABS_HEIGHT_PIXELS = 150  # about five rows
 
 
@@ -55,6 +56,8 @@ class Panel(PanelContext):
 
         # The tabs take the room that the dock has, and never ask for more. So the dock neither grows nor scrolls.
         self.tabs.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Ignored)
+        # Until the user drags its edge, Slicer makes the dock as narrow as this minimum allows.
+        self.tabs.minimumWidth = max(MIN_TABS_WIDTH_PIXELS, self.tabs.tabBar().sizeHint.width())
         self.tabs.minimumHeight = MIN_TABS_HEIGHT_PIXELS
         layout.addWidget(self.tabs, 1)
         layout.addWidget(self.status.widget)

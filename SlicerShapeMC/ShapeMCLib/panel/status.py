@@ -41,7 +41,7 @@ class StatusArea:
         self._close_button.connect("clicked()", lambda *_: self.clear_message())
 
         self.widget = qt.QWidget()
-        self.widget.setSizePolicy(qt.QSizePolicy.Preferred, qt.QSizePolicy.Fixed)
+        self.widget.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)  # A message never widens the dock.
         rows = qt.QVBoxLayout(self.widget)
         rows.setContentsMargins(0, 0, 0, 0)
         rows.addWidget(self.stage)
