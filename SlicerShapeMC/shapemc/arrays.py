@@ -16,10 +16,7 @@ TINY = 1e-30
 
 def dot_products(a: Floats, b: Floats) -> Floats:
     """Return the (...) dot products of two arrays of (..., d) vectors."""
-    if a.shape[-1] != 3:
-        return np.einsum("...i,...i->...", a, b)
-    products = a * b  # For such short vectors, this was measured to be two to three times as fast as `einsum`.
-    return products[..., 0] + products[..., 1] + products[..., 2]
+    return np.einsum("...i,...i->...", a, b)
 
 
 def lengths(vectors: Floats) -> Floats:
