@@ -102,6 +102,20 @@ def test_another_organ_is_refused_among_any_organs_unless_it_is_allowed(check):
     assert check(meshes, allow_unusual=True)[1] == {}
 
 
+def test_lungs_are_mirrored_to_the_named_side_even_if_most_are_of_the_other(check):
+    masks = lungs(1, 2) | {f"left{seed}": chest(seed).labels == 2 for seed in (2, 3, 4)}
+    cases, faults = check(masks, "right-lung", mirror=True)
+    assert faults == {}
+    assert {case.name for case in cases if case.is_mirrored} == {"left2", "left3", "left4"}
+    assert set(check(masks, "right-lung")[1]) == {"left2", "left3", "left4"}
+
+
+def test_a_ct_that_lacks_the_wanted_lung_says_so(check):
+    ct = chest(2).ct
+    _, faults = check({"p0": chest(0).ct, "p1": chest(1).ct, "half": ct[: ct.GetWidth() // 2 - 3]}, "left-lung")
+    assert "No left lung was found in the CT" in faults["half"]
+
+
 def test_a_mask_of_both_lungs_among_cts_gives_its_right_lung(check):
     cases, faults = check({"p0": chest(0).ct, "p1": chest(1).ct, "both": chest(2).labels > 0})
     right_volume = (sitk.GetArrayViewFromImage(chest(2).labels) == 1).sum() * VOXEL_SIZE**3

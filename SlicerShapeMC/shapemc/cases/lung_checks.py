@@ -160,6 +160,13 @@ def _may_be_a_lung(names: Sequence[str], volume: float) -> bool:
     return has_no_name and volume / CUBIC_MM_PER_LITRE > MIN_LUNG_LITRES
 
 
+def is_of_other_side(names: Sequence[str], case: CachedCase) -> bool:
+    """Return whether the only structure is named as one lung, and the case is a mirror image of that lung."""
+    if len(names) != 1 or names[0] not in OTHER_LUNG:
+        return False
+    return is_mirrored(find_orientation(_phantom_lungs()[names[0]], case.samples.subsampled(POSE_SAMPLES)))
+
+
 def is_as_wide_as_both_lungs(samples: SurfaceSamples) -> bool:
     """Return whether a surface in the patient's frame is wider from right to left than one lung can be."""
     width, depth, _ = samples.points.std(axis=0)

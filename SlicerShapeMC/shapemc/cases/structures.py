@@ -180,7 +180,15 @@ def _segment_ct(ct: sitk.Image, selection: Selection) -> sitk.Image:
         raise InputError(
             "This is a scan, in which only whole lungs can be found. Give its label map, or select a lung."
         )
-    return with_segments(segment(ct), LUNG_NAMES)
+    lungs = segment(ct)
+    found = {lung_from_name(LUNG_NAMES[label]) for label in labels_in_use(sitk.GetArrayViewFromImage(lungs))}
+    for name in selection.names or (RIGHT_LUNG,):
+        if name not in found:
+            raise InputError(
+                f"No {name.replace('-', ' ')} was found in the CT. If the scan shows only the other lung, choose that "
+                "one as the `structure`. Otherwise give a segmentation of the lungs."
+            )
+    return with_segments(lungs, LUNG_NAMES)
 
 
 def _masks_of_label_map(voxels: NDArray[Any], grid: Grid, selection: Selection) -> dict[str, Mask]:

@@ -25,7 +25,7 @@ from scipy.spatial.distance import cdist
 from shapemc.arrays import TINY, Floats, lengths
 from shapemc.cases.cache import ResultCache, cache_key
 from shapemc.cases.cached_case import CachedCase, cache_case
-from shapemc.cases.lung_checks import check_lungs, is_as_wide_as_both_lungs
+from shapemc.cases.lung_checks import check_lungs, is_as_wide_as_both_lungs, is_of_other_side
 from shapemc.cases.outliers import SurfaceComparer, find_outliers
 from shapemc.cases.placeholders import without_origin_placeholders
 from shapemc.cases.reader import ReadSettings
@@ -342,14 +342,19 @@ def _with_orientations(cases: list[CachedCase], pool: WorkerPool) -> list[Cached
     """Return the cases with one marked as typical, and each with its orientation relative to that one.
 
     If most cases turn out to be mirrored or rotated, then the chosen case was the exception. The choice is then made
-    once more, among that majority.
+    once more, among that majority. But among lungs of both sides, it is made on the side that the user has named.
     """
     oriented = _relative_to(_most_typical(cases), cases, pool)
     mirrored = [case for case in oriented if case.is_mirrored]
     rotated = [case for case in oriented if is_rotated(case.orientation)]
     for group in (mirrored, rotated):
         if len(group) > len(cases) / 2:
-            return _relative_to(_most_typical(group), oriented, pool)
+            oriented = _relative_to(_most_typical(group), oriented, pool)
+            break
+    mirrored = [case for case in oriented if case.is_mirrored]
+    typical = next(case for case in oriented if case.is_typical)
+    if mirrored and is_of_other_side(structure_names(cases), typical):
+        return _relative_to(_most_typical(mirrored), oriented, pool)
     return oriented
 
 
