@@ -25,6 +25,7 @@ SHAPE_MODEL_ROLE = "ShapeMC.Model"
 DISPLACEMENT = "Displacement"  # each point's distance from the mean shape
 VARIABILITY = "Variability"  # the root mean square of that distance over the population
 
+PLOTTED_MODES = 20  # The variance plot shows this many until the user zooms out. It was chosen by eye.
 MODE_RANGE = 3  # standard deviations on either side of the mean, as is usual for showing a mode
 
 # Up to this many changed coefficients, adding their modes one by one is faster than computing the instance anew.
@@ -205,6 +206,8 @@ class ShapeModel(ShapeModelNodes):
         }
         table = add_table({"Mode": range(1, len(percentages) + 1), **curves}, f"{name} variances", folder)
         self.variance_chart = add_chart(table, "Mode", list(curves), f"{name} variance plot", folder)
+        self.variance_chart.SetXAxisRangeAuto(False)
+        self.variance_chart.SetXAxisRange(0, min(len(percentages), PLOTTED_MODES) + 1)
 
     def _add_score_chart(self, case_names: Sequence[str], folder: int) -> None:
         scores = self.model.scores

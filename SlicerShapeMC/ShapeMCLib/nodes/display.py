@@ -17,8 +17,8 @@ SIGNED_COLOUR_TABLE = "vtkMRMLColorTableNodeFileDivergingBlueRed.txt"
 PART_COLOUR_TABLE = "vtkMRMLColorTableNodeFullRainbow"
 
 # As fractions of the 3D view's width and height. They were chosen by eye, in large and small views.
-SIGNED_LEGEND_SIZE = (0.1, 0.8)
-SIGNED_LEGEND_POSITION = (0.97, 0.45)
+LEGEND_SIZE = (0.1, 0.8)
+LEGEND_POSITION = (0.97, 0.45)
 
 POSITIVE_RANGE = (1e-6, 1e6)  # a display threshold that hides zero and shows every volume ratio
 
@@ -45,21 +45,16 @@ def colour_by_values(node: Node, array_name: str, maximum: float, unit: str = "m
     """Colour a model node by one of its point arrays, on a scale from 0 to `maximum`, and show a legend."""
     _show_point_array(node, array_name, VALUE_COLOUR_TABLE, maximum)
     if unit:
-        _show_legend(node, f"{array_name} ({unit})", "%.1f")
+        _show_legend(node, f"{array_name} ({unit})", "%5.1f")
     else:
-        _show_legend(node, array_name, "%.2f")
+        _show_legend(node, array_name, "%5.2f")
 
 
 def colour_by_signed_values(node: Node, array_name: str, limit: float, title: str) -> None:
     """Colour a model node by one of its point arrays, from blue at -`limit` to red at +`limit`, and show a legend."""
     _show_point_array(node, array_name, SIGNED_COLOUR_TABLE, limit)
     node.GetDisplayNode().SetScalarRange(-limit, limit)
-    # An effect may be 0.05 mm per year, or 20 mm. Slicer gives the title the font in which the labels fill the
-    # legend's width. So the labels are padded and the legend is narrow, or else a long title would cover the map.
-    _show_legend(node, title, "%5.3g")
-    legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(node)
-    legend.SetSize(SIGNED_LEGEND_SIZE)
-    legend.SetPosition(SIGNED_LEGEND_POSITION)
+    _show_legend(node, title, "%5.3g")  # An effect may be 0.05 mm per year, or 20 mm.
 
 
 def colour_by_parts(node: Node, parts: Ints | None = None) -> None:
@@ -83,7 +78,7 @@ def colour_positive_voxels(volume: Node, title: str, minimum: float, maximum: fl
     display.SetAndObserveColorNodeID(VALUE_COLOUR_TABLE)
     display.AutoWindowLevelOff()
     display.SetWindowLevelMinMax(minimum, maximum)
-    _show_legend(volume, title, "%.2f")
+    _show_legend(volume, title, "%5.2f")
 
 
 def colour_like_volume(node: Node, array_name: str, volume: Node) -> None:
@@ -130,7 +125,11 @@ def _show_legend(node: Node, title: str, number_format: str) -> None:
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(node)
     if legend is not None:
         legend.SetTitleText(title)
+        # Slicer chooses the font at which the labels fill the legend's width. So the legend is narrow and the formats
+        # pad the labels, or else the title would be so large that it covers the surface.
         legend.SetLabelFormat(number_format)
+        legend.SetSize(LEGEND_SIZE)
+        legend.SetPosition(LEGEND_POSITION)
         legend.SetVisibility2D(False)
         legend.SetVisibility3D(True)
         legend.SetVisibility(True)

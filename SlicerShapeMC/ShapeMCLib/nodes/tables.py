@@ -11,6 +11,8 @@ from shapemc.report.charts import Chart
 from ShapeMCLib.nodes.column_titles import ColumnTitle, column_titles
 from ShapeMCLib.nodes.scene import Node, add_node, mark_as_result
 
+LEGEND_FONT_SIZE = 12  # points; at Slicer's default of 16, the legend covers the curves on a laptop's screen
+
 # RGB colours for the series of a chart: the first five of Matplotlib's default cycle.
 SERIES_COLOURS = (
     (0.12, 0.47, 0.71),  # blue
@@ -140,6 +142,7 @@ def add_report_chart(report_chart: Chart, folder: int = 0) -> Node:
 
 def _add_empty_chart(name: str, x_title: str, y_title: str, folder: int) -> Node:
     chart = add_node("PlotChart", name, folder)
+    chart.SetLegendFontSize(LEGEND_FONT_SIZE)
     chart.SetTitle(name)
     chart.SetXAxisTitle(x_title)
     chart.SetYAxisTitle(y_title)

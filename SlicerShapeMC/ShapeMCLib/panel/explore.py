@@ -55,6 +55,7 @@ class ExploreSection(Section):
         count_box = desktop.make_spin_box(1, MAX_SLIDER_COUNT)
         self.bind("modes_shown", count_box, "The number of modes that have a slider.")
         self.volume_label = desktop.make_label()
+        self.volume_label.setAlignment(qt.Qt.AlignCenter)
         self.add_row(count_box, self.volume_label, label="Sliders:")
 
         reset_button = self.make_button("Reset", "Show the mean shape.", lambda: self._show_instance(()))
