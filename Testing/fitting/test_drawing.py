@@ -158,7 +158,8 @@ def test_the_surface_passes_through_clicks_and_leaves_out_a_stray_one(model, hea
     assert np.abs(distances_to(result.detailed, clicks)).max() < 1
     # One case says little about a 90% interval, so the error is compared with three standard deviations.
     deviation = (result.volume_interval[1] - result.volume) / Z_90
-    assert abs(result.volume - litres) < 3 * deviation < 0.2 * litres
+    assert abs(result.volume - litres) < min(3 * deviation, 0.2 * litres)
+    assert 0.04 * litres < deviation < 0.1 * litres  # The style of clicking alone changes the volume by about 7%.
     assert result.labels.GetSize() == healthy.GetSize()
     assert VOXEL_ML * voxels(result.labels).sum() / 1e3 == pytest.approx(result.volume, rel=0.02)
 

@@ -74,9 +74,13 @@ MISSED_DISTANCE = 1.0  # the user is told if the surface stays this far from ove
 MAX_MISSED_SHARE = 0.03
 
 # The posterior's standard deviation of the volume is multiplied by these factors. They were chosen so that about 90% of
-# the intervals hold, on left-out training cases and on the development cases of benchmarks/fitting.py.
+# the intervals hold for each organ and each way of drawing, on the development cases of benchmarks/fitting.py.
 OUTLINE_VOLUME_FACTOR = 2.6
-CLICK_VOLUME_FACTOR = 1.1
+PARALLEL_SLICES_FACTOR = 1.25  # a further factor, because such slices do not show where the structure ends
+MIN_PARALLEL_COSINE = 0.95  # between the normals of two slices
+# The style of clicking biases the volume by about this share, in any organ. The bias falls with more clicks.
+CLICK_STYLE_ERROR = 0.07
+CLICKS_OF_STYLE_ERROR = 12
 MISFIT_DEGREES_OF_FREEDOM = 5
 SHARED_NOISE = 0.08  # the fraction of the outlines' noise that all their points have in common
 VOLUME_ERROR_FLOOR = 0.005  # of the volume; the voxels of a mask and its smooth surface differ by about this much
@@ -227,16 +231,19 @@ def _finish(fit: DetailedState, drawing: Drawing, deviations: Floats | None) -> 
     litres = fit.state.model.domain.litres(mesh.points)
     # The volume changes by each point's share of the area, times its displacement along the normal.
     posterior_error = np.linalg.norm(factor @ mesh.point_areas) / 1e6
-    calibration = CLICK_VOLUME_FACTOR
-    if deviations is None:
+    if deviations is not None:
+        style_error = CLICK_STYLE_ERROR * litres * np.sqrt(min(CLICKS_OF_STYLE_ERROR / len(drawing.points), 1))
+        shape_error = np.hypot(posterior_error, style_error)
+    else:
         # A case that is unusual where it was drawn is likely to be unusual elsewhere too.
         assert fit.state.posterior is not None
         misfit = fit.state.posterior.student_t_scale(MISFIT_DEGREES_OF_FREEDOM)
-        calibration = OUTLINE_VOLUME_FACTOR * np.sqrt(misfit)
+        shape_error = OUTLINE_VOLUME_FACTOR * np.sqrt(misfit) * posterior_error
+        normals = np.array([plane.normal for plane in drawing.planes])
+        if len(normals) and np.abs(normals @ normals[0]).min() > MIN_PARALLEL_COSINE:
+            shape_error *= PARALLEL_SLICES_FACTOR
     outline_error = SHARED_NOISE * drawing.noise * mesh.area / 1e6
-    half_width = Z_90 * float(
-        np.linalg.norm([calibration * posterior_error, outline_error, VOLUME_ERROR_FLOOR * litres])
-    )
+    half_width = Z_90 * float(np.linalg.norm([shape_error, outline_error, VOLUME_ERROR_FLOOR * litres]))
 
     reach = OBSERVED_DISTANCE * max(landmark_spacing(fit.state), mesh.spacing)
     distances, _ = kd_tree(drawing.points).query(mesh.points, distance_upper_bound=reach)

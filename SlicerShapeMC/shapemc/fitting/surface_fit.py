@@ -70,7 +70,7 @@ MAX_RIM_SHARE = 0.7  # of the largest such distance, so that a small cut face ke
 # interval is multiplied by a factor that depends on the share of the surface on the border. The factors were chosen so
 # that about 90% of the intervals hold, on left-out training cases and on the development cases.
 BORDER_SHARES = (0.09, 0.19)
-INTERVAL_FACTORS = (0.6, 1.55)
+INTERVAL_FACTORS = (0.6, 1.85)
 
 PROPAGATION_SWEEPS = 20
 MAX_VIOLATION = 5  # standard deviations; a constraint that is violated by more was matched wrongly
