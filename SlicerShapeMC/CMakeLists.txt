@@ -62,6 +62,7 @@ set(MODULE_SCRIPTS
   ShapeMCLib/panel/motion_predict.py
   ShapeMCLib/panel/panel.py
   ShapeMCLib/panel/region_table.py
+  ShapeMCLib/panel/remedies.py
   ShapeMCLib/panel/section.py
   ShapeMCLib/panel/status.py
   ShapeMCLib/phase_scans.py

@@ -10,10 +10,11 @@ An edit is a model node together with a point list. Whenever the point list chan
 The result depends only on the starting shape and the handles. So Undo only has to restore earlier handles.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,11 +37,13 @@ EDIT_ROLE = "ShapeMC.Edit"
 CONTROL_POINTS_REFERENCE = "ShapeMC.Points"  # from the surface to its point list
 START_ARRAY = "Start (LPS)"  # the name of the point array that holds the starting shape
 DESCRIPTION_PREFIX = "Holds point "  # A control point's description is this, and the index of its surface point.
+OFFSET_SEPARATOR = " at offset "  # In the description, the offset of the handle follows this.
 
-# A control point that is placed this close to the surface snaps onto it, so that a click does not move the surface.
+# A control point that is placed this close to the surface holds it where it is, so that a click does not move it.
 SNAP_DISTANCE = 1.0  # mm; set by trial during development
 TARGET_DECIMALS = 4  # of a mm. Targets are rounded, so that the rounding errors of transforms do not count as changes.
 MAX_UNDO_STEPS = 50
+NO_OFFSET = [0.0, 0.0, 0.0]
 
 # The RGB colours of the control points, which were chosen by eye to stand out on the pink surface and on a CT.
 FREE_POINT_COLOUR = (1.0, 0.9, 0.1)  # yellow
@@ -55,12 +58,15 @@ class Handle(NamedTuple):
         target: Where that point should be, in LPS mm in the surface's own frame, before any parent transform.
         pinned: Whether the control point is locked against dragging.
         label: The label of the control point.
+        offset: The vector from the target to the control point. A click on the surface lies between its points. The
+            control point stays there, because on the nearest of them it would leave the slice and become invisible.
     """
 
     point: int
     target: list[float]
     pinned: bool
     label: str
+    offset: list[float] = NO_OFFSET
 
 
 # Starting an edit
@@ -74,14 +80,22 @@ def add_editable_instance(shape_model: ShapeModel, reach: float | None = None) -
 
 
 def editable_case_task(
-    shape_model: ShapeModel, case: Node, reach: float | None = None, segment: str = ""
+    shape_model: ShapeModel,
+    case: Node,
+    reach: float | None = None,
+    segment: str = "",
+    *,
+    name: str = "",
+    **options: Any,
 ) -> Task[Node]:
-    """Return the task that adds a surface to edit from a case. The model is fitted unless the case has its points."""
-    options = with_structure({}, case, segment)
-    name = case.GetName().removesuffix(", surface")  # A review names its proposed surface in this way.
+    """Return the task that adds a surface to edit from a case. The model is fitted unless the case has its points.
+
+    The surface is named after `name`, or else after the case. `options` are those of `shape_in_correspondence`.
+    """
+    options = with_structure(options, case, segment)
     scan = views.patient_scan(case)
     call = partial(shape_in_correspondence, shape_model.model, segment_argument(case, segment), **options)
-    finish = partial(_add_editable_surface, shape_model, name, reach, scan)
+    finish = partial(_add_editable_surface, shape_model, name or case.GetName(), reach, scan)
     return Task("Fitting", call, finish, needs=[shape_model.node] if scan is None else [shape_model.node, scan])
 
 
@@ -288,7 +302,7 @@ class EditSession(EditState):
 
     def _attach(self, index: int) -> None:
         """Attach a control point to the nearest point of the surface that has no control point yet."""
-        target = self._control_points.target(index)
+        target = self._control_points.position(index)
         distances = np.linalg.norm(self._mesh.points - target, axis=1)
         attached_points = [handle.point for handle in self._control_points.read()]
         distances[attached_points] = np.inf
@@ -299,9 +313,9 @@ class EditSession(EditState):
             distance_to_surface = abs((target - self._mesh.points[point]) @ self._mesh.point_normals[point])
         else:
             distance_to_surface = distances[point]
-        if distance_to_surface < SNAP_DISTANCE:
-            target = self._mesh.points[point]
-        self._control_points.attach(index, point, target)
+        is_on_surface = distance_to_surface < SNAP_DISTANCE
+        offset = target - self._mesh.points[point] if is_on_surface else np.zeros(3)
+        self._control_points.attach(index, point, offset.round(TARGET_DECIMALS).tolist())
 
     def _deform(self, handles: list[Handle]) -> None:
         """Move the surface to the shape that meets the handles."""
@@ -335,11 +349,13 @@ class ControlPoints:
         for index in self._placed_indices():
             point = self._attached_point(index)
             if point is not None:
+                offset = self._offset(index)
                 handle = Handle(
                     point=point,
-                    target=self.target(index).round(TARGET_DECIMALS).tolist(),
+                    target=(self.position(index) - offset).round(TARGET_DECIMALS).tolist(),
                     pinned=self.node.GetNthControlPointLocked(index),
                     label=self.node.GetNthControlPointLabel(index),
+                    offset=offset,
                 )
                 handles.append(handle)
         return handles
@@ -348,8 +364,12 @@ class ControlPoints:
         """Replace all control points by these handles."""
         self.node.RemoveAllControlPoints()
         for handle in handles:
-            index = self.node.AddControlPoint([0.0, 0.0, 0.0], handle.label)
-            self.attach(index, handle.point, np.array(handle.target))
+            world_position = [0.0, 0.0, 0.0]
+            self._surface.TransformPointToWorld(
+                lps_to_ras(np.add(handle.target, handle.offset)).tolist(), world_position
+            )
+            index = self.node.AddControlPointWorld(world_position, handle.label)
+            self.attach(index, handle.point, handle.offset)
             self.pin(index, handle.pinned)
 
     def attached_indices(self) -> list[int]:
@@ -360,18 +380,15 @@ class ControlPoints:
         """Return the indices of the control points that are placed, but are not attached yet."""
         return [index for index in self._placed_indices() if self._attached_point(index) is None]
 
-    def target(self, index: int) -> Floats:
+    def position(self, index: int) -> Floats:
         """Return the (3,) position of a control point in LPS mm, in the surface's own frame."""
         position = [0.0, 0.0, 0.0]
         self._surface.TransformPointFromWorld(self.node.GetNthControlPointPositionWorld(index), position)
         return ras_to_lps(position)
 
-    def attach(self, index: int, point: int, target: Floats) -> None:
-        """Attach a control point to a point of the surface, and move it to a target as `target` returns them."""
-        world_position = [0.0, 0.0, 0.0]
-        self._surface.TransformPointToWorld(lps_to_ras(target).tolist(), world_position)
-        self.node.SetNthControlPointDescription(index, f"{DESCRIPTION_PREFIX}{point}")
-        self.node.SetNthControlPointPositionWorld(index, *world_position)
+    def attach(self, index: int, point: int, offset: list[float]) -> None:
+        """Attach a control point to a point of the surface, with the offset that `Handle` describes."""
+        self.node.SetNthControlPointDescription(index, f"{DESCRIPTION_PREFIX}{point}{OFFSET_SEPARATOR}{offset}")
 
     def pin(self, index: int, pinned: bool) -> None:
         """Lock or unlock a control point."""
@@ -386,5 +403,12 @@ class ControlPoints:
 
     def _attached_point(self, index: int) -> int | None:
         """Return the index of the surface's point that a control point is attached to, or None."""
-        text = self.node.GetNthControlPointDescription(index).removeprefix(DESCRIPTION_PREFIX)
+        description = self.node.GetNthControlPointDescription(index)
+        text = description.partition(OFFSET_SEPARATOR)[0].removeprefix(DESCRIPTION_PREFIX)
         return int(text) if text.isdecimal() else None
+
+    def _offset(self, index: int) -> list[float]:
+        """Return the offset of an attached control point. In a scene of ShapeMC 0.2, it has none."""
+        text = self.node.GetNthControlPointDescription(index).partition(OFFSET_SEPARATOR)[2]
+        numbers = re.findall(r"-?\d+\.\d+", text)
+        return [float(number) for number in numbers] if len(numbers) == 3 else NO_OFFSET

@@ -1,16 +1,14 @@
 """Placing landmarks on a model or on one case, and carrying them to every case of the model's build."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from shapemc import TransferredLandmarks
+from shapemc import TransferredLandmarks, transfer_landmarks
 from shapemc.interop import FilePath, write_table
 from ShapeMCLib import views
 from ShapeMCLib.cases import SceneCase
-from ShapeMCLib.jobs.study_calls import carry_landmarks
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.display import set_visible
 from ShapeMCLib.nodes.scene import JsonAttribute, Node, NodeReference, add_folder, mark_as_result, require_kind
@@ -69,15 +67,13 @@ def add_empty_landmarks(shape: Node, shape_name: str) -> Node:
     return node
 
 
-def transfer_task(
-    model: Node, landmarks: Node, on: str | None, remedies: Mapping[str, str] | None = None
-) -> Task[LandmarkNodes]:
+def transfer_task(model: Node, landmarks: Node, on: str | None) -> Task[LandmarkNodes]:
     """Return the task that carries a point list from the model as it is shown, or from one case, to all cases."""
     require_kind(landmarks, "Markups", "a point list")
     cohort = cohort_of_model(model)
     points = node_to_mesh(landmarks).points
     source = node_to_mesh(model) if on is None else on
-    call = partial(carry_landmarks, cohort, points, source, LandmarkList(landmarks).labels, remedies)
+    call = partial(transfer_landmarks, cohort, points, on=source, names=LandmarkList(landmarks).labels)
     Settings().model = model
 
     # The inputs are read now, because the user may change them while the task runs.

@@ -47,7 +47,9 @@ SCAN_MARGIN = 5.0  # mm by which a case may extend beyond its scan, as in the li
 # The appearance of the surfaces, chosen by eye.
 PROPOSAL_COLOUR = (0.2, 0.8, 1.0)  # RGB, light blue
 PREDICTION_COLOUR = (1.0, 0.55, 0.1)  # RGB, orange
+OUTLINE_THICKNESS = 2  # pixels, in the slice views
 PREDICTION_THICKNESS = 5  # pixels, in the slice views
+PROPOSAL_FILL_OPACITY = 0.15  # Slicer's default of 0.5 hides the CT, with which the user must compare the proposal.
 
 
 @dataclass
@@ -116,7 +118,10 @@ class Review:
             nodes += [self.surface, self.segmentation]
         # In 3D the two surfaces would cover each other. In the slices, the outline is there for comparison.
         self.node.GetDisplayNode().SetVisibility3D(not proposal)
-        views.show(*nodes, scan=self.scan, focus=self.focus, keep_views=keep_views)
+        # Only the surface is framed. The segments' bounds are those of the whole scan, which would make it tiny in 3D.
+        if not (keep_views and (views.is_scan_shown(self.scan) or is_visible(self.node))):
+            views.show(self.node, self.surface, scan=self.scan, focus=self.focus)
+        views.show(*nodes, scan=self.scan, keep_views=True)
         self.node.Modified()
 
     def show(self, *, keep_views: bool = False) -> None:
@@ -161,6 +166,7 @@ class Review:
 
         self.surface.GetDisplayNode().SetVisibility2D(False)  # The segments have an outline of their own.
         self.segmentation = add_segmentation(labels, f"{self.name}, preview", folder, derived=True)
+        self.segmentation.GetDisplayNode().SetOpacity2DFill(PROPOSAL_FILL_OPACITY)
         # The result stays with the scan on which the case was made, even if another one was the evidence.
         own_scan = scan_of(self.case)
         scan = own_scan if is_scan(own_scan) else self.scan
@@ -319,6 +325,7 @@ def add_fit_review(
             review.node.AddNodeReferenceID(DRAWING_REFERENCE, node.GetID())
     # A user who is drawing keeps the slices and the zoom.
     review.preview(False, keep_views=fit.is_drawn)
+    views.look_at(review.node)
     return review
 
 
@@ -332,7 +339,8 @@ def _add_predicted_part(review: Review, fit: Fit) -> None:
     review.predicted = _add_outline(fit.surface.submesh(is_predicted), name, folder_of(review.node), PREDICTION_COLOUR)
     display = review.predicted.GetDisplayNode()
     display.SetVisibility3D(False)  # In 3D it would cover the colours of the uncertainty.
-    display.SetSliceIntersectionThickness(PREDICTION_THICKNESS)
+    # Most of a drawing's fit is predicted, and a thick line would hide the boundary with which it is compared.
+    display.SetSliceIntersectionThickness(OUTLINE_THICKNESS if fit.is_drawn else PREDICTION_THICKNESS)
 
 
 def _summarize_fit(fit: Fit) -> str:
@@ -384,6 +392,7 @@ def _add_review(
     """Add the coloured surface of a review to the folder of the case, and make the panel name that case and scan."""
     name = _result_name(case, segment, suffix)
     review = Review(_add_outline(coloured, f"{name}, colours", folder_of(case), PROPOSAL_COLOUR))
+    review.node.GetDisplayNode().SetSliceIntersectionThickness(OUTLINE_THICKNESS)
     review.name = name
     review.model = shape_model.node
     review.case = case

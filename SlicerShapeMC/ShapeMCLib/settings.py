@@ -23,6 +23,8 @@ class Settings:
     seed = JsonParameter(0)
     labels = JsonParameter("")
     mirror = JsonParameter(False)
+    allow_unusual = JsonParameter(False)
+    allow_repeats = JsonParameter(False)
     transforms = JsonParameter(False)
 
     # Explore
@@ -53,6 +55,8 @@ class Settings:
     # Correct
     patient = NodeReference()
     patient_segment = JsonParameter("")  # a segment's ID
+    patient_labels = JsonParameter("")
+    patient_is_unusual = JsonParameter(False)  # the `allow_unusual` of the library
     review = NodeReference()
 
     # Edit
@@ -71,6 +75,8 @@ class Settings:
     # Motion model
     motion_method = JsonParameter("local")
     motion_lungs = JsonParameter("lungs")
+    motion_allow_unusual = JsonParameter(False)
+    motion_allow_repeats = JsonParameter(False)
     inhale = NodeReference()
     exhale = NodeReference()
     moves = JsonParameter("exhale")  # the phase that a transform moves onto the other
@@ -91,6 +97,12 @@ class Settings:
     tumour_segment = JsonParameter("")  # a segment's ID
     followed_points = NodeReference()
     breathing = NodeReference()
+
+    def clear_patient_inputs(self) -> None:
+        """Forget all that was chosen or entered together with `patient`, because it belongs to that case."""
+        self.patient_segment = ""
+        self.patient_labels = ""
+        self.patient_is_unusual = False
 
     def clear_measurement_inputs(self) -> None:
         """Forget all that was chosen together with `measured_scans`, because it belongs to that patient."""

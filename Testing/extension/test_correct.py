@@ -345,3 +345,26 @@ def test_only_ticked_points_of_the_chosen_ct_are_fitted(user, section, model, tr
 
     user.choose(section.case_chooser.node_selector, other_ct)
     assert [markups_section.list.item(row).text() for row in range(markups_section.list.count)] == ["Stray"]
+
+
+def test_refusal_names_the_control_that_lifts_it_for_one_case(user, section, true_labels):
+    lung = right_lung_mask(true_labels)
+    is_upper = voxel_centres(true_labels)[..., 2] > 20
+    lobes = label_image_like(true_labels, (lung * (1 + is_upper)).astype(np.uint8))
+    selector = section.case_chooser.node_selector
+    user.choose(selector, segmentation_from(lobes, "Operated", ["right lower lobe", "right upper lobe"]))
+    user.press("Fit")
+    assert "tick “Allow unusual”" in user.message
+    section.unusual_box.checked = True
+    user.press("Fit")
+    assert "Volume" in section.summary_label.text, user.message
+
+    user.choose(selector, segmentation_from(lobes, "Other", ["A", "B"]))
+    assert not section.unusual_box.checked
+    user.press("Fit", wait=False)
+    user.panel.open_tab("Build")  # The message still names the control of the section that started the job.
+    user.wait()
+    assert "as the “Segment”" in user.message
+    section.labels_field.text = "1, 2"
+    user.press("Fit")
+    assert Review(user.logic.settings.review).figures["litres"] == pytest.approx(litres_of(lung), rel=0.05)

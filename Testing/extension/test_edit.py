@@ -66,6 +66,8 @@ def test_surface_follows_a_drag_a_pin_holds_it_and_each_step_can_be_undone(host,
     click(point_list, start[DRAGGED_VERTEX] + 0.3)
     click(point_list, start[PINNED_VERTEX])
     assert model_points(surface) == pytest.approx(start, abs=1e-3)
+    # The control point stays where it was placed. Otherwise it would vanish from the slice in which the user clicked.
+    assert list(point_list.GetNthControlPointPositionWorld(0)) == pytest.approx(start[DRAGGED_VERTEX] + 0.3, abs=1e-3)
 
     user.press("Pin")
     drag(point_list, 0, DRAG_MM)

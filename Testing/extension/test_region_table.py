@@ -11,7 +11,7 @@ from slicer_host.pythonqt import unwrap
 
 def region(number, kind, applied):
     place = {"structure": "right-lung", "side": "right", "location": "superior lateral", "centre": [number, 2.0, 3.0]}
-    evidence = {"evidence": "chest wall", "score": 1.2, "confidence": 0.995}
+    evidence = {"evidence": "chest wall", "score": 1.2, "confidence": 0.995, "resembles": ""}
     return {"number": number, "applied": applied, "kind": kind, "depth": 12.0, "millilitres": 41.3, **place, **evidence}
 
 

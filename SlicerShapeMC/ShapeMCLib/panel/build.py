@@ -1,6 +1,5 @@
 """The Build section and the Evaluate section. Both learn from the ticked cases, with the settings under Build."""
 
-import re
 from typing import Any
 
 import qt
@@ -14,6 +13,7 @@ from ShapeMCLib.evaluating import Comparison, evaluation_task
 from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.desktop import Widget
+from ShapeMCLib.panel.remedies import ALLOW_REPEATS, ALLOW_UNUSUAL, BUILD, reword
 from ShapeMCLib.panel.section import Section
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import ShapeModel
@@ -36,7 +36,7 @@ SETTING_TOOLTIPS = {
         "The structure to model. Lungs in CTs are segmented automatically. "
         "For another organ, type the name of its segment."
     ),
-    "labels": "For label maps, the values that together form the structure, such as 4, 5, 6 for three lobes.",
+    "labels": controls.LABELS_TOOLTIP,
     "method": (
         "How the variation is learned. Local works best with few cases. "
         "Classical needs many cases, and gives at most one mode fewer than there are cases."
@@ -53,6 +53,8 @@ SETTING_TOOLTIPS = {
     "sparsity": "The fraction of the surface that the patch-based method copies from cases into each synthetic shape.",
     "seed": "The seed of the random numbers. The same cases and the same seed always give the same model.",
     "mirror": "Reflect cases of the other side, such as left lungs among right lungs, instead of leaving them out.",
+    "allow_unusual": "Keep cases whose size or shape differs greatly from the others, and lungs that are not whole.",
+    "allow_repeats": "Keep cases whose surfaces nearly coincide, such as repeated scans of one patient.",
     "transforms": "For each case, also add the transform that maps the atlas onto the case.",
 }
 
@@ -65,6 +67,7 @@ class BuildSection(Section):
     """
 
     title = "Build"
+    remedies = BUILD
 
     def setup(self) -> None:
         # The setting holds this box's text, because the user may also type the name of a segment.
@@ -102,6 +105,8 @@ class BuildSection(Section):
         add_setting("Sparsity:", "sparsity", desktop.make_spin_box(SPARSITY_STEP, 1.0, step=SPARSITY_STEP))
         add_setting("Seed:", "seed", desktop.make_spin_box(0, MAX_SEED))
         add_setting("Mirror:", "mirror", qt.QCheckBox())
+        add_setting(f"{ALLOW_UNUSUAL}:", "allow_unusual", qt.QCheckBox())
+        add_setting(f"{ALLOW_REPEATS}:", "allow_repeats", qt.QCheckBox())
         add_setting("Keep transforms:", "transforms", qt.QCheckBox())
         self.add_row(box)
 
@@ -140,6 +145,7 @@ class EvaluateSection(Section):
     """
 
     title = "Evaluate"
+    remedies = BUILD
     collapsed = True
 
     def setup(self) -> None:
@@ -181,7 +187,7 @@ class EvaluateSection(Section):
         self._compare_button.enabled = not self.panel.is_busy
         for widget in self._result_widgets:
             widget.enabled = evaluation is not None
-        self.summary_label.text = "" if evaluation is None else Comparison(evaluation).summary
+        self.summary_label.text = "" if evaluation is None else reword(Comparison(evaluation).summary, BUILD)
 
         charts = self._charts_by_measure()
         measures = list(charts)
@@ -221,20 +227,14 @@ def _shared_options(settings: Settings) -> dict[str, Any]:
     typed_structure = settings.structure.strip() or None
     return {
         "structure": STRUCTURES.get(settings.structure, typed_structure),
-        "labels": _parse_labels(settings.labels) or None,
+        "labels": controls.parse_labels(settings.labels),
         "rank": settings.rank or None,  # The rank 0 stands for Automatic.
         "points": settings.points,
         "part_count": settings.part_count,
         "sparsity": settings.sparsity,
         "seed": settings.seed,
         "mirror": settings.mirror,
+        "allow_unusual": settings.allow_unusual,
+        "allow_repeats": settings.allow_repeats,
         "skip_bad": True,  # The panel reports each case that fails, and continues with the others.
     }
-
-
-def _parse_labels(text: str) -> list[int]:
-    """Return the whole numbers in a text, in which spaces, commas or semicolons separate them."""
-    words = re.findall(r"[^\s,;]+", text)
-    if not all(word.isdecimal() for word in words):
-        raise InputError(f"Labels must be whole numbers, such as 4, 5, 6, not “{text}”.")
-    return [int(word) for word in words]

@@ -24,6 +24,7 @@ from ShapeMCLib.nodes.display import set_visible
 from ShapeMCLib.nodes.files import FILE_ENDINGS
 from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.panel import desktop
+from ShapeMCLib.panel.remedies import BUILD, reword
 from ShapeMCLib.panel.section import Section
 from ShapeMCLib.shape_model import format_volume
 
@@ -45,6 +46,7 @@ class CasesSection(Section):
     """The buttons that add cases, the table of cases, and the buttons that act on the selected case."""
 
     title = "Cases"
+    remedies = BUILD
 
     def setup(self) -> None:
         self._preview_job: Job[Any] | None = None
@@ -279,7 +281,7 @@ def _case_notes(case: SceneCase) -> str:
     """Return the last build's notes on the case, and the name of any segmentation that replaces its source."""
     notes = []
     if case.quality.get("notes"):
-        notes.append(case.quality["notes"])
+        notes.append(reword(case.quality["notes"], BUILD))
     if case.edited_segmentation is not None:
         notes.append(f"uses {case.edited_segmentation.GetName()}")
     return "; ".join(notes)

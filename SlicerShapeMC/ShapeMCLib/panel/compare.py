@@ -21,13 +21,6 @@ NO_ADJUSTMENT = "Nothing"
 TABLE_FILTER = "Tables (*.csv *.tsv *.txt)"
 STUDY_FORMATS = {".zip": "Zip files"}
 
-# The remedies in the library's messages, and the same in terms of the panel.
-REMEDIES = {
-    "leave the case out with `exclude`": "untick the case in the Build tab",
-    "Leave out the cases that lack the most with `exclude`": "In the Build tab, untick the cases that lack the most",
-    "without `paired`": f"and choose {NOT_PAIRED}",
-}
-
 # For each table of a study: the text and the tooltip of its button.
 TABLE_BUTTONS = {
     "regions": ("Regions", "Show the significant regions, each with its effect, its 95% interval and its p-value."),
@@ -144,7 +137,6 @@ class GroupsSection(Section):
             paired=None if paired == NOT_PAIRED else paired,
             size="keep" if self.settings.study_keeps_size else "remove",
             exclude=unticked_cases(model),
-            remedies=REMEDIES,
         )
         self.panel.start(task, self._show_result)
 

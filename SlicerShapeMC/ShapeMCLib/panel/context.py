@@ -8,6 +8,7 @@ Slicer does not let Python's threads run while it is idle. So a job runs in a wo
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import qt
@@ -21,6 +22,7 @@ from ShapeMCLib.logic import ShapeMCLogic
 from ShapeMCLib.nodes.display import PARTS, colour_array_name
 from ShapeMCLib.nodes.scene import Node, find_nodes, observe
 from ShapeMCLib.panel.desktop import Widget
+from ShapeMCLib.panel.remedies import Remedies
 from ShapeMCLib.panel.status import StatusArea
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel, ShapeModelNodes
 
@@ -47,7 +49,7 @@ class PanelContext(ABC):
         self._is_module_open = True
         self._is_setting_widgets = False
         self._observer_removers: list[Callable[[], object]] = []
-        self._result_handlers: dict[Job[Any], Callable[[Any], object]] = {}
+        self._result_handlers: dict[Job[Any], Action] = {}
         self._refresh_timer = _single_shot_timer(0, self.refresh)
         self._poll_timer = _single_shot_timer(JOB_POLL_INTERVAL_MS, self._poll_jobs)
         self._idle_worker_timer = _single_shot_timer(IDLE_WORKER_DELAY_MS, self._update_idle_worker)
@@ -101,13 +103,15 @@ class PanelContext(ABC):
         finally:
             self._is_setting_widgets = was_setting_widgets
 
-    def run_action(self, action: Action) -> None:
-        """Do what the user asked for, and show any error as a message.
+    def run_action(self, action: Action, remedies: Remedies | None = None) -> None:
+        """Do what the user asked for, and show any error as a message, which `remedies` put in terms of the controls.
 
         Nothing is done during a refresh, or while a scene is loaded or closed, because the user is not the cause then.
         """
         if self._is_setting_widgets or slicer.mrmlScene.IsBatchProcessing():
             return
+        outer_remedies = self.status.remedies
+        self.status.remedies = remedies
         try:
             action()
         except Cancelled as reason:
@@ -117,6 +121,8 @@ class PanelContext(ABC):
         except Exception as error:
             self.status.show_message(f"ShapeMC failed: {error!r}. Slicer's error log has the details.", is_error=True)
             raise
+        finally:
+            self.status.remedies = outer_remedies
 
     # The chosen shape model
 
@@ -162,7 +168,7 @@ class PanelContext(ABC):
     def start(self, task: Task[Result], then: Callable[[Result], object] = lambda _: None) -> Job[Result]:
         """Run the task in the background, with a progress bar and Cancel. If it succeeds, call `then(result)`."""
         job = self.logic.jobs.start(task)
-        self._result_handlers[job] = then
+        self._result_handlers[job] = partial(self.run_action, lambda: then(job.result()), self.status.remedies)
         self.status.clear_message()
         self.status.show_progress(job)
         self._poll_timer.start()
@@ -197,9 +203,9 @@ class PanelContext(ABC):
 
     def _finish_job(self, job: Job[Any]) -> None:
         """Pass the job's result to its handler, or show why it has none."""
-        handle_result = self._result_handlers.pop(job, lambda _: None)
+        handle_result = self._result_handlers.pop(job, lambda: None)
         self.refresh()
-        self.run_action(lambda: handle_result(job.result()))
+        handle_result()
 
     def _update_idle_worker(self) -> None:
         """Keep a worker waiting while the module is open, so that a job begins at once. Otherwise free its memory."""

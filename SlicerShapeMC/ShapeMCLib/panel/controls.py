@@ -1,5 +1,6 @@
 """Controls that several sections use: choosers, mode sliders, and opening and saving models and reports."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import mkdtemp
@@ -20,6 +21,10 @@ from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE
 from ShapeMCLib.study_inputs import ResultInputs
 
 NO_CHOICE_TEXT = "Choose a segment"
+LABELS_TOOLTIP = (
+    "For label maps, the values that together form the structure, such as 4, 5, 6 for three lobes. "
+    "For both lungs, give the right one first, and put a slash between them: 4, 5, 6 / 7, 8."
+)
 
 MAX_COEFFICIENT_SD = 3.0  # the usual limit in shape modelling, which holds 99.7% of a normal distribution
 COEFFICIENT_STEP_SD = 0.05  # set by trial
@@ -183,6 +188,17 @@ class OutdatedNotice:
         self.label.text = f"This result is out of date, because {change}. {self._remedy}" if change else ""
         self.label.visible = bool(change)
         return bool(change)
+
+
+def parse_labels(text: str) -> list[int] | list[list[int]] | None:
+    """Return the library's `labels` for a text. A slash separates the labels of one structure from the next."""
+    if not text.strip():
+        return None
+    groups = [re.findall(r"[^\s,;]+", part) for part in text.split("/")]
+    if not all(group and all(word.isdecimal() for word in group) for group in groups):
+        raise InputError(f"Labels must be whole numbers, such as 4, 5, 6, not “{text}”.")
+    labels = [[int(word) for word in group] for group in groups]
+    return labels if len(labels) > 1 else labels[0]
 
 
 def make_menu_button(section: Section, text: str, tooltip: str, actions: Mapping[str, Action]) -> Widget:

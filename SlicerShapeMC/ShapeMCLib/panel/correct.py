@@ -19,6 +19,7 @@ from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.context import PanelContext
 from ShapeMCLib.panel.dicom import make_export_button
 from ShapeMCLib.panel.region_table import RegionTable
+from ShapeMCLib.panel.remedies import ALLOW_UNUSUAL, CORRECT, reword
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
 from ShapeMCLib.reviewing import Review, correction_task, fit_task
 
@@ -31,12 +32,14 @@ CASE_NODE_CLASSES = (
 )
 CONTOUR_FILE_FILTER = "DICOM files (*.dcm);;All files (*)"
 MARKUP_LIST_HEIGHT_PIXELS = 64  # three rows
+LABELS_WIDTH_PIXELS = 100  # three labels of two digits
 
 
 class CorrectSection(Section):
     """Corrects a segmentation, or fits the model to it. The result is a `Review`, which the user can accept."""
 
     title = "Correct"
+    remedies = CORRECT
 
     def setup(self) -> None:
         self._last_correction: Review | None = None  # Only this object can apply other regions.
@@ -61,7 +64,9 @@ class CorrectSection(Section):
             tooltip="A segmentation, a label map, a CT, a surface or points. It is never changed.",
             no_segment_text="What the model describes",
         )
-        self.connect(self.case_chooser.node_selector, NODE_CHOSEN_SIGNAL, self._show_case)
+        self.connect(
+            self.case_chooser.node_selector, NODE_CHOSEN_SIGNAL, lambda: self._choose_case(self.settings.patient)
+        )
         self._load_button = controls.make_menu_button(
             self,
             "Load",
@@ -69,13 +74,18 @@ class CorrectSection(Section):
             {"DICOM folder…": self._load_folder, "RTSTRUCT or SEG file…": self._load_file},
         )
         self.add_row(self.case_chooser.node_selector, self._load_button, label="Case:")
-        self.add_row(self.case_chooser.segment_box, label="Segment:")
+        self.labels_field = self.bind("patient_labels", qt.QLineEdit(), controls.LABELS_TOOLTIP)
+        self.labels_field.placeholderText = "Labels"
+        self.labels_field.maximumWidth = LABELS_WIDTH_PIXELS
+        self.add_row(self.case_chooser.segment_box, self.labels_field, label="Segment:")
 
         self.scan_selector = self.make_node_selector(
             ["vtkMRMLScalarVolumeNode"], "This patient's CT. It is the evidence for a correction of the lungs."
         )
         self.connect(self.scan_selector, NODE_CHOSEN_SIGNAL, self._choose_scan)
-        self.add_row(self.scan_selector, label="CT:")
+        tooltip = "Take a lung that does not look whole, as after a lobectomy. It holds for this case only."
+        self.unusual_box = self.bind("patient_is_unusual", qt.QCheckBox(ALLOW_UNUSUAL), tooltip)
+        self.add_row(self.scan_selector, self.unusual_box, label="CT:")
 
     def _setup_result(self) -> None:
         self.table = RegionTable(
@@ -83,15 +93,6 @@ class CorrectSection(Section):
             on_select=lambda centre: self.panel.run_action(lambda: self._move_to(centre)),
         )
         self.form.addRow(self.table.widget)
-        self.summary_label = desktop.make_label()
-        self.form.addRow(self.summary_label)
-
-        self._next_slice_button = self.make_button(
-            "Go to the next slice",
-            "Move the views to the slice whose outline would reduce the uncertainty most.",
-            lambda: self._move_to(self._require_review().next_slice),
-        )
-        self.form.addRow(self._next_slice_button)
 
         self.preview_box = qt.QCheckBox("Preview")
         desktop.set_tooltip(self.preview_box, "Show the result that Accept would keep.")
@@ -99,6 +100,16 @@ class CorrectSection(Section):
         self.accept_button = self.make_button("Accept", "Keep the result in a new segmentation.", self._accept)
         self.export_button = make_export_button(self, lambda: self._require_review().accept())
         self.add_row(self.preview_box, self.accept_button, self.export_button)
+
+        # The summary comes last, so that a long one does not push the buttons out of view.
+        self._next_slice_button = self.make_button(
+            "Go to the next slice",
+            "Move the views to the slice whose outline would reduce the uncertainty most.",
+            lambda: self._move_to(self._require_review().next_slice),
+        )
+        self.form.addRow(self._next_slice_button)
+        self.summary_label = desktop.make_label()
+        self.form.addRow(self.summary_label)
 
     def refresh(self) -> None:
         self._model_chooser.refresh()
@@ -118,7 +129,7 @@ class CorrectSection(Section):
         is_idle = not self.panel.is_busy
         self.refresh_when_modified(None if review is None else review.node)
         self.table.show([] if review is None else review.regions)
-        self.summary_label.text = "" if review is None else review.summary
+        self.summary_label.text = "" if review is None else reword(review.summary, CORRECT)
         self.summary_label.visible = review is not None
         self._next_slice_button.visible = review is not None and review.next_slice is not None
         self.preview_box.enabled = review is not None
@@ -159,23 +170,30 @@ class CorrectSection(Section):
         if path:
             self.panel.start(opening_task(path), self._choose_case)
 
-    def _choose_case(self, case: Node) -> None:
+    def _choose_case(self, case: Node | None) -> None:
         self.settings.patient = case
-        self.settings.patient_segment = ""
+        self.settings.clear_patient_inputs()
         self._show_case()
 
     # Making a result
 
     def _find_faults(self) -> None:
-        task = correction_task(self.panel.require_model(), require_case(self.panel), self.case_chooser.segment_id)
-        start_review(self.panel, task, self._keep_correction)
+        start_review(self.panel, self._task_for_case(correction_task), self._keep_correction)
 
     def _keep_correction(self, review: Review) -> None:
         self._last_correction = review
 
     def _fit(self) -> None:
-        task = fit_task(self.panel.require_model(), require_case(self.panel), self.case_chooser.segment_id)
-        start_review(self.panel, task)
+        start_review(self.panel, self._task_for_case(fit_task))
+
+    def _task_for_case(self, make_task: Callable[..., Task[Review]]) -> Task[Review]:
+        return make_task(
+            self.panel.require_model(),
+            require_case(self.panel),
+            self.case_chooser.segment_id,
+            labels=controls.parse_labels(self.settings.patient_labels),
+            allow_unusual=self.settings.patient_is_unusual,
+        )
 
     # Reviewing the result
 
@@ -193,7 +211,8 @@ class CorrectSection(Section):
         if review is None or review.node is not self._require_review().node:
             raise InputError("To choose other regions for this result, press Find faults again.")
         self.panel.status.clear_error()
-        review.apply(numbers)
+        with desktop.wait_cursor():
+            review.apply(numbers)
 
     def _move_to(self, point: list[float]) -> None:
         self._require_review().show(keep_views=True)
@@ -212,6 +231,7 @@ class MarkupsSection(Section):
     """Fits the model to the points and curves that the user draws on the chosen CT."""
 
     title = "Fit to points and curves"
+    remedies = CORRECT
     collapsed = True
 
     def setup(self) -> None:

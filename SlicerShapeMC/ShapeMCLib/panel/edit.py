@@ -6,10 +6,11 @@ from shapemc import InputError
 from ShapeMCLib import views
 from ShapeMCLib.editing import EDIT_ROLE, EditSession, add_editable_instance, editable_case_task
 from ShapeMCLib.nodes.images import is_scan, segment_names
-from ShapeMCLib.panel import desktop
+from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.correct import current_review, require_case
 from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.dicom import make_export_button
+from ShapeMCLib.panel.remedies import EDIT
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
 from ShapeMCLib.shape_model import format_volume
 
@@ -18,6 +19,7 @@ class EditSection(Section):
     """Deforms a copy of the model's shape, or of the chosen case, so that it follows control points."""
 
     title = "Edit"
+    remedies = EDIT
     collapsed = True
 
     def setup(self) -> None:
@@ -122,18 +124,20 @@ class EditSection(Section):
 
     def _edit_model(self) -> None:
         add_editable_instance(self.panel.require_model())
+        self.panel.unfold_only(self.title)
 
     def _edit_case(self) -> None:
         """Start an edit of the chosen case's result, with the model that was used for it, or else of the case."""
         review = current_review(self.panel)
         if review is not None and review.surface is not None and review.model is not None:
             views.assign_to_scan(review.surface, review.scan)  # A scene of ShapeMC 0.2 does not record this.
-            task = editable_case_task(self.logic.shape_model(review.model), review.surface)
+            task = editable_case_task(self.logic.shape_model(review.model), review.surface, name=review.name)
         else:
             case = require_case(self.panel)
             segment = self.settings.patient_segment if self.settings.patient_segment in segment_names(case) else ""
-            task = editable_case_task(self.panel.require_model(), case, segment=segment)
-        self.panel.start(task)
+            labels = controls.parse_labels(self.settings.patient_labels)
+            task = editable_case_task(self.panel.require_model(), case, segment=segment, labels=labels)
+        self.panel.start(task, lambda _: self.panel.unfold_only(self.title))
 
     def _show_chosen_edit(self) -> None:
         if self.settings.edit is not None:

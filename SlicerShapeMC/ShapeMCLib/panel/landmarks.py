@@ -29,13 +29,6 @@ TABLE_FORMATS = {".csv": "CSV tables"}
 # A point list sends these in place of the usual event when a point is placed, moved, renamed or removed.
 POINT_EVENTS = (slicer.vtkMRMLMarkupsNode.PointModifiedEvent, slicer.vtkMRMLMarkupsNode.PointRemovedEvent)
 
-# The remedies in the library's messages, and the same in terms of the panel.
-REMEDIES = {
-    "Name the case that the landmarks were placed on with `on`, and check LPS against RAS.": (
-        "Move or delete it, or choose the shape to which the points belong."
-    )
-}
-
 
 class LandmarksSection(Section):
     """Landmark transfer among the cases of the chosen model."""
@@ -177,7 +170,7 @@ class LandmarksSection(Section):
         is_on_model = self._shape() is model
         if is_on_model:
             self._show_placed()
-        task = transfer_task(model, points, None if is_on_model else self.shape_box.currentText, REMEDIES)
+        task = transfer_task(model, points, None if is_on_model else self.shape_box.currentText)
         self.panel.start(task, self._show_result)
 
     # The carried landmarks

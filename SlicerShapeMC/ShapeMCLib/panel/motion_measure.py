@@ -14,6 +14,7 @@ from ShapeMCLib.nodes.scene import DERIVED, Node, NodeObserver, find_nodes
 from ShapeMCLib.nodes.sequences import sequence_shown_by
 from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.dicom import make_export_button
+from ShapeMCLib.panel.remedies import MOTION, reword
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
 from ShapeMCLib.phase_scans import (
     LUNG_CHOICES,
@@ -34,6 +35,7 @@ class MeasureSection(Section):
     """The scans of one patient, a tumour and points on them, and the button that measures their motion."""
 
     title = "Measure one patient"
+    remedies = MOTION
 
     def setup(self) -> None:
         self._previous_scans: Node | None = None
@@ -228,7 +230,7 @@ class MeasuredMotionSection(Section):
         measurement = None if self.settings.measurement is None else self.measurement
         can_play = measurement is not None and measurement.can_play
 
-        self.summary_label.text = "" if measurement is None else "\n".join(measurement.summary)
+        self.summary_label.text = "" if measurement is None else reword("\n".join(measurement.summary), MOTION)
         desktop.set_combo_box_items(self.phase_box, [] if measurement is None else measurement.phases)
         self.phase_box.enabled = can_play
         self._play_button.enabled = can_play

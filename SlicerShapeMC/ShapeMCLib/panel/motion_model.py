@@ -7,6 +7,7 @@ from shapemc.motion import MotionQuality
 from ShapeMCLib.motion_model import add_motion_case, motion_build_task, motion_cases
 from ShapeMCLib.nodes.scene import Node, remove_nodes
 from ShapeMCLib.panel import controls
+from ShapeMCLib.panel.remedies import ALLOW_REPEATS, ALLOW_UNUSUAL, MOTION
 from ShapeMCLib.panel.section import Section
 from ShapeMCLib.phase_scans import LUNG_CHOICES, SCAN_NODE_CLASSES, chosen_scans
 
@@ -21,6 +22,7 @@ class MotionModelSection(Section):
     """The list of patients with two breathing phases, and the button that builds a motion model from them."""
 
     title = "Build a motion model"
+    remedies = MOTION
     collapsed = True
 
     def setup(self) -> None:
@@ -39,6 +41,12 @@ class MotionModelSection(Section):
         lungs_box = self.bind("motion_lungs", qt.QComboBox(), "The lungs whose motion is learned.", LUNG_CHOICES)
         self.add_row(lungs_box, label="Learn:")
         self.add_row(method_box, label="Method:")
+        unusual_tooltip = "Keep patients whose lungs differ greatly from the others."
+        repeats_tooltip = "Keep patients whose lungs nearly coincide, such as two breaths of one patient."
+        self.add_row(
+            self.bind("motion_allow_unusual", qt.QCheckBox(ALLOW_UNUSUAL), unusual_tooltip),
+            self.bind("motion_allow_repeats", qt.QCheckBox(ALLOW_REPEATS), repeats_tooltip),
+        )
         self._build_button = self.make_button("Build motion model", "Learn how the lungs move.", self._build)
         self._save_button = self.make_button(
             "Save motion…",
@@ -104,7 +112,12 @@ class MotionModelSection(Section):
         remove_nodes(motion_cases()[row].node)
 
     def _build(self) -> None:
-        options = {"method": self.settings.motion_method, "structure": self.settings.motion_lungs}
+        options = {
+            "method": self.settings.motion_method,
+            "structure": self.settings.motion_lungs,
+            "allow_unusual": self.settings.motion_allow_unusual,
+            "allow_repeats": self.settings.motion_allow_repeats,
+        }
         # A patient who cannot be used is left out and named, so that one bad scan does not stop the build.
         task = motion_build_task(motion_cases(), self.logic.jobs.folder, skip_bad=True, **options)
         self.panel.start(task, lambda result: self._show_result(*result))

@@ -13,6 +13,7 @@ from ShapeMCLib.motion_model import MOTION_MODEL_ROLE, MotionModelNode
 from ShapeMCLib.nodes.scene import Node, NodeObserver, find_nodes
 from ShapeMCLib.panel import controls, desktop
 from ShapeMCLib.panel.dicom import make_export_button
+from ShapeMCLib.panel.remedies import MOTION
 from ShapeMCLib.panel.section import NODE_CHOSEN_SIGNAL, Section
 from ShapeMCLib.phase_scans import LUNG_CHOICES, SCAN_NODE_CLASSES
 from ShapeMCLib.same_patient import require_same_patient
@@ -42,6 +43,7 @@ class PredictSection(Section):
     """The scan of a new patient, what is known of the breath, and the button that predicts the motion."""
 
     title = "Predict for a new patient"
+    remedies = MOTION
     collapsed = True
 
     def setup(self) -> None:

@@ -15,7 +15,10 @@ from ShapeMCLib.regions import RegionRecord, format_millilitres
 COLUMNS = {
     "Apply": "Tick the regions to change. A dent is filled, and a leak is removed.",
     "Volume": "The volume that the change adds or removes.",
-    "Evidence": "Shape: the model finds the region implausible. Chest wall: the CT shows tissue between lung and ribs.",
+    "Evidence": (
+        "Shape: the model finds the region implausible. Chest wall: the CT shows tissue between lung and ribs. "
+        "Effusion? or Vessel?: in the CT, that tissue does not look like lung."
+    ),
     "Place": "Where the region lies in the structure.",
 }
 MAX_VISIBLE_ROWS = 4  # A longer table scrolls, so that the buttons below it stay in view on a small screen.
@@ -127,10 +130,11 @@ def _without_state(regions: Sequence[RegionRecord]) -> list[RegionRecord]:
 def _cell_texts(region: RegionRecord, *, with_structure: bool) -> tuple[str, ...]:
     sign = "−" if region["kind"] == "leak" else "+"
     place = _place(region) if with_structure else region["location"]
+    doubt = region["resembles"].rpartition(" ")[2]  # "effusion" or "vessel"
     return (
         f"{region['number']} {region['kind'].capitalize()}",
         sign + format_millilitres(region["millilitres"]),
-        region["evidence"].capitalize(),
+        f"{doubt.capitalize()}?" if doubt else region["evidence"].capitalize(),
         place.capitalize(),
     )
 

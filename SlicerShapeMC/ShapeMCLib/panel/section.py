@@ -9,6 +9,7 @@ from ShapeMCLib.nodes.scene import Node, NodeObserver
 from ShapeMCLib.panel import desktop
 from ShapeMCLib.panel.context import Action, PanelContext
 from ShapeMCLib.panel.desktop import Widget
+from ShapeMCLib.panel.remedies import Remedies
 
 # A node selector sends this signal only when the user chooses a node, and not when the program does.
 NODE_CHOSEN_SIGNAL = "nodeActivated(vtkMRMLNode*)"
@@ -29,6 +30,7 @@ class Section:
     Attributes:
         title: The text at the top of the box.
         collapsed: Whether the box is folded at the start.
+        remedies: The table of `remedies` that names this section's controls in the library's messages.
         panel: The chosen model, the jobs and the message, which all sections share.
         box: The widget that holds the section.
         form: The layout inside the box.
@@ -50,6 +52,7 @@ class Section:
 
     title = ""
     collapsed = False
+    remedies: Remedies | None = None
 
     def __init__(self, panel: PanelContext) -> None:
         self.panel = panel
@@ -100,7 +103,7 @@ class Section:
 
     def connect(self, widget: Widget, signal: str, action: Action) -> None:
         """Run the action when the user causes the signal. An `InputError` from the action becomes the message."""
-        is_connected = widget.connect(signal, lambda *_: self.panel.run_action(action))
+        is_connected = widget.connect(signal, lambda *_: self.panel.run_action(action, self.remedies))
         if not is_connected:  # PythonQt raises nothing for a misspelt signal.
             raise ValueError(f"{widget.className()} has no signal {signal}.")
 

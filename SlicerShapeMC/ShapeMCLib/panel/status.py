@@ -7,6 +7,7 @@ import qt
 
 from ShapeMCLib.jobs.runner import Job
 from ShapeMCLib.panel import desktop
+from ShapeMCLib.panel.remedies import Remedies, reword
 
 MAX_MESSAGE_HEIGHT_PIXELS = 96  # about five lines; a longer message scrolls
 
@@ -21,10 +22,12 @@ class StatusArea:
 
     Attributes:
         shows_error: Whether the message reports an error.
+        remedies: Those of the section whose action is running. Each message is reworded with them.
     """
 
     def __init__(self, on_cancel: Callable[[], object]) -> None:
         self.shows_error = False
+        self.remedies: Remedies | None = None
 
         self.stage = desktop.make_label()
         self.progress_bar = qt.QProgressBar()
@@ -69,7 +72,7 @@ class StatusArea:
     def show_message(self, text: str, *, is_error: bool = False) -> None:
         """Replace the message. An error has a red background."""
         self.shows_error = is_error
-        self.message.text = text
+        self.message.text = reword(text, self.remedies)
         self.message.styleSheet = ERROR_STYLE_SHEET if is_error else MESSAGE_STYLE_SHEET
         if text:
             text_width = self.widget.width - 2 * self._close_button.sizeHint.width()

@@ -12,8 +12,9 @@ For a surface, three steps decide whether a voxel changes. Their modules are in 
 For points in the model's order, the algorithm is in `shapemc.fitting.points`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -130,11 +131,9 @@ class Correction:
 
     Attributes:
         mesh: the corrected surface or, if the case was points, the corrected points.
-        suspicion: for each point of `mesh`, a score from 0. The surface was replaced where it is 1 or more.
         uncertainty: for each point of `mesh`, a standard deviation in mm. It is 0 where the input was kept.
         labels: if the case is an image, its labels on its own grid, with only the applied regions changed.
         original: the surface as it was given.
-        original_suspicion: the score for each point of `original`.
         regions: every region that was changed or is suggested, the largest first.
         added_ml: the volume that was added, in mL.
         removed_ml: the volume that was removed, in mL. A leak that goes to a neighbouring structure counts in both.
@@ -154,17 +153,17 @@ class Correction:
     """
 
     mesh: Mesh
-    suspicion: Floats
     uncertainty: Floats
     labels: sitk.Image | None
     original: Mesh
-    original_suspicion: Floats
     regions: list[Fault]
     added_ml: float
     removed_ml: float
     coefficients: Floats
     volume: float
     notes: list[str]
+    _compute_suspicion: Callable[[], Floats]
+    _compute_original_suspicion: Callable[[], Floats]
     _proposal: _Proposal | None = field(default=None)
 
     def __repr__(self) -> str:
@@ -175,6 +174,18 @@ class Correction:
         changes = f"added {self.added_ml:.1f} mL, removed {self.removed_ml:.1f} mL"
         suggestions = f", {len(self.suggestions)} suggested" if self.suggestions else ""
         return f"Correction({count}, {changes}, volume {self.volume:.4g} L{suggestions})"
+
+    # The two maps take most of the time of `apply`, so they are computed only when they are asked for.
+
+    @cached_property
+    def suspicion(self) -> Floats:
+        """For each point of `mesh`, a score from 0. The surface was replaced where it is 1 or more."""
+        return self._compute_suspicion()
+
+    @cached_property
+    def original_suspicion(self) -> Floats:
+        """The score for each point of `original`."""
+        return self._compute_original_suspicion()
 
     @property
     def faults(self) -> list[Fault]:
@@ -474,23 +485,22 @@ def _correction(proposal: _Proposal, choice: RegionChoice | None) -> Correction:
     if repaired.labels is not None:
         with_source(repaired.labels, repair.labels)
     detections = repaired.detections
-    original_suspicion = suspicion_on_meshes(detections, repair.meshes)
     uncertainties = [
         detection.uncertainty(mesh.points) for detection, mesh in zip(detections, repaired.meshes, strict=True)
     ]
     return Correction(
         mesh=join_meshes(repaired.meshes),
-        suspicion=suspicion_on_meshes(detections, repaired.meshes) if numbers else original_suspicion.copy(),
         uncertainty=np.concatenate(uncertainties),
         labels=repaired.labels,
         original=join_meshes(repair.meshes),
-        original_suspicion=original_suspicion,
         regions=[replace(region, applied=region.number in numbers) for region in proposal.regions],
         added_ml=repaired.added / 1e3,
         removed_ml=repaired.removed / 1e3,
         coefficients=proposal.coefficients,
         volume=repaired.volume / 1e6,
         notes=proposal.notes + _notes_on_image_edge(repaired, proposal.is_cut_off),
+        _compute_suspicion=partial(suspicion_on_meshes, detections, repaired.meshes),
+        _compute_original_suspicion=partial(suspicion_on_meshes, detections, repair.meshes),
         _proposal=proposal,
     )
 
@@ -532,15 +542,15 @@ def _correct_point_case(model: Model, shape: Floats, progress: Progress) -> Corr
     replaced_count = np.count_nonzero(corrected.replaced)
     return Correction(
         mesh=corrected.mesh,
-        suspicion=corrected.suspicion,
         uncertainty=corrected.uncertainty,
         labels=None,
         original=corrected.mesh.with_points(shape),
-        original_suspicion=corrected.suspicion,
         regions=[],
         added_ml=0.0,
         removed_ml=0.0,
         coefficients=corrected.coefficients,
         volume=model.domain.litres(corrected.mesh.points),
         notes=[f"Moved {replaced_count} of the {len(shape)} points."] if replaced_count else [],
+        _compute_suspicion=corrected.suspicion.copy,
+        _compute_original_suspicion=corrected.suspicion.copy,
     )
