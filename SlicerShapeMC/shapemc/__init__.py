@@ -8,7 +8,7 @@ Example:
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each public name, and the module that defines it.
 # A module is imported when one of its names is first used, so that `import shapemc` takes no time.
