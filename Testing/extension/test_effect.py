@@ -232,7 +232,7 @@ def test_next_slice_moves_only_the_view_of_that_plane(editor, host, lung):
         view.SetOrientation(plane)
         view.SetMappedInLayout(True)
     preview_slices(editor, lung)
-    editor.press("Go to next slice")
+    editor.press("Next slice")
     next_slice = editor.effect.options.session.completion.next_slice
     view = views.pop(next_slice.plane)
     slice_to_ras = slicer.util.arrayFromVTKMatrix(view.GetSliceToRAS())

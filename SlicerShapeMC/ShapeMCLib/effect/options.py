@@ -49,6 +49,7 @@ class EffectOptions(PanelContext):
         column.setContentsMargins(0, 0, 0, 0)
         column.addWidget(self.section.box)
         column.addWidget(self.status.widget)
+        column.addStretch(1)
         self.observe_scene()
 
     def set_active(self, is_active: bool) -> None:
@@ -150,11 +151,7 @@ class EffectOptions(PanelContext):
                 self._job = self.start(task, lambda _: self._report_completion(session))
 
     def _report_completion(self, session: CompletionSession) -> None:
-        next_slice = session.completion.next_slice
-        if session.warnings:
-            self._show_in_status_bar(" ".join(session.warnings))
-        else:
-            self._show_in_status_bar(f"{session.summary}. {next_slice or ''}")
+        self._show_in_status_bar(" ".join(session.warnings) or session.summary)
 
     def _show_first_region(self, session: RepairSession) -> None:
         if session.regions:
@@ -172,52 +169,56 @@ class _Widgets(Section):
     def make_box(self) -> tuple[Widget, Widget]:
         """Return a plain widget and its form, because the editor draws its own box around the options."""
         box = qt.QWidget()
-        form = qt.QFormLayout(box)
-        form.setContentsMargins(0, 0, 0, 0)
-        form.setVerticalSpacing(desktop.BOX_MARGIN_PIXELS)
+        form = qt.QFormLayout()
+        # Widgets that come and go are added to the column. In the form, a hidden row would leave a gap.
+        self._column = qt.QVBoxLayout(box)
+        self._column.setContentsMargins(0, 0, 0, 0)
+        self._column.setSpacing(desktop.BOX_MARGIN_PIXELS)
+        self._column.addLayout(form)
         return box, form
 
     def setup(self) -> None:
-        options = self.panel
         self.model_chooser = controls.ModelChooser(self)
-        self.complete_button = self.make_button(
-            "Complete slices",
-            "Preview the whole structure from the slices that you paint. The preview follows each further stroke.",
-            options.start_completion,
-        )
-        self.find_button = self.make_button(
-            "Find faults",
-            "Find dents and leaks in a whole segment. If the source volume is a CT of the lungs, it is evidence too.",
-            options.start_repair,
-        )
-        self.add_row(self.complete_button, self.find_button)
-
         self.summary_label = desktop.make_label()
-        self.form.addRow(self.summary_label)
         self.warning_label = desktop.make_label()
         self.warning_label.styleSheet = ERROR_STYLE_SHEET
-        self.form.addRow(self.warning_label)
-        self.next_slice_button = self.make_button(
-            "Go to next slice", "Show the slice that would reduce the uncertainty most.", self._go_to_next_slice
-        )
-        self.form.addRow(self.next_slice_button)
         self.region_table = RegionTable(self._tick_regions, views.move_slices_to)
-        self.form.addRow(self.region_table.widget)
+        for widget in (self.summary_label, self.warning_label, self.region_table.widget):
+            self._column.addWidget(widget)
 
+        # The editor leaves little height. So one row holds the buttons that start a session, or those that end it.
+        options = self.panel
+        self._start_buttons = [
+            self.make_button(
+                "Complete slices",
+                "Preview the whole structure from the slices that you paint. The preview follows each further stroke.",
+                options.start_completion,
+            ),
+            self.make_button(
+                "Find faults",
+                "Find dents and leaks in a whole segment. For lungs, the source CT is evidence too.",
+                options.start_repair,
+            ),
+        ]
+        self.next_slice_button = self.make_button(
+            "Next slice", "Go to the slice that would reduce the uncertainty most.", self._go_to_next_slice
+        )
         self.discard_button = self.make_button(
             "Discard", "Remove the preview. The segment stays as it is.", options.end_session
         )
         self.apply_button = self.make_button(
             "Apply", "Change the segment as the preview shows. Masking applies, and Undo takes it back.", options.apply
         )
-        self.add_row(self.discard_button, self.apply_button)
+        buttons = [*self._start_buttons, self.next_slice_button, self.discard_button, self.apply_button]
+        self._column.addLayout(desktop.make_row(*buttons))
 
     def refresh(self) -> None:
         session = self.panel.session
         self.model_chooser.refresh()
-        self.complete_button.enabled = not isinstance(session, CompletionSession)
-        self.find_button.enabled = not isinstance(session, RepairSession)
-        self.discard_button.enabled = session is not None
+        for button in self._start_buttons:
+            button.visible = session is None
+        self.discard_button.visible = session is not None
+        self.apply_button.visible = session is not None
 
         next_slice = None
         regions = []
@@ -237,9 +238,8 @@ class _Widgets(Section):
         _show_text(self.summary_label, summary)
         _show_text(self.warning_label, "" if session is None else " ".join(session.warnings))
         self.region_table.show(regions)
-        self.next_slice_button.visible = next_slice is not None
-        if next_slice is not None:
-            self.next_slice_button.text = f"Go to next slice ({next_slice.plane})"
+        self.next_slice_button.visible = isinstance(session, CompletionSession)
+        self.next_slice_button.enabled = next_slice is not None
 
     def _go_to_next_slice(self) -> None:
         session = self.panel.session
@@ -258,7 +258,7 @@ def _summarize_completion(session: CompletionSession) -> str:
     empty_names = session.empty_segments()
     if empty_names:
         return f"Choose Paint or Draw, and fill a whole slice of {' and '.join(empty_names)}."
-    return f"Volume: {session.summary}." if session.summary else ""
+    return session.summary
 
 
 def _summarize_repair(session: RepairSession) -> str:

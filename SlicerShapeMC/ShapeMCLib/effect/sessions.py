@@ -171,12 +171,13 @@ class CompletionSession(Session):
 
     @property
     def summary(self) -> str:
-        """The volume with its interval, or "" without a fit."""
+        """The volume with its interval and the next slice to paint, or "" without a fit."""
         fit = self.completion.fit
         if fit is None:
             return ""
         low, high = map(format_volume, fit.volume_interval)
-        return f"{format_volume(fit.volume)} (90% interval {low} to {high})"
+        volume = f"Volume: {format_volume(fit.volume)} (90% interval {low} to {high})."
+        return f"{volume} {self.completion.next_slice or ''}".strip()
 
     def next_task(self) -> Task[None] | None:
         """Return the task that brings the preview up to date, or None if there is no need for one."""

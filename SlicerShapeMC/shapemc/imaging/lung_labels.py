@@ -250,6 +250,8 @@ def split_lungs(mask: Mask) -> dict[str, Mask] | None:
     steps = np.maximum(1, np.round(SPLIT_SAMPLING_MM / mask.grid.spacing)).astype(int)
     coarse = _subsample(mask.inside, steps)
     sampled_indices = np.argwhere(coarse[::2, ::2, ::2])[:, ::-1] * 2 * steps
+    if not len(sampled_indices):  # The mask is a few painted slices, which lie between the samples.
+        return None
     width, depth, _ = mask.grid.to_world(sampled_indices).std(axis=0)
     if width < MAX_SINGLE_LUNG_WIDTH_TO_DEPTH * depth:
         return None

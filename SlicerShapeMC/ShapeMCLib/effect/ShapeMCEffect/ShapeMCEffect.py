@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 ICON = Path(__file__).parents[3] / "Resources" / "Icons" / "ShapeMCEffect.png"
 
 # The editor shows the text before the first line break, and folds the rest.
-HELP = """<html>Complete or repair a segment with a shape model<br>.
+HELP = """<html>Complete or repair with a model<br>.
 <p><b>Complete slices:</b> fill the structure on a few slices with Paint or Draw. A blue outline shows the whole
 structure, and follows each further stroke. Slices in different directions help most.</p>
 <p><b>Find faults:</b> list the dents (blue) and leaks (red) of a whole segment. Click a row to see its region, and
