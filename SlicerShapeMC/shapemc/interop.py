@@ -10,7 +10,7 @@ Meshes:
     `to_ras_polydata`, `from_ras_polydata`, `shape_to_mesh`, `join_meshes`, `pad_to_3d`
 Images:
     `grid_of`, `image_from_array`, `fill_mesh`, `read_as_segmentation`, `lung_from_name`, `lobe_from_name`,
-    `with_segments`
+    `with_segments`, `contour`
 Transforms:
     `case_transforms`, `write_transform`
 Files:
@@ -59,7 +59,7 @@ from shapemc.geometry.polydata import to_polydata
 from shapemc.imaging.images import as_labels, grid_of, image_from_array
 from shapemc.imaging.label_runs import labels_in_use
 from shapemc.imaging.lung_labels import LabelSample, anatomical_names, lobe_from_name, lung_from_name
-from shapemc.imaging.masks import Mask
+from shapemc.imaging.masks import Mask, contour
 from shapemc.io.dicom_source import series_of
 from shapemc.io.files import FilePath, atomic_write, existing_path, expand_home, file_ending
 from shapemc.io.images import is_image, read_image
@@ -90,6 +90,7 @@ __all__ = [
     "atomic_write",
     "can_read_case",
     "case_transforms",
+    "contour",
     "dicom_files_under",
     "error_context",
     "export_contours",

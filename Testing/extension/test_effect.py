@@ -1,5 +1,6 @@
 """The Segment Editor effect, with Slicer's own undo and masking."""
 
+from functools import partial
 from zipfile import ZipFile
 
 import numpy as np
@@ -7,12 +8,16 @@ import pytest
 import SimpleITK as sitk
 import slicer
 from PySide6.QtCore import Qt
+from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkCommonCore import vtkPoints
 from vtkmodules.vtkCommonTransforms import vtkThinPlateSplineTransform
 
 import shapemc
 from shapemc import InputError
+from shapemc.imaging.masks import Mask
 from shapemc.imaging.phantom import chest_phantom
+from shapemc.interop import from_ras_polydata, grid_of
+from ShapeMCLib.effect.sessions import REGION_COLOURS, UNTICKED_COLOUR
 from ShapeMCLib.nodes.scene import find_nodes, remove_nodes
 from ShapeMCLib.shape_model import ShapeModel
 from slicer_host import pythonqt
@@ -110,8 +115,7 @@ def voxels_of(editor, index=0):
 
 
 def previews():
-    nodes = [*find_nodes("Model"), *find_nodes("Segmentation")]
-    return [node for node in nodes if node.GetName().startswith("ShapeMC preview")]
+    return [node for node in find_nodes("Model") if node.GetName().startswith("ShapeMC preview")]
 
 
 def preview_points():
@@ -240,6 +244,18 @@ def test_next_slice_moves_only_the_view_of_that_plane(editor, host, lung):
     assert [other.GetSliceOffset() for other in views.values()] == [0, 0]
 
 
+def test_the_3d_view_is_centred_on_the_preview_but_not_after_a_small_change(editor, host, lung):
+    camera = host.scene.AddNewNodeByClass("vtkMRMLCameraNode")
+    preview_slices(editor, lung)
+    points = preview_points()
+    assert np.allclose(camera.GetFocalPoint(), (points.min(axis=0) + points.max(axis=0)) / 2, atol=0.1)
+
+    camera.SetFocalPoint([1, 2, 3])
+    editor.paint(np.roll(slices_of(lung)[0], 4, axis=0) & lung)
+    editor.wait()
+    assert camera.GetFocalPoint() == (1, 2, 3)
+
+
 def test_a_model_of_both_lungs_finds_its_segments_by_name(editor, scan, label_images, patient):
     ShapeModel.add(shapemc.learn(shapemc.correspond(label_images, structure="lungs", points=600)), "Lungs")
     editor.press("Complete slices")
@@ -269,6 +285,14 @@ def test_the_other_lung_is_refused_by_its_place_and_by_its_name(editor, patient)
     editor.node.GetSegmentationNode().GetSegmentation().GetSegment("Organ").SetName("Left lung")
     editor.press("Complete slices")
     assert "is named Left lung" in editor.message
+
+
+def test_paint_in_the_other_lung_is_not_ignored_silently(editor, patient, lung):
+    preview_slices(editor, lung)
+    assert warning(editor) == ""
+    editor.paint(slices_of(sitk.GetArrayFromImage(patient.labels) == 2)[1])
+    editor.wait()
+    assert "far outside the preview" in warning(editor)
 
 
 def test_a_segment_without_air_gets_a_warning(editor, scan, lung):
@@ -367,6 +391,19 @@ def faults(patient, lung):
     return dent, leak
 
 
+def voxels_in_colour(preview, colour, image):
+    """Return the [k, j, i] voxels of the image that the surfaces of one colour enclose."""
+    mesh = from_ras_polydata(preview.GetPolyData())
+    rows = vtk_to_numpy(preview.GetPolyData().GetPointData().GetScalars()).astype(int)
+    colours = vtk_to_numpy(preview.GetDisplayNode().GetColorNode().GetLookupTable().GetTable())[rows] / 255
+    has_colour = np.isclose(colours, (*colour, 1), atol=0.01).all(axis=1)
+    mask = Mask.from_mesh(shapemc.Mesh(mesh.points, mesh.faces[has_colour[mesh.faces[:, 0]]]), grid_of(image))
+    voxels = np.zeros(grid_of(image).shape, bool)
+    indices = grid_of(image).indices(mask.grid.points()[mask.inside]).round().astype(int)
+    voxels[tuple(indices.T[::-1])] = True
+    return voxels
+
+
 def test_only_the_ticked_regions_are_repaired(editor, patient, lung, faults):
     dent, leak = faults
     faulty = lung & ~dent | leak
@@ -379,10 +416,7 @@ def test_only_the_ticked_regions_are_repaired(editor, patient, lung, faults):
     editor.press("Find faults")
     regions = editor.effect.options.session.regions
     (preview,) = previews()
-    shown = {
-        region["kind"]: segment_mask(preview, editor.node.GetSourceVolumeNode(), row)
-        for row, region in enumerate(regions)
-    }
+    shown = {kind: voxels_in_colour(preview, colour, patient.labels) for kind, colour in REGION_COLOURS.items()}
     assert sorted(region["kind"] for region in regions) == ["dent", "leak"]
     assert shown["dent"][dent].mean() > 0.7
     assert shown["leak"][leak].mean() > 0.7
@@ -390,6 +424,7 @@ def test_only_the_ticked_regions_are_repaired(editor, patient, lung, faults):
     table = pythonqt.unwrap(editor.effect.options.section.region_table.widget)
     for row, region in enumerate(regions):
         table.item(row, 0).setCheckState(Qt.Checked if region["kind"] == "leak" else Qt.Unchecked)
+    assert np.array_equal(voxels_in_colour(preview, UNTICKED_COLOUR, patient.labels), shown["dent"])
     editor.press("Apply")
     assert np.array_equal(voxels_of(editor), faulty & ~shown["leak"])
     assert np.array_equal(voxels_of(editor, 1), tumour)
@@ -415,3 +450,28 @@ def test_regions_outlast_a_stroke_in_another_segment_but_not_one_in_their_own(ed
     assert "the segment was edited" in editor.message
     assert not editor.button("Apply").isEnabled()
     assert not previews()
+
+
+def test_painted_slices_are_sent_to_the_effects_own_button(editor, lung):
+    editor.paint(np.any(slices_of(lung), axis=0))
+    editor.press("Find faults")
+    assert "“Complete slices”" in editor.message
+    assert "`" not in editor.message
+
+
+def test_a_lung_without_a_lobe_is_admitted_for_one_search(editor, patient, scan, lung, monkeypatch):
+    # At the usual sensitivity, the repair would give the phantom its lobe back, and so admit it.
+    monkeypatch.setattr(shapemc, "correct", partial(shapemc.correct, sensitivity=0.001))
+    slicer.util.arrayFromVolume(scan)[:] = 0  # A CT would show whether the rest of the lung is there.
+    _, anterior, superior = np.moveaxis(voxel_centres(patient.labels), -1, 0)
+    above_fissure = superior + anterior
+    editor.paint(lung & (above_fissure > np.quantile(above_fissure[lung], 0.2)))
+    editor.press("Find faults")
+    assert "tick “Allow unusual”" in editor.message
+    assert "`" not in editor.message
+
+    box = editor.effect.options.section.unusual_box
+    box.checked = True
+    editor.press("Find faults")
+    assert "Allow unusual" not in editor.message
+    assert not box.checked

@@ -39,7 +39,7 @@ def test_every_remedy_matches_a_message_and_names_a_control(user):
     all_text = "\n".join(library_texts()) + "`tidal_volume` `diaphragm` `error`"  # One message is made for all three.
     names = {child.text().rstrip(":") for kind in (QAbstractButton, QLabel) for child in user.window.findChildren(kind)}
     names |= {field.placeholderText() for field in user.window.findChildren(QLineEdit)}
-    names |= {*user.panel.sections, "right lung", "left lung"}
+    names |= {*user.panel.sections, "right lung", "left lung", "Complete slices"}  # The last is in the effect.
     for table in (remedies.COMMON, remedies.BUILD, remedies.EDIT, remedies.EFFECT, remedies.MOTION):
         for library_words, panel_words in table.items():
             assert library_words in all_text

@@ -4,11 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import SimpleITK as sitk
+
 import shapemc
-from shapemc import Correction, Fit, InputError, Model, NextSlice
-from shapemc.interop import Progress, no_progress
+from shapemc import Correction, Fit, InputError, Mesh, Model, NextSlice
+from shapemc.interop import Progress, contour, grid_of, no_progress
 from ShapeMCLib.effect.scan_checks import ScanSample
-from ShapeMCLib.effect.voxels import SegmentVoxels
+from ShapeMCLib.effect.voxels import CroppedMask, SegmentVoxels
+
+# The user is told if more than this share of the paint lies this far outside the box around the fitted surface.
+MAX_UNUSED_SHARE = 0.03  # as for the library's own note on a drawing that the model cannot follow
+UNUSED_DISTANCE = 0.05  # of the box's diagonal; chosen by eye
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,21 @@ class Completion:
     warnings: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Search:
+    """The result of a search for faults.
+
+    Attributes:
+        correction: The regions, on the grid of the segments.
+        surfaces: For each region, the surface around the voxels that it would change, in LPS mm.
+        warnings: Sentences for the user.
+    """
+
+    correction: Correction
+    surfaces: list[Mesh]
+    warnings: list[str]
+
+
 def complete(model: Model, painted: SegmentVoxels, scan: ScanSample) -> Completion:
     """Fit the model through painted slices. A refusal is a result too, because the next stroke may remove its cause.
 
@@ -35,22 +57,40 @@ def complete(model: Model, painted: SegmentVoxels, scan: ScanSample) -> Completi
     try:
         warnings = _check_against_scan(model, painted, scan)
         image = painted.image()
-        fit = shapemc.fit(model, image, reference=image, **_structure_options(model))
+        # `allow_unusual` concerns only solid segments, and those are refused below.
+        fit = shapemc.fit(model, image, reference=image, allow_unusual=True, **_structure_options(model))
     except InputError as error:
         return Completion(warnings=(str(error),))
     if not fit.is_drawn:
         reason = "The segment is solid, so there are no slices to complete. Paint single slices, or use Find faults."
         return Completion(warnings=(reason,))
-    return Completion(fit, fit.next_slice, (*warnings, *fit.notes))
+    warnings += fit.notes or _check_unused_paint(fit, painted)
+    return Completion(fit, fit.next_slice, tuple(warnings))
 
 
 def find_faults(
-    model: Model, segments: SegmentVoxels, scan: ScanSample, ct: Path | None, progress: Progress = no_progress
-) -> tuple[Correction, list[str]]:
-    """Return the correction of the segments, on their own grid, and warnings for the user."""
+    model: Model,
+    segments: SegmentVoxels,
+    scan: ScanSample,
+    ct: Path | None,
+    allow_unusual: bool,
+    progress: Progress = no_progress,
+) -> Search:
+    """Search the segments for dents and leaks."""
     warnings = _check_against_scan(model, segments, scan)
-    correction = shapemc.correct(model, segments.image(), ct=ct, progress=progress, **_structure_options(model))
-    return correction, [*warnings, *correction.notes]
+    options = _structure_options(model)
+    image = segments.image()
+    correction = shapemc.correct(model, image, ct=ct, allow_unusual=allow_unusual, progress=progress, **options)
+    labels = correction.region_labels()
+    surfaces = [] if labels is None else [_surface_of(labels, region.number) for region in correction.regions]
+    return Search(correction, surfaces, [*warnings, *correction.notes])
+
+
+def _surface_of(labels: sitk.Image, label: int) -> Mesh:
+    """Return the closed surface around the voxels of one label. It is not smoothed, so it keeps thin parts."""
+    mask = CroppedMask.of_label(sitk.GetArrayViewFromImage(labels), label, np.zeros(3, int))
+    padded = np.pad(mask.inside, 1).astype(np.float32)
+    return contour(padded, grid_of(labels).subgrid(mask.start[::-1] - 1.0, padded.shape[::-1]))
 
 
 def _check_against_scan(model: Model, segments: SegmentVoxels, scan: ScanSample) -> list[str]:
@@ -58,6 +98,17 @@ def _check_against_scan(model: Model, segments: SegmentVoxels, scan: ScanSample)
     for index, structure in enumerate(model.domain.structures):
         warnings += scan.check_lung(structure.name, segments.sample_points(index))
     return warnings
+
+
+def _check_unused_paint(fit: Fit, painted: SegmentVoxels) -> list[str]:
+    """Return a warning if the fit has ignored a part of the paint, which the library took for the other lung."""
+    lower = fit.surface.points.min(axis=0)
+    upper = fit.surface.points.max(axis=0)
+    points = np.concatenate([painted.sample_points(index) for index in range(len(painted.masks))])
+    distances = np.linalg.norm(points - points.clip(lower, upper), axis=1)
+    if np.mean(distances > UNUSED_DISTANCE * np.linalg.norm(upper - lower)) <= MAX_UNUSED_SHARE:
+        return []
+    return ["Some paint lies far outside the preview. Apply keeps it in the segment, so erase it if it is wrong."]
 
 
 def _structure_options(model: Model) -> dict[str, Any]:

@@ -17,14 +17,17 @@ from ShapeMCLib.logic import ShapeMCLogic
 from ShapeMCLib.nodes.display import set_visible
 from ShapeMCLib.nodes.scene import Node
 from ShapeMCLib.panel import controls, desktop
-from ShapeMCLib.panel.context import PanelContext
+from ShapeMCLib.panel.context import Action, PanelContext
 from ShapeMCLib.panel.desktop import Widget
 from ShapeMCLib.panel.region_table import RegionTable
+from ShapeMCLib.panel.remedies import ALLOW_UNUSUAL, EFFECT, Remedies, reword
 from ShapeMCLib.panel.section import Section
 from ShapeMCLib.panel.status import ERROR_STYLE_SHEET
 from ShapeMCLib.regions import CAUTION
+from ShapeMCLib.shape_model import ShapeModel
 
 STATUS_BAR_MS = 15_000  # how long the status bar shows a result; chosen by eye
+LAYOUT_DELAY_MS = 50  # Qt has given the widgets their new sizes after this time; set by trial
 
 
 class EffectOptions(PanelContext):
@@ -50,6 +53,10 @@ class EffectOptions(PanelContext):
         column.addWidget(self.section.box)
         column.addWidget(self.status.widget)
         column.addStretch(1)
+        self._scroll_timer = qt.QTimer()
+        self._scroll_timer.setSingleShot(True)
+        self._scroll_timer.setInterval(LAYOUT_DELAY_MS)
+        self._scroll_timer.connect("timeout()", self._scroll_into_view)
         self.observe_scene()
 
     def set_active(self, is_active: bool) -> None:
@@ -58,10 +65,17 @@ class EffectOptions(PanelContext):
         self.refresh()
         if is_active:
             self.logic.jobs.idle_worker()  # It loads the library while the user finds the button.
+            self._scroll_timer.start()
+
+    def run_action(self, action: Action, remedies: Remedies | None = None) -> None:
+        """Do what the user asked for, and bring its result into view."""
+        super().run_action(action, remedies)
+        self._scroll_timer.start()
 
     def close(self) -> None:
         """Remove the preview and stop all work, before the widgets are destroyed."""
         super().close()
+        self._scroll_timer.stop()
         self.logic.close()
 
     def refresh(self) -> None:
@@ -106,11 +120,12 @@ class EffectOptions(PanelContext):
         self.end_session()
         session = RepairSession(self._editor, self.require_model(), self.refresh_soon)
         try:
-            task = session.search_task()
+            task = session.search_task(allow_unusual=self.section.unusual_box.checked)
         except InputError:
             session.close()
             raise
         self.session = session
+        self.section.unusual_box.checked = False  # The next search may be for another patient.
         self._job = self.start(task, lambda _: self._show_first_region(session))
 
     def apply(self) -> None:
@@ -130,6 +145,7 @@ class EffectOptions(PanelContext):
         if self.session is not None:
             self.session.close()
             self.session = None
+            slicer.util.showStatusMessage("")  # The last volume would be read as that of the next segment.
         self.refresh_soon()
 
     # Following the editor
@@ -143,7 +159,8 @@ class EffectOptions(PanelContext):
         if reason:
             self.end_session()
             self.status.show_message(f"The preview was removed, because {reason}.")
-            self._show_in_status_bar(self.status.message.text)
+            if not self.widget.visible:
+                self._show_in_status_bar(self.status.message.text)
         elif isinstance(session, CompletionSession) and not self.is_busy:
             # A stroke that comes during a fit starts the next fit, when this refresh follows the end of that one.
             task = session.next_task()
@@ -155,16 +172,25 @@ class EffectOptions(PanelContext):
 
     def _show_first_region(self, session: RepairSession) -> None:
         if session.regions:
-            views.move_slices_to(session.regions[0]["centre"])
+            views.centre_slices_on(session.regions[0]["centre"])
+
+    def _scroll_into_view(self) -> None:
+        """Scroll the editor just far enough to show all options. On a small screen they begin at its lower edge."""
+        area = self.widget.parentWidget()
+        while area is not None and not area.inherits("QScrollArea"):
+            area = area.parentWidget()
+        if area is not None and self.widget.visible:
+            area.ensureWidgetVisible(self.widget, 0, 0)
 
     def _show_in_status_bar(self, text: str) -> None:
-        slicer.util.showStatusMessage(f"ShapeMC: {text}", STATUS_BAR_MS)
+        slicer.util.showStatusMessage(f"ShapeMC: {reword(text, EFFECT)}", STATUS_BAR_MS)
 
 
 class _Widgets(Section):
     """The rows of the effect's options."""
 
     panel: EffectOptions
+    remedies = EFFECT
 
     def make_box(self) -> tuple[Widget, Widget]:
         """Return a plain widget and its form, because the editor draws its own box around the options."""
@@ -182,9 +208,9 @@ class _Widgets(Section):
         self.summary_label = desktop.make_label()
         self.warning_label = desktop.make_label()
         self.warning_label.styleSheet = ERROR_STYLE_SHEET
-        self.region_table = RegionTable(self._tick_regions, views.move_slices_to)
-        for widget in (self.summary_label, self.warning_label, self.region_table.widget):
-            self._column.addWidget(widget)
+        self.region_table = RegionTable(self._tick_regions, views.centre_slices_on)
+        self.unusual_box = qt.QCheckBox(ALLOW_UNUSUAL)
+        desktop.set_tooltip(self.unusual_box, "Let the next Find faults take a lung that lacks a lobe.")
 
         # The editor leaves little height. So one row holds the buttons that start a session, or those that end it.
         options = self.panel
@@ -211,11 +237,13 @@ class _Widgets(Section):
         )
         buttons = [*self._start_buttons, self.next_slice_button, self.discard_button, self.apply_button]
         self._column.addLayout(desktop.make_row(*buttons))
+        for widget in (self.unusual_box, self.summary_label, self.region_table.widget, self.warning_label):
+            self._column.addWidget(widget)
 
     def refresh(self) -> None:
         session = self.panel.session
         self.model_chooser.refresh()
-        for button in self._start_buttons:
+        for button in (*self._start_buttons, self.unusual_box):
             button.visible = session is None
         self.discard_button.visible = session is not None
         self.apply_button.visible = session is not None
@@ -231,8 +259,7 @@ class _Widgets(Section):
             summary = _summarize_repair(session)
             self.apply_button.enabled = bool(session.ticked_numbers)
         else:
-            model = self.panel.model
-            summary = "" if model is None else f"The model describes the {describe_structures(model.model)}."
+            summary = _summarize_model(self.panel.model)
             self.apply_button.enabled = False
 
         _show_text(self.summary_label, summary)
@@ -254,6 +281,12 @@ class _Widgets(Section):
             self.panel.refresh_soon()
 
 
+def _summarize_model(model: ShapeModel | None) -> str:
+    if model is None:
+        return "Open a model, or build one in the ShapeMC module."
+    return f"The model describes the {describe_structures(model.model)}."
+
+
 def _summarize_completion(session: CompletionSession) -> str:
     empty_names = session.empty_segments()
     if empty_names:
@@ -268,5 +301,5 @@ def _summarize_repair(session: RepairSession) -> str:
 
 
 def _show_text(label: Widget, text: str) -> None:
-    label.text = text
+    label.text = reword(text, EFFECT)
     label.visible = bool(text)

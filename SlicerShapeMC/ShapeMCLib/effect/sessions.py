@@ -7,14 +7,16 @@ Its preview is a node that no selector offers and that is not saved with the sce
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
 import SimpleITK as sitk
 import slicer
+from vtkmodules.util.numpy_support import numpy_to_vtk
 from vtkmodules.vtkCommonCore import vtkCommand
 from vtkmodules.vtkCommonDataModel import vtkPolyData
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
-from shapemc import Correction, InputError
-from shapemc.interop import to_ras_polydata
+from shapemc import InputError, Mesh
+from shapemc.interop import join_meshes, to_ras_polydata
 from ShapeMCLib import views
 from ShapeMCLib.effect import calls
 from ShapeMCLib.effect.scan_checks import ScanSample
@@ -22,7 +24,7 @@ from ShapeMCLib.effect.segments import EditedSegments, Editor, Outcome, choose_s
 from ShapeMCLib.effect.voxels import SegmentVoxels
 from ShapeMCLib.jobs.task import Task
 from ShapeMCLib.nodes.display import is_visible
-from ShapeMCLib.nodes.images import load_segments, scan_of, segment_names, volume_to_image
+from ShapeMCLib.nodes.images import scan_of, volume_to_image
 from ShapeMCLib.nodes.scene import DERIVED, INTERNAL, Node, find_nodes, is_in_scene, observe, remove_nodes
 from ShapeMCLib.nodes.surfaces import OUTLINE_THICKNESS
 from ShapeMCLib.regions import RegionRecord, region_records
@@ -32,7 +34,10 @@ from ShapeMCLib.shape_model import ShapeModel, format_volume
 OUTLINE_COLOUR = (0.2, 0.8, 1.0)  # RGB, light blue
 SURFACE_OPACITY = 0.5  # in the 3D view
 REGION_COLOURS = {"dent": OUTLINE_COLOUR, "leak": (1.0, 0.3, 0.2)}
-TICKED_FILL_OPACITY = 0.8  # Slicer multiplies this by one half.
+UNTICKED_COLOUR = (1.0, 0.85, 0.2)  # yellow
+MAX_SHIFT_IN_VIEW = 0.1  # of the preview's diagonal; after a larger change, the 3D view is centred on it again
+
+ROW_ARRAY = "row"  # the point array that says to which region each point of a repair's preview belongs
 
 
 class Session:
@@ -50,8 +55,6 @@ class Session:
         warnings: Sentences that the user should read before applying.
     """
 
-    preview_kind = ""
-
     def __init__(self, editor: Editor, shape_model: ShapeModel, on_change: Callable[[], object]) -> None:
         self.shape_model = shape_model
         self.segments = EditedSegments(editor, shape_model.model)
@@ -62,7 +65,7 @@ class Session:
         self._placement = self._placement_stamp()
         self._voxels = self.segments.read()
         self._voxels_stamp = self.segments.modification_stamp()
-        self.preview = _add_preview(self.preview_kind, self.scan)
+        self.preview = _add_preview(self.scan)
 
         segmentation = slicer.vtkSegmentation
         segment_events = [
@@ -150,19 +153,11 @@ class CompletionSession(Session):
         completion: The last result. It may be older than the last stroke.
     """
 
-    preview_kind = "Model"
-
     def __init__(self, editor: Editor, shape_model: ShapeModel, on_change: Callable[[], object]) -> None:
         super().__init__(editor, shape_model, on_change)
         self.completion = calls.Completion()
         self._fitted_voxels: SegmentVoxels | None = None
-        self.preview.SetAndObservePolyData(vtkPolyData())
-        self.preview.SetSelectable(False)  # A click in the 3D view must reach the segment behind it.
-        display = self.preview.GetDisplayNode()
-        display.SetColor(OUTLINE_COLOUR)
-        display.SetOpacity(SURFACE_OPACITY)
-        display.SetVisibility2D(True)
-        display.SetSliceIntersectionThickness(OUTLINE_THICKNESS)
+        self._bounds_in_view = np.full(6, np.inf)
 
     @property
     def is_current(self) -> bool:
@@ -204,6 +199,15 @@ class CompletionSession(Session):
         fit = completion.fit
         surface = vtkPolyData() if fit is None else to_ras_polydata(fit.surface, with_normals=True)
         self.preview.SetAndObservePolyData(surface)
+        if fit is not None:
+            self._keep_in_view(surface)
+
+    def _keep_in_view(self, surface: vtkPolyData) -> None:
+        """Centre the 3D view on the first preview. A small change leaves the user's camera as it is."""
+        bounds = np.array(surface.GetBounds())
+        if np.abs(bounds - self._bounds_in_view).max() > MAX_SHIFT_IN_VIEW * surface.GetLength():
+            views.look_at(self.preview)
+            self._bounds_in_view = bounds
 
 
 class RepairSession(Session):
@@ -213,13 +217,19 @@ class RepairSession(Session):
         regions: The regions. "applied" says whether each is ticked. It is None until the search has ended.
     """
 
-    preview_kind = "Segmentation"
-
     def __init__(self, editor: Editor, shape_model: ShapeModel, on_change: Callable[[], object]) -> None:
         super().__init__(editor, shape_model, on_change)
         self.regions: list[RegionRecord] | None = None
-        self._correction: Correction | None = None
+        self._search: calls.Search | None = None
         self._searched_voxels = self.current_voxels()
+        # With RGB point values in place of a colour table, Slicer logs errors about their range.
+        self._colours = slicer.vtkMRMLColorTableNode()
+        self._colours.SetTypeToUser()
+        _add_temporary(self._colours)
+
+    def close(self) -> None:
+        super().close()
+        remove_nodes(self._colours)
 
     @property
     def ticked_numbers(self) -> list[int]:
@@ -232,43 +242,64 @@ class RepairSession(Session):
             return "the segment was edited"
         return reason
 
-    def search_task(self) -> Task[None]:
-        """Return the task that finds the regions. The source volume is its evidence if it is a CT."""
+    def search_task(self, *, allow_unusual: bool) -> Task[None]:
+        """Return the task that finds the regions. The source volume is its evidence if it is a CT.
+
+        Args:
+            allow_unusual: Whether a lung is admitted that does not look whole.
+        """
         empty_names = self.empty_segments()
         if empty_names:
             raise InputError(f"{empty_names[0]} is empty. Segment the whole structure first.")
         ct = self.scan if self._scan_sample.is_air.any() else None
-        call = partial(calls.find_faults, self.shape_model.model, self._searched_voxels, self._scan_sample, ct)
+        model = self.shape_model.model
+        call = partial(calls.find_faults, model, self._searched_voxels, self._scan_sample, ct, allow_unusual)
         return Task("Looking for faults", call, self._show)
 
     def tick(self, numbers: Sequence[int]) -> None:
-        """Choose the regions to apply. The preview fills those, and outlines the others."""
-        display = self.preview.GetDisplayNode()
-        # The preview has one segment for each region, in the same order.
-        for region, segment_id in zip(self.regions or (), segment_names(self.preview), strict=True):
+        """Choose the regions to apply. They get the colour of their kind, and the others are yellow."""
+        for row, region in enumerate(self.regions or ()):
             region["applied"] = region["number"] in numbers
-            self.preview.GetSegmentation().GetSegment(segment_id).SetColor(REGION_COLOURS[region["kind"]])
-            display.SetSegmentOpacity2DFill(segment_id, TICKED_FILL_OPACITY if region["applied"] else 0.0)
+            colour = REGION_COLOURS[region["kind"]] if region["applied"] else UNTICKED_COLOUR
+            self._colours.SetColor(row, *colour, 1.0)  # A new row has the opacity 0.
+        self.preview.GetDisplayNode().Modified()
 
     def apply(self) -> Outcome:
         """Fill the ticked dents, and remove the ticked leaks."""
-        if self._correction is None or not self.ticked_numbers:
+        if self._search is None or not self.ticked_numbers:
             raise InputError("No region is ticked. Tick those that should change.")
-        labels = self._correction.apply(self.ticked_numbers).labels
+        labels = self._search.correction.apply(self.ticked_numbers).labels
         return self._write(self._searched_voxels, labels, may_remove=True)
 
-    def _show(self, result: tuple[Correction, list[str]]) -> None:
-        self._correction, warnings = result
+    def _show(self, search: calls.Search) -> None:
+        self._search = search
+        warnings = list(search.warnings)
         drawn_on = scan_of(self.segments.node)
         if drawn_on is not None and drawn_on is not self.scan:
             warnings.append(f"The segment was drawn on {drawn_on.GetName()}, but compared with {self.scan.GetName()}.")
         self.warnings = warnings
-        self.regions = region_records(self._correction)
-        labels = self._correction.region_labels()
-        if labels is not None:
-            load_segments(self.preview, labels)
-            self.preview.GetDisplayNode().SetSliceIntersectionThickness(OUTLINE_THICKNESS)
+        self.regions = region_records(search.correction)
+        if self.regions:
+            self._show_surfaces(search.surfaces)
             self.tick(self.ticked_numbers)
+            views.look_at(self.preview)
+
+    def _show_surfaces(self, surfaces: Sequence[Mesh]) -> None:
+        """Put the surfaces of all regions into the preview. Each takes its colour from one row of the colour table."""
+        point_counts = [len(surface.points) for surface in surfaces]
+        rows = numpy_to_vtk(np.repeat(np.arange(len(surfaces)) + 0.5, point_counts), deep=True)  # the rows' middles
+        rows.SetName(ROW_ARRAY)
+        polydata = to_ras_polydata(join_meshes(surfaces), with_normals=True)
+        polydata.GetPointData().SetScalars(rows)
+        self.preview.SetAndObservePolyData(polydata)
+
+        self._colours.SetNumberOfColors(len(surfaces))
+        display = self.preview.GetDisplayNode()
+        display.SetScalarRangeFlag(display.UseManualScalarRange)
+        display.SetScalarRange(0, len(surfaces))
+        display.SetAndObserveColorNodeID(self._colours.GetID())
+        display.SetActiveScalarName(ROW_ARRAY)
+        display.SetScalarVisibility(True)
 
 
 def _require_scan(editor: Editor) -> Node:
@@ -286,16 +317,30 @@ def _require_scan(editor: Editor) -> Node:
     return scan
 
 
-def _add_preview(kind: str, scan: Node) -> Node:
-    """Add an empty model or segmentation node, which `views` hides when another scan is shown."""
-    display = getattr(slicer, f"vtkMRML{kind}DisplayNode")()
-    node = getattr(slicer, f"vtkMRML{kind}Node")()
+def _add_preview(scan: Node) -> Node:
+    """Add an empty model node, which `views` hides when another scan is shown.
+
+    The regions of a repair are a model too. The desktop logs errors for a segmentation that is hidden from selectors.
+    """
+    display = slicer.vtkMRMLModelDisplayNode()
+    display.SetColor(OUTLINE_COLOUR)
+    display.SetOpacity(SURFACE_OPACITY)
+    display.SetVisibility2D(True)
+    display.SetSliceIntersectionThickness(OUTLINE_THICKNESS)
+    node = slicer.vtkMRMLModelNode()
     node.SetName(slicer.mrmlScene.GetUniqueNameByString("ShapeMC preview"))
     node.SetAttribute(DERIVED, INTERNAL)
-    for temporary in (display, node):
-        temporary.SetHideFromEditors(True)
-        temporary.SetSaveWithScene(False)
-        slicer.mrmlScene.AddNode(temporary)
+    node.SetAndObservePolyData(vtkPolyData())
+    node.SetSelectable(False)  # A click in the 3D view must reach the segment behind it.
+    _add_temporary(display)
+    _add_temporary(node)
     node.SetAndObserveDisplayNodeID(display.GetID())
     node.SetNodeReferenceID(views.SHOWN_OVER_REFERENCE, scan.GetID())
     return node
+
+
+def _add_temporary(node: Node) -> None:
+    """Add a node that no selector offers, and that is not saved with the scene."""
+    node.SetHideFromEditors(True)
+    node.SetSaveWithScene(False)
+    slicer.mrmlScene.AddNode(node)

@@ -63,6 +63,7 @@ EDIT: Remedies = {**CORRECT, "use `allow_unusual`": f"tick “{ALLOW_UNUSUAL}”
 
 # The Segment Editor effect works on the editor's current segment and source volume.
 EFFECT: Remedies = {
+    "`shapemc fit` does that": "“Complete slices” does that",
     "Choose the labels of all its lobes.": "Put all its lobes into this segment.",
     "give the CT as `ct`": "choose the patient's CT as the source volume",
 }

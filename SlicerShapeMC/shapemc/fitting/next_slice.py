@@ -13,6 +13,7 @@ import numpy as np
 from shapemc.arrays import Floats, Ints, unit_vectors
 from shapemc.geometry.grid import Grid
 from shapemc.geometry.mesh import Mesh
+from shapemc.parallel import one_blas_thread
 
 PLANES_PER_AXIS = 15
 DIRECTIONS = 80  # the leading directions of the posterior's covariance, which hold nearly all of its variance
@@ -59,6 +60,7 @@ class NextSlice:
         return f"{'RAS'[axis]} = {coordinate:.1f} mm"
 
 
+@one_blas_thread()
 def best_next_slice(mesh: Mesh, factor: Floats, grid: Grid | None) -> NextSlice | None:
     """Return the best slice across one of the grid's axes, or None if the mesh lies in none of its slices.
 

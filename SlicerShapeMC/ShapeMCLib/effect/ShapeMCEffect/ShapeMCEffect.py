@@ -21,7 +21,7 @@ HELP = """<html>Complete or repair with a model<br>.
 <p><b>Complete slices:</b> fill the structure on a few slices with Paint or Draw. A blue outline shows the whole
 structure, and follows each further stroke. Slices in different directions help most.</p>
 <p><b>Find faults:</b> list the dents (blue) and leaks (red) of a whole segment. Click a row to see its region, and
-tick the regions to change.</p>
+tick the regions to change. The others are yellow.</p>
 <p>Nothing changes until you press <b>Apply</b>. Build a model in the ShapeMC module.
 ShapeMC is for research. It is not a medical device.</p></html>"""
 
