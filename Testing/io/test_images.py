@@ -177,3 +177,21 @@ def test_too_many_voxels_are_refused_from_the_header(tmp_path):
 def test_the_error_for_a_slicer_object_names_the_slicer_logic(source):
     with pytest.raises(InputError, match="ShapeMCLogic"):
         read_image(source)
+
+
+@pytest.mark.parametrize(("unit", "factor"), [("mm", 1), ("cm", 10), ("microns", 1e-3), ("m", 1e3)])
+def test_the_space_units_of_a_nrrd_file_are_converted(tmp_path, unit, factor):
+    header = [
+        "NRRD0004",
+        "type: uint8",
+        "dimension: 3",
+        "space: left-posterior-superior",
+        "sizes: 2 2 2",
+        "space directions: (1,0,0) (0,2,0) (0,0,3)",
+        f'space units: "{unit}" "{unit}" "{unit}"',
+        "space origin: (4,5,6)",
+        "encoding: raw",
+    ]
+    (tmp_path / "units.nrrd").write_bytes("\n".join(header).encode() + b"\n\n" + bytes(8))
+    image = read_image(tmp_path / "units.nrrd")
+    assert image.TransformIndexToPhysicalPoint((1, 1, 1)) == pytest.approx(np.multiply([5, 7, 9], factor))

@@ -1,10 +1,12 @@
 """Volumes in NRRD, NIfTI, MetaImage and DICOM files, and in SimpleITK or nibabel objects."""
 
 import math
+import re
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import SimpleITK as sitk
 
 from shapemc.errors import InputError, error_context
@@ -42,6 +44,9 @@ WRITTEN_LABELS = (*WRITTEN_IMAGES, *CONTOUR_FORMATS)
 # The levels of zlib, set by trial during development. For labels, 2 is as quick as 1 and halves the file.
 SCALAR_COMPRESSION_LEVEL = 2
 VECTOR_COMPRESSION_LEVEL = 1
+
+# The units of length that programs write into NRRD headers. Any other unit is taken as mm.
+MM_PER_UNIT = {"m": 1e3, "meter": 1e3, "cm": 10.0, "um": 1e-3, "µm": 1e-3, "micron": 1e-3, "micrometer": 1e-3}
 
 # A smaller image is read so quickly that other threads lose little by waiting for it.
 MIN_VALUES_FOR_PARALLEL_READING = 2**20
@@ -162,7 +167,19 @@ def read_nrrd_or_metaimage(path: Path) -> sitk.Image:
 
     if header.is_compressed:
         check_compressed_stream(header.data, header.start, [sitk.GetArrayViewFromImage(image)])
+    _convert_to_millimetres(image, header.fields.get("spaceunits", ""))
     return image
+
+
+def _convert_to_millimetres(image: sitk.Image, space_units: str) -> None:
+    """Scale an image's spacing and origin by its NRRD field `space units`, which SimpleITK ignores."""
+    factors = {MM_PER_UNIT.get(unit.lower().removesuffix("s"), 1.0) for unit in re.findall(r'"(.*?)"', space_units)[:3]}
+    if len(factors) > 1:
+        raise InputError(f"The axes have different units: {space_units}. Save the image in millimetres.")
+    for factor in factors:
+        axis_factors = [factor if axis < 3 else 1.0 for axis in range(image.GetDimension())]
+        image.SetSpacing(np.multiply(image.GetSpacing(), axis_factors).tolist())
+        image.SetOrigin(np.multiply(image.GetOrigin(), axis_factors).tolist())
 
 
 def _as_volume(image: sitk.Image) -> sitk.Image:
