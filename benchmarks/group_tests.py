@@ -67,7 +67,14 @@ def false_alarms():
         scans = np.repeat(drawn[:10], 2, axis=0) + 0.3 * (drawn[10:30] - mean.points)
         return scans, {"group": GROUP, "patient": np.arange(20) // 2}, {"faces": faces, "paired": "patient"}
 
-    for draw_study in (plain, confounded, paired):
+    def unequal(random):
+        """Six lungs lie twice as far from the mean as 24 others. That also makes them larger on average."""
+        is_patient = np.arange(30) < 6
+        factors = np.where(is_patient, 1.4, 0.7)[:, None, None]
+        drawn = mean.points + factors * (random.permutation(shapes)[:30] - mean.points)
+        return drawn, {"group": is_patient.astype(int)}, {"faces": faces}
+
+    for draw_study in (plain, confounded, paired, unequal):
         print_false_alarms(draw_study.__name__, draw_study)
 
 

@@ -285,3 +285,23 @@ def test_a_fine_mesh_gives_the_same_finding_as_a_coarse_one():
     region = shapemc.compare(shapes, {"group": GROUPS}, by="group", faces=fine.faces, permutations=200).regions[0]
     assert (region.direction, region.is_relative) == ("outward", False)
     assert distances[list(region.points)].min() < 5
+
+
+def test_a_small_group_that_only_varies_more_is_not_found_to_differ():
+    """With permutations alone, all 20 of these studies are significant."""
+    is_patient = np.arange(30) < 6
+    noise_levels = np.where(is_patient, 2.0, 0.5)[:, None, None]
+    table = {"group": np.where(is_patient, "patient", "control")}
+    false_alarms = 0
+    covered = []
+    for seed in range(20):
+        noise = np.random.default_rng(seed).standard_normal((30, *MEAN.points.shape))
+        study = compare(MEAN.points + noise_levels * noise, table, seed=seed)
+        false_alarms += study.p <= 0.05
+        low, high = study.effects["patient minus control"].interval.T
+        covered.append((low < 0) & (high > 0))
+    assert false_alarms <= 3
+    assert 0.92 < np.mean(covered) < 0.97
+
+    shapes = population(30) + 8 * is_patient[:, None, None] * BUMP
+    assert compare(shapes, table).point_p[BUMP_POINT] <= 0.05

@@ -100,6 +100,12 @@ class Design:
         used = int(self.blocks.max()) + 1 + sum(basis.shape[1] for basis in self.bases.values())
         return len(self.blocks) - used
 
+    @property
+    def is_balanced(self) -> bool:
+        """Whether the variables of interest divide the cases into groups of one size, which is more than one case."""
+        counts = set(Counter(zip(*(variable.values.tolist() for variable in self.by), strict=True)).values())
+        return len(counts) == 1 and counts != {1}
+
     def residuals(self, data: Floats, *, before: str | None = None) -> Floats:
         """Return what is left of (N, m) data after fitting all terms, or only those `before` the named one."""
         residuals = _centre_blocks(data, self.blocks)

@@ -20,8 +20,15 @@ from scipy.special import stdtrit
 
 from shapemc.analysis.band_pass import band_pass
 from shapemc.analysis.design import SIGNIFICANCE_LEVEL, Design
-from shapemc.analysis.permutation import AnovaRow, anova, draw_permutations, max_statistic_test, p_values
-from shapemc.arrays import Bools, Floats, Ints, dot_products, lengths, unit_vectors
+from shapemc.analysis.permutation import (
+    MIN_RESIDUAL_SHARE,
+    AnovaRow,
+    anova,
+    draw_rearrangements,
+    max_statistic_test,
+    p_values,
+)
+from shapemc.arrays import Bools, Floats, Ints, dot_products, unit_vectors
 from shapemc.errors import InputError
 from shapemc.geometry.affine import fit_pose, observed_mean, procrustes
 from shapemc.geometry.mesh import Mesh, neighbour_graph
@@ -133,14 +140,14 @@ def run_study(
     domain = cohort.domain
     case_count, _, dims = cohort.shapes.shape
     is_shape = domain.holds_coordinates(dims)
-    orders = draw_permutations(design.blocks, permutations, seed)
+    schemes = draw_rearrangements(design, permutations, seed)
     tested, notes = _points_to_test(cohort)
 
     sizes = _sizes(cohort.shapes[:, tested], is_shape)
     if not sizes.all():
         raise InputError(f"{cohort.names[sizes.argmin()]} has a size of zero. Leave it out.")
     log_sizes = np.log(sizes)[:, None]
-    size_anova = anova(design, log_sizes, orders)
+    size_anova = anova(design, log_sizes, schemes)
     size_factors = np.exp(design.estimator @ log_sizes)[:, 0]
 
     normalized = _normalize(cohort.shapes, tested, sizes, size, is_shape)
@@ -148,7 +155,7 @@ def run_study(
     mean = np.where(np.isnan(mean), observed_mean(normalized), mean)  # a guess, where no case observed a point
     samples = normalized[:, tested]
     whole_data = _tangent_coordinates(samples) if is_shape and size == "remove" else samples.reshape(case_count, -1)
-    anova_rows = anova(design, whole_data, orders)
+    anova_rows = anova(design, whole_data, schemes)
 
     sites = domain.sites(mean)
     normals = None
@@ -157,7 +164,8 @@ def run_study(
     # A field has no pose to remove, and a size that was kept is a broad difference. Both need an unfiltered test too.
     with_unfiltered = not is_shape or size == "keep"
     features = _map_features(normalized - mean, sites, normals, tested, domain, with_unfiltered)
-    feature_f, max_statistics = max_statistic_test(design, features.values, orders, progress)
+    feature_values = features.values.astype(np.float32)
+    feature_f, max_statistics = max_statistic_test(design, design.tested, feature_values, schemes, progress)
     feature_p = p_values(feature_f, max_statistics)
     point_p = np.ones(len(mean))
     np.minimum.at(point_p, features.points, feature_p)
@@ -291,7 +299,6 @@ def _map_features(
 def _effects(design: Design, samples: Floats, normals: Floats | None, tested: Bools) -> dict[str, Effect]:
     """Return each coefficient of the tested term, from the (N, tested points, dims) normalized samples."""
     residuals = design.residuals(samples.reshape(len(samples), -1)).reshape(samples.shape)
-    t_quantile = stdtrit(design.residual_df, 1 - SIGNIFICANCE_LEVEL / 2)
 
     def at_all_points(values: Floats) -> Floats:
         result = np.full((len(tested), *values.shape[1:]), np.nan)
@@ -303,11 +310,27 @@ def _effects(design: Design, samples: Floats, normals: Floats | None, tested: Bo
         vectors = np.tensordot(case_weights, samples, 1)
         directions = unit_vectors(vectors) if normals is None else normals[tested]
         values = dot_products(vectors, directions)
-        residual_variances = (dot_products(residuals, directions) ** 2).sum(axis=0) / design.residual_df
-        half_widths = t_quantile * np.sqrt(residual_variances) * lengths(case_weights)
+        half_widths = _half_widths(design, case_weights, dot_products(residuals, directions))
         interval = np.column_stack([values - half_widths, values + half_widths])
         effects[contrast] = Effect(at_all_points(vectors), at_all_points(values), at_all_points(interval))
     return effects
+
+
+def _half_widths(design: Design, case_weights: Floats, residuals: Floats) -> Floats:
+    """Return the (m,) half widths of the confidence intervals of a coefficient, given the (N, m) residuals.
+
+    The coefficient is the sum of the cases' values with the (N,) weights. In an unbalanced design, each case has its
+    own variance (the estimator HC2 of MacKinnon and White 1985), with Satterthwaite's degrees of freedom.
+    """
+    if design.paired is not None or design.is_balanced:
+        degrees_of_freedom = float(design.residual_df)
+        variances = np.sum(residuals**2, axis=0) / degrees_of_freedom * np.sum(case_weights**2)
+    else:
+        # A residual keeps only this share of its case's variance.
+        shares = np.diag(design.residuals(np.eye(len(residuals)))).clip(MIN_RESIDUAL_SHARE)
+        degrees_of_freedom = min(np.sum(case_weights**2) ** 2 / np.sum(case_weights**4 / shares), design.residual_df)
+        variances = (case_weights**2 / shares) @ residuals**2
+    return stdtrit(max(degrees_of_freedom, 1), 1 - SIGNIFICANCE_LEVEL / 2) * np.sqrt(variances)
 
 
 def _regions(
