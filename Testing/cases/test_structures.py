@@ -252,3 +252,13 @@ def test_stray_voxels_do_not_hide_the_only_structure(phantom, lungs, left_count)
     voxels = (lungs == 2).astype(np.uint8)
     voxels[3, 3, :20] = 7
     assert voxel_counts(on_grid_of(phantom, voxels)) == [left_count]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shift", [0, 1])
+def test_painted_slices_of_one_lung_are_found_at_even_and_odd_indices(phantom, lungs, shift):
+    painting = np.zeros(lungs.shape, np.uint8)
+    painting[40 + shift, 20:60, 20:44] = 1
+    painting[10:70, 40 + shift, 20:44] = 1
+    painting[10:70, 20:60, 30 + shift] = 1
+    assert voxel_counts(on_grid_of(phantom, painting), "right-lung") == [painting.sum()]

@@ -178,7 +178,8 @@ def _is_background(mask: Mask, image_grid: Grid) -> bool:
 def _segment_ct(ct: sitk.Image, selection: Selection) -> sitk.Image:
     if not selection.is_lungs:
         raise InputError(
-            "This is a scan, in which only whole lungs can be found. Give its label map, or select a lung."
+            "This is a scan, in which only whole lungs can be found. Give the file of its label map or contours, "
+            "or choose right-lung, left-lung or lungs as the `structure`."
         )
     lungs = segment(ct)
     found = {lung_from_name(LUNG_NAMES[label]) for label in labels_in_use(sitk.GetArrayViewFromImage(lungs))}
