@@ -34,3 +34,11 @@ def test_the_ct_and_the_outline_lie_where_a_radiologist_expects(shape, orientati
         assert centre_in_mm(np.pad(red - green > 100, 20)) == pytest.approx(expected, abs=1)
         assert centre_in_mm(np.pad(red < 60, 20)) == pytest.approx(expected, abs=1)
         assert np.median(green) == pytest.approx(193, abs=1)
+
+
+def test_a_mask_that_leaves_the_picture_is_not_outlined_along_the_frame():
+    upper_half = Mask(GRID.points()[..., 2] > 0, GRID)
+    coronal = Camera(SLICE_VIEWS[1], np.zeros(3), 100, 80)
+    picture = np.asarray(draw_slice(None, coronal, [Outline(upper_half, (255, 0, 0))])).astype(int)
+    rows, _ = np.nonzero(picture[..., 0] - picture[..., 1] > 100)
+    assert rows == pytest.approx(len(picture) / 2, abs=0.05 * len(picture))

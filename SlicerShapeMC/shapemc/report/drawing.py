@@ -194,12 +194,16 @@ def render_points(points: Floats, vectors: Floats, colours: Floats, marked: Bool
 
 
 def border_of(mask: Bools, width: int) -> Bools:
-    """Return the pixels of a 2D mask that lie within about `width` pixels of its edge."""
-    interior = mask.copy()
+    """Return the pixels of a 2D mask that lie within about `width` pixels of its edge.
+
+    Where the mask continues beyond the picture, it has no edge.
+    """
+    padded = np.pad(mask, width, mode="edge")
+    interior = padded.copy()
     for shift in (-width, width):
         for axis in (0, 1):
-            interior &= np.roll(mask, shift, axis)
-    return mask & ~interior
+            interior &= np.roll(padded, shift, axis)
+    return mask & ~interior[width:-width, width:-width]
 
 
 def _png_bytes(picture: Image.Image) -> bytes:
