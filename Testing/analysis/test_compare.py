@@ -59,6 +59,16 @@ def test_a_bump_is_found_in_its_place_with_its_sign_and_height(height, direction
     assert np.allclose(difference, study.effects["patient minus control"].vectors)
 
 
+def test_a_stretch_is_found_by_the_anova_and_a_note_says_why_it_may_have_no_region():
+    shapes = population()
+    assert not compare(shapes).notes
+    shapes[IS_PATIENT] *= (1, 1, 1.2)
+    study = compare(shapes)
+    assert study.anova["group"].p == 1 / 200
+    assert study.effect[MEAN.points[:, 2].argmax()] > 5
+    assert "stretch of the whole organ" in study.notes[0]
+
+
 def test_pose_size_and_the_winding_of_faces_change_no_result():
     shapes = population() + 5 * IS_PATIENT[:, None, None] * BUMP
     rotations = Rotation.random(20, rng=1).as_matrix()

@@ -174,6 +174,11 @@ def run_study(
     if features.scales.any():
         # The weighted Bonferroni method gives each of the two tests its share of the error rate.
         whole_p = min(whole_p / ANOVA_SHARE, float(point_p.min()) / (1 - ANOVA_SHARE), 1.0)
+        if not with_unfiltered and anova_rows[design.tested].p <= SIGNIFICANCE_LEVEL:
+            notes.append(
+                "The regions mark local differences. A broad difference, such as a stretch of the whole organ, "
+                "shows in the colours of the map and in the ANOVA, and may have no region."
+            )
 
     effects = _effects(design, samples, normals, tested)
     regions = _regions(design, features, feature_f, feature_p, effects, sites, domain, normals is not None)
