@@ -105,8 +105,10 @@ def fit_surface(model, points, outlier_distance, excluded_near=None):
         excluded = ExcludedPoints(*is_near)
     centre = model.mean.mean(axis=0)
     state = problem.coarse_fit(model.mean - centre + TRUE_POSE(centre) + [2, -2, 1])
+    settings = FitStep(noise=0.3, outlier_distance=outlier_distance, matches=600)
     for _ in range(12):
-        state = problem.step(state, FitStep(noise=0.3, outlier_distance=outlier_distance, matches=600), excluded)
+        matches = problem.match(state.mesh, settings.matches)
+        state = state.gauss_newton_step(problem.observations(matches, settings, excluded))
     return state
 
 

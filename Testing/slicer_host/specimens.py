@@ -123,9 +123,9 @@ def add_body_surface(seed, parent=None):
 # Models
 
 
-def egg_model(seed=0, resolution=14):
+def egg_model(seed=0):
     """Return a `shapemc.Model` that is learned from six random eggs, which lie away from the origin."""
-    sphere_source = vtkSphereSource(radius=1, theta_resolution=resolution, phi_resolution=resolution)
+    sphere_source = vtkSphereSource(radius=1, theta_resolution=14, phi_resolution=14)
     sphere = from_polydata(sphere_source())
     rng = np.random.default_rng(seed)
     eggs = []

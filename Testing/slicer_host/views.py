@@ -1,22 +1,11 @@
-"""Slicer's own 3D and slice views, rendered without a display, and a stand-in for the layout manager."""
+"""Slicer's own 3D and slice views, which need no display, and a stand-in for the layout manager."""
 
 import atexit
 
-import numpy as np
 import slicer
 import vtkmodules.vtkRenderingFreeType
 import vtkmodules.vtkRenderingOpenGL2  # noqa: F401
-from vtkmodules.util.numpy_support import vtk_to_numpy
-from vtkmodules.vtkRenderingCore import (
-    vtkActor2D,
-    vtkImageMapper,
-    vtkRenderer,
-    vtkRenderWindow,
-    vtkRenderWindowInteractor,
-    vtkWindowToImageFilter,
-)
-
-BACKGROUND_RGB = (0.3, 0.32, 0.42)  # of the 3D view; set by trial
+from vtkmodules.vtkRenderingCore import vtkRenderer, vtkRenderWindow, vtkRenderWindowInteractor
 
 # In Slicer, a displayable manager draws one kind of node in a view.
 THREE_D_MANAGERS = (
@@ -48,7 +37,6 @@ class OffscreenView:
         self.window = vtkRenderWindow()
         self.window.SetOffScreenRendering(True)
         self.window.SetSize(width, height)
-        self.window.SetMultiSamples(0)
         self.window.AddRenderer(self.renderer)
         self.window.SetInteractor(self.interactor)
 
@@ -60,17 +48,6 @@ class OffscreenView:
             self.managers.AddDisplayableManager(manager)
         self.managers.SetMRMLDisplayableNode(view_node)
 
-    def render(self):
-        """Return the view as a (rows, columns, 3) array of RGB bytes, with the top row first."""
-        self.window.Render()
-        capture = vtkWindowToImageFilter()
-        capture.SetInput(self.window)
-        capture.ReadFrontBufferOff()
-        capture.Update()
-        width, height = self.window.GetSize()
-        pixels = vtk_to_numpy(capture.GetOutput().GetPointData().GetScalars()).reshape(height, width, 3)
-        return np.array(pixels[::-1])  # VTK stores the bottom row first.
-
 
 class ThreeDView(OffscreenView):
     """A 3D view that is `size` pixels high, and one and a half times as wide."""
@@ -79,16 +56,6 @@ class ThreeDView(OffscreenView):
         view_node = application.scene.AddNewNodeByClass("vtkMRMLViewNode")
         view_node.SetLayoutName("1")
         super().__init__(application, view_node, THREE_D_MANAGERS, width=size * 3 // 2, height=size)
-        self.renderer.SetBackground(*BACKGROUND_RGB)
-
-    def reset_camera(self):
-        """Show all that is visible from the front, as the desktop does when it starts."""
-        self.window.Render()
-        camera = self.renderer.GetActiveCamera()
-        camera.SetFocalPoint(0, 0, 0)
-        camera.SetPosition(0, 500, 0)
-        camera.SetViewUp(0, 0, 1)
-        self.renderer.ResetCamera()
 
 
 class SliceView(OffscreenView):
@@ -105,16 +72,3 @@ class SliceView(OffscreenView):
         # The slice logic keeps a raw pointer to the application logic, which VTK may delete first when Python ends.
         atexit.register(self.logic.SetMRMLApplicationLogic, None)
         super().__init__(application, slice_node, SLICE_MANAGERS, width=size, height=size)
-
-        # The slice logic gives colours from 0 to 255. This window and level show them unchanged.
-        self.mapper = vtkImageMapper()
-        self.mapper.SetColorWindow(255)
-        self.mapper.SetColorLevel(127.5)
-        actor = vtkActor2D()
-        actor.SetMapper(self.mapper)
-        actor.GetProperty().SetDisplayLocationToBackground()
-        self.renderer.AddViewProp(actor)
-
-    def render(self):
-        self.mapper.SetInputConnection(self.logic.GetImageDataConnection())
-        return super().render()

@@ -362,10 +362,10 @@ class FitProblem:
             state = self.step(state, settings)
         return state
 
-    def step(self, state: FitState, settings: FitStep, excluded: ExcludedPoints | None = None) -> FitState:
-        """Return the state after one ICP step, which ignores the `excluded` parts of both surfaces."""
+    def step(self, state: FitState, settings: FitStep) -> FitState:
+        """Return the state after one ICP step."""
         matches = self.match(state.mesh, settings.matches)
-        return state.gauss_newton_step(self.observations(matches, settings, excluded))
+        return state.gauss_newton_step(self.observations(matches, settings))
 
     def match(self, mesh: Mesh, count: int) -> SurfaceMatches:
         """Match a mesh of the model's points with the case: about `count` matches a structure in each direction."""
