@@ -48,6 +48,7 @@ NO_OFFSET = [0.0, 0.0, 0.0]
 # The RGB colours of the control points, which were chosen by eye to stand out on the pink surface and on a CT.
 FREE_POINT_COLOUR = (1.0, 0.9, 0.1)  # yellow
 PINNED_POINT_COLOUR = (0.1, 0.45, 1.0)  # blue
+HIDDEN_POINT_OPACITY = 0.6  # of a control point behind the surface
 
 
 class Handle(NamedTuple):
@@ -119,6 +120,8 @@ def _add_editable_surface(
     point_list.SetControlPointLabelFormat("%d")
     display = point_list.GetDisplayNode()
     display.SetSnapMode(display.SnapModeUnconstrained)  # Otherwise a drag in 3D could not leave the surface.
+    display.SetOccludedVisibility(True)  # Otherwise the surface would hide its points in 3D, and none could be grabbed.
+    display.SetOccludedOpacity(HIDDEN_POINT_OPACITY)
     display.SetSelectedColor(FREE_POINT_COLOUR)
     display.SetColor(PINNED_POINT_COLOUR)
     node.SetNodeReferenceID(CONTROL_POINTS_REFERENCE, point_list.GetID())

@@ -25,7 +25,7 @@ from ShapeMCLib.measured_motion import MeasuredMotionNodes, measurement_task
 from ShapeMCLib.motion_model import add_motion_case, add_motion_model, motion_build_task, motion_cases
 from ShapeMCLib.nodes.scene import Node, WrapperCache, find_nodes, observe, require_role
 from ShapeMCLib.phase_scans import open_4d_ct_task
-from ShapeMCLib.reviewing import Review, correction_task, fit_task, offer_accepted_results
+from ShapeMCLib.reviewing import Review, correction_task, fit_task, update_released_reviews
 from ShapeMCLib.settings import Settings
 from ShapeMCLib.shape_model import SHAPE_MODEL_ROLE, ShapeModel
 from ShapeMCLib.studies import StudyNodes, study_task
@@ -327,8 +327,9 @@ class ShapeMCLogic:
     def _resume_scene(self) -> None:
         """Convert what an older release has saved, and make each edited surface follow its control points again."""
         model_files.prepare_opened_attachments()
-        offer_accepted_results()
-        for node in find_nodes("Model", EDIT_ROLE):
+        edited_surfaces = find_nodes("Model", EDIT_ROLE)
+        update_released_reviews(edited_surfaces)
+        for node in edited_surfaces:
             with suppress(InputError):  # The panel shows the cause when the user selects that edit.
                 self.editing(node)
 

@@ -186,12 +186,22 @@ class Review:
         self.summary = " ".join([*_summarize_correction(correction), *self._remarks])
 
 
-def offer_accepted_results() -> None:
-    """Let node selectors offer the accepted results of the scene. ShapeMC 0.2 saved them as internal nodes."""
-    for node in find_nodes("Model"):
-        accepted = Review(node).accepted
-        if accepted is not None:
-            mark_as_result(accepted)
+def update_released_reviews(edited_surfaces: Sequence[Node]) -> None:
+    """Convert the reviews that ShapeMC 0.2 has saved.
+
+    It saved accepted results as internal nodes, showed legends in the slices, and gave no scan to the edit of a result.
+    """
+    for review in map(Review, find_nodes("Model")):
+        if not review.name or review._records_case:
+            continue
+        if review.accepted is not None:
+            mark_as_result(review.accepted)
+        legend = slicer.vtkSlicerColorLogic.GetColorLegendDisplayNode(review.node)
+        if legend is not None:
+            legend.SetVisibility2D(False)
+        for surface in edited_surfaces:
+            if views.patient_scan(surface) is None and surface.GetName().startswith(f"{review.name} edit"):
+                views.assign_to_scan(surface, review.scan)
 
 
 # Correcting

@@ -43,7 +43,7 @@ def show(
     """Show only these nodes, over the scan of the patient to whom they belong, and move the views to them.
 
     Args:
-        nodes: Models, segmentations and markups. None is ignored.
+        nodes: Models, segmentations, markups and at most one label map. None is ignored.
         scan: The volume for the slice views. A shape that is no patient's, such as a mean, has none.
         focus: The point through which the slices pass. By default it is the centre of the nodes, or of the
             largest part of the first surface among them.
@@ -59,7 +59,8 @@ def show(
         if rendering.GetDisplayableNode() is not scan:
             rendering.SetVisibility(False)
 
-    _set_slice_layers(background=scan, foreground=None, label=None)
+    label_map = next((node for node in shown_nodes if node.IsA("vtkMRMLLabelMapVolumeNode")), None)
+    _set_slice_layers(background=scan, foreground=None, label=label_map)
     for node in shown_nodes:
         assign_to_scan(node, scan)
         set_visible(node, True)
@@ -153,6 +154,10 @@ def _hide_other_patients(layers: Node) -> None:
         is_managed = node.GetAttribute(DERIVED) or node.GetNodeReference(SHOWN_OVER_REFERENCE) is not None
         if is_managed and scan not in (patient_scan(node), scan_of(node)):
             _hide(node)
+
+    label_map = slicer.mrmlScene.GetNodeByID(layers.GetLabelVolumeID() or "")
+    if label_map is not None and label_map.GetNodeReference(SHOWN_OVER_REFERENCE) not in (None, scan):
+        layers.SetLabelVolumeID(None)
 
     overlay = layers.GetNodeReference("foregroundVolume")
     if overlay is not None and overlay.GetAttribute(DERIVED):

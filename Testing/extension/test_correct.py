@@ -368,3 +368,16 @@ def test_refusal_names_the_control_that_lifts_it_for_one_case(user, section, tru
     section.labels_field.text = "1, 2"
     user.press("Fit")
     assert Review(user.logic.settings.review).figures["litres"] == pytest.approx(litres_of(lung), rel=0.05)
+
+
+def test_edit_of_a_result_in_a_released_scene_stays_on_its_scan(user, section, true_labels, tmp_path):
+    case, ct, _ = dented_patient(true_labels, "Old")
+    model_node = user.panel.model.node
+    review = user.logic.fit(model_node, case)
+    user.unfold("Edit")
+    user.press("The case")
+    review._records_case = False  # ShapeMC 0.2 recorded neither the case of a review nor the scan of an edit.
+    views.assign_to_scan(user.logic.settings.edit, None)
+    scan_name = ct.GetName()
+    user.save_and_reopen_scene(tmp_path / "scene.mrb")
+    assert views.patient_scan(user.logic.settings.edit).GetName() == scan_name

@@ -107,6 +107,7 @@ def test_pin_acts_on_the_point_that_was_dragged_last_and_points_stand_out(user, 
         [section.session.node.GetDisplayNode().GetColor(), display.GetColor(), display.GetSelectedColor()]
     )
     assert pdist(colours).min() > 0.5
+    assert display.GetOccludedVisibility()
 
 
 def test_place_mode_ends_when_the_control_points_are_hidden(host, user, section):

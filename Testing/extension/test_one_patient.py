@@ -46,6 +46,14 @@ def test_showing_a_patient_hides_exported_kept_and_loaded_nodes_and_overlays(log
     assert layers.GetForegroundVolumeID() is None
 
 
+def test_a_label_map_is_shown_over_its_own_scan_only(host, logic, layers, scans):
+    label_map = host.scene.AddNewNodeByClass("vtkMRMLLabelMapVolumeNode")
+    views.show(label_map, scan=scans[0])
+    assert layers.GetLabelVolumeID() == label_map.GetID()
+    layers.SetBackgroundVolumeID(scans[1].GetID())
+    assert layers.GetLabelVolumeID() is None
+
+
 def test_a_model_is_shown_over_no_scan(user, layers, scans, model_node):
     views.show(add_body_segmentation(1), scan=scans[0])
     user.wait()
