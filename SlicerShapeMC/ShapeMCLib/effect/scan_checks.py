@@ -31,10 +31,12 @@ class ScanSample:
     Attributes:
         grid: The grid of the copy, in LPS world mm.
         is_air: The [k, j, i] voxels that hold air. A scan that is not a CT usually has none.
+        middle_x: The LPS x of the middle of the body in mm, or None if the scan does not show it.
     """
 
     grid: Grid
     is_air: NDArray[np.bool_]
+    middle_x: float | None
 
     @classmethod
     def of_image(cls, scan: sitk.Image) -> "ScanSample":
@@ -42,7 +44,8 @@ class ScanSample:
         steps = np.maximum(SAMPLE_SPACING // grid.spacing, 1).astype(int)
         voxels: NDArray[Any] = sitk.GetArrayViewFromImage(scan)[:: steps[2], :: steps[1], :: steps[0]]
         is_air = voxels < MAX_AIR_VALUE if voxels.ndim == 3 else np.zeros(voxels.shape[:3], bool)  # or it has colours
-        return cls(grid.subgrid(np.zeros(3), is_air.shape[::-1], steps), is_air)
+        coarse_grid = grid.subgrid(np.zeros(3), is_air.shape[::-1], steps)
+        return cls(coarse_grid, is_air, _middle_of_body(coarse_grid, is_air))
 
     def check_lung(self, structure: str, points: Floats) -> list[str]:
         """Return warnings for a structure, given (n, 3) LPS points in its segment. Only lungs on a CT are checked.
@@ -71,11 +74,18 @@ class ScanSample:
 
     def _side_of(self, points: Floats) -> str:
         """Return "left" or "right" if the points lie clearly on that side of the body, and otherwise ""."""
-        tissue = self.grid.to_world(np.argwhere(~self.is_air)[:, ::-1].astype(float))
-        if not len(tissue):
+        if self.middle_x is None:
             return ""
-        right_end, middle, left_end = np.percentile(tissue[:, 0], [1, 50, 99])  # In LPS, x grows towards the left.
-        offset = points[:, 0].mean() - middle
-        if left_end - right_end < MIN_BODY_WIDTH or abs(offset) < MAX_OFFSET_TO_OTHER_SIDE:
+        offset = points[:, 0].mean() - self.middle_x
+        if abs(offset) < MAX_OFFSET_TO_OTHER_SIDE:
             return ""
-        return "left" if offset > 0 else "right"
+        return "left" if offset > 0 else "right"  # In LPS, x grows towards the left.
+
+
+def _middle_of_body(grid: Grid, is_air: NDArray[np.bool_]) -> float | None:
+    """Return the median LPS x of the tissue, or None if the scan is too narrow to hold the whole body."""
+    tissue = grid.to_world(np.argwhere(~is_air)[:, ::-1].astype(float))
+    if not len(tissue):
+        return None
+    right_end, middle, left_end = np.percentile(tissue[:, 0], [1, 50, 99])
+    return float(middle) if left_end - right_end >= MIN_BODY_WIDTH else None
