@@ -58,6 +58,7 @@ def show(
     for rendering in find_nodes("VolumeRenderingDisplay"):
         if rendering.GetDisplayableNode() is not scan:
             rendering.SetVisibility(False)
+    _hide_tables_of_other_patients(scan)
 
     label_map = next((node for node in shown_nodes if node.IsA("vtkMRMLLabelMapVolumeNode")), None)
     _set_slice_layers(background=scan, foreground=None, label=label_map)
@@ -159,10 +160,20 @@ def _hide_other_patients(layers: Node) -> None:
     if label_map is not None and label_map.GetNodeReference(SHOWN_OVER_REFERENCE) not in (None, scan):
         layers.SetLabelVolumeID(None)
 
+    _hide_tables_of_other_patients(scan)
+
     overlay = layers.GetNodeReference("foregroundVolume")
     if overlay is not None and overlay.GetAttribute(DERIVED):
         layers.SetForegroundVolumeID(None)
         _update_legends()
+
+
+def _hide_tables_of_other_patients(scan: Node | None) -> None:
+    """Empty the table views that show a table of another scan. They have no title that would tell the user."""
+    for view in find_nodes("TableView"):
+        table = view.GetTableNode()
+        if table is not None and table.GetNodeReference(SHOWN_OVER_REFERENCE) not in (None, scan):
+            view.SetTableNodeID(None)
 
 
 @contextmanager

@@ -102,6 +102,19 @@ def test_a_model_that_was_playing_does_not_return_over_a_scan(user, layers, scan
     assert not is_visible(model_node)
 
 
+def test_a_patients_table_leaves_with_the_scan_and_a_cohorts_table_stays(host, layers, scans):
+    table_views = [host.scene.AddNewNodeByClass("vtkMRMLTableViewNode") for _ in range(2)]
+    tables = [host.scene.AddNewNodeByClass("vtkMRMLTableNode") for _ in range(2)]
+    for view, table in zip(table_views, tables, strict=True):
+        view.SetTableNodeID(table.GetID())
+    views.assign_to_scan(tables[0], scans[0])
+
+    views.show(scan=scans[0])
+    assert [view.GetTableNode() for view in table_views] == tables
+    views.show(scan=scans[1])
+    assert [view.GetTableNode() for view in table_views] == [None, tables[1]]
+
+
 def test_slice_views_frame_a_shape_that_extends_beyond_its_scan(host, scans, model_node):
     view = host.scene.AddNewNodeByClass("vtkMRMLSliceNode")
     view.SetDimensions(300, 200, 1)

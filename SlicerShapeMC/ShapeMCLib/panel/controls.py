@@ -207,7 +207,7 @@ def make_menu_button(section: Section, text: str, tooltip: str, actions: Mapping
     menu = qt.QMenu(button)
     for item_text, action in actions.items():
         item = menu.addAction(item_text)
-        section.connect(item, "triggered()", section.panel.status.clear_error)
+        section.connect(item, "triggered()", section.panel.status.clear_message)
         section.connect(item, "triggered()", action)
     button.setMenu(menu)
     return button

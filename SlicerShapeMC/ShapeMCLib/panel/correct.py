@@ -210,7 +210,7 @@ class CorrectSection(Section):
         review = self._last_correction
         if review is None or review.node is not self._require_review().node:
             raise InputError("To choose other regions for this result, press Find faults again.")
-        self.panel.status.clear_error()
+        self.panel.status.clear_message()
         with desktop.wait_cursor():
             review.apply(numbers)
 

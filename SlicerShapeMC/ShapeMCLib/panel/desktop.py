@@ -13,6 +13,7 @@ import ctk
 import qt
 import slicer
 
+from ShapeMCLib import views
 from ShapeMCLib.nodes.scene import DERIVED, INTERNAL, Node, find_nodes
 
 Widget: TypeAlias = Any  # PythonQt's classes have no type information.
@@ -246,6 +247,12 @@ def show_table(table: Node) -> None:
     application = slicer.app.applicationLogic()
     application.GetSelectionNode().SetActiveTableID(table.GetID())
     application.PropagateTableSelection()
+
+
+def show_patient_table(table: Node, scan: Node | None) -> None:
+    """Show a table of one patient, until the views show another scan than this one."""
+    views.assign_to_scan(table, scan)
+    show_table(table)
 
 
 def show_chart(chart: Node) -> None:

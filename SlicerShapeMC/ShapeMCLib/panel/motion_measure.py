@@ -270,7 +270,8 @@ class MeasuredMotionSection(Section):
         measurement.play_or_pause()
 
     def _show_table(self, subject: str) -> None:
-        desktop.show_table(self.measurement.tables[subject])
+        measurement = self._bring_into_view()
+        desktop.show_patient_table(measurement.tables[subject], measurement.scan)
 
     def _itv_on_its_phase(self) -> Node:
         measurement = self._bring_into_view()

@@ -254,7 +254,7 @@ class PredictedBreathSection(Section):
         self._table_button = self.make_button(
             "Motion of points",
             "Show how far each point moves.",
-            lambda: desktop.show_table(self.breathing.points_table),
+            lambda: desktop.show_patient_table(self.breathing.points_table, self._bring_into_view().scan),
         )
         self._export_button = make_export_button(self, lambda: self.breathing.envelope, "Export envelope")
         self.add_row(self._table_button, self._export_button)

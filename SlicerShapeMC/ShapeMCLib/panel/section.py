@@ -87,9 +87,9 @@ class Section:
             self.form.addRow(row)
 
     def make_button(self, text: str, tooltip: str, action: Action) -> Widget:
-        """Return a button that removes any earlier error message, and then runs the action."""
+        """Return a button that removes the message of the previous action, and then runs the action."""
         button = desktop.make_button(text, tooltip)
-        self.connect(button, "clicked()", self.panel.status.clear_error)
+        self.connect(button, "clicked()", self.panel.status.clear_message)
         self.connect(button, "clicked()", action)
         return button
 

@@ -82,8 +82,3 @@ class StatusArea:
 
     def clear_message(self) -> None:
         self.show_message("")
-
-    def clear_error(self) -> None:
-        """Remove the message if it reports an error."""
-        if self.shows_error:
-            self.clear_message()
