@@ -158,7 +158,7 @@ def test_buttons_say_what_is_missing_in_an_empty_scene(user):
     for section_title, button_text, expected_words in (
         ("Cases", "Add", "nothing to add"),
         ("Build", "Build model", "at least two cases"),
-        ("Correct", "Find faults", "Choose the case"),
+        ("Correct", "Find faults", "no model yet"),
         ("Edit", "The model", "no model yet"),
         ("Edit", "The case", "no case yet"),
         ("Predict for a new patient", "Predict motion", "Choose the patient's scan"),
