@@ -132,7 +132,8 @@ def correct_and_measure(
     faulty = surface_of(image)
     region = DamagedRegion(truth, faulty)
     error_before, _ = region.errors(faulty)
-    error_of_pca_fit, _ = region.errors(shapemc.fit(workspace.models["pca"], image).mesh)
+    pca_fit = shapemc.fit(workspace.models["pca"], image, allow_unusual=True)  # A large fault may not look like a lung.
+    error_of_pca_fit, _ = region.errors(pca_fit.mesh)
 
     results = {}
     for name in model_names:

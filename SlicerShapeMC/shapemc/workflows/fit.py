@@ -207,7 +207,7 @@ def fit(
         fitted, case = _read_and_fit(model, source, settings, progress, indices, _starting_state(model, start))
         if case.surfaces and not case.is_segmented_here and not allow_unusual:
             for message in partial_lungs(model, case.surfaces).values():
-                raise InputError(message)
+                raise InputError(f"{message} If it has a large dent or leak, correct it first.")
         label_source = _label_source(model, case, fitted, reference_image)
 
     # A drawing is fitted with a copy of the model that may have more modes. The result is an instance of the model.
