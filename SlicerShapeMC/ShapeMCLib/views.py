@@ -274,12 +274,6 @@ def _centre_of_largest_part(nodes: list[Node]) -> list[float] | None:
     return centre
 
 
-def move_slices_to(point: Sequence[float]) -> None:
-    """Move the slices so that they pass through a point. The views keep their zoom."""
-    for view in find_nodes("Slice"):
-        view.JumpSliceByOffsetting(*point)
-
-
 def show_plane(name: str, point: Sequence[float], normal: Sequence[float]) -> None:
     """Move one slice view to a plane, whose `name` is "axial", "coronal" or "sagittal".
 

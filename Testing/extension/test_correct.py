@@ -244,7 +244,7 @@ def test_ticks_choose_the_regions_of_the_preview_and_a_click_moves_the_slices(us
     assert region["side"] == "right"
     assert user.window.minimumSizeHint().width() <= user.window.width()
 
-    views.move_slices_to([0, 0, -500])
+    slice_view.SetSliceOffset(-500)
     section.table.widget.selectRow(0)
     assert slice_view.GetSliceOffset() == pytest.approx(dent_centre[2], abs=DENT_RADIUS_MM / 2)
 
@@ -337,7 +337,7 @@ def test_only_ticked_points_of_the_chosen_ct_are_fitted(user, section, model, tr
     assert "90% interval" in section.summary_label.text, user.message
     assert review.figures["litres"] == pytest.approx(litres_of(right_lung_mask(true_labels)), rel=0.1)
     assert is_visible(points) and not is_visible(stray_points)
-    views.move_slices_to([0, 0, -500])
+    slice_view.SetSliceOffset(-500)
     user.press("Go to the next slice")
     assert slice_view.GetSliceOffset() == pytest.approx(review.next_slice[2])
     user.press("Accept")
@@ -362,7 +362,7 @@ def test_refusal_names_the_control_that_lifts_it_for_one_case(user, section, tru
     user.choose(selector, segmentation_from(lobes, "Other", ["A", "B"]))
     assert not section.unusual_box.checked
     user.press("Fit", wait=False)
-    user.panel.open_tab("Build")  # The message still names the control of the section that started the job.
+    user.open_tab("Build")  # The message still names the control of the section that started the job.
     user.wait()
     assert "as the “Segment”" in user.message
     section.labels_field.text = "1, 2"

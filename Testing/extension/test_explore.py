@@ -21,7 +21,7 @@ def node(user, model, tmp_path, answer_file_dialogs):
     path = tmp_path / "eggs.shapemc"
     model.save(path)
     answer_file_dialogs(path)
-    user.panel.open_tab("Explore")
+    user.open_tab("Explore")
     user.press("Open…")
     path.unlink()
     assert not user.message

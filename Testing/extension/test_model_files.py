@@ -41,7 +41,7 @@ def test_installing_h5py_is_offered_only_for_statismo_files(user, installer, tmp
     model = egg_model()
     model.save(tmp_path / "eggs.shapemc")
     answer_file_dialogs(tmp_path / "eggs.shapemc")
-    user.panel.open_tab("Explore")
+    user.open_tab("Explore")
     user.press("Open…")
     user.press("Save…")
     assert not installer.requests

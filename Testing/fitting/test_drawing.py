@@ -174,7 +174,7 @@ def test_an_edit_that_leaves_the_model_says_so(model):
     side = model.mean[:, 0].argmin()
     assert not editor.move([side], [model.mean[side] - (8, 0, 0)]).note
     far = editor.move([side], [model.mean[side] - (80, 0, 0)])
-    assert far.leaves_model
+    assert "leaves the model" in far.note
     assert "standard deviations" in far.note
     assert "volume changes by +" in far.note
 

@@ -66,6 +66,10 @@ class User:
         section.box.collapsed = False
         return section
 
+    def open_tab(self, title):
+        titles = [self._tabs.tabText(index) for index in range(self._tabs.count())]
+        self._tabs.setCurrentIndex(titles.index(title))
+
     def button(self, text):
         """Return the only button with this text in the open tab, or else the only one in the panel."""
         buttons = [child for child in self.window.findChildren(QPushButton) if child.text() == text]

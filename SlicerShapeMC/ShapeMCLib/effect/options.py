@@ -100,9 +100,6 @@ class EffectOptions(PanelContext):
         self.logic.settings.model = node
         self.refresh()
 
-    def open_tab(self, title: str) -> None:
-        """Do nothing, because the effect has no tabs."""
-
     def release_scene(self) -> None:
         self.end_session()
         super().release_scene()

@@ -58,10 +58,6 @@ class PanelContext(ABC):
     def refresh(self) -> None:
         """Make `model` and all widgets agree with the scene."""
 
-    @abstractmethod
-    def open_tab(self, title: str) -> None:
-        """Bring the tab with this title to the front."""
-
     def unfold_only(self, title: str) -> None:  # noqa: B027  A context with a single section has nothing to fold.
         """Unfold the section with this title, and fold the others of its tab, so that all of it is in view."""
 

@@ -76,10 +76,6 @@ class Panel(PanelContext):
         column.addStretch(1)
         return desktop.make_scroll_area(page)
 
-    def open_tab(self, title: str) -> None:
-        """Bring the tab with this title to the front."""
-        self.tabs.currentIndex = list(TABS).index(title)
-
     def unfold_only(self, title: str) -> None:
         for index, section_classes in enumerate(TABS.values()):
             titles = [section_class.title for section_class in section_classes]

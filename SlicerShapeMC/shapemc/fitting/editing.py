@@ -164,14 +164,12 @@ class Edit:
         misses: (n,) the distance in mm from each control point to its target.
         note: sentences for the user if a control point missed its target, or if the edit left the model.
             Otherwise it is empty.
-        leaves_model: whether the edit is far from what the model has learned.
     """
 
     points: Floats
     coefficients: Floats
     misses: Floats
     note: str
-    leaves_model: bool = False
 
     def __repr__(self) -> str:
         return f"Edit({len(self.misses)} control points, missed by up to {self.misses.max(initial=0):.2f} mm)"
@@ -269,7 +267,7 @@ class Editor:
         cause = self._why_implausible(points, control_points)
         if cause:
             note = f"{note} The edit leaves the model: {cause}. Check that no control point is misplaced.".strip()
-        return Edit(points, coefficients, misses, note, leaves_model=bool(cause))
+        return Edit(points, coefficients, misses, note)
 
     def _why_implausible(self, points: Floats, control_points: Ints) -> str:
         """Return why the edited (points, dims) are far from what the model has learned, or "" if they are not."""
