@@ -196,12 +196,13 @@ def test_five_pairs_are_too_few_and_six_are_enough():
         compare(population(12), table, paired="patient", exclude=["case_001", "case_002"])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_a_table_is_read_in_each_encoding_of_excel_and_a_workbook_is_refused(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_table_is_read_as_utf8_and_another_encoding_is_named_as_the_cause(tmp_path, encoding):
     path = tmp_path / "patients.csv"
-    path.write_bytes("Case\tÂge\r\nMüller\t61\r\n".encode(encoding))
+    text = "Case\tÂge\r\nMüller\t61\r\n"
+    path.write_bytes(text.encode("utf-8-sig"))
     assert read_table(path, "case") == [{"case": "Müller", "âge": "61"}]
-    path.write_bytes(b"PK\x03\x04\x14\x00\x06\x00")
+    path.write_bytes(text.encode(encoding))
     with pytest.raises(shapemc.InputError, match="CSV UTF-8"):
         read_table(path, "case")
 

@@ -207,7 +207,7 @@ def test_a_spreadsheets_table_is_the_same_in_a_reopened_scene(user, tmp_path, an
         '002;;"""old"" scan";II',
         "003;180;C:\\new\\table;",
     ]
-    path.write_text("\n".join(lines), encoding="cp1252", newline="\r\n")
+    path.write_text("\n".join(lines), encoding="utf-8-sig", newline="\r\n")
     answer_file_dialogs(path)
     user.press("Load CSV…")
     user.logic.settings.covariates.SetCellText(2, 1, "180\r")  # as it is pasted from a spreadsheet

@@ -1,12 +1,10 @@
 """CSV tables. They are read in the forms that spreadsheets save, and written so that text stays text."""
 
-import codecs
 import csv
 import math
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -14,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from shapemc.errors import InputError
-from shapemc.io.files import FilePath, atomic_write, existing_path
+from shapemc.io.files import FilePath, atomic_write, read_text
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 # The lines that may come before a table: empty ones, Excel's "sep=;", and comments.
@@ -107,7 +105,7 @@ def _read_all_rows(path: FilePath) -> list[Row]:
 
     The cells are separated by semicolons, tabs, commas or spaces, whichever the file uses.
     """
-    lines = _read_spreadsheet_text(path).splitlines(keepends=True)
+    lines = read_text(path).splitlines(keepends=True)
     preamble_length = len(list(takewhile(PREAMBLE_LINE.match, lines)))
     delimiter = _find_delimiter(lines[preamble_length : preamble_length + SAMPLE_LINES])
     lines[:preamble_length] = ["\n"] * preamble_length  # Empty lines keep the numbers of the others.
@@ -124,18 +122,6 @@ def _read_all_rows(path: FilePath) -> list[Row]:
             raise InputError(f"{path}: Line {reader.line_num} is not CSV ({error}). Save the table again.") from error
 
     return [row for row in rows if any(row.cells)]
-
-
-def _read_spreadsheet_text(path: FilePath) -> str:
-    """Return the text of a file in UTF-8, or in Excel's other encodings: UTF-16, and Windows-1252 for plain "CSV"."""
-    content = existing_path(path).read_bytes()
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if is_utf16 else ("utf-8-sig", "cp1252"):
-        with suppress(UnicodeDecodeError):
-            text = content.decode(encoding)
-            if "\0" not in text:  # Only a binary file, such as a workbook, has this character.
-                return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{path}: This is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: CSV UTF-8).")
 
 
 def parse_number(cell: str) -> float | None:
