@@ -160,7 +160,7 @@ def test_buttons_say_what_is_missing_in_an_empty_scene(user):
         ("Build", "Build model", "at least two cases"),
         ("Correct", "Find faults", "no model yet"),
         ("Edit", "The model", "no model yet"),
-        ("Edit", "The case", "no case yet"),
+        ("Edit", "The case", "Choose the case"),
         ("Predict for a new patient", "Predict motion", "Choose the patient's scan"),
         ("Measure one patient", "Measure motion", "Choose a 4D CT"),
     ):
